@@ -1,0 +1,133 @@
+"""What a benchmark's author uses. It needs only the standard library."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+if TYPE_CHECKING:
+    import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Work = float | Mapping[str, float] | None
+
+MODES = ("fwd", "bwd", "fwd_bwd", "inference")
+BACKWARD_MODES = ("bwd", "fwd_bwd")
+
+
+class Skip(Exception):
+    """Raise it in a benchmark or a provider to give a `skipped` row, with the reason."""
+
+
+class Inputs:
+    """The arguments that every provider gets, and the work that one call does.
+
+    `bytes` and `flops` are a number for the forward pass, or `{"fwd": ..., "bwd": ...}`.
+    `autocast` is a dtype, entered afresh for each forward call.
+    """
+
+    def __init__(self, *args: Any, bytes: Work = None, flops: Work = None, autocast: torch.dtype | None = None) -> None:
+        self.args = args
+        self.bytes = _work_by_mode("bytes", bytes)
+        self.flops = _work_by_mode("flops", flops)
+        self.autocast = autocast
+
+
+def _work_by_mode(name: str, work: Work) -> dict[str, float]:
+    if work is None:
+        return {}
+    passes = dict(work) if isinstance(work, Mapping) else {"fwd": work}
+    for key, amount in passes.items():
+        if key not in ("fwd", "bwd"):
+            raise ValueError(f"{name} takes the keys 'fwd' and 'bwd', not {key!r}")
+        if not isinstance(amount, numbers.Real) or not 0 <= float(amount) < math.inf:
+            raise ValueError(f"{name} must be a number that is not negative, not {amount!r}")
+    by_mode = {key: float(amount) for key, amount in passes.items()}
+    if "fwd" in by_mode:
+        by_mode["inference"] = by_mode["fwd"]
+        if "bwd" in by_mode:
+            by_mode["fwd_bwd"] = by_mode["fwd"] + by_mode["bwd"]
+    return by_mode
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    function: Callable[..., Any]
+    prepare: Callable[..., Any] | None = None
+    finish: Callable[..., Any] | None = None
+    check: bool = True
+
+
+class Benchmark:
+    """A function that makes inputs from parameters, with the providers that compete on them."""
+
+    def __init__(self, make_inputs: Callable[..., Inputs], tolerance: float | None = None) -> None:
+        if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+            raise ValueError(f"tolerance must be a number that is not negative, not {tolerance!r}")
+        functools.update_wrapper(self, make_inputs)
+        self.make_inputs = make_inputs
+        self.tolerance = tolerance
+        self.providers: dict[str, Provider] = {}
+        self.reference_name: str | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Inputs:
+        return self.make_inputs(*args, **kwargs)
+
+    def provider(
+        self,
+        name: str,
+        *,
+        prepare: Callable[..., Any] | None = None,
+        finish: Callable[..., Any] | None = None,
+        check: bool = True,
+    ) -> Callable[[Function], Function]:
+        """Adds an implementation.
+
+        `prepare(*inputs)` gives its arguments and `finish(output, *inputs)` its output in the reference's form,
+        both outside the timing. `check=False` marks a yardstick that computes something else.
+        """
+        if not isinstance(name, str) or not name:
+            raise TypeError('a provider needs a name, as in @my_benchmark.provider("triton")')
+
+        def register(function: Function) -> Function:
+            if name in self.providers:
+                raise ValueError(f"there is a provider named {name!r} already")
+            self.providers[name] = Provider(name, function, prepare, finish, check)
+            return function
+
+        return register
+
+    def reference(
+        self, name: str, *, prepare: Callable[..., Any] | None = None, finish: Callable[..., Any] | None = None
+    ) -> Callable[[Function], Function]:
+        """Adds the provider that the others are checked against."""
+        register_provider = self.provider(name, prepare=prepare, finish=finish)
+
+        def register(function: Function) -> Function:
+            if self.reference_name is not None:
+                raise ValueError(f"{self.reference_name!r} is the reference already; make {name!r} a provider")
+            register_provider(function)
+            self.reference_name = name
+            return function
+
+        return register
+
+
+@overload
+def benchmark(make_inputs: Callable[..., Inputs], /, *, tolerance: float | None = None) -> Benchmark: ...
+@overload
+def benchmark(*, tolerance: float | None = None) -> Callable[[Callable[..., Inputs]], Benchmark]: ...
+def benchmark(
+    make_inputs: Callable[..., Inputs] | None = None, /, *, tolerance: float | None = None
+) -> Benchmark | Callable[[Callable[..., Inputs]], Benchmark]:
+    """Makes a benchmark of a function that returns `Inputs`. `tolerance` overrides the allowed relative error."""
+    if make_inputs is None:
+        return functools.partial(Benchmark, tolerance=tolerance)
+    if not callable(make_inputs):
+        raise TypeError("farm.benchmark decorates a function; its only option is tolerance=...")
+    return Benchmark(make_inputs, tolerance)

@@ -1,0 +1,40 @@
+from typing import Any
+
+import click
+
+import farm
+from farm.cli import benchmarks, collect, run, runs, server, submit, workers
+from farm.errors import ExitCode, FarmError
+
+
+class _Farm(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FarmError as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            ctx.exit(ExitCode.INTERRUPTED)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Farm,
+    commands=[
+        *(run.run, submit.submit, workers.workers, collect.collect),
+        *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(farm.__version__, prog_name="farm")
+@click.option("--url", metavar="URL", help="The Redis to use, for any command. Also FARM_URL.")
+@click.pass_context
+def main(context: click.Context, url: str | None) -> None:
+    """Check and time GPU kernels, on as many GPUs as you have.
+
+    Try `farm run layernorm`, or `farm list` to see what is built in.
+    """
+    context.meta["farm.url"] = url

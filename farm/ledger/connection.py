@@ -1,0 +1,91 @@
+"""The connection to the ledger: runs its operations, and turns Redis's failures into words."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from farm.errors import Unavailable
+from farm.ledger import keys
+from farm.ledger.address import Address
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+_TIMEOUT_S = 3
+
+log = logging.getLogger(__name__)
+
+
+class Unreachable(Unavailable):
+    """The server did not answer, as opposed to refusing."""
+
+
+class Ledger:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._client = redis.Redis.from_url(
+            address.url,
+            socket_timeout=_TIMEOUT_S,
+            socket_connect_timeout=_TIMEOUT_S,
+            retry=Retry(NoBackoff(), 0),
+            protocol=2,
+        )
+        self._script = self._client.register_script(keys.as_lua() + Path(__file__).with_name("ledger.lua").read_text())
+
+    @contextmanager
+    def redis(self) -> Iterator[Any]:
+        try:
+            yield self._client
+        except redis.AuthenticationError:
+            raise Unavailable(f"the server at {self.address} refused the password in the URL") from None
+        except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse) as error:
+            raise Unreachable(f"cannot reach the server at {self.address}: {error}") from None
+        except redis.ResponseError as error:
+            raise Unavailable(f"the server at {self.address} {_refusal(error)}") from None
+
+    def call(self, operation: str, *arguments: str | bytes | int) -> Any:
+        """Runs an operation of ledger.lua, and publishes the tasks that it asks for."""
+        with self.redis():
+            reply = json.loads(self._script(args=[operation, *arguments]))  # type: ignore[arg-type]
+        if reply["sends"]:
+            self._publish(reply["sends"])
+        return reply["value"]
+
+    def close(self) -> None:
+        self._client.close()
+        if "celery" in vars(self):
+            self.celery.pool.force_close_all()
+
+    @cached_property
+    def celery(self) -> "Celery":
+        from farm.ledger.tasks import make_app
+
+        return make_app(self.address)
+
+    def _publish(self, sends: dict[str, str]) -> None:
+        from kombu.exceptions import KombuError
+
+        from farm.ledger.tasks import publish
+
+        try:
+            publish(self.celery, sends)
+        except (KombuError, redis.RedisError, OSError) as error:
+            log.info("could not publish a task, so a sweep will send it again: %s", error)
+
+
+def _refusal(error: Exception) -> str:
+    if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
+        return "is out of memory. Collect finished runs and remove them with `farm rm`, or raise its maxmemory."
+    if "MISCONF" in str(error):
+        return "cannot write to its disk, which may be full. It takes no changes until it can."
+    if isinstance(error, redis.ReadOnlyError):
+        return "is a read-only replica; name its primary."
+    return f"refused a command: {str(error)[-300:]}"

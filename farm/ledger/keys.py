@@ -1,0 +1,38 @@
+"""Every Redis key that farm uses. ledger.lua gets these names too, as `keys.results(run, batch)`."""
+
+from farm.records import FORMAT
+
+RUNS = "farm:runs"  # sorted set: run, by time of submission
+LANES = "farm:lanes"  # set of "run/lane" with batches to hand out
+LEASES = "farm:leases"  # sorted set: "run/lane/batch", by expiry
+HOLDERS = "farm:holders"  # hash: "run/lane/batch" -> the lease's token
+SWEPT = "farm:swept"  # the time of the last sweep
+WORKERS = "farm:workers"  # hash: worker -> record
+ALIVE = "farm:alive"  # sorted set: worker, by expiry
+GPUS_ALIVE = "farm:gpus-alive"  # the same, for GPU workers alone
+
+RUN = "farm:run:{}"  # hash: format, record, user, state, batches, times, "count:STATUS"
+BATCHES = "farm:run:{}:batches"  # hash: batch -> record
+ENVIRONMENTS = "farm:run:{}:environments"  # hash: key -> record
+PARTS = "farm:run:{}:parts"  # set: the run's keys for lanes and bundles, for removing them
+BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive
+WAITING = "farm:run:{}:waiting:{}"  # for a lane; sorted set of the batches not yet sent
+SENT = "farm:run:{}:sent:{}"  # for a lane; hash: batch -> "deadline queue"
+RESULTS = "farm:run:{}:results:{}"  # for a batch; hash: "case:generation" -> record
+PROGRESS = "farm:run:{}:progress:{}"  # for a batch; hash: "generation:CASE", "deaths:CASE", running, again
+
+# Celery's list. The format is in its name, so a worker never takes a task that it cannot read.
+QUEUE = "farm:queue:{}:{}"
+
+
+def queue(route: str) -> str:
+    return QUEUE.format(FORMAT, route)
+
+
+def as_lua() -> str:
+    templates = {name: value for name, value in globals().items() if name.isupper() and isinstance(value, str)}
+    entries = (
+        f"{name.lower()} = function(...) return string.format('{template.replace('{}', '%s')}', ...) end"
+        for name, template in templates.items()
+    )
+    return "local keys = {" + ", ".join(entries) + "}\n"

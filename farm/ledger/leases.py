@@ -1,0 +1,78 @@
+"""A worker's side of the ledger: leasing a batch, recording its results, and sweeping up after others."""
+
+import hashlib
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from farm.ledger.connection import Ledger
+from farm.ledger.runs import by_case
+from farm.records import FORMAT, Batch, Environment, Result
+
+
+class LeaseLost(Exception):
+    """The run was cancelled, or the batch was given to another worker."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    ledger: Ledger
+    ref: str  # "run/lane/batch"
+    token: str  # "worker/nonce"
+    batch: Batch
+    generations: dict[int, int]
+    deaths: dict[int, int]  # by case: the workers that were lost while it ran
+    recorded: frozenset[str]
+
+    def is_recorded(self, case: int) -> bool:
+        return f"{case}:{self.generations.get(case, 0)}" in self.recorded
+
+    def renew(self) -> None:
+        self._call("renew")
+
+    def begin(self, case: int) -> None:
+        """Notes which case to blame if this worker dies."""
+        self._call("begin", case)
+
+    def record(self, case: int, result: Result, environment: Environment) -> None:
+        described = msgspec.json.encode(environment)
+        key = hashlib.sha256(described).hexdigest()[:12]
+        record = msgspec.json.encode(replace(result, environment=key))
+        self._call("record", case, self.generations.get(case, 0), result.status, record, key, described)
+
+    def release(self, finished: bool, hand_on: bool = True) -> None:
+        """A worker that is about to exit does not hand on, since it might take its own task with it."""
+        self.ledger.call("release", self.ref, self.token, int(finished), int(hand_on))
+
+    def _call(self, operation: str, *arguments: str | bytes | int) -> None:
+        if not self.ledger.call(operation, self.ref, self.token, *arguments):
+            raise LeaseLost
+
+
+def run_of(ref: str) -> str:
+    return ref.partition("/")[0]
+
+
+def take_lease(ledger: Ledger, ref: str, token: str, is_gpu: bool) -> Lease | None:
+    """None if the task is stale: its batch is leased, finished or cancelled."""
+    granted = ledger.call("lease", ref, token, int(is_gpu))
+    if not granted:
+        return None
+    batch = msgspec.json.decode(granted["batch"], type=Batch)
+    generations, deaths = (by_case(kind, granted["progress"]) for kind in ("generation", "deaths"))
+    return Lease(ledger, ref, token, batch, generations, deaths, frozenset(granted["recorded"].split()))
+
+
+def sweep(ledger: Ledger) -> dict[str, int]:
+    """Sends the batches that are due, lost or abandoned. Returns the runs whose format is too new, with it."""
+    return ledger.call("sweep", FORMAT)
+
+
+def abandon(ledger: Ledger, worker_id: str) -> None:
+    ledger.call("abandon", worker_id)
+
+
+def rival_users(ledger: Ledger, run: str, queues: list[str]) -> set[str]:
+    """The users of the other runs that have a task waiting in these queues."""
+    return set(ledger.call("rivals", run, *queues).values())

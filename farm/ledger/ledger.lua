@@ -1,0 +1,263 @@
+-- Every change to the ledger. Each operation is atomic, and safe to repeat when its reply was lost.
+-- ARGV is the operation's name and its arguments; the reply is JSON. `keys` comes from keys.py.
+-- A batch is waiting, then sent (a Celery task names it), then leased, and then finished or waiting again.
+-- A server that is out of memory refuses a script only at its first write, and never refuses a deletion.
+
+local LEASE_S, ALIVE_S, RESEND_S, OUTAGE_S = 10, 10, 3, 3
+local call = redis.call
+if redis.replicate_commands then redis.replicate_commands() end
+local clock = call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local sends = {} -- the tasks that the caller must publish
+local operations = {}
+
+local function split(name) return string.match(name, '([^/]+)/([^/]+)/?(.*)') end
+local function count_alive(key) return call('ZCOUNT', key, now, '+inf') end
+local function holds(ref, token) return call('HGET', keys.holders(), ref) == token end
+local function format_of(run) return tonumber(call('HGET', keys.run(run), 'format')) end
+
+local function queue_of(run, lane)
+  if lane == 'any' then lane = count_alive(keys.gpus_alive()) > 0 and 'gpu' or 'cpu' end
+  return keys.queue(format_of(run), lane)
+end
+
+local function send(run, lane, batch, queue)
+  call('HSET', keys.sent(run, lane), batch, (now + RESEND_S) .. ' ' .. queue)
+  sends[run .. '/' .. lane .. '/' .. batch] = queue
+end
+
+-- Only a window of each run is in the queue, so the queue takes runs in turn.
+local function fill_window(run, lane)
+  local room = 1 + math.floor(count_alive(keys.alive()) / 16) - call('HLEN', keys.sent(run, lane))
+  if room <= 0 then return end
+  local popped = call('ZPOPMIN', keys.waiting(run, lane), room)
+  for i = 1, #popped, 2 do send(run, lane, popped[i], queue_of(run, lane)) end
+end
+
+local function enqueue(ref)
+  local run, lane, batch = split(ref)
+  call('ZADD', keys.waiting(run, lane), batch, batch)
+  call('SADD', keys.lanes(), run .. '/' .. lane)
+end
+
+local function end_lease(ref)
+  local run, _, batch = split(ref)
+  call('ZREM', keys.leases(), ref)
+  call('HDEL', keys.holders(), ref)
+  call('HDEL', keys.progress(run, batch), 'running', 'again')
+end
+
+local function reap(ref)
+  local run, _, batch = split(ref)
+  local running = call('HGET', keys.progress(run, batch), 'running')
+  end_lease(ref)
+  if running then call('HINCRBY', keys.progress(run, batch), 'deaths:' .. running, 1) end
+  enqueue(ref)
+end
+
+-- A task that is overdue and no longer in its queue has vanished. One that is still there only waits its turn.
+local function resend_lost(run, lane, messages)
+  local queue = queue_of(run, lane)
+  local sent = call('HGETALL', keys.sent(run, lane))
+  for i = 1, #sent, 2 do
+    local deadline, sent_to = string.match(sent[i + 1], '(%S+) (.+)')
+    if sent_to ~= queue then
+      send(run, lane, sent[i], queue)
+    elseif tonumber(deadline) < now then
+      messages[queue] = messages[queue] or table.concat(call('LRANGE', queue, 0, -1))
+      local task_id = '"' .. run .. '/' .. lane .. '/' .. sent[i] .. '"'
+      if not string.find(messages[queue], task_id, 1, true) then send(run, lane, sent[i], queue) end
+    end
+  end
+end
+
+function operations.sweep(format)
+  call('ZREMRANGEBYSCORE', keys.alive(), '-inf', now)
+  if now - tonumber(call('GET', keys.swept()) or 0) > OUTAGE_S then
+    -- Nobody could renew meanwhile, so the holders get a whole lease to show that they live.
+    for _, ref in ipairs(call('ZRANGE', keys.leases(), 0, -1)) do call('ZADD', keys.leases(), now + LEASE_S, ref) end
+  end
+  call('SET', keys.swept(), now)
+  for _, ref in ipairs(call('ZRANGEBYSCORE', keys.leases(), '-inf', now)) do
+    if format_of((split(ref))) <= tonumber(format) then reap(ref) end
+  end
+  local too_new, messages = {}, {}
+  for _, name in ipairs(call('SMEMBERS', keys.lanes())) do
+    local run, lane = split(name)
+    if call('EXISTS', keys.waiting(run, lane), keys.sent(run, lane)) == 0 then
+      call('SREM', keys.lanes(), name)
+    elseif format_of(run) > tonumber(format) then
+      too_new[run] = format_of(run)
+    else
+      resend_lost(run, lane, messages)
+      fill_window(run, lane)
+    end
+  end
+  return too_new
+end
+
+function operations.lease(ref, token, is_gpu)
+  local run, lane, batch = split(ref)
+  if not holds(ref, token) then
+    if lane == 'any' and is_gpu == '0' and count_alive(keys.gpus_alive()) > 0 then return false end
+    if call('HDEL', keys.sent(run, lane), batch) == 0 then return false end
+    call('HSET', keys.holders(), ref, token)
+    call('ZADD', keys.leases(), now + LEASE_S, ref)
+    fill_window(run, lane)
+  end
+  local progress, flat = {}, call('HGETALL', keys.progress(run, batch))
+  for i = 1, #flat, 2 do progress[flat[i]] = flat[i + 1] end
+  local recorded = table.concat(call('HKEYS', keys.results(run, batch)), ' ')
+  return {batch = call('HGET', keys.batches(run), batch), progress = progress, recorded = recorded}
+end
+
+function operations.renew(ref, token)
+  if not holds(ref, token) then return false end
+  call('ZREM', keys.leases(), ref)
+  call('ZADD', keys.leases(), now + LEASE_S, ref)
+  return true
+end
+
+function operations.begin(ref, token, case)
+  if not holds(ref, token) then return false end
+  local run, _, batch = split(ref)
+  call('HSET', keys.progress(run, batch), 'running', case)
+  call('HSETNX', keys.run(run), 'started_at', now)
+  return true
+end
+
+function operations.record(ref, token, case, generation, status, result, environment_key, environment)
+  if not holds(ref, token) then return false end
+  local run, _, batch = split(ref)
+  if call('HSETNX', keys.results(run, batch), case .. ':' .. generation, result) == 1 then
+    call('HINCRBY', keys.run(run), 'count:' .. status, 1)
+    call('HSETNX', keys.environments(run), environment_key, environment)
+  end
+  call('HDEL', keys.progress(run, batch), 'running')
+  return true
+end
+
+function operations.release(ref, token, finished, hand_on)
+  if not holds(ref, token) then return false end
+  local run, _, batch = split(ref)
+  local again = call('HEXISTS', keys.progress(run, batch), 'again') == 1
+  end_lease(ref)
+  if finished == '0' or again then enqueue(ref) end
+  if hand_on == '1' then fill_window(split(ref)) end
+  return true
+end
+
+-- For a worker that is known to be dead: its leases need not run out.
+function operations.abandon(worker)
+  local holders = call('HGETALL', keys.holders())
+  for i = 1, #holders, 2 do
+    if string.sub(holders[i + 1], 1, #worker + 1) == worker .. '/' then reap(holders[i]) end
+  end
+end
+
+-- The other runs that have a task in one of these queues, with their users.
+function operations.rivals(own_run, ...)
+  local served, rivals = {}, {}
+  for _, queue in ipairs({...}) do served[queue] = true end
+  for _, name in ipairs(call('SMEMBERS', keys.lanes())) do
+    local run, lane = split(name)
+    if run ~= own_run and call('EXISTS', keys.sent(run, lane)) == 1 then
+      local queue = queue_of(run, lane)
+      if served[queue] and call('LLEN', queue) > 0 then rivals[run] = call('HGET', keys.run(run), 'user') end
+    end
+  end
+  return rivals
+end
+
+function operations.announce(worker, record, is_gpu)
+  call('ZREMRANGEBYSCORE', keys.gpus_alive(), '-inf', now)
+  if call('HSET', keys.workers(), worker, record) == 1 then
+    for _, other in ipairs(call('HKEYS', keys.workers())) do
+      if other ~= worker and not call('ZSCORE', keys.alive(), other) then call('HDEL', keys.workers(), other) end
+    end
+  end
+  call('ZADD', keys.alive(), now + ALIVE_S, worker)
+  if is_gpu == '1' then call('ZADD', keys.gpus_alive(), now + ALIVE_S, worker) end
+end
+
+function operations.leave(worker)
+  call('HDEL', keys.workers(), worker)
+  call('ZREM', keys.alive(), worker)
+  call('ZREM', keys.gpus_alive(), worker)
+end
+
+function operations.workers()
+  local records = {}
+  for _, worker in ipairs(call('ZRANGEBYSCORE', keys.alive(), now, '+inf')) do
+    records[worker] = call('HGET', keys.workers(), worker) or nil
+  end
+  return records
+end
+
+-- Makes a run visible. Until now its keys were set to expire, in case its submitter died.
+function operations.commit(run, format, record, user, batches, parts, ...)
+  if call('ZSCORE', keys.runs(), run) then return true end
+  local staged = call('SMEMBERS', keys.parts(run))
+  if call('HLEN', keys.batches(run)) ~= tonumber(batches) or #staged ~= tonumber(parts) then return false end
+  for _, key in ipairs(staged) do
+    if call('EXISTS', key) == 0 then return false end
+  end
+  call('HSET', keys.run(run), 'format', format, 'record', record, 'user', user, 'state', 'active', 'batches', batches)
+  for _, key in ipairs({keys.batches(run), keys.parts(run), unpack(staged)}) do call('PERSIST', key) end
+  for _, lane in ipairs({...}) do call('SADD', keys.lanes(), run .. '/' .. lane) end
+  call('ZADD', keys.runs(), now, run)
+  return true
+end
+
+local function withdraw(run)
+  for _, name in ipairs(call('SMEMBERS', keys.lanes())) do
+    local owner, lane = split(name)
+    if owner == run then
+      call('SREM', keys.lanes(), name)
+      call('UNLINK', keys.waiting(run, lane), keys.sent(run, lane))
+    end
+  end
+  for _, ref in ipairs(call('HKEYS', keys.holders())) do
+    if split(ref) == run then end_lease(ref) end
+  end
+end
+
+function operations.cancel(run)
+  withdraw(run)
+  if call('EXISTS', keys.run(run)) == 1 then call('HSET', keys.run(run), 'state', 'cancelled') end
+end
+
+function operations.remove(run)
+  call('ZREM', keys.runs(), run)
+  withdraw(run)
+  for batch = 0, tonumber(call('HGET', keys.run(run), 'batches') or 0) - 1 do
+    call('UNLINK', keys.results(run, batch), keys.progress(run, batch))
+  end
+  call('UNLINK', keys.run(run), keys.batches(run), keys.environments(run), keys.parts(run),
+    unpack(call('SMEMBERS', keys.parts(run))))
+end
+
+-- Queues a batch again, in a new generation for each case given as "case generation status".
+function operations.retry(ref, ...)
+  local run, lane, batch = split(ref)
+  if call('EXISTS', keys.run(run)) == 0 then return false end
+  call('HSET', keys.run(run), 'state', 'active')
+  local progress = keys.progress(run, batch)
+  for _, failure in ipairs({...}) do
+    local case, generation, status = string.match(failure, '(%d+) (%d+) (%a+)')
+    if (call('HGET', progress, 'generation:' .. case) or '0') == generation then
+      call('HINCRBY', progress, 'generation:' .. case, 1)
+      call('HDEL', progress, 'deaths:' .. case)
+      call('HINCRBY', keys.run(run), 'count:' .. status, -1)
+    end
+  end
+  if call('HEXISTS', keys.holders(), ref) == 1 then
+    call('HSET', progress, 'again', 1)
+  elseif call('HEXISTS', keys.sent(run, lane), batch) == 0 then
+    enqueue(ref)
+  end
+  return true
+end
+
+local value = operations[ARGV[1]](unpack(ARGV, 2))
+return cjson.encode({value = value or false, sends = sends})

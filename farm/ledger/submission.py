@@ -1,0 +1,98 @@
+"""Writes a planned run into the ledger, whole or not at all."""
+
+import getpass
+import os
+import secrets
+import time
+from contextlib import suppress
+
+import msgspec
+import redis
+
+from farm.errors import Unavailable
+from farm.ledger import keys
+from farm.ledger.connection import Ledger
+from farm.matrix.plan import Plan
+from farm.records import FORMAT, Run
+
+_STAGING_S = 3600
+_PIECE_BYTES = 2**19  # small enough to cross a slow link within the time-out
+
+
+def current_user() -> str:
+    with suppress(KeyError, OSError):
+        return os.environ.get("FARM_USER") or getpass.getuser()
+    return f"uid {os.getuid()}"
+
+
+def submit(ledger: Ledger, plan: Plan) -> Run:
+    run = Run(
+        id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
+        name=plan.name,
+        user=current_user(),
+        submitted_at=time.time(),
+        matrix=plan.matrix,
+        overrides=plan.overrides,
+        suites=plan.suites,
+        param_types=plan.param_types,
+        cases=plan.cases,
+    )
+    try:
+        batches, lanes = _stage(ledger, run.id, plan)
+        parts = len(lanes) + len(plan.bundles)
+        if not ledger.call("commit", run.id, FORMAT, msgspec.json.encode(run), run.user, batches, parts, *lanes):
+            raise Unavailable("the server dropped part of the run as it was written; set maxmemory-policy noeviction")
+    except BaseException:
+        with suppress(Unavailable):
+            ledger.call("remove", run.id)
+        raise
+    with suppress(Unavailable):  # the run is in, and any worker's sweep will start it
+        ledger.call("sweep", FORMAT)
+    return run
+
+
+def wait_until_on_disk(ledger: Ledger) -> None:
+    """Redis syncs its log once a second. One older than 7.2, or with no log, cannot be asked to wait for that."""
+    with suppress(Unavailable), ledger.redis() as client, suppress(redis.ResponseError):
+        # It waits for the writes of its own connection only.
+        client.pipeline(transaction=False).append(keys.SWEPT, "").waitaof(1, 0, 2000).execute()
+
+
+def evicts_keys(ledger: Ledger) -> bool:
+    with suppress(Unavailable), ledger.redis() as client:
+        memory = client.info("memory")
+        return bool(memory.get("maxmemory")) and str(memory.get("maxmemory_policy")).startswith("allkeys")
+    return False
+
+
+def _stage(ledger: Ledger, run: str, plan: Plan) -> tuple[int, list[str]]:
+    lanes: dict[str, None] = {}
+    count = unsent_bytes = 0
+    with ledger.redis() as client:
+        writes = client.pipeline()
+
+        def expiring(key: str, is_part: bool) -> None:
+            writes.expire(key, _STAGING_S)
+            if is_part:
+                writes.sadd(keys.PARTS.format(run), key).expire(keys.PARTS.format(run), _STAGING_S)
+
+        for digest, bundle in plan.bundles.items():
+            for number, start in enumerate(range(0, len(bundle.archive), _PIECE_BYTES)):
+                writes.hset(keys.BUNDLE.format(run, digest), number, bundle.archive[start : start + _PIECE_BYTES])
+                expiring(keys.BUNDLE.format(run, digest), is_part=True)
+                writes.execute()
+        for batch in plan.batches():
+            record = msgspec.json.encode(batch)
+            writes.hset(keys.BATCHES.format(run), count, record)
+            writes.zadd(keys.WAITING.format(run, batch.lane), {count: count})
+            if batch.lane not in lanes:
+                expiring(keys.BATCHES.format(run), is_part=False)
+                expiring(keys.WAITING.format(run, batch.lane), is_part=True)
+            lanes[batch.lane] = None
+            count += 1
+            unsent_bytes += len(record)
+            if unsent_bytes > _PIECE_BYTES:
+                writes.execute()
+                unsent_bytes = 0
+        writes.execute()
+    return count, list(lanes)

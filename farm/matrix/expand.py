@@ -1,0 +1,159 @@
+"""Expands one `[[bench]]` table into points, each with its cases."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from farm.api import MODES
+from farm.errors import unknown
+from farm.matrix.overrides import CASE_KEYS, Override
+from farm.matrix.schema import Bench
+from farm.matrix.text import Place
+from farm.parameters import Parameter
+from farm.records import Case
+from farm.sources.describe import Description
+
+Point = tuple[dict[str, Any], tuple[Case, ...]]
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """An entry of `exclude` or `include`."""
+
+    params: dict[str, Any]
+    provider: str | None
+    mode: str | None
+
+    def covers(self, case: Case) -> bool:
+        return self.provider in (None, case.provider) and self.mode in (None, case.mode)
+
+
+class _Guessed(Parameter):
+    """A parameter of a benchmark that could not be imported. Its name tells whether it is a dtype."""
+
+    def normalise(self, value: Any) -> Any:
+        with suppress(ValueError):
+            return super().normalise(value)
+        return Parameter(self.name).normalise(value)
+
+
+class Expansion:
+    """Checks a table against its benchmark when it is made; `points` then expands it."""
+
+    def __init__(self, bench: Bench, description: Description | None, overrides: Sequence[Override] = ()) -> None:
+        self._bench = bench
+        self._description = description
+        self._overrides = overrides
+        self.providers = bench.providers or (description.providers if description else [])
+        self._check_providers()
+        self._parameters = {name: self._parameter(name, axis.place) for axis in bench.axes for name in axis.names}
+        self._excludes = [self._rule(entry, bench.place / "exclude" / n) for n, entry in enumerate(bench.exclude)]
+        self._includes = [self._rule(entry, bench.place / "include" / n) for n, entry in enumerate(bench.include)]
+        self._check_exclude_names()
+        self._filter = bench.where.bind(self._parameters) if bench.where else None
+        self._has_grid = bool(bench.axes) or not bench.include
+        if self._has_grid:
+            self._require_parameters(self._parameters, bench.place / "axes")
+
+    def points(self, notify: Callable[[str], None]) -> Iterator[Point]:
+        if self._has_grid:
+            yield from self._grid(notify)
+        for index, rule in enumerate(self._includes):
+            self._require_parameters(rule.params, self._bench.place / "include" / index)
+            providers = [rule.provider] if rule.provider else self.providers
+            cases = _cases(providers, [rule.mode] if rule.mode else self._bench.modes)
+            if all(self._agrees(rule, override) for override in self._overrides):
+                yield rule.params, cases
+
+    def _grid(self, notify: Callable[[str], None]) -> Iterator[Point]:
+        names = self._bench.axis_names
+        axes = [axis.normalised(self._parameters).rows for axis in self._bench.axes]
+        every_case = _cases(self.providers, self._bench.modes)
+        # Rules are looked up by the values that they name, so that many cost no more than a few.
+        by_names: dict[tuple[str, ...], dict[str, list[int]]] = {}
+        for index, rule in enumerate(self._excludes):
+            keys = tuple(sorted(rule.params))
+            by_names.setdefault(keys, {}).setdefault(repr([rule.params[key] for key in keys]), []).append(index)
+        unmatched = set(range(len(self._excludes)))
+        for rows in itertools.product(*axes):
+            params = dict(zip(names, itertools.chain.from_iterable(rows), strict=True))
+            cases = every_case
+            for keys, by_values in by_names.items():
+                for index in by_values.get(repr([params[key] for key in keys]), ()):
+                    if any(map(self._excludes[index].covers, every_case)):
+                        unmatched.discard(index)
+                        cases = tuple(case for case in cases if not self._excludes[index].covers(case))
+            if self._filter and self._filter.sees_case:
+                cases = tuple(case for case in cases if self._filter(params, case.provider, case.mode))
+            elif self._filter and cases and not self._filter(params):
+                continue
+            if cases:
+                yield params, cases
+        for index in sorted(unmatched)[:20]:
+            notify(f"{self._bench.place / 'exclude' / index}: {self._bench.exclude[index]} matches nothing")
+
+    def _agrees(self, rule: _Rule, override: Override) -> bool:
+        """Whether an included point has one of the values that `--set` asks for."""
+        if override.key in CASE_KEYS:
+            return rule.provider in (None, *self.providers) and rule.mode in (None, *self._bench.modes)
+        if not all(name in rule.params for name in override.axis.names):
+            return False
+        values = tuple(rule.params[name] for name in override.axis.names)
+        return values in override.axis.normalised(self._parameters).rows
+
+    def _check_providers(self) -> None:
+        bench = self._bench
+        if not self.providers:
+            raise (bench.place / "benchmark").error("it has no providers; add one with @NAME.provider(...)")
+        for name in self.providers:
+            self._require_provider(name, bench.place / "providers")
+        if bench.baseline is not None and bench.baseline not in self.providers:
+            raise (bench.place / "baseline").error(unknown("provider in this table", bench.baseline, self.providers))
+
+    def _require_provider(self, name: Any, place: Place) -> None:
+        if self._description and name not in self._description.providers:
+            raise place.error(unknown("provider", name, self._description.providers))
+        if not isinstance(name, str):
+            raise place.error(f"must be text in quotes, not {name!r}")
+
+    def _parameter(self, name: str, place: Place) -> Parameter:
+        if self._description:
+            declared = {parameter.name: parameter for parameter in self._description.parameters}
+            if name in declared:
+                return declared[name]
+            if not self._description.takes_other_parameters:
+                raise place.error(unknown("parameter", name, declared))
+        return _Guessed(name, "dtype" if "dtype" in name.lower() else "any")
+
+    def _require_parameters(self, given: Mapping[str, Any], place: Place) -> None:
+        declared = self._description.parameters if self._description else []
+        if missing := [one.name for one in declared if one.default is None and one.name not in given]:
+            raise place.error(f"the benchmark needs a value for {', '.join(missing)}")
+
+    def _rule(self, entry: dict[str, Any], place: Place) -> _Rule:
+        entry = dict(entry)
+        provider, mode = entry.pop("provider", None), entry.pop("mode", None)
+        if provider is not None:
+            self._require_provider(provider, place / "provider")
+        if mode is not None and str(mode).lower() not in MODES:
+            raise (place / "mode").error(unknown("mode", mode, MODES) + "; params.mode means a parameter")
+        if isinstance(entry.get("params"), dict):
+            entry |= entry.pop("params")
+        params = {}
+        for key, value in entry.items():
+            parameter = self._parameter(key.removeprefix("params."), place / key)
+            with (place / key).blamed():
+                params[parameter.name] = parameter.normalise(value)
+        return _Rule(params, provider, mode and mode.lower())
+
+    def _check_exclude_names(self) -> None:
+        for index, rule in enumerate(self._excludes):
+            for name in rule.params.keys() - self._parameters.keys():
+                problem = unknown("axis", name, [*self._parameters, "provider", "mode"])
+                raise (self._bench.place / "exclude" / index / name).error(problem)
+
+
+def _cases(providers: Sequence[str], modes: Sequence[str]) -> tuple[Case, ...]:
+    return tuple(Case(provider, mode) for mode in modes for provider in providers)

@@ -1,0 +1,64 @@
+"""`--set AXIS=V,V`: other values for an axis, from the command line."""
+
+import re
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from farm.errors import BadInput
+from farm.matrix.axes import Axis, parse_axis
+from farm.matrix.schema import Bench, parse_modes
+from farm.matrix.text import Place
+
+CASE_KEYS = ("provider", "providers", "mode", "modes")
+_WORD = re.compile(r""""[^"]*"|'[^']*'|[^\s,\[\]{}=][^,\[\]{}=]*""")
+
+
+@dataclass(frozen=True)
+class Override:
+    key: str  # as typed, so `params.mode` stays apart from `mode`
+    axis: Axis
+
+    def applies_to(self, parameters: Collection[str]) -> bool:
+        return self.key in CASE_KEYS or all(name in parameters for name in self.axis.names)
+
+    def apply(self, bench: Bench) -> Bench:
+        if self.key in CASE_KEYS:
+            values = [str(value) for (value,) in self.axis.rows]
+            if self.key.startswith("mode"):
+                return replace(bench, modes=parse_modes(values, self.axis.place))
+            baseline = bench.baseline if bench.baseline in values else None
+            return replace(bench, providers=list(dict.fromkeys(values)), baseline=baseline)
+        axes = []
+        for axis in bench.axes:
+            rest = axis.without(self.axis.names)
+            if rest is not axis and self.axis not in axes:
+                axes.append(self.axis)
+            if rest.names:
+                axes.append(rest)
+        return replace(bench, axes=axes if self.axis in axes else [*axes, self.axis])
+
+
+def parse_override(text: str) -> Override:
+    key, equals, values = (part.strip() for part in text.partition("="))
+    if not equals or not key or not values:
+        raise BadInput(f"--set {text}: write AXIS=VALUE or AXIS=VALUE,VALUE")
+    place = Place(Path(f"--set {key}"), "")
+    try:
+        parsed: Any = tomllib.loads(f"values = [{_WORD.sub(_as_toml, values)}]")["values"]
+    except (ValueError, RecursionError):
+        raise place.error(f"cannot read {values!r}; write values with commas between them") from None
+    is_range = len(parsed) == 1 and isinstance(parsed[0], dict)
+    return Override(key, parse_axis(key.removeprefix("params."), parsed[0] if is_range else parsed, place))
+
+
+def _as_toml(word: re.Match[str]) -> str:
+    """Quotes a bare word, since a shell takes the user's quotes away."""
+    text = word[0].strip()
+    try:
+        tomllib.loads(f"value = {text}")
+    except ValueError:
+        return f"'{text}'"
+    return text

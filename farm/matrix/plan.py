@@ -1,0 +1,90 @@
+"""The cases of a run, each once and in order, and how they fall into batches."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.ledger.routing import lane_of
+from farm.matrix.expand import Point
+from farm.records import Batch, Case, Group, Suite, canonical_json
+from farm.sources.bundle import Bundle
+
+MAX_BATCH_CASES = 256
+# A batch holds this share of the cases still to come, so a run ends in single groups that spread over every GPU.
+_BATCH_SHARE = 1 / 64
+
+
+@dataclass
+class Plan:
+    name: str
+    matrix: str
+    overrides: list[str]
+    bundles: dict[str, Bundle] = field(default_factory=dict)
+    suites: list[Suite] = field(default_factory=list)
+    cases: int = 0
+    _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
+    _kinds: dict[str, set[type]] = field(default_factory=dict)
+
+    def add(self, suites: list[Suite], points: Iterable[Point]) -> int:
+        """Adds every point to each of the suites, and returns how many points there were."""
+        earlier = len(self.suites)
+        self.suites += suites
+        self._groups += [{} for _ in suites]
+        overlaps = {
+            index: [other for other in range(earlier) if _identity(self.suites[other]) == _identity(suite)] + [index]
+            for index, suite in enumerate(suites, earlier)
+        }
+        count = 0
+        for params, cases in points:
+            count += 1
+            for name, value in params.items():
+                kind = object if type(value) is int and not -(2**63) <= value < 2**63 else type(value)
+                self._kinds.setdefault(name, set()).add(kind)
+            key = canonical_json(params)
+            for index, overlapping in overlaps.items():
+                self._add_group(index, overlapping, key, cases)
+        return count
+
+    def _add_group(self, index: int, overlapping: list[int], params: str, cases: tuple[Case, ...]) -> None:
+        home = index
+        for other in overlapping:
+            if planned := self._groups[other].get(params):
+                cases = tuple(case for case in cases if case not in planned)
+                if self.suites[other] == self.suites[index]:
+                    home = other  # rivals named in two tables still share inputs and a baseline
+        if cases:
+            groups = self._groups[home]
+            groups[params] = groups[params] + cases if params in groups else cases
+            self.cases += len(cases)
+
+    @property
+    def param_types(self) -> dict[str, Any]:
+        return {name: _column_type(kinds - {type(None)}) for name, kinds in self._kinds.items()}
+
+    def groups(self) -> Iterator[Group]:
+        for index, groups in enumerate(self._groups):
+            yield from (Group(index, params, cases) for params, cases in groups.items())
+
+    def batches(self) -> Iterator[Batch]:
+        for index, suite in enumerate(self.suites):
+            lane = lane_of(suite.gpu_model)
+            remaining = sum(map(len, self._groups[index].values()))
+            groups, size = [], 0
+            for params, cases in self._groups[index].items():
+                groups.append(Group(index, params, cases))
+                size += len(cases)
+                if size >= min(MAX_BATCH_CASES, remaining * _BATCH_SHARE):
+                    yield Batch(lane, groups)
+                    groups, size, remaining = [], 0, remaining - size
+
+
+def _identity(suite: Suite) -> tuple[str | None, ...]:
+    """The part of a case's id that its suite gives."""
+    return suite.benchmark, suite.gpu_model, suite.measure.timer, suite.measure.cache
+
+
+def _column_type(kinds: set[type]) -> str:
+    for name, allowed in (("str", {str}), ("bool", {bool}), ("int", {int}), ("float", {int, float})):
+        if kinds <= allowed:
+            return name
+    return "json"

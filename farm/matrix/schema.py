@@ -1,0 +1,158 @@
+"""The keys of a matrix file, checked as far as that can be done without the benchmark."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from farm.api import MODES
+from farm.errors import unknown
+from farm.ledger.routing import model_name
+from farm.matrix.axes import Axis, parse_axis
+from farm.matrix.text import Place, read_toml
+from farm.matrix.where import Where
+from farm.records import Measure
+
+_BENCH_KEYS = (
+    *("benchmark", "providers", "modes", "baseline", "gpus"),
+    *("where", "exclude", "include", "axes", "measure", "sources"),
+)
+_CHOICES = {"timer": ("gpu", "wall"), "cache": ("cold", "warm")}
+
+
+@dataclass(frozen=True)
+class Bench:
+    place: Place
+    benchmark: str
+    providers: list[str] | None
+    modes: list[str]
+    baseline: str | None
+    gpus: list[str]
+    where: Where | None
+    exclude: list[dict[str, Any]]
+    include: list[dict[str, Any]]
+    axes: list[Axis]
+    measure: Measure
+    sources: list[str]
+
+    @property
+    def axis_names(self) -> list[str]:
+        return [name for axis in self.axes for name in axis.names]
+
+    def most_cases(self, providers: int) -> int:
+        """How many cases there are before `where` and `exclude`."""
+        points = math.prod(axis.length for axis in self.axes) + len(self.include)
+        return points * providers * len(self.modes) * max(1, len(self.gpus))
+
+
+@dataclass(frozen=True)
+class Matrix:
+    place: Place
+    name: str
+    benches: list[Bench]
+
+
+def read_matrix(path: Path) -> Matrix:
+    table, place = read_toml(path)
+    for key in table:
+        if key in _BENCH_KEYS and key not in ("measure", "sources"):
+            raise (place / key).error("this key belongs in a [[bench]] table")
+    _table(table, place, ("name", "measure", "sources", "bench"))
+    measure = _measure(table.get("measure", {}), place / "measure", Measure())
+    sources = _texts(table.get("sources", []), place / "sources")
+    tables = _listed(table.get("bench", []))
+    if not tables:
+        raise place.error("there is no [[bench]] table, so there are no cases")
+    benches = [_bench(bench, place / "bench" / index, measure, sources) for index, bench in enumerate(tables)]
+    return Matrix(place, _text(table.get("name", path.stem), place / "name"), benches)
+
+
+def parse_modes(value: Any, place: Place) -> list[str]:
+    return list(dict.fromkeys(_choice(mode, place, "mode", MODES) for mode in _some_texts(value, place)))
+
+
+def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Bench:
+    _table(table, place, _BENCH_KEYS)
+    if "benchmark" not in table:
+        raise place.error('it needs a benchmark, as in benchmark = "my_kernels.py:softmax"')
+    axes_table = _table(table.get("axes", {}), place / "axes")
+    axes = [parse_axis(key, value, place / "axes" / key) for key, value in axes_table.items()]
+    seen: set[str] = set()
+    for axis in axes:
+        for name in axis.names:
+            if name in seen:
+                raise axis.place.error(f"{name} is on two axes")
+            seen.add(name)
+    models = _some_texts(table["gpus"], place / "gpus") if "gpus" in table else []
+    with (place / "gpus").blamed():
+        gpus = list(dict.fromkeys(model_name(model) for model in models))
+    return Bench(
+        place=place,
+        benchmark=_text(table["benchmark"], place / "benchmark"),
+        providers=_some_texts(table["providers"], place / "providers") if "providers" in table else None,
+        modes=parse_modes(table.get("modes", "fwd"), place / "modes"),
+        baseline=_text(table["baseline"], place / "baseline") if "baseline" in table else None,
+        gpus=gpus,
+        where=Where(_text(table["where"], place / "where"), place / "where") if "where" in table else None,
+        exclude=_tables(table.get("exclude", []), place / "exclude"),
+        include=_tables(table.get("include", []), place / "include"),
+        axes=axes,
+        measure=_measure(table.get("measure", {}), place / "measure", measure),
+        sources=sources + _texts(table.get("sources", []), place / "sources"),
+    )
+
+
+def _measure(table: Any, place: Place, defaults: Measure) -> Measure:
+    settings = dict(_table(table, place, Measure.__struct_fields__))
+    for key, value in settings.items():
+        if key in _CHOICES:
+            settings[key] = _choice(_text(value, place / key), place / key, key, _CHOICES[key])
+        elif key == "timeout":
+            if type(value) not in (int, float) or not 0 < value < 1e9:
+                raise (place / key).error(f"must be a number of seconds above 0, not {value!r}")
+            settings[key] = float(value)
+        elif type(value) is not int or not 0 <= value < 2**63:
+            raise (place / key).error(f"must be a whole number from 0 up, not {value!r}")
+    return replace(defaults, **settings)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _table(value: Any, place: Place, keys: Sequence[str] | None = None) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise place.error(f"must be a table, not {value!r}")
+    for key in value:
+        if keys is not None and key not in keys:
+            raise (place / key).error(unknown("key", key, keys))
+    return value
+
+
+def _tables(value: Any, place: Place) -> list[dict[str, Any]]:
+    return [_table(item, place / index) for index, item in enumerate(_listed(value))]
+
+
+def _text(value: Any, place: Place) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise place.error(f"must be text in quotes, not {value!r}")
+    return value.strip()
+
+
+def _texts(value: Any, place: Place) -> list[str]:
+    return list(dict.fromkeys(_text(item, place) for item in _listed(value)))
+
+
+def _some_texts(value: Any, place: Place) -> list[str]:
+    if value == []:
+        raise place.error("this list is empty, so there would be no cases; leave the key out for its default")
+    return _texts(value, place)
+
+
+def _choice(value: str, place: Place, kind: str, choices: Sequence[str]) -> str:
+    if value.lower() not in choices:
+        raise place.error(unknown(kind, value, choices))
+    return value.lower()

@@ -1,0 +1,1 @@
+"""From the ledger to rows, a Parquet file and a table."""

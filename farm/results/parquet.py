@@ -1,0 +1,80 @@
+"""The result file. Add columns freely; any other change needs a new FILE_FORMAT and a migration."""
+
+import itertools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from farm.errors import BadInput
+from farm.files import replacing
+from farm.records import Run
+from farm.results.rows import Row, param_columns
+
+FILE_FORMAT = 1
+
+_ROWS_CONVERTED_AT_ONCE = 2048  # as Python objects, rows are large
+_CHUNKS_IN_ROW_GROUP = 16
+_TEXT, _REAL, _WHOLE = pa.string(), pa.float64(), pa.int64()
+_PARAM_TYPES = {"bool": pa.bool_(), "int": _WHOLE, "float": _REAL, "str": _TEXT, "json": _TEXT}
+_KERNEL = pa.struct(
+    {"name": _TEXT, "time_us": _REAL, "launches": _WHOLE, "registers": _WHOLE, "shared_memory_bytes": _WHOLE}
+)
+_IDENTITY = ("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params")
+_OUTCOME = {
+    "status": _TEXT,
+    "detail": _TEXT,
+    "checked": pa.bool_(),
+    **dict.fromkeys(("rel_error", "median_us", "p20_us", "p80_us", "min_us"), _REAL),
+    "samples_us": pa.list_(_REAL),
+    "host_us": _REAL,
+    "timer": _TEXT,
+    "cache": _TEXT,
+    **dict.fromkeys(("gbps", "tflops", "speedup"), _REAL),
+    "baseline": _TEXT,
+    "peak_memory_bytes": _WHOLE,
+    "compile_s": _REAL,
+    "kernels": pa.list_(_KERNEL),
+    "warnings": pa.list_(_TEXT),
+    "gpu_name": _TEXT,
+    "gpu_uuid": _TEXT,
+    "sm_clock_mhz": _WHOLE,
+    "host": _TEXT,
+    "worker": _TEXT,
+    "attempts": _WHOLE,
+    "started_at": pa.timestamp("us", tz="UTC"),
+    "seed": _WHOLE,
+    "source_hash": _TEXT,
+    "git_commit": _TEXT,
+    **{f"{name}_version": _TEXT for name in ("farm", "python", "torch", "triton", "cuda", "driver")},
+}
+
+
+def write_parquet(path: Path, run: Run, rows: Iterable[Row]) -> None:
+    """Streams the rows into a new file, which then takes the place of `path`."""
+    schema = _schema(run)
+    remaining = iter(rows)
+    lists = iter(lambda: list(itertools.islice(remaining, _ROWS_CONVERTED_AT_ONCE)), [])
+    chunks = (pa.RecordBatch.from_struct_array(pa.array(some, pa.struct(schema))) for some in lists)
+    try:
+        with replacing(path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            while row_group := list(itertools.islice(chunks, _CHUNKS_IN_ROW_GROUP)):
+                writer.write_table(pa.Table.from_batches(row_group))
+    except OSError as error:
+        raise BadInput(
+            f"cannot write {path}: {error.strerror or error}. "
+            f"The results are kept: `farm collect FILE --run {run.id}` writes them elsewhere."
+        ) from None
+
+
+def _schema(run: Run) -> pa.Schema:
+    params = {column: _PARAM_TYPES[run.param_types[name]] for name, column in param_columns(run).items()}
+    metadata = {
+        "farm.format": str(FILE_FORMAT),
+        "farm.name": run.name,
+        "farm.matrix": run.matrix,
+        "farm.overrides": json.dumps(run.overrides),
+    }
+    return pa.schema(dict.fromkeys(_IDENTITY, _TEXT) | params | _OUTCOME, metadata)

@@ -1,0 +1,121 @@
+"""Joins the plan with its results: one row for each case, in plan order."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from farm.ledger import runs
+from farm.ledger.connection import Ledger
+from farm.records import Case, Group, Result, Run, Suite, canonical_json, case_id
+from farm.statistics import quantile
+
+Row = dict[str, Any]  # by column; a missing one is null
+
+_SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
+
+
+def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
+    @functools.cache
+    def environment(key: str | None) -> Row:
+        return {} if key is None else asdict(runs.read_environment(ledger, run, key))
+
+    unfinished = Result("cancelled" if runs.read_progress(ledger, run).cancelled else "pending", attempts=0)
+    columns = param_columns(run)
+    for stored in runs.read_batches(ledger, run):
+        for group, cases in stored.batch.numbered():
+            results = [(case, stored.results.get(number, unfinished)) for number, case in cases]
+            yield from _group_rows(run, group, results, columns, environment)
+
+
+def param_columns(run: Run) -> dict[str, str]:
+    """Each parameter's column. DuckDB ignores case, so names that differ only in case get a suffix."""
+    columns: dict[str, str] = {}
+    taken: set[str] = set()
+    reserved = {f"param_{name}".casefold() for name in run.param_types}
+    for name in sorted(run.param_types, key=lambda name: (name != name.lower(), name)):
+        column, number = f"param_{name}", 1
+        while column.casefold() in taken or (number > 1 and column.casefold() in reserved):
+            number += 1
+            column = f"param_{name}_{number}"
+        taken.add(column.casefold())
+        columns[name] = column
+    return {name: columns[name] for name in run.param_types}
+
+
+def _group_rows(
+    run: Run,
+    group: Group,
+    results: list[tuple[Case, Result]],
+    columns: dict[str, str],
+    environment: Callable[[str | None], Row],
+) -> list[Row]:
+    suite = run.suites[group.suite]
+    baseline = suite.baseline or next((case.provider for case, result in results if result.is_reference), None)
+    shared = {
+        "run_id": run.id,
+        "benchmark": suite.benchmark,
+        "gpu_model": suite.gpu_model,
+        "config": "{}",
+        "params": group.params,
+        "baseline": baseline,
+        "seed": suite.measure.seed,
+        "git_commit": suite.source.git_commit,
+    }
+    for name, value in json.loads(group.params).items():
+        shared[columns[name]] = canonical_json(value) if run.param_types[name] == "json" else value
+    rows = [shared | environment(result.environment) | _row(suite, group, case, result) for case, result in results]
+    _compare([row for row in rows if row["status"] == "ok"], baseline)
+    return rows
+
+
+def _row(suite: Suite, group: Group, case: Case, result: Result) -> Row:
+    row = {
+        "case_id": case_id(suite, group.params, case),
+        "provider": case.provider,
+        "mode": case.mode,
+        "status": result.status,
+        "detail": result.detail,
+        "checked": result.checked,
+        "rel_error": result.rel_error,
+        "compile_s": result.compile_s,
+        "warnings": list(result.warnings),
+        "attempts": result.attempts,
+        "started_at": result.started_at and round(result.started_at * 1e6),
+    }
+    if result.status != "ok":
+        return row
+    ordered = sorted(result.samples_us)
+    median = quantile(ordered, 0.5)
+    return row | {
+        "median_us": median,
+        "p20_us": quantile(ordered, 0.2),
+        "p80_us": quantile(ordered, 0.8),
+        "min_us": ordered[0],
+        "samples_us": result.samples_us,
+        "host_us": result.host_us,
+        "timer": result.timer,
+        "cache": result.cache,
+        "gbps": result.bytes / median / 1e3 if result.bytes and median else None,
+        "tflops": result.flops / median / 1e6 if result.flops and median else None,
+        "peak_memory_bytes": result.peak_memory_bytes,
+        "kernels": [asdict(kernel) for kernel in result.kernels],
+        "sm_clock_mhz": result.sm_clock_mhz,
+    }
+
+
+def _compare(timed: list[Row], baseline: str | None) -> None:
+    baselines = {row["mode"]: row for row in timed if row["provider"] == baseline}
+    is_split = len({_card(row) for row in timed}) > 1
+    for row in timed:
+        base = baselines.get(row["mode"])
+        if base and _card(base) == _card(row) and row["median_us"]:
+            row["speedup"] = base["median_us"] / row["median_us"]
+        if is_split:
+            row["warnings"].append(_SPLIT_WARNING)
+
+
+def _card(row: Row) -> str:
+    return row["gpu_uuid"] or row["host"]

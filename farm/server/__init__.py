@@ -1,0 +1,1 @@
+"""The Redis that farm runs by itself when FARM_URL names none."""

@@ -1,0 +1,88 @@
+"""A frozen set of files: a zip archive, named by the hash of what it holds."""
+
+import hashlib
+import io
+import re
+import shutil
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from farm.errors import BadInput
+
+MAX_BUNDLE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Bundle:
+    digest: str
+    archive: bytes
+
+
+def freeze(files: set[Path], top: Path) -> Bundle:
+    """Packs `files` under their paths relative to `top`."""
+    sizes = {file.relative_to(top).as_posix(): file.stat().st_size for file in files}
+    if sum(sizes.values()) > MAX_BUNDLE_BYTES:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
+        raise BadInput(
+            f"its sources take {sum(sizes.values()) / 2**20:.1f} MB, and the limit is {MAX_BUNDLE_BYTES >> 20} MB. "
+            "Make large data in the benchmark, or read it by an absolute path that the workers share. The largest:"
+            + "".join(f"\n  {sizes[name] / 2**20:8.1f} MB  {name}" for name in largest)
+        )
+    contents = {name: (top / name).read_bytes() for name in sorted(sizes)}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return Bundle(_digest(contents), buffer.getvalue())
+
+
+def folder_of(digest: str, parent: Path) -> Path:
+    if not re.fullmatch(r"[0-9a-f]{32}", digest):
+        raise BadInput(f"{digest!r} is not the hash of a source bundle")
+    return parent / digest
+
+
+def unpack(bundle: Bundle, parent: Path) -> Path:
+    """Unpacks into a folder of `parent` that appears whole or not at all, and returns it."""
+    folder = folder_of(bundle.digest, parent)
+    contents = _read(bundle)
+    draft = Path(tempfile.mkdtemp(dir=parent, prefix=".unpacking-"))
+    try:
+        for name, content in contents.items():
+            # Entries become plain files whatever their mode says, so no link can lead outside.
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(content)
+        try:
+            draft.replace(folder)
+        except OSError:
+            if not folder.is_dir():  # else another worker was quicker
+                raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def _read(bundle: Bundle) -> dict[str, bytes]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_BUNDLE_BYTES:
+                raise BadInput(f"the source bundle unpacks to over {MAX_BUNDLE_BYTES >> 20} MB")
+            contents = {name: archive.read(name) for name in sorted(archive.namelist())}
+    except zipfile.BadZipFile as error:
+        raise BadInput(f"the source bundle is damaged: {error}") from None
+    for name in contents:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise BadInput(f"the source bundle holds {name!r}, which lies outside its folder")
+    if _digest(contents) != bundle.digest:
+        raise BadInput("the source bundle is damaged: its content does not match its hash")
+    return contents
+
+
+def _digest(contents: dict[str, bytes]) -> str:
+    digest = hashlib.sha256()
+    for name, content in contents.items():
+        digest.update(name.encode() + b"\0" + hashlib.sha256(content).digest())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,98 @@
+"""Turns the `benchmark` of a matrix into code that a worker can get."""
+
+import glob
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.errors import BadInput, unknown
+from farm.records import Source
+from farm.sources.builtins import builtin_benchmarks
+from farm.sources.bundle import Bundle, freeze
+from farm.sources.discovery import files_under, needed_files
+
+
+@dataclass(frozen=True)
+class Code:
+    source: Source
+    bundle: Bundle | None = None
+    origin: Path | None = None  # the folder that the bundle's paths start from
+
+
+def split_reference(reference: str) -> tuple[str, str, str]:
+    """The benchmark's name, its file or module, and its attribute there."""
+    if ":" in reference:
+        where, _, attribute = (part.strip() for part in reference.rpartition(":"))
+        if not where or not attribute.isidentifier():
+            raise BadInput(f"cannot read {reference!r}; write 'file.py:name', 'package.module:name' or a built-in")
+        return attribute, where, attribute
+    if reference.endswith(".py"):
+        raise BadInput(f"name the function too, as in '{reference}:my_benchmark'")
+    builtins = builtin_benchmarks()
+    if reference not in builtins:
+        raise BadInput(unknown("benchmark", reference, builtins) + ", or write 'file.py:name'")
+    return reference, *builtins[reference]
+
+
+def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
+    """Freezes a file, or a module that lies in `folder` or the working directory. Any other must be installed."""
+    located = _locate_file(where, folder) if where.endswith(".py") else _locate_module(where, folder)
+    if located is None:
+        return Code(Source(where))
+    entry, root, module = located
+    try:
+        files = needed_files(entry, root) | _matching_files(sources, folder)
+        top = Path(os.path.commonpath([root, *(file.parent for file in files)]))
+        bundle = freeze(files, top)
+    except OSError as error:
+        raise BadInput(f"cannot read {error.filename}: {error.strerror}") from None
+    return Code(Source(module, bundle.digest, root.relative_to(top).as_posix(), _git_commit(root)), bundle, top)
+
+
+def _locate_file(where: str, folder: Path) -> tuple[Path, Path, str]:
+    entry = (folder / Path(where.replace("\\", "/")).expanduser()).resolve()
+    if not entry.is_file():
+        beside = sorted(path.name for path in entry.parent.glob("*.py"))
+        raise BadInput(f"in {entry.parent}: {unknown('file', entry.name, beside)}")
+    root = entry.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    return entry, root, ".".join(entry.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _locate_module(module: str, folder: Path) -> tuple[Path, Path, str] | None:
+    parts = module.split(".")
+    if not all(part.isidentifier() for part in parts):
+        raise BadInput(f"{module!r} is neither a .py file nor a module's name")
+    if any(module == builtin for builtin, _ in builtin_benchmarks().values()):
+        return None
+    for root in (folder.resolve(), Path.cwd()):
+        for entry in (root.joinpath(*parts, "__init__.py"), root.joinpath(*parts).with_suffix(".py")):
+            if entry.is_file():
+                return entry, root, module
+    return None
+
+
+def _matching_files(patterns: Sequence[str], folder: Path) -> set[Path]:
+    files: set[Path] = set()
+    for pattern in patterns:
+        # Path.glob would refuse absolute patterns, and match hidden files by accident.
+        names = glob.glob(pattern.replace("\\", "/"), root_dir=folder, recursive=True)  # noqa: PTH207
+        if not names:
+            raise BadInput(f"sources: nothing matches {pattern!r} in {folder}")
+        for path in (Path(os.path.normpath(folder.resolve() / name)) for name in names):
+            files |= set(files_under(path)) if path.is_dir() else {path}
+    return files
+
+
+def _git_commit(folder: Path) -> str | None:
+    """HEAD, with `-dirty` if tracked files differ from it."""
+    git = ["git", "--no-optional-locks", "-C", str(folder)]
+    try:
+        head = subprocess.run([*git, "rev-parse", "HEAD"], capture_output=True, text=True, timeout=5, check=True)
+        changes = subprocess.run([*git, "status", "--porcelain", "-uno"], capture_output=True, timeout=5)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return head.stdout.strip() + ("-dirty" if changes.stdout else "")

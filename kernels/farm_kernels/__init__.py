@@ -1,0 +1,1 @@
+"""Kernel families, each a library with autograd and a built-in benchmark."""

@@ -1,0 +1,30 @@
+"""Checks of the tensors that kernels are given. Each failure is a ValueError that names the argument."""
+
+from collections.abc import Sequence
+
+import torch
+
+from farm_kernels.launching import INTERPRETED
+
+FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def require_tensor(
+    name: str,
+    tensor: torch.Tensor,
+    *,
+    shape: Sequence[int] | None = None,
+    dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
+    device: torch.device | None = None,
+) -> None:
+    """With no `device`, any that can run Triton will do."""
+    if not isinstance(tensor, torch.Tensor):
+        raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in dtypes:
+        raise ValueError(f"{name} has dtype {tensor.dtype}; it must be {' or '.join([str(one) for one in dtypes])}")
+    if shape is not None and tuple(tensor.shape) != tuple(shape):
+        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be {list(shape)}")
+    if device is not None and tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}; it must be on {device}")
+    if not tensor.is_cuda and not INTERPRETED:
+        raise ValueError(f"{name} is on {tensor.device}; it must be on a CUDA device, unless TRITON_INTERPRET=1")

@@ -1,0 +1,70 @@
+"""What every family needs to launch Triton kernels: facts about the card, and a way through torch.compile."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+import triton
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+
+@dataclass(frozen=True)
+class Card:
+    multiprocessors: int
+    shared_memory_bytes: int  # the most that one program may have
+    is_hopper_or_later: bool
+
+
+@functools.cache
+def card_of(device: torch.device) -> Card:
+    return read_card(device)
+
+
+def read_card(device: torch.device) -> Card:
+    if INTERPRETED:
+        return Card(multiprocessors=3, shared_memory_bytes=99 * 1024, is_hopper_or_later=False)
+    properties = torch.cuda.get_device_properties(device)
+    return Card(properties.multi_processor_count, properties.shared_memory_per_block_optin, properties.major >= 9)
+
+
+def launcher(
+    name: str, outputs_like: Callable[..., Any]
+) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
+    """Makes a function launch on its first argument's device, and stay one opaque operator under torch.compile.
+
+    `outputs_like` takes the same arguments and returns empty outputs. Eager calls bypass the operator,
+    whose dispatch takes longer than a small kernel.
+    """
+
+    def decorate(launch: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+        @functools.wraps(launch)
+        def on_device(*args: Any, **kwargs: Any) -> Returned:
+            if args[0].is_cuda and args[0].device.index != torch.cuda.current_device():
+                with torch.cuda.device(args[0].device):
+                    return launch(*args, **kwargs)
+            return launch(*args, **kwargs)
+
+        operator = torch.library.custom_op(f"farm_kernels::{name}", on_device, mutates_args=())
+        operator.register_fake(outputs_like)
+
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+            return operator(*args, **kwargs) if torch.compiler.is_compiling() else on_device(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def cdiv(dividend: int, divisor: int) -> int:
+    """Triton's own takes microseconds, being callable from kernels too."""
+    return -(-dividend // divisor)
+
+
+def next_power_of_2(number: int) -> int:
+    return 1 << max(0, number - 1).bit_length()

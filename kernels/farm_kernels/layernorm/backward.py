@@ -1,0 +1,242 @@
+"""One persistent pass over x and dy, then a small sum.
+
+Each program keeps its share of dw and db in registers, in fp32, so there are no locks or atomics,
+and the same bits come out every time.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from farm_kernels.launching import Card, card_of, cdiv, launcher
+from farm_kernels.layernorm.tiles import (
+    STREAMED_BLOCK,
+    WIDEST_RESIDENT_ROW,
+    as_rows,
+    head_and_tail,
+    load_parameter,
+    load_tile,
+)
+
+_SUM = (256, 16, 4)
+_PDL = (True, True)
+
+
+def _empty_outputs(
+    dy: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor | None,
+    statistics: torch.Tensor,
+    dw_dtype: torch.dtype | None,
+    db_dtype: torch.dtype | None,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    dw, db = (x.new_empty(x.shape[-1] if dtype else 0, dtype=dtype) for dtype in (dw_dtype, db_dtype))
+    return x.new_empty(x.shape), dw, db
+
+
+@launcher("layer_norm_backward", _empty_outputs)
+def backward(
+    dy: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor | None,
+    statistics: torch.Tensor,
+    dw_dtype: torch.dtype | None,
+    db_dtype: torch.dtype | None,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Returns dx, dw and db. One of the last two whose dtype is None is not wanted, and comes back empty."""
+    dx, dw, db = _empty_outputs(dy, x, weight, statistics, dw_dtype, db_dtype)
+    if x.numel() == 0:
+        return dx, dw.zero_(), db.zero_()
+    x, dy, card = as_rows(x), as_rows(dy), card_of(x.device)
+    weight = None if weight is None else weight.contiguous()
+    rows, width = x.shape
+    inputs = (x, dy, weight, statistics, x.stride(0), dy.stride(0), rows, width)
+
+    if width > WIDEST_RESIDENT_ROW:
+        head, tail, tile_rows, warps, stages, hold = STREAMED_BLOCK, 0, 1, 8, 1, True
+        blocks = cdiv(width, head)
+        programs = min(rows, cdiv(2 * card.multiprocessors, blocks))
+        means = x.new_empty((rows, 2), dtype=torch.float32)
+        layer_norm_row_means[(rows,)](*inputs, means, head, num_warps=16)
+    else:
+        head, tail = head_and_tail(width)
+        tile_rows, warps, stages, resident, hold = _config(head + tail, x.element_size() + dy.element_size(), card)
+        blocks, programs, means = 1, min(cdiv(rows, tile_rows), resident * card.multiprocessors), None
+    partial = x.new_empty((programs, 2, width), dtype=torch.float32) if dw_dtype or db_dtype else None
+    # On Hopper a kernel may be set up while the one before it drains, which saves a microsecond each.
+    early = card.is_hopper_or_later
+    layer_norm_backward[(blocks, programs)](
+        *inputs,
+        means,
+        dx,
+        partial,
+        tile_rows,
+        head,
+        tail,
+        stages,
+        hold,
+        early and _PDL[1],
+        num_warps=warps,
+        launch_pdl=early and _PDL[0],
+    )
+    if partial is not None:
+        sums = (dw if dw_dtype else None, db if db_dtype else None)
+        layer_norm_sum_partials[(cdiv(width, _SUM[1]), 2)](
+            partial, *sums, programs, width, _SUM[0], _SUM[1], early, launch_pdl=early and _PDL[1], num_warps=_SUM[2]
+        )
+    return dx, dw, db
+
+
+def _config(columns: int, bytes_per_column: int, card: Card) -> tuple[int, int, int, int]:
+    """Rows in a tile, warps, pipeline stages, and programs for each multiprocessor."""
+    return 1, 4 if columns<2048 else 8 if columns < 8192 else 16, 2, 2 if columns<8192 else 1, columns<8192
+
+
+@triton.jit
+def layer_norm_backward(
+    x_ptr: tl.tensor,
+    dy_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    x_stride: tl.tensor,
+    dy_stride: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    means_ptr: tl.tensor,
+    dx_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    ROWS: tl.constexpr,
+    HEAD: tl.constexpr,
+    TAIL: tl.constexpr,
+    STAGES: tl.constexpr,
+    HOLD_WEIGHT: tl.constexpr,
+    LAUNCHED_EARLY: tl.constexpr,
+) -> None:
+    """With `means_ptr`, a program sees one block of each row, and the rows' means come from there."""
+    if LAUNCHED_EARLY:
+        gdc_wait()
+        gdc_launch_dependents()
+    program = tl.program_id(1)
+    head_columns = tl.program_id(0) * HEAD + tl.arange(0, HEAD)[None, :]
+    if HOLD_WEIGHT:
+        head_weight = load_parameter(weight_ptr, head_columns.broadcast_to(ROWS, HEAD), width, 1.0)
+    head_dw = tl.zeros([ROWS, HEAD], tl.float32)
+    head_db = tl.zeros([ROWS, HEAD], tl.float32)
+    if TAIL:
+        tail_columns = HEAD + tl.arange(0, TAIL)[None, :]
+        if HOLD_WEIGHT:
+            tail_weight = load_parameter(weight_ptr, tail_columns.broadcast_to(ROWS, TAIL), width, 1.0)
+        tail_dw = tl.zeros([ROWS, TAIL], tl.float32)
+        tail_db = tl.zeros([ROWS, TAIL], tl.float32)
+
+    tiles = tl.cdiv(rows, ROWS)
+    for step in tl.range(program, tiles, tl.num_programs(1), num_stages=STAGES):
+        # Last rows first: the kernel that ran before has left those in the L2 cache.
+        row = tl.cast(tiles - 1 - step, tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+        live = row < rows
+        x_rows, dy_rows = x_ptr + row * x_stride, dy_ptr + row * dy_stride
+        origin, mean, rstd = _load_statistics(statistics_ptr, row, live)
+
+        head = (load_tile(x_rows, live, head_columns, width) - origin - mean) * rstd
+        head_dy = load_tile(dy_rows, live, head_columns, width)
+        head_dw += head_dy * head
+        head_db += head_dy
+        head_dy *= head_weight if HOLD_WEIGHT else load_parameter(weight_ptr, head_columns, width, 1.0)
+        if TAIL:
+            tail = (load_tile(x_rows, live, tail_columns, width) - origin - mean) * rstd
+            tail_dy = load_tile(dy_rows, live, tail_columns, width)
+            tail_dw += tail_dy * tail
+            tail_db += tail_dy
+            tail_dy *= tail_weight if HOLD_WEIGHT else load_parameter(weight_ptr, tail_columns, width, 1.0)
+
+        if means_ptr is None:
+            slope, level = _row_sums(head_dy * head, head_dy)
+            if TAIL:
+                tail_slope, tail_level = _row_sums(tail_dy * tail, tail_dy)
+                slope, level = slope + tail_slope, level + tail_level
+            slope, level = slope / width, level / width
+        else:
+            slope, level = tl.load(means_ptr + 2 * row, live), tl.load(means_ptr + 2 * row + 1, live)
+        dx_rows = dx_ptr + row * width
+        tl.store(dx_rows + head_columns, (head_dy - head * slope - level) * rstd, live & (head_columns < width))
+        if TAIL:
+            tl.store(dx_rows + tail_columns, (tail_dy - tail * slope - level) * rstd, live & (tail_columns < width))
+
+    if partial_ptr is not None:
+        own_partial = partial_ptr + program.to(tl.int64) * 2 * width
+        _store_partial(own_partial, head_columns, width, head_dw, head_db)
+        if TAIL:
+            _store_partial(own_partial, tail_columns, width, tail_dw, tail_db)
+
+
+@triton.jit
+def layer_norm_row_means(
+    x_ptr: tl.tensor,
+    dy_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    statistics_ptr: tl.tensor,
+    x_stride: tl.tensor,
+    dy_stride: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    means_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    live = row < rows
+    origin, mean, rstd = _load_statistics(statistics_ptr, row, live)
+    slope = tl.zeros([BLOCK], tl.float32)
+    level = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, width, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        dy = load_tile(dy_ptr + row * dy_stride, live, columns, width) * load_parameter(weight_ptr, columns, width, 1.0)
+        slope += dy * ((load_tile(x_ptr + row * x_stride, live, columns, width) - origin - mean) * rstd)
+        level += dy
+    tl.store(means_ptr + 2 * row, tl.sum(slope) / width)
+    tl.store(means_ptr + 2 * row + 1, tl.sum(level) / width)
+
+
+@triton.jit
+def layer_norm_sum_partials(
+    partial_ptr: tl.tensor,
+    dw_ptr: tl.tensor,
+    db_ptr: tl.tensor,
+    programs: tl.tensor,
+    width: tl.tensor,
+    PROGRAMS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    LAUNCHED_EARLY: tl.constexpr,
+) -> None:
+    if LAUNCHED_EARLY:
+        gdc_wait()
+    columns = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    which = tl.program_id(1)
+    total = tl.zeros([PROGRAMS, COLUMNS], tl.float32)
+    for start in range(0, programs, PROGRAMS):
+        program = start + tl.arange(0, PROGRAMS)[:, None].to(tl.int64)
+        total += load_tile(partial_ptr + (2 * program + which) * width, program < programs, columns[None, :], width)
+    summed = tl.sum(total, 0)
+    if dw_ptr is not None:
+        tl.store(dw_ptr + columns, summed, (columns < width) & (which == 0))
+    if db_ptr is not None:
+        tl.store(db_ptr + columns, summed, (columns < width) & (which == 1))
+
+
+@triton.jit
+def _load_statistics(statistics_ptr: tl.tensor, row: tl.tensor, live: tl.tensor) -> tuple[tl.tensor, ...]:
+    origin = tl.load(statistics_ptr + 3 * row, live, other=0.0)
+    mean = tl.load(statistics_ptr + 3 * row + 1, live, other=0.0)
+    return origin, mean, tl.load(statistics_ptr + 3 * row + 2, live, other=0.0)
+
+
+@triton.jit
+def _row_sums(first: tl.tensor, second: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Both in one exchange between warps."""
+    return tl.split(tl.sum(tl.join(first, second), 1, keep_dims=True))
+
+
+@triton.jit
+def _store_partial(pointer: tl.tensor, columns: tl.tensor, width: tl.tensor, dw: tl.tensor, db: tl.tensor) -> None:
+    tl.store(pointer + columns, tl.sum(dw, 0, keep_dims=True), columns < width)
+    tl.store(pointer + width + columns, tl.sum(db, 0, keep_dims=True), columns < width)

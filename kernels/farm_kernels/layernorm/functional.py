@@ -1,0 +1,52 @@
+from typing import Any
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from farm_kernels.arguments import require_tensor
+from farm_kernels.layernorm.backward import backward
+from farm_kernels.layernorm.forward import forward
+
+
+def layer_norm(
+    x: torch.Tensor, weight: torch.Tensor | None = None, bias: torch.Tensor | None = None, eps: float = 1e-5
+) -> torch.Tensor:
+    """Normalises the last axis, with the biased variance and fp32 statistics.
+
+    The output has x's dtype, or under CUDA autocast fp32, as torch's has.
+    """
+    require_tensor("x", x)
+    if x.ndim == 0:
+        raise ValueError("x must have at least one axis")
+    for name, parameter in (("weight", weight), ("bias", bias)):
+        if parameter is not None:
+            require_tensor(name, parameter, shape=x.shape[-1:], device=x.device)
+    if not eps >= 0:
+        raise ValueError(f"eps must not be negative, and is {eps}")
+    dtype = torch.float32 if x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
+    return _LayerNorm.apply(x, weight, bias, float(eps), dtype)
+
+
+class _LayerNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: torch.Tensor,
+        weight: torch.Tensor | None,
+        bias: torch.Tensor | None,
+        eps: float,
+        dtype: torch.dtype,
+    ) -> torch.Tensor:
+        y, statistics = forward(x, weight, bias, eps, dtype)
+        ctx.save_for_backward(x, weight, statistics)
+        ctx.bias_dtype = None if bias is None else bias.dtype
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, weight, statistics = ctx.saved_tensors
+        _, wants_dw, wants_db, _, _ = ctx.needs_input_grad
+        dw_dtype, db_dtype = weight.dtype if wants_dw else None, ctx.bias_dtype if wants_db else None
+        dx, dw, db = backward(dy, x, weight, statistics, dw_dtype, db_dtype)
+        return dx, dw if wants_dw else None, db if wants_db else None, None, None

@@ -1,0 +1,63 @@
+"""Compiles kernels for a card that is not there: launches compile, and do not run.
+
+Use it in a process of its own, without TRITON_INTERPRET.
+"""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+SHARED_MEMORY_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    name: str
+    shared_bytes: int
+    registers: int
+    spilled_bytes: int
+
+
+class AbsentDriver:
+    def __init__(self, capability):
+        self.capability = capability
+
+    def get_current_device(self):
+        return self.capability  # Triton keeps a cache for each device
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.capability, 32)
+
+
+def pretend_card(capability):
+    """Returns the list that each launch from now on is added to."""
+    from farm_kernels import arguments, launching
+
+    launched = []
+    card = launching.Card(132, SHARED_MEMORY_BYTES[capability], capability >= 90)
+    triton.runtime.driver.set_active(AbsentDriver(capability))
+    launching.read_card = lambda device: card
+    launching.card_of.cache_clear()
+    arguments.INTERPRETED = True
+
+    def compile_only(function, grid):
+        return lambda *args, **kwargs: launched.append(_usage(function.run(*args, grid=grid, warmup=True, **kwargs)))
+
+    triton.JITFunction.__getitem__ = compile_only
+    return launched
+
+
+def _usage(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", report).groups()
+    return Compiled(kernel.name, kernel.metadata.shared, int(registers), int(stack))

@@ -1,0 +1,1 @@
+"""The supervisor, the Celery worker and the measuring process."""

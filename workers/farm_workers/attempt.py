@@ -1,0 +1,71 @@
+"""What is learned about one case as it is measured, and the result that comes of it."""
+
+import statistics
+import time
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from farm.records import Case, Kernel, Result
+from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
+
+
+@dataclass
+class Attempt:
+    number: int  # in its batch
+    case: Case
+    deaths: int  # of workers that were running it
+    started_at: float = field(default_factory=time.time)
+    spent_s: float = 0.0
+    checked: Checked | None = None
+    rounds: list[Round] = field(default_factory=list)
+    clocks_mhz: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def samples_us(self) -> list[float]:
+        return [sample for taken in self.rounds for sample in taken.samples_us]
+
+    def add_round(self, taken: Round) -> None:
+        if self.rounds and self.rounds[-1].timer != taken.timer:
+            self.rounds.clear()  # samples of two timers do not mix
+        self.rounds.append(taken)
+
+    def failed(self, failure: Failure, loaded: Loaded | None) -> Result:
+        result = self._result(failure.status, loaded)
+        if failure.status == "untimed":
+            return replace(result, detail=failure.detail)
+        return replace(result, detail=failure.detail, checked=failure.status == "wrong", rel_error=failure.rel_error)
+
+    def timed(self, loaded: Loaded) -> Result:
+        assert self.checked
+        last, samples = self.rounds[-1], self.samples_us
+        host_us = statistics.median(value for taken in self.rounds for value in taken.host_us)
+        later_call_s = max(host_us, statistics.median(samples)) / 1e6
+        peaks = [taken.peak_memory_bytes for taken in self.rounds if taken.peak_memory_bytes is not None]
+        return replace(
+            self._result("ok", loaded),
+            samples_us=tuple(samples),
+            host_us=round(host_us, 2),
+            timer=last.timer,
+            cache=last.cache,
+            bytes=loaded.bytes.get(self.case.mode),
+            flops=loaded.flops.get(self.case.mode),
+            peak_memory_bytes=max(peaks, default=None),
+            compile_s=round(max(0.0, self.checked.first_call_s - later_call_s), 3),
+            kernels=tuple(Kernel(**vars(kernel)) for kernel in last.kernels),
+            sm_clock_mhz=statistics.median_low(self.clocks_mhz) if self.clocks_mhz else None,
+        )
+
+    def _result(self, status: str, loaded: Loaded | None) -> Result:
+        errors = [one.rel_error for one in (self.checked, *self.rounds) if one and one.rel_error is not None]
+        warnings = [*self.warnings, *(warning for taken in self.rounds for warning in taken.warnings)]
+        return Result(
+            status,
+            is_reference=loaded is not None and loaded.reference == self.case.provider,
+            checked=bool(self.checked and self.checked.checked),
+            rel_error=max(errors, default=None),
+            warnings=tuple(dict.fromkeys(warnings)) if status in ("ok", "untimed") else (),
+            attempts=self.deaths + 1,
+            started_at=round(self.started_at, 3),
+        )

@@ -1,0 +1,189 @@
+"""Measures one group: checks each rival, then samples those that are right in alternating rounds."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from types import NoneType
+from typing import Any, Protocol, TypeVar
+
+from farm.gpus import Gpu, sm_clock_mhz
+from farm.records import RETRIED, Result, Suite
+from farm_workers import sampling
+from farm_workers.attempt import Attempt
+from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
+from farm_workers.pool import Code, Pool
+from farm_workers.processes import MeasuringProcess
+
+Answer = TypeVar("Answer")
+
+log = logging.getLogger(__name__)
+
+
+class Recorder(Protocol):
+    def begin(self, case: int) -> None: ...
+    def record(self, case: int, result: Result, source_hash: str | None) -> None: ...
+
+
+class _CannotLoad(Exception):
+    """The module or the benchmark function failed, which goes for every case of the group."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class GroupRun:
+    """A process that is lost is replaced, and the rivals that remain are brought back to where they were."""
+
+    def __init__(self, pool: Pool, gpu: Gpu | None, code: Code, suite: Suite, params: str, recorder: Recorder) -> None:
+        self._pool, self._gpu, self._code, self._suite, self._params = pool, gpu, code, suite, params
+        self._recorder = recorder
+        self._pending: list[Attempt] = []
+        self._loaded: Loaded | None = None
+        self._source_hash = code.source.bundle
+        self._no_truth: dict[str, Failure] = {}  # by mode
+        # What the present process holds:
+        self._process: MeasuringProcess | None = None
+        self._truth_mode: str | None = None
+        self._checked: set[int] = set()
+
+    def measure(self, attempts: list[Attempt]) -> None:
+        self._pending = list(attempts)
+        try:
+            for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
+                rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
+                rivals = [attempt for attempt in rivals if self._survives(attempt, self._check)]
+                while rivals:
+                    rivals = [attempt for attempt in rivals if self._survives(attempt, self._sample)]
+                    rivals = rivals[1:] + rivals[:1]
+        except _CannotLoad as error:
+            self._require_healthy_device(error.failure)
+            for attempt in list(self._pending):
+                self._record(attempt, attempt.failed(error.failure, self._loaded))
+        self._unload()
+
+    def _survives(self, attempt: Attempt, step: Callable[[Attempt], Result | None]) -> bool:
+        """Takes one step, and returns whether the case needs more."""
+        try:
+            result = self._with_room(attempt, step)
+        except Failure as failure:
+            self._require_healthy_device(failure)
+            result = attempt.failed(failure, self._loaded)
+        if result is not None:
+            self._record(attempt, result)
+        return result is None
+
+    def _with_room(self, attempt: Attempt, step: Callable[[Attempt], Result | None]) -> Result | None:
+        try:
+            return step(attempt)
+        except (Failure, _CannotLoad) as error:
+            failure = error.failure if isinstance(error, _CannotLoad) else error
+            if failure.status != "oom" or not self._pool.end_all(but=self._code):
+                raise
+        return step(attempt)  # other processes of this worker held memory
+
+    def _check(self, attempt: Attempt) -> None:
+        attempt.started_at = time.time()
+        self._bring_up(attempt)
+        assert attempt.checked
+        if attempt.checked.untimed:
+            raise Failure("untimed", attempt.checked.untimed)
+
+    def _sample(self, attempt: Attempt) -> Result | None:
+        self._bring_up(attempt)
+        taken = self._ask_about(attempt, "sample", Round, count=sampling.ROUND_SAMPLES, seconds=sampling.ROUND_S)
+        attempt.add_round(taken)
+        if not taken.samples_us:
+            raise Failure("untimed", 'it launches nothing on the GPU; timer = "wall" would time the host')
+        if self._gpu and (clock := sm_clock_mhz(self._gpu)):
+            attempt.clocks_mhz.append(clock)
+        # A case that has a sample is not made to time out for the sake of more.
+        is_short_of_time = attempt.spent_s + 2 * taken.samples_us[-1] / 1e6 > 0.8 * self._suite.measure.timeout
+        if is_short_of_time or sampling.has_enough(attempt.samples_us, len(attempt.rounds)):
+            assert self._loaded
+            return attempt.timed(self._loaded)
+        return None
+
+    def _bring_up(self, attempt: Attempt) -> None:
+        """Makes sure that a process holds the inputs and the truth, and has checked this case."""
+        loaded, (provider, mode) = self._load(attempt), (attempt.case.provider, attempt.case.mode)
+        if attempt.number in self._checked:
+            return
+        needs_truth = loaded.reference is not None and provider in loaded.checked_providers
+        if needs_truth and self._truth_mode != mode and mode not in self._no_truth:
+            self._find_truth(mode)
+            self._load(attempt)
+        if needs_truth and (failure := self._no_truth.get(mode)):
+            if provider == loaded.reference:
+                raise Failure(failure.status, failure.detail)
+            cause = failure.detail.partition("\n")[0]
+            attempt.warnings.append(f"not checked, because the reference gave no answer ({failure.status}: {cause})")
+        checked = self._ask_about(attempt, "check", Checked)
+        attempt.checked = attempt.checked or checked
+        self._checked.add(attempt.number)
+
+    def _load(self, attempt: Attempt) -> Loaded:
+        if self._loaded and self._process and self._process.is_alive:
+            self._recorder.begin(attempt.number)
+            return self._loaded
+        self._process, self._truth_mode, self._checked = None, None, set()
+        measure = self._suite.measure
+        self._pool.prepare(self._code)  # so that the case is not blamed for a worker lost while a process starts
+        self._recorder.begin(attempt.number)
+        try:
+            opened = self._pool.open(self._code, measure.timeout)
+            self._source_hash = opened.source_hash
+            settings = {"seed": measure.seed, "timer": measure.timer, "cache": measure.cache}
+            params = json.loads(self._params)
+            self._loaded = opened.process.ask(
+                "load", Loaded, measure.timeout, attribute=self._suite.attribute, params=params, **settings
+            )
+        except Failure as failure:
+            raise _CannotLoad(failure) from None
+        self._process = opened.process
+        return self._loaded
+
+    def _find_truth(self, mode: str) -> None:
+        assert self._process
+        self._checked.clear()
+        try:
+            self._process.ask("find_truth", NoneType, self._suite.measure.timeout, mode=mode)
+            self._truth_mode = mode
+        except Failure as failure:
+            if failure.status == "oom" and self._pool.end_all(but=self._code):
+                return self._find_truth(mode)
+            self._require_healthy_device(failure)
+            self._no_truth[mode] = failure
+
+    def _ask_about(self, attempt: Attempt, step: str, answer: type[Answer], **arguments: Any) -> Answer:
+        assert self._process
+        case, started = attempt.case, time.monotonic()
+        # Sampling stops short of the timeout by itself, so a round is cut off only if it alone takes that long.
+        timeout = self._suite.measure.timeout
+        value = self._process.ask(step, answer, timeout, provider=case.provider, mode=case.mode, **arguments)
+        attempt.spent_s += time.monotonic() - started
+        return value
+
+    def _require_healthy_device(self, failure: Failure) -> None:
+        """A failure is the case's only if the device still works."""
+        if failure.status in RETRIED:
+            self._pool.check_health(self._process)
+
+    def _record(self, attempt: Attempt, result: Result) -> None:
+        self._recorder.record(attempt.number, result, self._source_hash)
+        self._pending.remove(attempt)
+        if result.status in RETRIED:
+            cause = (result.detail or "").partition("\n")[0]
+            log.info(
+                "%s %s %s %s: %s", result.status, self._suite.benchmark, attempt.case.provider, self._params, cause
+            )
+
+    def _unload(self) -> None:
+        if not (self._process and self._process.is_alive):
+            return
+        try:
+            self._process.ask("unload", NoneType, self._suite.measure.timeout)
+        except Failure:
+            self._process.end()
+        if printed := self._process.take_output():
+            log.info("%s %s printed:\n%s", self._suite.benchmark, self._params, printed)

@@ -1,0 +1,151 @@
+"""What differs between measuring on a GPU and on a CPU."""
+
+import ctypes
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from farm_workers.measuring import internals
+from farm_workers.measuring.interpreter import Interpreter
+from farm_workers.measuring.protocol import Failure
+from farm_workers.measuring.timers import HeldTimer, Stage, Timer, WallTimer
+
+_M_PERTURB = -6
+_CACHED_BYTES_KEPT = 2**30
+
+
+class Device:
+    torch_device: torch.device
+
+    def check_health(self) -> None:
+        count = 2**16
+        total = torch.arange(count, device=self.torch_device).sum().item()
+        if total != count * (count - 1) // 2:
+            raise Failure("error", f"the device added up {count} numbers wrongly")
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed(seed % 2**32)
+
+    def synchronize(self) -> None:
+        pass
+
+    def fault(self) -> str | None:
+        """The error that has made the device unusable for this process, if there is one."""
+        return None
+
+    def interpreted_launches(self) -> int:
+        return 0
+
+    def make_timer(self, timer: str, cache: str) -> Timer:
+        raise NotImplementedError
+
+    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
+        """`torch.empty` could otherwise return the block that holds a rival's right answer."""
+
+    @contextmanager
+    def poisoning_allocations(self) -> Iterator[None]:
+        """The same for a device whose free memory is out of reach. It slows calls, so it is not for timed ones."""
+        yield
+
+    def start_counting_memory(self) -> None:
+        pass
+
+    def peak_memory(self) -> int | None:
+        return None
+
+    def release_memory(self) -> None:
+        pass
+
+
+class Cpu(Device):
+    torch_device = torch.device("cpu")
+
+    def __init__(self) -> None:
+        self._interpreter = Interpreter()
+        self._libc = ctypes.CDLL(None)
+
+    def interpreted_launches(self) -> int:
+        return self._interpreter.launches
+
+    def make_timer(self, timer: str, cache: str) -> Timer:
+        return WallTimer(None)
+
+    @contextmanager
+    def poisoning_allocations(self) -> Iterator[None]:
+        mallopt = getattr(self._libc, "mallopt", lambda *_: None)
+        mallopt(_M_PERTURB, 0x80)  # glibc then fills each allocation with 0x7f, a huge number in any dtype
+        try:
+            yield
+        finally:
+            mallopt(_M_PERTURB, 0)
+
+
+class Gpu(Device):
+    torch_device = torch.device("cuda", 0)
+
+    def __init__(self, uuid: str) -> None:
+        torch.cuda.init()
+        properties = torch.cuda.get_device_properties(0)
+        if str(properties.uuid) != uuid.removeprefix("GPU-"):
+            raise Failure("error", f"CUDA opened GPU-{properties.uuid} in place of {uuid}")
+        self._stage = Stage(properties.L2_cache_size)
+        self._memory_before = 0
+
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        torch.cuda.manual_seed(seed)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+        torch.cuda.set_stream(torch.cuda.default_stream())  # in case a provider left another one current
+
+    def fault(self) -> str | None:
+        try:
+            self.synchronize()
+        except RuntimeError as error:
+            return str(error).partition("\n")[0].removeprefix("CUDA error: ")
+        return None
+
+    def make_timer(self, timer: str, cache: str) -> Timer:
+        return WallTimer(self._stage, cache) if timer == "wall" else HeldTimer(self._stage, cache)
+
+    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
+        # Blocks for the outputs are cached first, since new memory from the driver could not be poisoned.
+        blocks = [self._allocate(size) for size in output_bytes]
+        blocks.clear()
+        # Taken largest first, each request fits its block exactly. All ones is NaN in every float format.
+        for size, stream in sorted(internals.free_blocks(), reverse=True):
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream) if stream else None):
+                blocks.append(self._allocate(size).fill_(-1))
+        torch.cuda.synchronize()
+
+    def start_counting_memory(self) -> None:
+        torch.cuda.reset_peak_memory_stats()
+        self._memory_before = torch.cuda.memory_allocated()
+
+    def peak_memory(self) -> int | None:
+        return torch.cuda.max_memory_allocated() - self._memory_before
+
+    def release_memory(self) -> None:
+        if torch.cuda.memory_reserved() > _CACHED_BYTES_KEPT:
+            torch.cuda.empty_cache()
+
+    def _allocate(self, size: int) -> torch.Tensor:
+        return torch.empty(-(-size // 4), dtype=torch.int32, device=self.torch_device)
+
+
+def open_device(uuid: str | None) -> Device:
+    return Cpu() if uuid is None else Gpu(uuid)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )

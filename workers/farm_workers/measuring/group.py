@@ -1,0 +1,205 @@
+"""A group as the measuring process holds it: its inputs, the truth, and each rival's call."""
+
+import functools
+import gc
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from farm.api import BACKWARD_MODES, Benchmark, Inputs, Provider
+from farm.errors import BadInput, unknown
+from farm.parameters import parameters_of
+from farm_workers.measuring import nests
+from farm_workers.measuring.call import Call, Outcome
+from farm_workers.measuring.comparison import FLOORS, Truth
+from farm_workers.measuring.devices import Device
+from farm_workers.measuring.flags import Flags
+from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
+from farm_workers.measuring.snapshot import Snapshot
+from farm_workers.measuring.timers import Timer
+
+CHANGES_INPUTS = "it changes its inputs, so they were restored before each sample"
+INTERPRETED = "it ran in Triton's interpreter; timing it needs a GPU"
+
+
+@dataclass
+class _Rival:
+    call: Call
+    timer: Timer
+    truth: Truth | None
+    flags: Flags  # as the provider left them
+
+
+class Group:
+    def __init__(
+        self, benchmark: Benchmark, params: dict[str, Any], seed: int, device: Device, timer: str, cache: str
+    ) -> None:
+        self._benchmark, self._seed, self._device, self._timer, self._cache = benchmark, seed, device, timer, cache
+        self._device.seed(self._seed)
+        with device.torch_device:
+            self._inputs = benchmark(**_arguments(benchmark, params))
+        if not isinstance(self._inputs, Inputs):
+            raise BadInput(f"the benchmark must return farm.Inputs(...), not a {type(self._inputs).__name__}")
+        device.synchronize()
+        self._flags = Flags.capture()
+        self._shared = Snapshot(nests.tensors(self._inputs.args))
+        self._upstream: dict[tuple[str, torch.Size, torch.dtype], torch.Tensor] = {}
+        self._truth: tuple[str, Truth] | None = None
+        self._rivals: dict[tuple[str, str], _Rival] = {}
+
+    def describe(self) -> Loaded:
+        checked = [name for name, provider in self._benchmark.providers.items() if provider.check]
+        return Loaded(self._benchmark.reference_name, checked, self._inputs.bytes, self._inputs.flops)
+
+    def find_truth(self, mode: str) -> None:
+        """Rivals in other modes are let go, since a worker takes the modes one after another."""
+        self._rivals.clear()
+        if self._truth_for(mode):
+            return
+        self._truth = None
+        reference = self._benchmark.providers[self._benchmark.reference_name or ""]
+        own = self._kept_outcome(self._call(reference, mode), self._flags)
+        try:
+            precise = self._precise_outcome(reference, mode, own)
+        except Exception:
+            if self._device.fault():
+                raise
+            precise = None  # the reference cannot take finer inputs, so it counts as it is
+        dtypes = [tensor.dtype for tensor in nests.tensors(self._inputs.args)]
+        dtypes += [self._inputs.autocast] if self._inputs.autocast else []
+        self._truth = (_kind(mode), Truth(own, precise, dtypes, self._benchmark.tolerance))
+
+    def check(self, name: str, mode: str) -> Checked:
+        if name not in self._benchmark.providers:
+            raise BadInput(unknown("provider", name, self._benchmark.providers))
+        provider = self._benchmark.providers[name]
+        call = self._call(provider, mode)
+        truth = self._truth_for(mode) if provider.check else None
+        launches = self._device.interpreted_launches()
+        with self._turn(call, self._flags, truth):
+            started = time.perf_counter()
+            with self._device.poisoning_allocations():
+                outcome = call.first()
+            self._device.synchronize()
+            first_call_s = time.perf_counter() - started
+            flags = Flags.capture()
+            error = truth.judge(outcome) if truth else None
+        self._rivals[name, mode] = _Rival(call, self._device.make_timer(self._timer, self._cache), truth, flags)
+        was_interpreted = self._device.interpreted_launches() > launches
+        return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
+
+    def sample(self, name: str, mode: str, count: int, seconds: float) -> Round:
+        rival = self._rivals[name, mode]
+        launches = self._device.interpreted_launches()
+        with self._turn(rival.call, rival.flags, rival.truth), _no_garbage_collection():
+            self._device.start_counting_memory()
+            taken = rival.timer.take(rival.call, count, seconds)
+            taken.peak_memory_bytes = self._device.peak_memory()
+            try:
+                taken.rel_error = rival.truth.judge(rival.call.outcome()) if rival.truth else None
+            except Failure as wrong:
+                wrong.detail = f"right at first, but not in a timed call: {wrong.detail}"
+                raise
+        if self._device.interpreted_launches() > launches:
+            raise Failure("untimed", INTERPRETED)
+        taken.warnings += [CHANGES_INPUTS] if rival.call.changes_inputs else []
+        return taken
+
+    @contextmanager
+    def _turn(self, call: Call, flags: Flags, truth: Truth | None = None) -> Iterator[None]:
+        flags.apply()
+        self._device.seed(self._seed)
+        if truth:
+            self._device.poison_free_memory(truth.output_bytes)
+        try:
+            yield
+            self._device.synchronize()
+        finally:
+            if not self._device.fault():
+                call.tidy_up()
+
+    def _call(self, provider: Provider, mode: str) -> Call:
+        dtype, device = self._inputs.autocast, self._device.torch_device
+        autocast = functools.partial(torch.autocast, device.type, dtype) if dtype else None
+        # Not a bound method: a cycle through this group would keep its tensors after it is let go.
+        upstream = functools.partial(_upstream_gradient, self._upstream, self._shared, self._seed)
+        return Call(provider, mode, self._inputs.args, self._shared, autocast, upstream)
+
+    def _kept_outcome(self, call: Call, flags: Flags) -> Outcome:
+        with self._turn(call, flags):
+            outcome = call.first()
+            return Outcome(nests.copies(outcome.output), nests.copies(outcome.gradients))
+
+    def _precise_outcome(self, reference: Provider, mode: str, own: Outcome) -> Outcome | None:
+        floating = {tensor.dtype for tensor in nests.tensors(self._inputs.args) if tensor.dtype in FLOORS}
+        is_narrow = self._inputs.autocast is not None or any(dtype.itemsize < 4 for dtype in floating)
+        finer = torch.float32 if is_narrow else torch.float64
+        if not floating or (floating <= {torch.float64, torch.complex128} and not is_narrow):
+            return None
+
+        def widen(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.dtype not in FLOORS:
+                return tensor
+            dtype = finer if tensor.dtype.itemsize < 4 else torch.promote_types(tensor.dtype, finer)
+            return tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
+
+        own_outputs = dict(nests.leaves(own.output))
+
+        def upstream(place: str, output: torch.Tensor) -> torch.Tensor:
+            rounded = _upstream_gradient(self._upstream, self._shared, self._seed, place, own_outputs[place])
+            return rounded.to(output.dtype)
+
+        inputs = nests.map_tensors(widen, self._inputs.args)
+        call = Call(reference, mode, inputs, self._shared, None, upstream, is_repeated=False)
+        return self._kept_outcome(call, self._flags.without_tf32())
+
+    def _truth_for(self, mode: str) -> Truth | None:
+        return self._truth[1] if self._truth and self._truth[0] == _kind(mode) else None
+
+
+def _kind(mode: str) -> str:
+    return "backward" if mode in BACKWARD_MODES else mode
+
+
+def _arguments(benchmark: Benchmark, params: dict[str, Any]) -> dict[str, Any]:
+    """Checked here too, for a run whose submitter could not import the benchmark."""
+    declared, takes_others = parameters_of(benchmark.make_inputs)
+    by_name = {parameter.name: parameter for parameter in declared}
+    arguments = dict(params)
+    for name, given in params.items():
+        if name not in by_name:
+            if not takes_others:
+                raise BadInput(unknown("parameter", name, by_name))
+            continue
+        arguments[name] = value = by_name[name].normalise(given)
+        if value is not None and by_name[name].kind in ("dtype", "float"):
+            arguments[name] = getattr(torch, value) if by_name[name].kind == "dtype" else float(value)
+    return arguments
+
+
+def _upstream_gradient(
+    made: dict[Any, torch.Tensor], shared: Snapshot, seed: int, place: str, output: torch.Tensor
+) -> torch.Tensor:
+    """Random, and the same for every rival. Zeros or ones would run faster, and hide mistakes."""
+    key = (place, output.shape, output.dtype)
+    if key not in made:
+        generator = torch.Generator(output.device).manual_seed(zlib.crc32(f"{seed} upstream {place}".encode()))
+        drawn_as = output.dtype if output.is_complex() else torch.float32
+        values = torch.randn(output.shape, generator=generator, dtype=drawn_as, device=output.device).to(output.dtype)
+        made[key] = values if output.layout == torch.strided else values.sparse_mask(output.detach())
+        shared.add([made[key]])
+    return made[key]
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -1,0 +1,59 @@
+"""What a measuring process answers. Requests and answers are lines of JSON on a socket of their own.
+
+A request is `{"step": NAME, ...}`, naming a method of `Session`. An answer is `{"value": ...}` or `{"failure": ...}`.
+"""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Failure(Exception):
+    status: str
+    detail: str
+    fatal: bool = False  # the process cannot go on
+    rel_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Versions:
+    python_version: str
+    torch_version: str
+    triton_version: str | None
+    cuda_version: str | None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    reference: str | None
+    checked_providers: list[str]
+    bytes: dict[str, float]  # by mode
+    flops: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Checked:
+    checked: bool
+    rel_error: float | None
+    first_call_s: float
+    untimed: str | None = None  # why it cannot be timed here
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    time_us: float  # of all its launches in one call
+    launches: int
+    registers: int | None = None
+    shared_memory_bytes: int | None = None
+
+
+@dataclass
+class Round:
+    timer: str
+    cache: str
+    samples_us: list[float] = field(default_factory=list)  # none if the call launches nothing
+    host_us: list[float] = field(default_factory=list)
+    kernels: list[KernelTime] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    peak_memory_bytes: int | None = None
+    rel_error: float | None = None

@@ -1,0 +1,124 @@
+"""A worker's measuring processes: one for each source of a run, so that modules never mix."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import NoneType
+from typing import Any
+
+from farm.gpus import Gpu
+from farm.records import Source
+from farm_workers.measuring.protocol import Failure, Versions
+from farm_workers.processes import ForkServer, MeasuringProcess, Unhealthy
+
+_KEPT = 3  # so that runs which take turns need not import again
+_IDLE_S = 30  # after which they end, and leave the card free
+_HEALTH_S = 120
+_IMPORT_FAILURE_KEPT_S = 5
+
+
+@dataclass(frozen=True)
+class Code:
+    run: str  # installed modules may change between runs
+    source: Source
+    root: str | None  # where its bundle's module lies on this host
+
+
+@dataclass(frozen=True)
+class Opened:
+    process: MeasuringProcess
+    source_hash: str | None
+
+
+class Pool:
+    def __init__(self, gpu: Gpu | None, interrupt: Callable[[], None]) -> None:
+        self.versions: Versions | None = None
+        self._gpu, self._interrupt = gpu, interrupt
+        self._server: ForkServer | None = None
+        self._spare: MeasuringProcess | None = None
+        self._opened: dict[Code, Opened] = {}  # least recently used first
+        self._import_failure: tuple[Code, Failure, float] | None = None
+        self._used_at = time.monotonic()
+
+    def prepare(self, code: Code) -> None:
+        """Starts a process for the code if it has none that lives, without running any of it."""
+        opened = self._opened.get(code)
+        if opened is None or not opened.process.is_running():
+            self.check_health()
+
+    def open(self, code: Code, timeout: float) -> Opened:
+        """A process that has imported the code. Raises Failure if that cannot be done."""
+        opened = self._opened.pop(code, None)
+        if opened is None or not opened.process.is_alive:
+            while len(self._opened) >= _KEPT:
+                self._opened.pop(next(iter(self._opened))).process.end()
+            opened = self._import(code, timeout)
+        self._opened[code] = opened
+        return opened
+
+    def check_health(self, process: MeasuringProcess | None = None) -> None:
+        """Raises Unhealthy if the device fails a small computation, in this process and then in a new one."""
+        process = process if process and process.is_alive else self._spare
+        if process and process.is_alive:
+            try:
+                return process.ask("check_health", NoneType, _HEALTH_S)
+            except Failure:
+                process.end()
+        self._spare = self._start()
+
+    def end_all(self, but: Code | None = None) -> bool:
+        """Returns whether there was any to end."""
+        others = [self._opened.pop(code).process for code in list(self._opened) if code != but]
+        others = [process for process in (*others, self._spare) if process and process.is_alive]
+        for process in others:
+            process.end()
+        return bool(others)
+
+    def mark_used(self) -> None:
+        self._used_at = time.monotonic()
+
+    def end_if_idle(self) -> None:
+        if time.monotonic() - self._used_at > _IDLE_S:
+            self.end_all()
+
+    def _import(self, code: Code, timeout: float) -> Opened:
+        if self._import_failure:
+            failed, failure, at = self._import_failure
+            if failed == code and time.monotonic() - at < _IMPORT_FAILURE_KEPT_S:
+                raise Failure(failure.status, failure.detail)
+        process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
+        answer: Any = str | None
+        try:
+            installed_hash = process.ask("open", answer, timeout, module=code.source.module, root=code.root)
+        except Failure as failure:
+            process.end()
+            self._import_failure = (code, failure, time.monotonic())
+            raise
+        return Opened(process, code.source.bundle or installed_hash)
+
+    def _start(self) -> MeasuringProcess:
+        try:
+            if self._server is None or not self._server.is_alive:
+                self._server = ForkServer(self._environment())
+            process = MeasuringProcess(self._server, self._interrupt)
+        except OSError as error:
+            raise Unhealthy(f"cannot start a process: {error}") from None
+        try:
+            self.versions = process.ask("start", Versions, _HEALTH_S, uuid=self._gpu and self._gpu.uuid)
+        except Failure as failure:
+            process.end()
+            raise Unhealthy(failure.detail.partition("\n")[0]) from None
+        return process
+
+    def _environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if name not in ("FARM_URL", "FARM_ORDERS")}
+        return (
+            {"KINETO_LOG_LEVEL": "6"}
+            | inherited
+            | {
+                "CUDA_VISIBLE_DEVICES": self._gpu.uuid if self._gpu else "",
+                "TRITON_INTERPRET": "0" if self._gpu else "1",
+                "PYTHONUNBUFFERED": "1",
+            }
+        )
