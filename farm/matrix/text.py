@@ -53,7 +53,7 @@ class Place:
             if isinstance(following, int) and following < len(tables):
                 found = tables[following].start()
                 continue
-            pattern = re.compile(rf"""^(?:[^#\n]*?[\[{{,.\s])??["']?{name}["']?[ \t]*[=\].]""", re.MULTILINE)
+            pattern = re.compile(rf"""^(?:[^#\n]*?[\[{{,. \t])??["']?{name}["']?[ \t]*[=\].]""", re.MULTILINE)
             if match := pattern.search(self.text, found or 0):
                 found = match.start()
         return None if found is None else self.text.count("\n", 0, found) + 1

@@ -113,6 +113,8 @@ def _start(notify: Notify) -> bool:
         return False
     program = find_or_install(notify)
     _save("redis.conf", _configuration())
+    for name in ("data.lock", "redis.log"):
+        _file(name).touch(mode=0o600)
     with _file("data.lock").open("ab") as lock, _file("redis.log").open("wb") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         process = subprocess.Popen(

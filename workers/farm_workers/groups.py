@@ -17,6 +17,8 @@ from farm_workers.processes import MeasuringProcess
 
 Answer = TypeVar("Answer")
 
+_WORTH_LOGGING_S = 1
+
 log = logging.getLogger(__name__)
 
 
@@ -120,6 +122,8 @@ class GroupRun:
             attempt.warnings.append(f"not checked, because the reference gave no answer ({failure.status}: {cause})")
         checked = self._ask_about(attempt, "check", Checked)
         attempt.checked = attempt.checked or checked
+        if checked.first_call_s > _WORTH_LOGGING_S:
+            log.info("%s %s %s: the first call took %.1f s", provider, mode, self._params, checked.first_call_s)
         self._checked.add(attempt.number)
 
     def _load(self, attempt: Attempt) -> Loaded:

@@ -19,9 +19,6 @@ from farm_kernels.layernorm.tiles import (
     load_tile,
 )
 
-_SUM = (256, 16, 4)
-_PDL = (True, True)
-
 
 def _empty_outputs(
     dy: torch.Tensor,
@@ -53,19 +50,20 @@ def backward(
     rows, width = x.shape
     inputs = (x, dy, weight, statistics, x.stride(0), dy.stride(0), rows, width)
 
-    if width > WIDEST_RESIDENT_ROW:
-        head, tail, tile_rows, warps, stages, hold = STREAMED_BLOCK, 0, 1, 8, 1, True
-        blocks = cdiv(width, head)
-        programs = min(rows, cdiv(2 * card.multiprocessors, blocks))
-        means = x.new_empty((rows, 2), dtype=torch.float32)
-        layer_norm_row_means[(rows,)](*inputs, means, head, num_warps=16)
-    else:
-        head, tail = head_and_tail(width)
-        tile_rows, warps, stages, resident, hold = _config(head + tail, x.element_size() + dy.element_size(), card)
-        blocks, programs, means = 1, min(cdiv(rows, tile_rows), resident * card.multiprocessors), None
+    is_streamed = width > WIDEST_RESIDENT_ROW
+    head, tail = (STREAMED_BLOCK, 0) if is_streamed else head_and_tail(width)
+    tile_rows, warps, resident, hold_weight = _config(head + tail)
+    loaded = [x, dy] if hold_weight or weight is None else [x, dy, weight]
+    stages = _stages(resident * tile_rows * (head + tail) * sum(one.element_size() for one in loaded), card)
+    blocks = cdiv(width, head + tail)
+    programs = min(cdiv(rows, tile_rows), max(1, resident * card.multiprocessors // blocks))
+    means = x.new_empty((rows, 2), dtype=torch.float32) if is_streamed else None
     partial = x.new_empty((programs, 2, width), dtype=torch.float32) if dw_dtype or db_dtype else None
     # On Hopper a kernel may be set up while the one before it drains, which saves a microsecond each.
     early = card.is_hopper_or_later
+
+    if is_streamed:
+        layer_norm_row_means[(rows,)](*inputs, means, head, num_warps=16)
     layer_norm_backward[(blocks, programs)](
         *inputs,
         means,
@@ -75,22 +73,33 @@ def backward(
         head,
         tail,
         stages,
-        hold,
-        early and _PDL[1],
+        hold_weight,
+        early,
         num_warps=warps,
-        launch_pdl=early and _PDL[0],
+        launch_pdl=early,
     )
     if partial is not None:
         sums = (dw if dw_dtype else None, db if db_dtype else None)
-        layer_norm_sum_partials[(cdiv(width, _SUM[1]), 2)](
-            partial, *sums, programs, width, _SUM[0], _SUM[1], early, launch_pdl=early and _PDL[1], num_warps=_SUM[2]
+        at_once, columns = (512, 8) if width <= 2048 else (256, 32)
+        layer_norm_sum_partials[(cdiv(width, columns), 2)](
+            partial, *sums, programs, width, at_once, columns, early, num_warps=8, launch_pdl=early
         )
     return dx, dw, db
 
 
-def _config(columns: int, bytes_per_column: int, card: Card) -> tuple[int, int, int, int]:
-    """Rows in a tile, warps, pipeline stages, and programs for each multiprocessor."""
-    return 1, 4 if columns<2048 else 8 if columns < 8192 else 16, 2, 2 if columns<8192 else 1, columns<8192
+def _config(columns: int) -> tuple[int, int, int, bool]:
+    """Rows in a tile, warps, programs for each multiprocessor, and whether the weight fits in registers too."""
+    if columns <= 512:
+        return 1024 // columns, 2, 2, True
+    if columns <= 2048:
+        return 2048 // columns, 4, 2, True
+    return 1, 8, 1, columns <= 8192
+
+
+def _stages(bytes_per_stage: int, card: Card) -> int:
+    """With few programs, it is loading ahead through shared memory that keeps the memory busy."""
+    room = min(card.shared_memory_bytes - 32 * 1024, 150 * 1024)
+    return min(4, 1 + room // bytes_per_stage)
 
 
 @triton.jit
@@ -102,7 +111,7 @@ def layer_norm_backward(
     x_stride: tl.tensor,
     dy_stride: tl.tensor,
     rows: tl.tensor,
-    width: tl.tensor,
+    width: tl.constexpr,
     means_ptr: tl.tensor,
     dx_ptr: tl.tensor,
     partial_ptr: tl.tensor,
@@ -179,7 +188,7 @@ def layer_norm_row_means(
     x_stride: tl.tensor,
     dy_stride: tl.tensor,
     rows: tl.tensor,
-    width: tl.tensor,
+    width: tl.constexpr,
     means_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -203,7 +212,7 @@ def layer_norm_sum_partials(
     dw_ptr: tl.tensor,
     db_ptr: tl.tensor,
     programs: tl.tensor,
-    width: tl.tensor,
+    width: tl.constexpr,
     PROGRAMS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LAUNCHED_EARLY: tl.constexpr,
@@ -237,6 +246,6 @@ def _row_sums(first: tl.tensor, second: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
-def _store_partial(pointer: tl.tensor, columns: tl.tensor, width: tl.tensor, dw: tl.tensor, db: tl.tensor) -> None:
+def _store_partial(pointer: tl.tensor, columns: tl.tensor, width: tl.constexpr, dw: tl.tensor, db: tl.tensor) -> None:
     tl.store(pointer + columns, tl.sum(dw, 0, keep_dims=True), columns < width)
     tl.store(pointer + width + columns, tl.sum(db, 0, keep_dims=True), columns < width)

@@ -47,9 +47,11 @@ def forward(
     return y, statistics
 
 
-def _config(columns: int, element_bytes: int) -> tuple[int, int]:
-    """Rows in a tile, and warps."""
-    return max(1, 2048 // columns) if columns & (columns - 1) == 0 else 1, 4 if columns <= 4096 else 8, columns <= 2048
+def _config(columns: int, element_bytes: int) -> tuple[int, int, bool]:
+    """Rows in a tile, warps, and whether to load weight and bias first, which hides latency but costs registers."""
+    if columns <= 512:
+        return 1024 // columns, 2, True
+    return 1, 4 if columns <= 2048 else 8, element_bytes == 4 and columns <= 8192
 
 
 @triton.jit
@@ -61,7 +63,7 @@ def layer_norm_forward(
     statistics_ptr: tl.tensor,
     x_stride: tl.tensor,
     rows: tl.tensor,
-    width: tl.tensor,
+    width: tl.constexpr,
     eps: tl.tensor,
     ROWS: tl.constexpr,
     HEAD: tl.constexpr,
@@ -109,7 +111,7 @@ def layer_norm_forward_streamed(
     statistics_ptr: tl.tensor,
     x_stride: tl.tensor,
     rows: tl.tensor,
-    width: tl.tensor,
+    width: tl.constexpr,
     eps: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -138,7 +140,7 @@ def layer_norm_forward_streamed(
 
 @triton.jit
 def _load_affine(
-    weight_ptr: tl.tensor, bias_ptr: tl.tensor, columns: tl.tensor, width: tl.tensor
+    weight_ptr: tl.tensor, bias_ptr: tl.tensor, columns: tl.tensor, width: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     return load_parameter(weight_ptr, columns, width, 1.0), load_parameter(bias_ptr, columns, width, 0.0)
 

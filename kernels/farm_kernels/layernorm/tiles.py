@@ -24,20 +24,20 @@ def as_rows(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @triton.jit
-def load_tile(rows_ptr: tl.tensor, row_mask: tl.tensor, columns: tl.tensor, width: tl.tensor) -> tl.tensor:
+def load_tile(rows_ptr: tl.tensor, row_mask: tl.tensor, columns: tl.tensor, width: tl.constexpr) -> tl.tensor:
     return tl.load(rows_ptr + columns, row_mask & (columns < width), other=0.0).to(tl.float32)
 
 
 @triton.jit
 def load_offset_tile(
-    rows_ptr: tl.tensor, row_mask: tl.tensor, columns: tl.tensor, width: tl.tensor, origin: tl.tensor
+    rows_ptr: tl.tensor, row_mask: tl.tensor, columns: tl.tensor, width: tl.constexpr, origin: tl.tensor
 ) -> tl.tensor:
     """The tile less `origin`, and zero past the row's end."""
     return tl.where(columns < width, load_tile(rows_ptr, row_mask, columns, width) - origin, 0.0)
 
 
 @triton.jit
-def load_parameter(pointer: tl.tensor, columns: tl.tensor, width: tl.tensor, default: tl.constexpr) -> tl.tensor:
+def load_parameter(pointer: tl.tensor, columns: tl.tensor, width: tl.constexpr, default: tl.constexpr) -> tl.tensor:
     if pointer is None:
         values = tl.full(columns.shape, default, tl.float32)
     else:

@@ -97,7 +97,14 @@ def watch_interpreter(before_launch: Callable[[list[torch.Tensor], int], None]) 
         before_launch([value for value in arguments if isinstance(value, torch.Tensor)], math.prod(grid))
         launch(executor, *args, **kwargs)
 
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_tensor_for_new_numpy(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)  # in Triton 3.6, its __index__ fails from numpy 2.4 on
+        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
     interpreter.GridExecutor.__call__ = watched
+    interpreter._patch_lang_tensor = patch_tensor_for_new_numpy
     # Timing candidates needs a driver. With every time equal, the first candidate is checked.
     autotuner.Autotuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
     autotuner.Autotuner.check_disk_cache = lambda _self, _key, _configs, bench: bench()

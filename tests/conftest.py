@@ -1,0 +1,55 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(scope="session")
+def redis_program():
+    """Installed the way farm installs it, once, if there is none on PATH."""
+    from farm.server.program import find_or_install
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FARM_HOME", str(Path(__file__).parent.parent / ".venv" / "farm"))
+        return find_or_install(print)
+
+
+def _site(redis_program):
+    from sites import Site
+
+    folder = Path(tempfile.mkdtemp(prefix="farm-test-"))
+    site = Site(folder, redis_program)
+    yield site
+    site.close()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def site(redis_program):
+    """A user with a working folder and a FARM_HOME of their own."""
+    yield from _site(redis_program)
+
+
+@pytest.fixture(scope="module")
+def running_site(redis_program):
+    """The same with one CPU worker, shared by a module's tests."""
+    for site in _site(redis_program):
+        site.farm("workers", "start", "--cpus", "1")
+        yield site

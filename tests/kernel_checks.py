@@ -1,0 +1,20 @@
+import pytest
+import torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# The interpreter's bfloat16 is wrong.
+DTYPES = [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
+
+
+def randn(*shape, dtype=torch.float32, grad=False):
+    return torch.randn(shape, device=DEVICE).to(dtype).requires_grad_(grad)
+
+
+def precise(tensor):
+    return None if tensor is None else tensor.detach().double().requires_grad_(tensor.requires_grad)
+
+
+def error(actual, truth, least_size=1e-30):
+    """Relative, in the norm. `least_size` is the root mean square under which it becomes absolute."""
+    assert actual.shape == truth.shape
+    return ((actual.double() - truth).norm() / max(truth.norm(), least_size * max(1, truth.numel()) ** 0.5)).item()

@@ -1,0 +1,41 @@
+"""NVML for a host with eight GPUs: six H100s and two A100s."""
+
+NVML_CLOCK_SM = 1
+UUIDS = [f"GPU-{index}a2b3c4d-0000-1111-2222-33334444555{index}" for index in range(8)]
+NAMES = ["NVIDIA H100 80GB HBM3"] * 6 + ["NVIDIA A100-SXM4-80GB"] * 2
+
+
+class NVMLError(Exception):
+    pass
+
+
+def nvmlInit():
+    pass
+
+
+def nvmlSystemGetDriverVersion():
+    return "999.1"
+
+
+def nvmlDeviceGetCount():
+    return len(UUIDS)
+
+
+def nvmlDeviceGetHandleByIndex(index):
+    return index
+
+
+def nvmlDeviceGetHandleByUUID(uuid):
+    return UUIDS.index(uuid)
+
+
+def nvmlDeviceGetUUID(handle):
+    return UUIDS[handle]
+
+
+def nvmlDeviceGetName(handle):
+    return NAMES[handle]
+
+
+def nvmlDeviceGetClockInfo(handle, kind):
+    return 1000 + handle

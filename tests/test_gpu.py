@@ -1,0 +1,47 @@
+"""The whole farm on a real card."""
+
+import pytest
+
+from sites import by_provider
+
+pytestmark = pytest.mark.gpu
+
+
+def test_submit_start_collect_gives_checked_and_timed_triton_rows(site):
+    run = site.submit("""
+        [[bench]]
+        benchmark = "layernorm"
+        providers = ["triton", "torch"]
+        modes = ["fwd", "bwd", "fwd_bwd", "inference"]
+        axes = { b = 4, m = 1024, k = 1024, dtype = ["bf16", "fp32"] }
+    """)
+    site.farm("workers", "start", "--gpus", "0")
+    rows = site.collect(run)
+    assert len(rows) == 16
+    assert {(row["status"], row["checked"], row["timer"], row["cache"]) for row in rows} == {
+        ("ok", True, "gpu", "cold")
+    }
+    assert {row["gpu_uuid"] for row in rows} == {site.workers()[0]["device"]}
+    launched = {
+        row["mode"]: [kernel["name"] for kernel in row["kernels"]] for row in rows if row["provider"] == "triton"
+    }
+    forward, backward = ["layer_norm_forward"], ["layer_norm_backward", "layer_norm_sum_partials"]
+    assert launched == {"fwd": forward, "inference": forward, "bwd": backward, "fwd_bwd": forward + backward}
+
+
+def test_each_fault_costs_one_row(site):
+    site.copy("gpu_faults.py", "gpu_faults.toml")
+    site.farm("run", "gpu_faults.toml", "--gpus", "0", "-o", "out.parquet", expect=1)
+    rows = by_provider(site.rows("out.parquet"))
+    assert {name: row["status"] for name, row in rows.items() if row["status"] != "ok"} == {
+        "illegal_access": "crashed",
+        "endless": "timeout",
+        "wrong_answer": "wrong",
+        "half_written": "wrong",
+        "out_of_memory": "oom",
+        "launches_nothing": "untimed",
+    }
+    assert "illegal memory access" in rows["illegal_access"]["detail"]
+    assert len(rows["side_stream"]["kernels"]) == 1
+    assert "waits for the GPU" in rows["synchronizes"]["warnings"][0]
+    assert "changes its inputs" in rows["in_place"]["warnings"][0]
