@@ -13,6 +13,9 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 
+from farm.ledger.address import Address
+from farm.ledger.connection import Ledger
+
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 FARM = [sys.executable, "-P", "-m", "farm"]
 
@@ -77,6 +80,10 @@ class Site:
 
     def workers(self):
         return json.loads(self.farm("workers", "list", "--json").stdout)
+
+    def ledger(self):
+        server = self.home / "server"
+        return Ledger(Address(f"unix://:{(server / 'password').read_text()}@{server}/redis.sock"))
 
     def processes(self):
         """All that this site's commands started: they alone have its FARM_HOME, or work in it."""

@@ -51,7 +51,9 @@ def test_submit_before_any_worker(site):
     assert (worker["device"], worker["state"]) == ("cpu", "idle")
     for path in [site.home, *site.home.iterdir(), *(site.home / "server").iterdir()]:
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+    site.farm("workers", "check")
     site.farm("workers", "stop")
+    site.farm("workers", "check", expect=3)
     assert site.workers() == []
     site.farm("server", "stop")
     assert site.processes() == []

@@ -6,10 +6,11 @@ import click
 
 from farm.cli import options
 from farm.cli.options import notify
-from farm.errors import BadInput, unknown
+from farm.errors import BadInput, Unavailable, unknown
 
 if TYPE_CHECKING:
     from farm.gpus import Gpu
+    from farm.records import Worker
 
 
 @click.group()
@@ -50,14 +51,8 @@ def list_workers(as_json: bool, url: str | None) -> None:
     from msgspec.structs import asdict
 
     from farm.cli.tables import print_table
-    from farm.ledger.roster import live_workers
-    from farm.server import managed
-    from farm.server.access import open_ledger
 
-    live = []
-    if url or managed.is_running():
-        with open_ledger(url, notify) as ledger:
-            live = live_workers(ledger)
+    live = _live_workers(url)
     if as_json:
         return click.echo(json.dumps([asdict(worker) for worker in live], indent=2))
     if not live:
@@ -68,7 +63,20 @@ def list_workers(as_json: bool, url: str | None) -> None:
 
 @workers.command()
 @options.url
-def stop(url: str | None) -> None:
+def check(url: str | None) -> None:
+    """Exit 0 if this host has workers and all are healthy, else 3."""
+    from farm.home import host_name
+
+    here = [worker for worker in _live_workers(url) if worker.host == host_name()]
+    if not here:
+        raise Unavailable("this host has no live worker")
+    if ill := [worker for worker in here if worker.state not in ("idle", "busy")]:
+        raise Unavailable("\n".join(f"{one.name} is {one.state}: {one.note or 'not ready yet'}" for one in ill))
+
+
+@workers.command()
+@click.option("--url", expose_value=False, hidden=True)
+def stop() -> None:
     """Stop your workers on this host. Their unfinished cases go back to the queue."""
     from farm import launcher
 
@@ -104,6 +112,17 @@ def logs(name: str | None, lines: int, follow: bool) -> None:
                     click.echo(f"{short} | {line}")
                 read[short] = file.tell()
         time.sleep(0.3 if follow else 0)
+
+
+def _live_workers(url: str | None) -> list["Worker"]:
+    from farm.ledger.roster import live_workers
+    from farm.server import managed
+    from farm.server.access import open_ledger
+
+    if not url and not managed.is_running():
+        return []
+    with open_ledger(url, notify) as ledger:
+        return live_workers(ledger)
 
 
 def choose_devices(gpus: str | None, cpus: int | None) -> tuple[list["Gpu"], int]:

@@ -54,7 +54,7 @@ class Ledger:
     def call(self, operation: str, *arguments: str | bytes | int) -> Any:
         """Runs an operation of ledger.lua, and publishes the tasks that it asks for."""
         with self.redis():
-            reply = json.loads(self._script(args=[operation, *arguments]))  # type: ignore[arg-type]
+            reply = json.loads(self._script(args=[operation, *arguments]))
         if reply["sends"]:
             self._publish(reply["sends"])
         return reply["value"]

@@ -13,6 +13,7 @@ from farm.server import managed
 @contextmanager
 def open_ledger(url: str | None, notify: Callable[[str], None], *, keep_server: bool = False) -> Iterator[Ledger]:
     """Starts the managed server if it is needed, and afterwards stops it again unless it is kept or in use."""
+    keep_server = keep_server or (not url and managed.has_crashed())  # other hosts may be waiting for it
     started = not url and managed.ensure_running(notify)
     ledger = Ledger(Address.parse(url) if url else managed.address())
     try:

@@ -66,7 +66,7 @@ def start(bind: str | None, notify: Notify) -> bool:
         _split_bind(bind)
     with _changing():
         before = bound_to()
-        if bind == before or (bind is None and is_running()):
+        if bind == before or (bind is None and (is_running() or has_crashed())):
             return _start(notify)
         was_running = _stop()
         try:

@@ -13,7 +13,7 @@ def builtin_benchmarks() -> dict[str, tuple[str, str]]:
 
 def builtin_matrices() -> dict[str, Path]:
     """Every TOML file beside a registered benchmark's module, by its stem. Nothing is imported to find them."""
-    matrices = {}
+    matrices: dict[str, Path] = {}
     for module, _ in builtin_benchmarks().values():
         top, *inner = module.split(".")
         spec = importlib.util.find_spec(top)

@@ -29,7 +29,7 @@ def card_of(device: torch.device) -> Card:
 def read_card(device: torch.device) -> Card:
     if INTERPRETED:
         return Card(multiprocessors=3, shared_memory_bytes=99 * 1024, is_hopper_or_later=False)
-    properties = torch.cuda.get_device_properties(device)
+    properties: Any = torch.cuda.get_device_properties(device)
     return Card(properties.multi_processor_count, properties.shared_memory_per_block_optin, properties.major >= 9)
 
 

@@ -57,7 +57,13 @@ class GroupRun:
                 rivals = [attempt for attempt in rivals if self._survives(attempt, self._check)]
                 while rivals:
                     rivals = [attempt for attempt in rivals if self._survives(attempt, self._sample)]
+                    # They stop together, or a drift of the card would favour whichever stopped first.
+                    if all(sampling.is_settled(one.samples_us, len(one.rounds)) for one in rivals):
+                        break
                     rivals = rivals[1:] + rivals[:1]
+                for attempt in rivals:
+                    assert self._loaded
+                    self._record(attempt, attempt.timed(self._loaded))
         except _CannotLoad as error:
             self._require_healthy_device(error.failure)
             for attempt in list(self._pending):
@@ -101,7 +107,7 @@ class GroupRun:
             attempt.clocks_mhz.append(clock)
         # A case that has a sample is not made to time out for the sake of more.
         is_short_of_time = attempt.spent_s + 2 * taken.samples_us[-1] / 1e6 > 0.8 * self._suite.measure.timeout
-        if is_short_of_time or sampling.has_enough(attempt.samples_us, len(attempt.rounds)):
+        if is_short_of_time or sampling.is_too_slow_for_more(attempt.samples_us):
             assert self._loaded
             return attempt.timed(self._loaded)
         return None

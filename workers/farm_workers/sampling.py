@@ -14,12 +14,15 @@ _ENOUGH_S = 0.25  # of samples, once there are the fewest rounds
 _TOO_SLOW_S = 5.0  # of samples, however few rounds
 
 
-def has_enough(samples_us: Sequence[float], rounds: int) -> bool:
-    sampled_s = sum(samples_us) / 1e6
-    if rounds >= _MAX_ROUNDS or sampled_s >= _TOO_SLOW_S:
+def is_too_slow_for_more(samples_us: Sequence[float]) -> bool:
+    return sum(samples_us) / 1e6 >= _TOO_SLOW_S
+
+
+def is_settled(samples_us: Sequence[float], rounds: int) -> bool:
+    if rounds >= _MAX_ROUNDS:
         return True
     if rounds < _MIN_ROUNDS:
         return False
     ordered = sorted(samples_us)
     low, high = median_interval(ordered)
-    return sampled_s >= _ENOUGH_S or (high - low) / 2 <= _WANTED_PRECISION * quantile(ordered, 0.5)
+    return sum(samples_us) / 1e6 >= _ENOUGH_S or (high - low) / 2 <= _WANTED_PRECISION * quantile(ordered, 0.5)

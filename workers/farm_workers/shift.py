@@ -35,7 +35,8 @@ class Shift:
         self.device_lock = threading.Lock()
 
     def record(self) -> Worker:
-        return worker_record(self.seat, os.getpid(), self.state, self.note, (lease := self.lease) and run_of(lease.ref))
+        run = run_of(lease.ref) if (lease := self.lease) else None
+        return worker_record(self.seat, os.getpid(), self.state, self.note, run)
 
     def interrupt(self) -> None:
         if self.stopping.is_set():

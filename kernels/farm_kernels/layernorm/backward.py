@@ -77,6 +77,7 @@ def backward(
         early,
         num_warps=warps,
         launch_pdl=early,
+        enable_fp_fusion=width > 1,  # a row of one has no gradient, and a fused product would leave its rounding
     )
     if partial is not None:
         sums = (dw if dw_dtype else None, db if db_dtype else None)

@@ -1,5 +1,6 @@
 """The timers. Each takes a round of samples of one call; docs/measuring.md says why they work as they do."""
 
+import ctypes
 import statistics
 import time
 from collections import defaultdict
@@ -41,6 +42,13 @@ class Stage:
     def __init__(self, l2_bytes: int) -> None:
         self._buffer = torch.empty(2 * l2_bytes // 8, dtype=torch.uint64, device="cuda")
         self._word = self._buffer[:1]
+        self._driver = ctypes.CDLL("libcuda.so.1")
+
+    def settle(self, cache: str) -> None:
+        torch.cuda.synchronize()
+        # Lines loaded with evict_last, as torch.compile loads them, would outlive the flush, for every rival.
+        if cache == "cold":
+            self._driver.cuCtxResetPersistingL2Cache()  # it fails harmlessly on a card that has no such lines
 
     def open(self, cache: str) -> None:
         (self._buffer if cache == "cold" else self._word).fill_(0)
@@ -60,6 +68,7 @@ class WallTimer:
         for _ in _until_enough(taken, count, seconds):
             call.ready()
             if self._stage:
+                self._stage.settle(self._cache)
                 self._stage.open(self._cache)
                 torch.cuda.synchronize()
             started = time.perf_counter_ns()
@@ -108,7 +117,7 @@ class HeldTimer:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         for _ in _until_enough(taken, count, seconds):
             call.ready()
-            torch.cuda.synchronize()
+            self._stage.settle(self._cache)
             held_at = time.perf_counter()
             internals.spin(int(self._hold_s * _CYCLES_PER_S))
             self._stage.open(self._cache)

@@ -1,0 +1,28 @@
+"""A throwaway farm for the scripts that measure the queue. They drive it with the tests' helpers."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from farm.server.program import find_or_install
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+
+from chaos import run_chaos
+from networks import Namespaces, Relays
+from sites import FARM, Site, naps, until, visits
+
+__all__ = ["FARM", "Namespaces", "Relays", "Site", "naps", "run_chaos", "scratch_site", "until", "visits"]
+
+
+@contextmanager
+def scratch_site() -> Iterator[Site]:
+    with tempfile.TemporaryDirectory(prefix="farm-") as folder:
+        site = Site(Path(folder), find_or_install(print))
+        site.copy("naps.py")
+        try:
+            yield site
+        finally:
+            site.close()
