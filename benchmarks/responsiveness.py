@@ -103,7 +103,7 @@ def scaling(site: Site) -> str:
 
 def queue_cost(site: Site) -> str:
     """The same empty cases through the farm, and through a worker's measuring loop with no Celery or Redis."""
-    cases = 3000
+    cases = 1500
     os.environ["TEST_FOLDER"] = str(site.folder)
     suite = Suite("nap", "nap", Source("naps"), Measure())
     pool, code = Pool(None, lambda: None), Code("bare", suite.source, str(site.folder))
@@ -115,9 +115,9 @@ def queue_cost(site: Site) -> str:
         started = time.perf_counter()
         for case in range(cases):
             group = GroupRun(pool, None, code, suite, f'{{"case":{case},"seconds":0.0}}', nowhere)
-            group.measure([Attempt(0, Case("sleep", "fwd"), 0)])
+            group.measure([Attempt(0, Case("quick", "fwd"), 0)])
         bare.append((time.perf_counter() - started) / cases * 1e3)
-        queued.append(finish(site, naps(cases)) / cases * 1e3)
+        queued.append(finish(site, naps(cases).replace("sleep", "quick")) / cases * 1e3)
     pool.end_all()
     without, through = statistics.median(bare), statistics.median(queued)
     return f"an empty case takes {without:.2f} ms bare and {through:.2f} ms queued: {through - without:+.2f} ms"

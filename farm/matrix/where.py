@@ -49,7 +49,12 @@ class Where:
     def __init__(self, text: str, place: Place) -> None:
         self._text = " ".join(text.splitlines())
         self._place = place
-        self._size = self._measure(self._parse(), depth=1)
+        tree = self._parse()
+        self._size = self._measure(tree, depth=1)
+        # Arithmetic on constants is tried at once, so that 9 ** 9 ** 9 is refused before any import.
+        for node in ast.walk(tree):
+            if isinstance(node, ast.BinOp) and not any(isinstance(part, ast.Name) for part in ast.walk(node)):
+                Filter(node, False, place)({})
 
     def require_affordable(self, evaluations: int) -> None:
         if self._size * evaluations > MAX_STEPS:
@@ -104,7 +109,7 @@ class Filter:
             return bool(self._evaluator.eval("", self._tree))
         except (ArithmeticError, LookupError, TypeError, ValueError, simpleeval.InvalidExpression) as error:
             point = ", ".join(f"{name}={value}" for name, value in params.items())
-            raise self._place.error(f"{error} (at {point})") from None
+            raise self._place.error(f"{error} (at {point})" if point else str(error)) from None
 
 
 class _Binder(ast.NodeTransformer):

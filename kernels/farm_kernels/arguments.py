@@ -16,8 +16,8 @@ def require_tensor(
     shape: Sequence[int] | None = None,
     dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
     device: torch.device | None = None,
+    needs_triton: bool = True,
 ) -> None:
-    """With no `device`, any that can run Triton will do."""
     if not isinstance(tensor, torch.Tensor):
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dtype not in dtypes:
@@ -26,5 +26,5 @@ def require_tensor(
         raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be {list(shape)}")
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}; it must be on {device}")
-    if not tensor.is_cuda and not INTERPRETED:
+    if needs_triton and not tensor.is_cuda and not INTERPRETED:
         raise ValueError(f"{name} is on {tensor.device}; it must be on a CUDA device, unless TRITON_INTERPRET=1")
