@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 
 from farm.ledger import runs
-from farm.records import Case, Measure, Source, Suite
+from farm.records import Case, Group, Measure, Source, Suite
 from farm_workers.attempt import Attempt
 from farm_workers.groups import GroupRun
 from farm_workers.pool import Code, Pool
@@ -114,8 +114,8 @@ def queue_cost(site: Site) -> str:
     for _ in range(3):
         started = time.perf_counter()
         for case in range(cases):
-            group = GroupRun(pool, None, code, suite, f'{{"case":{case},"seconds":0.0}}', nowhere)
-            group.measure([Attempt(0, Case("quick", "fwd"), 0)])
+            group = Group(0, f'{{"case":{case},"seconds":0.0}}', (Case("quick", "fwd"),))
+            GroupRun(pool, None, code, suite, group, nowhere).measure([Attempt(0, group.cases[0], 0)])
         bare.append((time.perf_counter() - started) / cases * 1e3)
         queued.append(finish(site, naps(cases).replace("sleep", "quick")) / cases * 1e3)
     pool.end_all()

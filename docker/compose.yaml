@@ -5,8 +5,6 @@ name: farm
 
 x-worker: &worker
   build: { context: .., dockerfile: docker/Dockerfile }
-  image: gpu-farm
-  pull_policy: build
   init: true
   restart: unless-stopped
   stop_grace_period: 20s

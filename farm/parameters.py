@@ -28,9 +28,9 @@ class Parameter:
         match self.kind:
             case "dtype":
                 return dtype_name(value)
-            case "int" if is_number and math.isfinite(value) and value == int(value):
+            case "int" if is_number and (isinstance(value, int) or value.is_integer()):
                 return int(value)
-            case "float" if is_number or value in _NOT_FINITE:
+            case "float" if (is_number and not 1e308 < abs(value) < math.inf) or value in _NOT_FINITE:
                 # JSON has no infinity, so it travels as text.
                 return float(value) if math.isfinite(float(value)) else str(value)
             case "bool" if str(value).lower() in ("true", "false"):

@@ -66,6 +66,7 @@ def test_bad_input_exits_2_and_queues_nothing(site):
         (["run", "layernrom"], "Did you mean 'layernorm'"),
         (["run", "layernorm", "-o", "no/such/folder.parquet"], "cannot write"),
         (["collect", "m.toml"], "would be overwritten"),
+        (["collect", "x" * 300], "File name too long"),
         (["server", "start", "--bind", "6379"], "HOST:PORT"),
     ]:
         refused = site.farm(*arguments, expect=2)

@@ -37,6 +37,11 @@ def test_a_truth_that_overflows_the_dtype_is_infinite_there():
     assert relative_error(torch.tensor([INF, 1]).half(), torch.tensor([1e6, 1])) == 0
 
 
+def test_huge_doubles_do_not_overflow_the_norm():
+    truth = torch.full((4,), 1e200, dtype=torch.float64)
+    assert relative_error(1.5 * truth, truth) == pytest.approx(0.5)
+
+
 def test_zeros_do_not_pass_a_wide_softmax():
     truth = torch.randn(4, 50_000).softmax(-1)
     with pytest.raises(Failure, match="relative error of 1"):

@@ -140,6 +140,11 @@ def test_a_cpu_leaves_cases_alone_while_there_is_a_gpu_worker(ledger):
     ref = take_task(ledger)
     roster.announce(ledger, Worker("id", "gpu0", "host", 1, "GPU-1", "H100", "starting"))
     assert leases.take_lease(ledger, ref, "cpu/1", is_gpu=False) is None
+    with ledger.redis() as client:  # nor does an outage, in which it could not announce itself, change that
+        client.zadd(keys.GPUS_ALIVE, {"id": 0})
+        client.set(keys.SWEPT, 0)
+    leases.sweep(ledger)
+    assert leases.take_lease(ledger, ref, "cpu/1", is_gpu=False) is None
     roster.leave(ledger, "id")
     assert leases.take_lease(ledger, ref, "cpu/1", is_gpu=False) is not None
 

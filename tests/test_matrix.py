@@ -162,12 +162,27 @@ def test_an_exclude_that_matches_nothing_is_reported(folder):
         ("rows=7,8", [(2, 7), (4, 7), (2, 8), (4, 8)]),
         ("cols,rows=[5,6]", [(5, 6)]),
         ("cols={start=9,stop=10}", [(9, 1), (9, 3), (10, 1), (10, 3), (9, 9)]),
-        ("dtype=torch.half", [(2, "float16", 1), (4, "float16", 3)]),
+        ("dtype=torch.half", [(2, "float16", 1), (4, "float16", 3), (9, "float16", 9)]),
     ],
 )
 def test_set_replaces_an_axis(folder, setting, expected):
     body = 'include = { rows = 9, cols = 9 }\naxes."rows,cols" = [[1, 2], [3, 4]]'
     assert values(folder, body, setting) == expected
+
+
+def test_set_on_a_table_of_only_includes_adds_no_point(folder):
+    assert values(folder, "include = [{ rows = 1 }, { rows = 2, cols = 5 }]", "cols=3,4") == [(3, 1), (4, 1)]
+
+
+def test_cases_that_another_seed_would_repeat_are_reported(folder):
+    notices = []
+    assert plan(folder, table("axes.rows = 1") + table("axes.rows = 1\nmeasure.seed = 1"), notices=notices).cases == 2
+    assert "2 cases stand in two tables" in notices[0]
+
+
+@pytest.mark.parametrize(("shape", "kind"), [([1, 2**60], "int"), ([0.5, 2**60], "json"), ([1, 10**400], "json")])
+def test_a_column_can_hold_all_its_values(folder, shape, kind):
+    assert plan(folder, table(f"axes = {{ rows = {10**400}, shape = {shape} }}")).param_types["shape"] == kind
 
 
 def test_set_picks_providers_and_modes(folder):
@@ -202,6 +217,8 @@ def test_set_picks_providers_and_modes(folder):
         ("axes.rows = { start = 4, stop = 1 }", ["no values"]),
         ("axes.rows = 1\nwhere = 'rows > 1'", ["leave no cases"]),
         ("axes.rows = 0\nwhere = '1 / rows'", ["division by zero", "rows=0"]),
+        ("axes.rows = 1\nwhere = 'provider != \"troch\"'", ["Did you mean 'torch'"]),
+        ("axes.rows = 1\nwhere = 'mode in [\"BWD\"]'", ["Did you mean 'bwd'"]),
         ("axes.rows = 1\nwhere = 'rows = 1'", ["compare with =="]),
         ("axes.rows = 1\nwhere = 'open(rows)'", ["unknown function 'open'"]),
         ("axes.rows = 1\nwhere = 'rows.__class__'", ["cannot use"]),
@@ -250,7 +267,10 @@ def test_a_benchmark_that_needs_a_missing_module_is_left_to_the_workers(folder):
     assert "the workers will check" in notices[0]
 
 
-@pytest.mark.parametrize(("code", "words"), [("x = (", "SyntaxError"), ("\n1 / 0", "bad.py:2: ZeroDivisionError")])
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [("x = (", "SyntaxError"), ("\n1 / 0", "bad.py:2: ZeroDivisionError"), ("from k import op_gpu", "ImportError")],
+)
 def test_a_broken_benchmark_file_is_bad_input(folder, code, words):
     (folder / "bad.py").write_text(code)
     with pytest.raises(BadInput, match=f"{folder}/.*{words}"):

@@ -62,7 +62,11 @@ def rows(running_site):
         modes = ["bwd", "fwd_bwd"]
         [[bench]]
         benchmark = "mistakes.py:fragile"
-        axes.way = ["skips", "raises", "segfaults", "reference_segfaults", "works"]
+        axes.way = ["skips", "raises", "segfaults", "reference_segfaults", "works", "fine_truth_is_too_large"]
+        include = {{ way = "reference_raises", provider = "other" }}
+        [[bench]]
+        benchmark = "mistakes.py:dropped_max"
+        modes = "fwd_bwd"
         [[bench]]
         benchmark = "mistakes.py:mixed"
         modes = ["fwd", "fwd_bwd"]
@@ -155,6 +159,20 @@ def test_rivals_of_a_crashed_reference_are_timed_but_not_called_checked(rows):
     assert found["torch"]["status"] == "crashed"
     assert (found["other"]["status"], found["other"]["checked"], found["other"]["speedup"]) == ("ok", False, None)
     assert "reference gave no answer" in found["other"]["warnings"][0]
+
+
+def test_a_failed_reference_with_no_row_of_its_own_fails_its_rivals(rows):
+    row = select(rows, param_way="reference_raises")["other"]
+    assert row["status"] == "error"
+    assert row["detail"].startswith("the reference failed: AttributeError: a typo")
+
+
+def test_a_truth_that_does_not_fit_is_reported(rows):
+    assert "ran out of memory on finer" in select(rows, param_way="fine_truth_is_too_large")["other"]["warnings"][0]
+
+
+def test_random_draws_repeat_named_tuples_stay_named_and_indices_are_exact(rows):
+    assert [row["status"] for row in select(rows, benchmark="dropped_max").values()] == ["ok", "ok", "wrong"]
 
 
 def test_a_reference_that_refuses_finer_inputs_counts_as_it_is(rows):

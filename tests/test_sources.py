@@ -73,6 +73,13 @@ def test_a_bundle_must_match_its_hash(site):
             bundle.unpack(bundle.Bundle(digest, archive), site.folder)
 
 
+def test_unpacking_again_undoes_what_a_run_changed(site):
+    site.write("bench.py", "frozen")
+    frozen = resolve("bench.py", site.folder).bundle
+    (bundle.unpack(frozen, site.folder) / "bench.py").write_text("changed")
+    assert (bundle.unpack(frozen, site.folder) / "bench.py").read_text() == "frozen"
+
+
 def test_runs_keep_their_own_frozen_modules(site):
     submitted = {}
     for word, file in (("first", "copy.py"), ("second", "copy.py"), ("third", "my-kernels.py")):

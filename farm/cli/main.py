@@ -14,6 +14,14 @@ class _Farm(click.Group):
         except FarmError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(error.exit_code)
+        except UnicodeEncodeError as error:
+            click.echo(f"error: {error.object!a} is not valid {error.encoding}", err=True)
+            ctx.exit(ExitCode.BAD_INPUT)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            click.echo(f"error: {error.filename}: {error.strerror}", err=True)
+            ctx.exit(ExitCode.BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(ExitCode.INTERRUPTED)
 

@@ -101,8 +101,9 @@ class _Crew:
         self._seats: list[Seat] = []
 
     def start_missing(self) -> bool:
-        """Starts the workers asked for that the farm lacks. With none asked for, any live worker will do."""
+        """Starts the workers asked for that the farm lacks. With none asked for, any live GPU worker will do."""
         from farm import launcher
+        from farm.gpus import visible_gpus
         from farm.ledger.roster import live_workers
 
         if self._supervisor is not None:
@@ -110,7 +111,8 @@ class _Crew:
         live = live_workers(self._ledger)
         devices = {worker.device for worker in live}
         by_default = self._gpus is None and self._cpus is None
-        gpus, cpus = ([], 0) if by_default and live else choose_devices(self._gpus, self._cpus)
+        is_served = bool(devices - {"cpu"}) or bool(live and not visible_gpus())
+        gpus, cpus = ([], 0) if by_default and is_served else choose_devices(self._gpus, self._cpus)
         if by_default and self._wants_cpu and "cpu" not in devices:
             cpus = 1
         self._seats = launcher.claim_seats([gpu for gpu in gpus if gpu.uuid not in devices], cpus)

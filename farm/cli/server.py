@@ -16,6 +16,7 @@ def start(bind: str | None) -> None:
     from farm.server import managed
 
     changed = managed.start(bind, notify)
+    managed.keep()
     notify(f"The server {'has started' if changed else 'is running already'}, with its data in {home()}.")
     if bound := managed.bound_to():
         notify("Whoever has this password can run code on the workers. To join from another host:")

@@ -1,5 +1,6 @@
 """Waiting for a run with a progress bar, and the closing table."""
 
+import gc
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,8 @@ _LOG_EVERY_S = 30  # in place of the bar, where standard error is no terminal
 
 def obstacles(ledger: Ledger, run: Run) -> tuple[list[str], bool]:
     """Why some of the run's cases cannot be taken, and whether that goes for all that is left."""
+    if problem := ledger.disk_problem():
+        return [problem], True
     workers = roster.live_workers(ledger)
     reasons = [roster.why_unserved(lane, workers) for lane in runs.waiting_lanes(ledger, run)]
     working = any(worker.run == run.id and worker.state == "busy" for worker in workers)
@@ -69,6 +72,7 @@ def wait_for(ledger: Ledger, run: Run, worker_timeout: float, when_stuck: Callab
 
 def conclude(ledger: Ledger, run: Run, file: Path | None) -> ExitCode:
     """Writes the file, if one is wanted, and prints the closing table."""
+    gc.set_threshold(1_000_000)  # rows hold no cycles, and looking for some slows a large run
     summary = Summary(run)
     if file is None:
         for row in read_rows(ledger, run):

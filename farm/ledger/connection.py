@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from celery import Celery
 
 _TIMEOUT_S = 3
+_CANNOT_WRITE = "cannot write to its disk, which may be full. It takes no changes until it can."
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,13 @@ class Ledger:
             self._publish(reply["sends"])
         return reply["value"]
 
+    def disk_problem(self) -> str | None:
+        """A server that cannot write takes no heartbeats either, so its workers only seem to be gone."""
+        with self.redis() as client, suppress(redis.ResponseError):
+            if client.info("persistence").get("aof_last_write_status") == "err":
+                return f"The server at {self.address} {_CANNOT_WRITE}"
+        return None
+
     def close(self) -> None:
         self._client.close()
         if "celery" in vars(self):
@@ -85,7 +93,7 @@ def _refusal(error: Exception) -> str:
     if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
         return "is out of memory. Collect finished runs and remove them with `farm rm`, or raise its maxmemory."
     if "MISCONF" in str(error):
-        return "cannot write to its disk, which may be full. It takes no changes until it can."
+        return _CANNOT_WRITE
     if isinstance(error, redis.ReadOnlyError):
         return "is a read-only replica; name its primary."
     return f"refused a command: {str(error)[-300:]}"

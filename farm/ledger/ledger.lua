@@ -4,6 +4,7 @@
 -- A server that is out of memory refuses a script only at its first write, and never refuses a deletion.
 
 local LEASE_S, ALIVE_S, RESEND_S, OUTAGE_S = 10, 10, 3, 3
+local GPU_ALIVE_S = 60 -- long enough for a frozen worker to be replaced before CPUs take its cases
 local call = redis.call
 if redis.replicate_commands then redis.replicate_commands() end
 local clock = call('TIME')
@@ -13,11 +14,12 @@ local operations = {}
 
 local function split(name) return string.match(name, '([^/]+)/([^/]+)/?(.*)') end
 local function count_alive(key) return call('ZCOUNT', key, now, '+inf') end
+local function has_gpus() return call('EXISTS', keys.gpus_alive()) == 1 end
 local function holds(ref, token) return call('HGET', keys.holders(), ref) == token end
 local function format_of(run) return tonumber(call('HGET', keys.run(run), 'format')) end
 
 local function queue_of(run, lane)
-  if lane == 'any' then lane = count_alive(keys.gpus_alive()) > 0 and 'gpu' or 'cpu' end
+  if lane == 'any' then lane = has_gpus() and 'gpu' or 'cpu' end
   return keys.queue(format_of(run), lane)
 end
 
@@ -76,8 +78,12 @@ function operations.sweep(format)
   if now - tonumber(call('GET', keys.swept()) or 0) > OUTAGE_S then
     -- Nobody could renew meanwhile, so the holders get a whole lease to show that they live.
     for _, ref in ipairs(call('ZRANGE', keys.leases(), 0, -1)) do call('ZADD', keys.leases(), now + LEASE_S, ref) end
+    for _, worker in ipairs(call('ZRANGE', keys.gpus_alive(), 0, -1)) do
+      call('ZADD', keys.gpus_alive(), now + GPU_ALIVE_S, worker)
+    end
   end
   call('SET', keys.swept(), now)
+  call('ZREMRANGEBYSCORE', keys.gpus_alive(), '-inf', now)
   for _, ref in ipairs(call('ZRANGEBYSCORE', keys.leases(), '-inf', now)) do
     if format_of((split(ref))) <= tonumber(format) then reap(ref) end
   end
@@ -99,7 +105,7 @@ end
 function operations.lease(ref, token, is_gpu)
   local run, lane, batch = split(ref)
   if not holds(ref, token) then
-    if lane == 'any' and is_gpu == '0' and count_alive(keys.gpus_alive()) > 0 then return false end
+    if lane == 'any' and is_gpu == '0' and has_gpus() then return false end
     if call('HDEL', keys.sent(run, lane), batch) == 0 then return false end
     call('HSET', keys.holders(), ref, token)
     call('ZADD', keys.leases(), now + LEASE_S, ref)
@@ -170,14 +176,14 @@ function operations.rivals(own_run, ...)
 end
 
 function operations.announce(worker, record, is_gpu)
-  call('ZREMRANGEBYSCORE', keys.gpus_alive(), '-inf', now)
+  call('ZREM', keys.alive(), worker)
   if call('HSET', keys.workers(), worker, record) == 1 then
     for _, other in ipairs(call('HKEYS', keys.workers())) do
       if other ~= worker and not call('ZSCORE', keys.alive(), other) then call('HDEL', keys.workers(), other) end
     end
   end
   call('ZADD', keys.alive(), now + ALIVE_S, worker)
-  if is_gpu == '1' then call('ZADD', keys.gpus_alive(), now + ALIVE_S, worker) end
+  if is_gpu == '1' then call('ZADD', keys.gpus_alive(), now + GPU_ALIVE_S, worker) end
 end
 
 function operations.leave(worker)

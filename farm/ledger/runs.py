@@ -131,9 +131,9 @@ def read_environment(ledger: Ledger, run: Run, key: str) -> Environment:
     return msgspec.json.decode(record, type=Environment)
 
 
-def read_bundle(ledger: Ledger, run: Run, digest: str) -> Bundle:
+def read_bundle(ledger: Ledger, run_id: str, digest: str) -> Bundle:
     with ledger.redis() as client:
-        key = keys.BUNDLE.format(run.id, digest)
+        key = keys.BUNDLE.format(run_id, digest)
         return Bundle(digest, b"".join(client.hget(key, number) or b"" for number in range(client.hlen(key))))
 
 

@@ -52,7 +52,11 @@ class Expansion:
         self._excludes = [self._rule(entry, bench.place / "exclude" / n) for n, entry in enumerate(bench.exclude)]
         self._includes = [self._rule(entry, bench.place / "include" / n) for n, entry in enumerate(bench.include)]
         self._check_exclude_names()
-        self._filter = bench.where.bind(self._parameters) if bench.where else None
+        self._filter = (
+            bench.where.bind(self._parameters, description.providers if description else self.providers)
+            if bench.where
+            else None
+        )
         self._has_grid = bool(bench.axes) or not bench.include
         if self._has_grid:
             self._require_parameters(self._parameters, bench.place / "axes")
@@ -61,11 +65,11 @@ class Expansion:
         if self._has_grid:
             yield from self._grid(notify)
         for index, rule in enumerate(self._includes):
-            self._require_parameters(rule.params, self._bench.place / "include" / index)
             providers = [rule.provider] if rule.provider else self.providers
             cases = _cases(providers, [rule.mode] if rule.mode else self._bench.modes)
-            if all(self._agrees(rule, override) for override in self._overrides):
-                yield rule.params, cases
+            for params in self._with_overrides(rule):
+                self._require_parameters(params, self._bench.place / "include" / index)
+                yield params, cases
 
     def _grid(self, notify: Callable[[str], None]) -> Iterator[Point]:
         names = self._bench.axis_names
@@ -94,14 +98,20 @@ class Expansion:
         for index in sorted(unmatched)[:20]:
             notify(f"{self._bench.place / 'exclude' / index}: {self._bench.exclude[index]} matches nothing")
 
-    def _agrees(self, rule: _Rule, override: Override) -> bool:
-        """Whether an included point has one of the values that `--set` asks for."""
-        if override.key in CASE_KEYS:
-            return rule.provider in (None, *self.providers) and rule.mode in (None, *self._bench.modes)
-        if not all(name in rule.params for name in override.axis.names):
-            return False
-        values = tuple(rule.params[name] for name in override.axis.names)
-        return values in override.axis.normalised(self._parameters).rows
+    def _with_overrides(self, rule: _Rule) -> list[dict[str, Any]]:
+        """An included point takes the values of `--set` where it has none, and is dropped where it has others."""
+        points = [rule.params]
+        for override in self._overrides:
+            axis = override.axis
+            if override.key.startswith("provider") and override.key in CASE_KEYS:
+                points = points if rule.provider in (None, *self.providers) else []
+            elif override.key in CASE_KEYS:
+                points = points if rule.mode in (None, *self._bench.modes) else []
+            else:
+                rows = axis.normalised({name: self._parameter(name, axis.place) for name in axis.names}).rows
+                settings = [dict(zip(axis.names, row, strict=True)) for row in rows]
+                points = [point | one for point in points for one in settings if point | one == one | point]
+        return points
 
     def _check_providers(self) -> None:
         bench = self._bench

@@ -31,6 +31,8 @@ class Override:
                 return replace(bench, modes=parse_modes(values, self.axis.place))
             baseline = bench.baseline if bench.baseline in values else None
             return replace(bench, providers=list(dict.fromkeys(values)), baseline=baseline)
+        if bench.include and not bench.axes:
+            return bench  # it has no grid to change, and its entries take the values
         axes = []
         for axis in bench.axes:
             rest = axis.without(self.axis.names)

@@ -22,8 +22,9 @@ class Plan:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     suites: list[Suite] = field(default_factory=list)
     cases: int = 0
+    shadowed: int = 0  # cases dropped because an earlier table has them with other settings
     _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
-    _kinds: dict[str, set[type]] = field(default_factory=dict)
+    _kinds: dict[str, set[str]] = field(default_factory=dict)
 
     def add(self, suites: list[Suite], points: Iterable[Point]) -> int:
         """Adds every point to each of the suites, and returns how many points there were."""
@@ -38,8 +39,7 @@ class Plan:
         for params, cases in points:
             count += 1
             for name, value in params.items():
-                kind = object if type(value) is int and not -(2**63) <= value < 2**63 else type(value)
-                self._kinds.setdefault(name, set()).add(kind)
+                self._kinds.setdefault(name, set()).add(_kind(value))
             key = canonical_json(params)
             for index, overlapping in overlaps.items():
                 self._add_group(index, overlapping, key, cases)
@@ -49,9 +49,12 @@ class Plan:
         home = index
         for other in overlapping:
             if planned := self._groups[other].get(params):
-                cases = tuple(case for case in cases if case not in planned)
+                new = tuple(case for case in cases if case not in planned)
                 if self.suites[other] == self.suites[index]:
                     home = other  # rivals named in two tables still share inputs and a baseline
+                else:
+                    self.shadowed += len(cases) - len(new)
+                cases = new
         if cases:
             groups = self._groups[home]
             groups[params] = groups[params] + cases if params in groups else cases
@@ -59,7 +62,7 @@ class Plan:
 
     @property
     def param_types(self) -> dict[str, Any]:
-        return {name: _column_type(kinds - {type(None)}) for name, kinds in self._kinds.items()}
+        return {name: _column_type(kinds - {"NoneType"}) for name, kinds in self._kinds.items()}
 
     def groups(self) -> Iterator[Group]:
         for index, groups in enumerate(self._groups):
@@ -83,8 +86,14 @@ def _identity(suite: Suite) -> tuple[str | None, ...]:
     return suite.benchmark, suite.gpu_model, suite.measure.timer, suite.measure.cache
 
 
-def _column_type(kinds: set[type]) -> str:
-    for name, allowed in (("str", {str}), ("bool", {bool}), ("int", {int}), ("float", {int, float})):
-        if kinds <= allowed:
+def _kind(value: Any) -> str:
+    if type(value) is int and abs(value) > 2**53:  # too large for a float column
+        return "int64" if abs(value) < 2**63 else "huge"
+    return type(value).__name__
+
+
+def _column_type(kinds: set[str]) -> str:
+    for name, others in (("str", ()), ("bool", ()), ("int", ("int64",)), ("float", ("int",))):
+        if kinds <= {name, *others}:
             return name
     return "json"

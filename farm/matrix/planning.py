@@ -51,6 +51,11 @@ def plan_run(matrix_name: str, settings: Sequence[str] = (), notify: Notify = pr
             notify(f"{bench.place}: `where` and `exclude` leave no cases")
         if bundle := benchmark.code.bundle:
             plan.bundles[bundle.digest] = bundle
+    if plan.shadowed:
+        notify(
+            f"{matrix.place}: {plan.shadowed:,} cases stand in two tables that differ in seed, timeout or baseline. "
+            "A case runs once, with the first table's; submit a run for each."
+        )
     if not plan.cases:
         raise matrix.place.error("`where` and `exclude` leave no cases")
     return plan
@@ -143,7 +148,8 @@ def _description(
     except CannotImportHere as reason:
         if bench.providers is None and not providers_are_set:
             raise place.error(
-                f"it cannot be imported on this host: {reason}\nIf the workers can import it, spell out `providers`."
+                f"it cannot be imported on this host: {reason}\nIf the workers can import it, spell out `providers`. "
+                "If it is your own module, import it from beside the benchmark, or list it in `sources`."
             ) from None
         notify(f"{place}: it cannot be imported on this host, so the workers will check its names: {reason}")
         return None

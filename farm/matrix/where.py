@@ -1,13 +1,15 @@
 """The `where` expression: a filter over parameters whose cost is bounded."""
 
 import ast
+import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import simpleeval
 
+from farm.api import MODES
 from farm.errors import unknown
 from farm.matrix.text import Place
 from farm.parameters import Parameter
@@ -63,8 +65,8 @@ class Where:
                 f"and the limit is {MAX_STEPS:,} in all. Shorten it or the axes."
             )
 
-    def bind(self, parameters: Mapping[str, Parameter]) -> "Filter":
-        binder = _Binder(parameters)
+    def bind(self, parameters: Mapping[str, Parameter], providers: Sequence[str]) -> "Filter":
+        binder = _Binder(parameters, providers)
         with self._place.blamed():
             tree = binder.visit(self._parse())
         return Filter(tree, binder.sees_case, self._place)
@@ -115,9 +117,10 @@ class Filter:
 class _Binder(ast.NodeTransformer):
     """Checks names, and spells the values that a dtype is compared with as its axis does."""
 
-    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+    def __init__(self, parameters: Mapping[str, Parameter], providers: Sequence[str]) -> None:
         self.sees_case = False
         self._parameters = parameters
+        self._choices = {"provider": providers, "mode": MODES}
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in ("provider", "mode"):
@@ -144,13 +147,15 @@ class _Binder(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         sides = [node.left, *node.comparators]
-        names = [side.id.removeprefix(_PARAMS) for side in sides if isinstance(side, ast.Name) and "." in side.id]
-        dtypes = [self._parameters[name] for name in names if self._parameters[name].kind == "dtype"]
-        is_substring_test = isinstance(node.ops[0], ast.In | ast.NotIn) and isinstance(node.left, ast.Constant)
-        if dtypes and not is_substring_test:
-            for value in (item for side in sides for item in getattr(side, "elts", [side])):
-                if isinstance(value, ast.Constant):
-                    value.value = dtypes[0].normalise(value.value)
+        if isinstance(node.ops[0], ast.In | ast.NotIn) and isinstance(node.left, ast.Constant):
+            return node  # it looks for a part of a name
+        values = [item for side in sides for item in getattr(side, "elts", [side]) if isinstance(item, ast.Constant)]
+        for name, value in itertools.product((side.id for side in sides if isinstance(side, ast.Name)), values):
+            if name in self._choices:
+                if value.value not in self._choices[name]:
+                    raise ValueError(unknown(name, value.value, self._choices[name]))
+            elif (parameter := self._parameters[name.removeprefix(_PARAMS)]).kind == "dtype":
+                value.value = parameter.normalise(value.value)
         return node
 
     def _parameter(self, name: str, also: tuple[str, ...] = ()) -> ast.Name:

@@ -66,13 +66,15 @@ def _group_rows(
     }
     for name, value in json.loads(group.params).items():
         shared[columns[name]] = canonical_json(value) if run.param_types[name] == "json" else value
-    rows = [shared | environment(result.environment) | _row(suite, group, case, result) for case, result in results]
+    rows = [_row(suite, group, case, result, shared, environment(result.environment)) for case, result in results]
     _compare([row for row in rows if row["status"] == "ok"], baseline)
     return rows
 
 
-def _row(suite: Suite, group: Group, case: Case, result: Result) -> Row:
+def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, environment: Row) -> Row:
     row = {
+        **environment,
+        **shared,
         "case_id": case_id(suite, group.params, case),
         "provider": case.provider,
         "mode": case.mode,
@@ -89,7 +91,7 @@ def _row(suite: Suite, group: Group, case: Case, result: Result) -> Row:
         return row
     ordered = sorted(result.samples_us)
     median = quantile(ordered, 0.5)
-    return row | {
+    row |= {
         "median_us": median,
         "p20_us": quantile(ordered, 0.2),
         "p80_us": quantile(ordered, 0.8),
@@ -104,6 +106,7 @@ def _row(suite: Suite, group: Group, case: Case, result: Result) -> Row:
         "kernels": [asdict(kernel) for kernel in result.kernels],
         "sm_clock_mhz": result.sm_clock_mhz,
     }
+    return row
 
 
 def _compare(timed: list[Row], baseline: str | None) -> None:

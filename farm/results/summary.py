@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -31,7 +31,7 @@ class Summary:
     def __init__(self, run: Run) -> None:
         self.counts: Counter[str] = Counter()
         self._run = run
-        self._sections: dict[tuple[str, str, str | None], _Section] = {}
+        self._sections: dict[tuple[str, str, str | None], _Section] = defaultdict(_Section)
         self._lines = self._left_out = 0
         self._failures: list[Row] = []
         self._notes: Counter[str] = Counter()
@@ -53,10 +53,11 @@ class Summary:
                 self._failures.append(row)
         elif row["detail"]:
             notes.append(f"{row['status']}: {row['detail']}")
-        for note in (f"{row['benchmark']} {row['provider']}, {note}" for note in notes):
+        for words in notes:
+            note = f"{row['benchmark']} {row['provider']}, {words}"
             if note in self._notes or len(self._notes) < _MAX_NOTES:
                 self._notes[note] += 1
-        section = self._sections.setdefault((row["benchmark"], row["mode"], row["gpu_model"]), _Section())
+        section = self._sections[row["benchmark"], row["mode"], row["gpu_model"]]
         if row["params"] not in section.lines and self._lines < _MAX_LINES:
             section.lines[row["params"]] = {}
             self._lines += 1

@@ -15,12 +15,14 @@ def open_ledger(url: str | None, notify: Callable[[str], None], *, keep_server: 
     """Starts the managed server if it is needed, and afterwards stops it again unless it is kept or in use."""
     keep_server = keep_server or (not url and managed.has_crashed())  # other hosts may be waiting for it
     started = not url and managed.ensure_running(notify)
+    if keep_server and not url:
+        managed.keep()
     ledger = Ledger(Address.parse(url) if url else managed.address())
     try:
         yield ledger
     finally:
         ledger.close()
-        if started and not keep_server:
+        if started and not managed.is_kept():
             with suppress(Unavailable):
                 if not _is_in_use():
                     managed.stop()

@@ -79,11 +79,22 @@ def start(bind: str | None, notify: Notify) -> bool:
             raise
 
 
+def keep() -> None:
+    """Tells a command that started the server only for itself to leave it running."""
+    with suppress(OSError):
+        _file("kept").touch(mode=0o600)
+
+
+def is_kept() -> bool:
+    return _file("kept").exists()
+
+
 def stop() -> bool:
     """Returns whether it was running."""
     if not has_data():
         return False
     with _changing():
+        _file("kept").unlink(missing_ok=True)
         return _stop()
 
 

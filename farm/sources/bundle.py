@@ -2,14 +2,12 @@
 
 import hashlib
 import io
-import re
-import shutil
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from farm.errors import BadInput
+from farm.files import replacing
 
 MAX_BUNDLE_BYTES = 64 * 2**20
 
@@ -38,29 +36,19 @@ def freeze(files: set[Path], top: Path) -> Bundle:
     return Bundle(_digest(contents), buffer.getvalue())
 
 
-def folder_of(digest: str, parent: Path) -> Path:
-    if not re.fullmatch(r"[0-9a-f]{32}", digest):
-        raise BadInput(f"{digest!r} is not the hash of a source bundle")
-    return parent / digest
-
-
 def unpack(bundle: Bundle, parent: Path) -> Path:
-    """Unpacks into a folder of `parent` that appears whole or not at all, and returns it."""
-    folder = folder_of(bundle.digest, parent)
+    """Unpacks into a folder of `parent`, and returns it. Files that an earlier run changed there are put back."""
     contents = _read(bundle)
-    draft = Path(tempfile.mkdtemp(dir=parent, prefix=".unpacking-"))
-    try:
-        for name, content in contents.items():
-            # Entries become plain files whatever their mode says, so no link can lead outside.
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-        try:
-            draft.replace(folder)
-        except OSError:
-            if not folder.is_dir():  # else another worker was quicker
-                raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    folder = parent / bundle.digest
+    for name, content in contents.items():
+        # Entries become plain files whatever their mode says, so no link can lead outside.
+        path = folder / name
+        if path.is_symlink():
+            path.unlink()
+        if not path.is_file() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:  # other workers may be reading it
+                file.write(content)
     return folder
 
 

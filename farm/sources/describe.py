@@ -62,6 +62,8 @@ def describe(code: Code) -> dict[str, Description]:
     problem = report.problem.replace(str(folder), str(code.origin)) if folder else report.problem
     if report.host_lacks_something:
         raise CannotImportHere(problem)
+    if "FileNotFoundError" in problem:
+        problem += "\nIt is imported from a frozen copy. If the file exists, list it in the matrix's `sources`."
     raise BadInput(f"importing {code.source.module} failed: {problem}")
 
 
@@ -69,9 +71,7 @@ def _report(module: str, root: str | None = None) -> _Report:
     try:
         found = benchmarks_in(import_module(module, root))
     except BaseException as error:
-        lacks_gpu = not isinstance(error, SyntaxError | NameError) and any(
-            word in str(error).lower() for word in _NO_GPU_WORDS
-        )
+        lacks_gpu = not _is_a_mistake_in(root, error) and any(word in str(error).lower() for word in _NO_GPU_WORDS)
         lacks = isinstance(error, ModuleNotFoundError | Skip) or lacks_gpu
         return _Report(problem=_in_one_line(error, root), host_lacks_something=lacks)
     return _Report(
@@ -85,6 +85,12 @@ def _report(module: str, root: str | None = None) -> _Report:
             for name, benchmark in found.items()
         }
     )
+
+
+def _is_a_mistake_in(root: str | None, error: BaseException) -> bool:
+    if isinstance(error, ImportError):
+        return bool(root and (error.path or "").startswith(root))
+    return isinstance(error, SyntaxError | NameError | FileNotFoundError)
 
 
 def _in_one_line(error: BaseException, root: str | None) -> str:

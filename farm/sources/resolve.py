@@ -52,7 +52,7 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
 
 
 def _locate_file(where: str, folder: Path) -> tuple[Path, Path, str]:
-    entry = (folder / Path(where.replace("\\", "/")).expanduser()).resolve()
+    entry = (folder / os.path.expanduser(where.replace("\\", "/"))).resolve()  # noqa: PTH111, Path's would raise
     if not entry.is_file():
         beside = sorted(path.name for path in entry.parent.glob("*.py"))
         raise BadInput(f"in {entry.parent}: {unknown('file', entry.name, beside)}")

@@ -71,12 +71,13 @@ def right_only_once(x, y):
 def sets_flags(x, y):
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
     torch.set_default_dtype(torch.float64)
+    torch.set_autocast_enabled("cpu", True)
     return x * y, None
 
 
 def needs_default_flags(x, y):
     assert not torch.backends.cuda.matmul.allow_tf32 and not torch.backends.cudnn.benchmark
-    assert torch.get_default_dtype() == torch.float32
+    assert torch.get_default_dtype() == torch.float32 and not torch.is_autocast_enabled("cpu")
     return x * y, None
 
 
@@ -167,6 +168,10 @@ def fragile(way: str) -> farm.Inputs:
 def fragile_reference(x, way):
     if way == "reference_segfaults":
         ctypes.string_at(0)
+    if way == "reference_raises":
+        raise AttributeError("a typo")
+    if way == "fine_truth_is_too_large" and x.dtype == torch.float64:
+        raise torch.OutOfMemoryError
     assert x.dtype == torch.float32
     return x + 1
 
@@ -192,3 +197,17 @@ def lenient() -> farm.Inputs:
 lenient.reference("torch")(lambda x: x + 0)
 lenient.provider("near")(lambda x: 1.1 * x)
 lenient.provider("far")(lambda x: 1.3 * x)
+
+
+@farm.benchmark(tolerance=0.02)
+def dropped_max() -> farm.Inputs:
+    return farm.Inputs(torch.randn(3, 5000, requires_grad=True))
+
+
+def random_max(x):
+    return (x * (torch.rand(x.shape) < 0.5)).max(-1)
+
+
+dropped_max.reference("torch")(random_max)
+dropped_max.provider("named", finish=lambda found, x: (found.values, found.indices))(random_max)
+dropped_max.provider("off_by_one", finish=lambda found, x: (found.values, found.indices + 1))(random_max)

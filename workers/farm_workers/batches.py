@@ -34,6 +34,7 @@ class BatchRunner:
         self._ledger, self._shift, self._pool, self._queues = ledger, shift, pool, queues
         self._turns = Turns()
         self._read_run = functools.lru_cache(16)(functools.partial(runs.read_run, ledger))
+        self._root_of = functools.lru_cache(64)(self._unpack)
         self._driver_version = driver_version() if shift.seat.gpu else None
         self._begun: int | None = None
 
@@ -126,8 +127,8 @@ class BatchRunner:
                 self.record(attempt.number, Result("crashed", detail=detail, attempts=attempt.deaths), None)
         attempts = [attempt for attempt in attempts if attempt.deaths < MAX_DEATHS]
         try:
-            code = Code(run.id, suite.source, self._root_of(run, suite.source))
-            GroupRun(self._pool, self._shift.seat.gpu, code, suite, group.params, self).measure(attempts)
+            code = Code(run.id, suite.source, self._root_of(run.id, suite.source))
+            GroupRun(self._pool, self._shift.seat.gpu, code, suite, group, self).measure(attempts)
         except (LeaseLost, Stopping, Unhealthy):
             raise
         except Exception as error:
@@ -138,18 +139,14 @@ class BatchRunner:
                 failure = Failure("error", f"the worker could not run it: {type(error).__name__}: {error}")
                 self.record(attempt.number, attempt.failed(failure, None), None)
 
-    def _root_of(self, run: Run, source: Source) -> str | None:
+    def _unpack(self, run_id: str, source: Source) -> str | None:
         if (digest := source.bundle) is None:
             return None
+        frozen = self._shift.persistently(lambda: runs.read_bundle(self._ledger, run_id, digest))
         try:
-            path = bundle.folder_of(digest, folder("sources"))
-            if not path.is_dir():
-                bundle.unpack(
-                    self._shift.persistently(lambda: runs.read_bundle(self._ledger, run, digest)), path.parent
-                )
+            return str(bundle.unpack(frozen, folder("sources")) / source.root)
         except (OSError, Unavailable) as error:
             raise Unhealthy(f"cannot unpack a run's sources: {error}") from None
-        return str(path / source.root)
 
     def _wait_until_healthy(self, problem: Unhealthy | None) -> None:
         shift = self._shift

@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any, Protocol, TypeVar
 
 from farm.gpus import Gpu, sm_clock_mhz
-from farm.records import RETRIED, Result, Suite
+from farm.records import RETRIED, Case, Group, Result, Suite
 from farm_workers import sampling
 from farm_workers.attempt import Attempt
 from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
@@ -37,8 +37,9 @@ class _CannotLoad(Exception):
 class GroupRun:
     """A process that is lost is replaced, and the rivals that remain are brought back to where they were."""
 
-    def __init__(self, pool: Pool, gpu: Gpu | None, code: Code, suite: Suite, params: str, recorder: Recorder) -> None:
-        self._pool, self._gpu, self._code, self._suite, self._params = pool, gpu, code, suite, params
+    def __init__(self, pool: Pool, gpu: Gpu | None, code: Code, suite: Suite, group: Group, recorder: Recorder) -> None:
+        self._pool, self._gpu, self._code, self._suite = pool, gpu, code, suite
+        self._params, self._cases = group.params, group.cases
         self._recorder = recorder
         self._pending: list[Attempt] = []
         self._loaded: Loaded | None = None
@@ -124,6 +125,9 @@ class GroupRun:
         if needs_truth and (failure := self._no_truth.get(mode)):
             if provider == loaded.reference:
                 raise Failure(failure.status, failure.detail)
+            if failure.status in ("error", "wrong") and Case(loaded.reference or "", mode) not in self._cases:
+                # The reference has no row to show this in, and a run that checks nothing must not look fine.
+                raise Failure("error", f"the reference failed: {failure.detail}")
             cause = failure.detail.partition("\n")[0]
             attempt.warnings.append(f"not checked, because the reference gave no answer ({failure.status}: {cause})")
         checked = self._ask_about(attempt, "check", Checked)
@@ -153,15 +157,16 @@ class GroupRun:
         self._process = opened.process
         return self._loaded
 
-    def _find_truth(self, mode: str) -> None:
+    def _find_truth(self, mode: str, is_last_try: bool = False) -> None:
         assert self._process
         self._checked.clear()
         try:
-            self._process.ask("find_truth", NoneType, self._suite.measure.timeout, mode=mode)
+            self._process.ask("find_truth", NoneType, self._suite.measure.timeout, mode=mode, is_last_try=is_last_try)
             self._truth_mode = mode
         except Failure as failure:
-            if failure.status == "oom" and self._pool.end_all(but=self._code):
-                return self._find_truth(mode)
+            if failure.status == "oom" and not is_last_try:
+                self._pool.end_all(but=self._code)
+                return self._find_truth(mode, is_last_try=True)
             self._require_healthy_device(failure)
             self._no_truth[mode] = failure
 

@@ -42,12 +42,13 @@ class Call:
         shared: Snapshot,
         autocast: Callable[[], AbstractContextManager[Any]] | None,
         upstream_for: Callable[[str, torch.Tensor], torch.Tensor],
+        reseed: Callable[[], None],
         is_repeated: bool = True,
     ) -> None:
         self.changes_inputs = False
         self._provider, self._mode, self._shared = provider, mode, shared
         self._autocast = autocast or nullcontext
-        self._upstream_for = upstream_for
+        self._upstream_for, self._reseed = upstream_for, reseed
         self._inputs = nests.fresh_leaves(inputs, keep_grad=mode != "inference")
         self._own = Snapshot()  # of what `prepare` and `finish` made
         self._is_repeated = is_repeated
@@ -119,6 +120,7 @@ class Call:
             self._own.add(tensors, self._shared)
 
     def _bind(self) -> None:
+        self._reseed()  # so that a provider that draws random numbers can be checked
         self._arguments = nests.fresh_leaves(self._prepared)
         self._wanted = nests.differentiable(self._arguments)
 

@@ -20,6 +20,7 @@ FLOORS = {
     torch.float64: 1e-12,
     torch.complex128: 1e-12,
 }
+_EXACT = (torch.bool, torch.int32, torch.int64)  # masks and indices, where near is no better than far
 _CAP = 10  # times the floor: a sloppy reference must not let zeros pass
 _CHUNK = 2**25  # elements compared at once, which bounds the memory that a check takes
 
@@ -30,6 +31,7 @@ class _Expected:
     dtype: torch.dtype
     device: torch.device
     allowed: float
+    reference_error: float
 
 
 class Truth:
@@ -48,11 +50,11 @@ class Truth:
             value = finer.get(place)
             if not (part.dtype in FLOORS and isinstance(value, torch.Tensor) and value.shape == part.shape):
                 value = part
-            allowed = tolerance or 0.0
+            allowed, own_error = 0.0 if part.dtype in _EXACT else tolerance or 0.0, 0.0
             if tolerance is None and part.dtype in FLOORS:
-                least = max(floor, FLOORS[part.dtype])
-                allowed = min(max(2 * relative_error(part, value), least), _CAP * least)
-            self._expected[place] = _Expected(value, part.dtype, part.device, allowed)
+                least, own_error = max(floor, FLOORS[part.dtype]), relative_error(part, value)
+                allowed = min(max(2 * own_error, least), _CAP * least)
+            self._expected[place] = _Expected(value, part.dtype, part.device, allowed, own_error)
         values = [_dense(one.value) for one in self._expected.values() if one and one.value.numel()]
         if values and all(value.dtype in FLOORS and value.isnan().all() for value in values):
             raise Failure("wrong", "it gives nothing but NaN")
@@ -101,7 +103,9 @@ def _measure(got: torch.Tensor, want: torch.Tensor, work: torch.dtype) -> list[f
     rounded, got = want.to(got.dtype).to(work), got.to(work)  # a truth that overflows the dtype is infinite there
     agrees = ~rounded.isfinite() & ((got == rounded) | (got.isnan() & rounded.isnan()))
     wide = torch.promote_types(work, torch.float64)  # squares of large values overflow too
-    return _norms(error.masked_fill(agrees, 0).to(wide), want.to(wide).masked_fill(agrees, 0))
+    error, want = error.masked_fill(agrees, 0).to(wide), want.to(wide).masked_fill(agrees, 0)
+    size = max(want.abs().max().item(), 1.0)
+    return [size * measure for measure in _norms(error / size, want / size)]
 
 
 def _norms(*tensors: torch.Tensor) -> list[float]:
@@ -125,12 +129,17 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
         if got != wanted:
             raise Failure("wrong", f"{place} has {name} {got}, and the reference's has {wanted}")
     error = relative_error(part, expected.value)
-    if math.isinf(error):
+    if not math.isfinite(error):
         hint = "elements that were never written look like this"
         raise Failure("wrong", f"{place} differs from the reference in where it is NaN or infinite ({hint})")
     if error > expected.allowed:
         detail = f"{place} has a relative error of {error:.3g}, and {expected.allowed:.3g} is allowed"
-        if part.dtype == torch.float32 and 1e-4 < error < 3e-3:
+        if expected.reference_error > expected.allowed:
+            detail += (
+                f". The reference is off by {expected.reference_error:.3g} from itself on finer inputs, "
+                "as at a kink or where the true value is 0; change the inputs, or set tolerance="
+            )
+        elif part.dtype == torch.float32 and 1e-4 < error < 3e-3:
             detail += " (TF32, the default of tl.dot, gives errors of this size)"
         raise Failure("wrong", detail, rel_error=error)
     return error

@@ -25,6 +25,10 @@ def _set_default_device(device: torch.device) -> None:
     torch.set_default_device(None if device.type == "cpu" else device)  # any other value slows every call
 
 
+_AUTOCAST: list[tuple[Any, Any]] = [
+    (torch.is_autocast_enabled, torch.set_autocast_enabled),
+    (torch.get_autocast_dtype, torch.set_autocast_dtype),
+]
 # TF32 has an old and a new switch, and reading the old fails while they disagree. The old ones set the new
 # ones too, so they come first.
 _SETTINGS: dict[str, _Setting] = {
@@ -40,6 +44,11 @@ _SETTINGS: dict[str, _Setting] = {
         )
     },
     **{f"{name} attention": _attention(name) for name in ("flash", "mem_efficient", "math", "cudnn")},
+    **{
+        f"{device} {get.__name__}": (functools.partial(get, device), functools.partial(put, device))
+        for device in ("cpu", "cuda")
+        for get, put in _AUTOCAST
+    },
     "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
     "default dtype": (torch.get_default_dtype, torch.set_default_dtype),
     "default device": (torch.get_default_device, _set_default_device),

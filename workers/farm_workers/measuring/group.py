@@ -17,13 +17,14 @@ from farm.parameters import parameters_of
 from farm_workers.measuring import nests
 from farm_workers.measuring.call import Call, Outcome
 from farm_workers.measuring.comparison import FLOORS, Truth
-from farm_workers.measuring.devices import Device
+from farm_workers.measuring.devices import Device, is_out_of_memory
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
 from farm_workers.measuring.snapshot import Snapshot
 from farm_workers.measuring.timers import Timer
 
 CHANGES_INPUTS = "it changes its inputs, so they were restored before each sample"
+COARSE_TRUTH = "the reference ran out of memory on finer inputs, so this was checked against it as it is"
 INTERPRETED = "it ran in Triton's interpreter; timing it needs a GPU"
 
 
@@ -40,7 +41,8 @@ class Group:
         self, benchmark: Benchmark, params: dict[str, Any], seed: int, device: Device, timer: str, cache: str
     ) -> None:
         self._benchmark, self._seed, self._device, self._timer, self._cache = benchmark, seed, device, timer, cache
-        self._device.seed(self._seed)
+        self._reseed = functools.partial(device.seed, seed)
+        self._reseed()
         with device.torch_device:
             self._inputs = benchmark(**_arguments(benchmark, params))
         if not isinstance(self._inputs, Inputs):
@@ -50,24 +52,26 @@ class Group:
         self._shared = Snapshot(nests.tensors(self._inputs.args))
         self._upstream: dict[tuple[str, torch.Size, torch.dtype], torch.Tensor] = {}
         self._truth: tuple[str, Truth] | None = None
+        self._truth_is_coarse = False
         self._rivals: dict[tuple[str, str], _Rival] = {}
 
     def describe(self) -> Loaded:
         checked = [name for name, provider in self._benchmark.providers.items() if provider.check]
         return Loaded(self._benchmark.reference_name, checked, self._inputs.bytes, self._inputs.flops)
 
-    def find_truth(self, mode: str) -> None:
+    def find_truth(self, mode: str, is_last_try: bool) -> None:
         """Rivals in other modes are let go, since a worker takes the modes one after another."""
         self._rivals.clear()
         if self._truth_for(mode):
             return
-        self._truth = None
+        self._truth, self._truth_is_coarse = None, False
         reference = self._benchmark.providers[self._benchmark.reference_name or ""]
         own = self._kept_outcome(self._call(reference, mode), self._flags)
         try:
             precise = self._precise_outcome(reference, mode, own)
-        except Exception:
-            if self._device.fault():
+        except Exception as error:
+            self._truth_is_coarse = is_out_of_memory(error)
+            if self._device.fault() or (self._truth_is_coarse and not is_last_try):
                 raise
             precise = None  # the reference cannot take finer inputs, so it counts as it is
         dtypes = [tensor.dtype for tensor in nests.tensors(self._inputs.args)]
@@ -108,12 +112,13 @@ class Group:
         if self._device.interpreted_launches() > launches:
             raise Failure("untimed", INTERPRETED)
         taken.warnings += [CHANGES_INPUTS] if rival.call.changes_inputs else []
+        taken.warnings += [COARSE_TRUTH] if rival.truth and self._truth_is_coarse else []
         return taken
 
     @contextmanager
     def _turn(self, call: Call, flags: Flags, truth: Truth | None = None) -> Iterator[None]:
         flags.apply()
-        self._device.seed(self._seed)
+        self._reseed()
         if truth:
             self._device.poison_free_memory(truth.output_bytes)
         try:
@@ -128,7 +133,7 @@ class Group:
         autocast = functools.partial(torch.autocast, device.type, dtype) if dtype else None
         # Not a bound method: a cycle through this group would keep its tensors after it is let go.
         upstream = functools.partial(_upstream_gradient, self._upstream, self._shared, self._seed)
-        return Call(provider, mode, self._inputs.args, self._shared, autocast, upstream)
+        return Call(provider, mode, self._inputs.args, self._shared, autocast, upstream, self._reseed)
 
     def _kept_outcome(self, call: Call, flags: Flags) -> Outcome:
         with self._turn(call, flags):
@@ -155,7 +160,7 @@ class Group:
             return rounded.to(output.dtype)
 
         inputs = nests.map_tensors(widen, self._inputs.args)
-        call = Call(reference, mode, inputs, self._shared, None, upstream, is_repeated=False)
+        call = Call(reference, mode, inputs, self._shared, None, upstream, self._reseed, is_repeated=False)
         return self._kept_outcome(call, self._flags.without_tf32())
 
     def _truth_for(self, mode: str) -> Truth | None:

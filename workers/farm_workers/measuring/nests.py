@@ -1,5 +1,6 @@
 """Tensors nested in tuples, lists and dicts."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,9 +39,11 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], nest: Any) -> 
         if not isinstance(item, dict | tuple | list) or not tensors(item):
             return item
         if isinstance(item, dict):
-            return {key: visit(value) for key, value in item.items()}
+            same_kind = copy.copy(item)
+            same_kind.update({key: visit(value) for key, value in item.items()})
+            return same_kind
         items = [visit(value) for value in item]
-        return item._make(items) if hasattr(item, "_make") else items if isinstance(item, list) else tuple(items)
+        return item._make(items) if hasattr(item, "_make") else type(item)(items)
 
     try:
         return visit(nest)

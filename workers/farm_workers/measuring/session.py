@@ -61,9 +61,9 @@ class Session:
         self._group = Group(find_benchmark(self._module, attribute), params, seed, self._device, timer, cache)
         return self._group.describe()
 
-    def find_truth(self, mode: str) -> None:
+    def find_truth(self, mode: str, is_last_try: bool) -> None:
         assert self._group
-        self._group.find_truth(mode)
+        self._group.find_truth(mode, is_last_try)
 
     def check(self, provider: str, mode: str) -> Checked:
         assert self._group
