@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import triton
 from triton.backends.compiler import GPUTarget
 
-SHARED_MEMORY_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+SHARED_MEMORY_BYTES = {86: 99 * 1024, 90: 227 * 1024}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,13 @@
+"""Gated linear attention and retention, in several schedules."""
+
+from farm_kernels.linear_attention.gla import chunk_gla, fused_chunk_gla, fused_recurrent_gla
+from farm_kernels.linear_attention.retention import chunk_retention, naive_retention, parallel_retention
+
+__all__ = [
+    "chunk_gla",
+    "chunk_retention",
+    "fused_chunk_gla",
+    "fused_recurrent_gla",
+    "naive_retention",
+    "parallel_retention",
+]

@@ -1,0 +1,111 @@
+"""Loading and storing tiles: through Hopper's copy engine where it can serve, else through pointers.
+
+The engine spares the registers that addresses and masks would take, which these kernels have none of to spare.
+It needs rows of a multiple of 16 bytes, and it stops only at a tensor's edge, so it cannot serve `cu_seqlens`.
+"""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from farm_kernels.launching import card_of
+
+Source: TypeAlias = torch.Tensor | TensorDescriptor | None
+
+
+def engine_serves(tensors: Iterable[torch.Tensor | None], bounds: torch.Tensor | None) -> bool:
+    given = [tensor for tensor in tensors if tensor is not None]
+    is_aligned = all(one.numel() and not (one.data_ptr() | one.shape[-1] * one.itemsize) % 16 for one in given)
+    return bounds is None and is_aligned and card_of(given[0].device).is_hopper_or_later
+
+
+def token_source(tensor: torch.Tensor | None, tokens: int, columns: int, by_engine: bool) -> Source:
+    """Of [..., tokens, heads, columns]."""
+    if tensor is None or not by_engine:
+        return tensor
+    return TensorDescriptor.from_tensor(tensor.flatten(0, -4), [1, tokens, 1, columns])
+
+
+def state_source(tensor: torch.Tensor | None, keys: int, values: int, by_engine: bool) -> Source:
+    """Of [slots, heads, keys, values]."""
+    if tensor is None or not by_engine:
+        return tensor
+    return TensorDescriptor.from_tensor(tensor.flatten(0, 1), [1, keys, values])
+
+
+@triton.jit
+def load_tokens(
+    source: tl.tensor,
+    place: tl.tuple,
+    column: tl.tensor,
+    WIDTH: tl.constexpr,
+    TOKENS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tl.tensor:
+    """`place` is the sequence, its first token, the tile's offset in it, the tokens from there on, the head and H."""
+    if isinstance(source, tl.tensor_descriptor):
+        tile = source.load(_coordinates(place, column)).reshape(TOKENS, COLUMNS)
+    else:
+        pointers, inside = _token_pointers(source, place, column, WIDTH, TOKENS, COLUMNS)
+        tile = tl.load(pointers, inside, other=0.0)
+    return tile
+
+
+@triton.jit
+def store_tokens(target: tl.tensor, place: tl.tuple, column: tl.tensor, WIDTH: tl.constexpr, tile: tl.tensor) -> None:
+    if isinstance(target, tl.tensor_descriptor):
+        target.store(_coordinates(place, column), tile.to(target.dtype).reshape(target.block_shape))
+    else:
+        pointers, inside = _token_pointers(target, place, column, WIDTH, tile.shape[0], tile.shape[1])
+        tl.store(pointers, tile, inside)
+
+
+@triton.jit
+def load_state(
+    pointer: tl.tensor, place: tl.tuple, K: tl.constexpr, V: tl.constexpr, KEYS: tl.constexpr, VALUES: tl.constexpr
+) -> tl.tensor:
+    """`place` is the state's number, the first key and the first value."""
+    pointers, inside = _state_pointers(pointer, place, K, V, KEYS, VALUES)
+    return tl.load(pointers, inside, other=0.0)
+
+
+@triton.jit
+def store_state(target: tl.tensor, place: tl.tuple, K: tl.constexpr, V: tl.constexpr, tile: tl.tensor) -> None:
+    if isinstance(target, tl.tensor_descriptor):
+        target.store([place[0].to(tl.int32), place[1], place[2]], tile.to(target.dtype).reshape(target.block_shape))
+    else:
+        pointers, inside = _state_pointers(target, place, K, V, tile.shape[0], tile.shape[1])
+        tl.store(pointers, tile, inside)
+
+
+@triton.jit
+def _coordinates(place: tl.tuple, column: tl.tensor) -> list[tl.tensor]:
+    sequence, _, offset, _, head, _ = place
+    return [sequence.to(tl.int32), tl.cast(offset, tl.int32), head, tl.cast(column, tl.int32)]
+
+
+@triton.jit
+def _token_pointers(
+    base: tl.tensor,
+    place: tl.tuple,
+    column: tl.tensor,
+    WIDTH: tl.constexpr,
+    TOKENS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    _, begin, offset, count, head, heads = place
+    rows, columns = tl.arange(0, TOKENS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
+    first = base + ((begin + offset) * heads + head) * WIDTH
+    return first + rows * (heads * WIDTH) + columns, (rows < count) & (columns < WIDTH)
+
+
+@triton.jit
+def _state_pointers(
+    base: tl.tensor, place: tl.tuple, K: tl.constexpr, V: tl.constexpr, KEYS: tl.constexpr, VALUES: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    keys, values = place[1] + tl.arange(0, KEYS)[:, None], place[2] + tl.arange(0, VALUES)[None, :]
+    return base + place[0].to(tl.int64) * K * V + keys * V + values, (keys < K) & (values < V)

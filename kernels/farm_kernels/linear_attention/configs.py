@@ -1,0 +1,55 @@
+"""The tile sizes of each kernel. They are chosen, not autotuned, so that a first call compiles only what it runs."""
+
+from dataclasses import dataclass
+
+import torch
+
+from farm_kernels.launching import card_of, next_power_of_2
+
+_HOPPER_SHARED_BYTES = 227 * 1024
+
+
+@dataclass(frozen=True)
+class Config:
+    keys: int
+    values: int
+    warps: int
+    stages: int
+    by_engine: bool = False
+
+    @property
+    def resident(self) -> int:
+        """Programs on a multiprocessor. Each takes nearly all the registers that its threads may have."""
+        return 8 // self.warps
+
+
+# For bf16 on Hopper. The gated scans keep to pointers: with the copy engine, Triton 3.6 compiles their exact form
+# to a product that reads outside shared memory.
+_ROOMY = {
+    "gated": Config(128, 128, 8, 3),
+    "gated with states": Config(128, 128, 8, 2),
+    "states": Config(128, 128, 8, 3, by_engine=True),
+    "gradients": Config(64, 64, 4, 2),
+    "retention": Config(128, 64, 4, 3, by_engine=True),
+    "parallel": Config(128, 128, 8, 3),
+}
+
+
+def chunk_size(dtype: torch.dtype) -> int:
+    return 64 if dtype == torch.bfloat16 else 32  # wider operands must fit in shared memory
+
+
+def config_for(kernel: str, k: torch.Tensor, v: torch.Tensor, g: torch.Tensor | None = None) -> Config:
+    card = card_of(k.device)
+    if k.dtype != torch.bfloat16:
+        config = Config(64, 64, 4, 1 if kernel == "gradients" else 2)
+    elif card.shared_memory_bytes < _HOPPER_SHARED_BYTES:
+        config = Config(64 if kernel == "gradients" or (g is not None and g.itemsize > 2) else 128, 64, 4, 2)
+    else:
+        config = _ROOMY[kernel]
+    keys, values = (
+        min(max(next_power_of_2(tokens.shape[-1]), 16), most) for tokens, most in ((k, config.keys), (v, config.values))
+    )
+    stages = min(config.stages, 2) if g is not None and g.itemsize > 2 else config.stages
+    warps = config.warps if min(keys, values) >= min(config.keys, config.values) else 4
+    return Config(keys, values, warps, stages, config.by_engine)

@@ -1,0 +1,51 @@
+"""Checks the arguments that all schedules share, and brings them into the form that the kernels take."""
+
+import torch
+
+from farm_kernels.arguments import require_tensor
+from farm_kernels.linear_attention.sequences import Sequences
+
+
+def checked_tokens(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float | None, needs_triton: bool = True
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, float]:
+    """Under autocast, q, k and v take its dtype, as the operands of torch's products do."""
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        require_tensor(name, tensor, device=getattr(q, "device", None), needs_triton=needs_triton)
+        if tensor.ndim != 4:
+            raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be [batch, tokens, heads, size]")
+    if torch.is_autocast_enabled(q.device.type):
+        q, k, v = [one.to(torch.get_autocast_dtype(q.device.type)) for one in (q, k, v)]
+    for name, tensor, shape in (("k", k, q.shape), ("v", v, (*q.shape[:3], v.shape[3]))):
+        require_tensor(name, tensor, shape=shape, dtypes=[q.dtype], needs_triton=False)
+    return q.contiguous(), k.contiguous(), v.contiguous(), max(1, q.shape[3]) ** -0.5 if scale is None else float(scale)
+
+
+def checked_states(
+    q: torch.Tensor, v: torch.Tensor, initial_state: torch.Tensor | None, cu_seqlens: torch.Tensor | None
+) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+    if cu_seqlens is not None:
+        require_tensor("cu_seqlens", cu_seqlens, dtypes=[torch.int32, torch.int64], device=q.device)
+        if cu_seqlens.ndim != 1 or cu_seqlens.shape[0] < 2:
+            raise ValueError(f"cu_seqlens has shape {list(cu_seqlens.shape)}; it must be [sequences + 1]")
+        if q.shape[0] != 1:
+            raise ValueError(f"cu_seqlens needs a batch of 1, and q has {q.shape[0]}")
+        cu_seqlens = cu_seqlens.contiguous()
+    if initial_state is not None:
+        require_tensor("initial_state", initial_state, shape=state_shape(q, v, cu_seqlens), device=q.device)
+        initial_state = initial_state.float().contiguous()
+    return initial_state, cu_seqlens
+
+
+def state_shape(q: torch.Tensor, v: torch.Tensor, cu_seqlens: torch.Tensor | None) -> tuple[int, ...]:
+    count = q.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
+    return count, q.shape[2], q.shape[3], v.shape[3]
+
+
+def new_state(q: torch.Tensor, v: torch.Tensor, cu_seqlens: torch.Tensor | None, is_wanted: bool) -> torch.Tensor:
+    """Empty if it is not wanted, since an operator cannot return None."""
+    return q.new_empty(state_shape(q, v, cu_seqlens) if is_wanted else (0,), dtype=torch.float32)
+
+
+def has_no_state(q: torch.Tensor, v: torch.Tensor, sequences: Sequences) -> bool:
+    return 0 in (sequences.count, *q.shape[2:], v.shape[3])

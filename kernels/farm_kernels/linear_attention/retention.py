@@ -1,0 +1,110 @@
+"""Retention: gated linear attention whose gate is log1p(−2^(−5−h)) for head h. The shapes are as in gla.py.
+
+The decay is the same for every key, so each gradient is a retention too, with its arguments exchanged.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from farm_kernels.launching import launcher
+from farm_kernels.linear_attention import parallel
+from farm_kernels.linear_attention.chunk_scan import Scan
+from farm_kernels.linear_attention.inputs import checked_states, checked_tokens, has_no_state, new_state
+from farm_kernels.linear_attention.reference import retention_gates
+from farm_kernels.linear_attention.sequences import Sequences
+
+
+def chunk_retention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    cu_seqlens: Tensor | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """States at intervals first, then outputs in parallel. With heads enough to fill the card, it takes one pass."""
+    q, k, v, scale = checked_tokens(q, k, v, scale)
+    initial, bounds = checked_states(q, v, initial_state, cu_seqlens)
+    o, final = _Retention.apply(q, k, v, initial, bounds, scale, bool(output_final_state), "chunk")
+    return o, final if output_final_state else None
+
+
+def parallel_retention(q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = None) -> tuple[Tensor, None]:
+    """Quadratic, with a decay mask, tiled like flash attention."""
+    q, k, v, scale = checked_tokens(q, k, v, scale)
+    return _Retention.apply(q, k, v, None, None, scale, False, "parallel")[0], None
+
+
+def naive_retention(q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = None) -> tuple[Tensor, None]:
+    """Quadratic, in plain torch and fp32. It holds B × H × T × T scores."""
+    q, k, v, scale = checked_tokens(q, k, v, scale, needs_triton=False)
+    token = torch.arange(q.shape[1], device=q.device)
+    distance = (token[:, None] - token).clamp(min=0)
+    mask = scale * (retention_gates(q.shape[2], torch.float32, q.device)[:, None, None] * distance).exp().tril()
+    with torch.autocast(q.device.type, enabled=False):
+        scores = torch.einsum("bihk,bjhk->bhij", q.float(), k.float()) * mask
+        return torch.einsum("bhij,bjhv->bihv", scores, v.float()).to(v.dtype), None
+
+
+class _Retention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        initial: Tensor | None,
+        bounds: Tensor | None,
+        scale: float,
+        wants_final: bool,
+        schedule: str,
+    ) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(q, k, v, initial, bounds)
+        ctx.scale, ctx.wants_final, ctx.schedule = scale, wants_final, schedule
+        return _retain(q, k, v, initial, bounds, scale, wants_final, schedule, False)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, do: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, initial, bounds = ctx.saved_tensors
+        do, flowing_in = do.contiguous(), dfinal.contiguous() if ctx.wants_final else None
+        dq, _ = _retain(do, v, k, _transposed(initial), bounds, ctx.scale, False, ctx.schedule, False)
+        dk, _ = _retain(v, do, q, _transposed(flowing_in), bounds, ctx.scale, False, ctx.schedule, True)
+        dv, dinitial = _retain(k, q, do, flowing_in, bounds, ctx.scale, initial is not None, ctx.schedule, True)
+        return dq, dk, dv, None if initial is None else dinitial, None, None, None, None
+
+
+def _transposed(state: Tensor | None) -> Tensor | None:
+    return None if state is None else state.mT.contiguous()
+
+
+@launcher(
+    "retention",
+    lambda q, k, v, initial, bounds, scale, wants_final, *_: (
+        torch.empty_like(v),
+        new_state(q, v, bounds, wants_final),
+    ),
+)
+def _retain(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    initial: Tensor | None,
+    bounds: Tensor | None,
+    scale: float,
+    wants_final: bool,
+    schedule: str,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    sequences, final = Sequences.of(q, bounds), new_state(q, v, bounds, wants_final)
+    if has_no_state(q, v, sequences):
+        return torch.zeros_like(v), final
+    if schedule == "parallel":
+        return parallel.attend(q, k, v, scale, reverse), final
+    scan = Scan(k, v, None, initial, sequences, scale, may_split=True, reverse=reverse)
+    return scan.outputs(q, final if wants_final else None), final

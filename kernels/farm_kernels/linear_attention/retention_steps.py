@@ -1,0 +1,55 @@
+"""One chunk of a retention scan. Tiles are [tokens, size]; REVERSE and `scale` are as in gated_steps.py."""
+
+import triton
+import triton.language as tl
+
+from farm_kernels.linear_attention.decay import exp
+from farm_kernels.linear_attention.tiles import product
+
+
+@triton.jit
+def retention_weights(gate: tl.tensor, scale: tl.tensor, CHUNK: tl.constexpr, REVERSE: tl.constexpr) -> tl.tensor:
+    token = tl.arange(0, CHUNK)
+    distance = token[None, :] - token[:, None] if REVERSE else token[:, None] - token[None, :]
+    return tl.where(distance >= 0, scale * exp(gate * distance), 0.0)
+
+
+@triton.jit
+def retention_output(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    gate: tl.tensor,
+    weights: tl.tensor,
+    tokens: tl.tensor,
+    state: tl.tensor,
+    scale: tl.tensor,
+    REVERSE: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    scores = product(q, tl.trans(k), None, PRECISION) * weights
+    decay = _edge_decay(gate, tokens, scale, q.shape[0], not REVERSE)
+    return product(scores, v, product(q, state, None, PRECISION) * decay, PRECISION)
+
+
+@triton.jit
+def retention_state_step(
+    k: tl.tensor,
+    v: tl.tensor,
+    gate: tl.tensor,
+    tokens: tl.tensor,
+    state: tl.tensor,
+    scale: tl.tensor,
+    REVERSE: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    decay = _edge_decay(gate, tokens, scale, k.shape[0], REVERSE)
+    return product(tl.trans(k), v * decay, state * exp(gate * tokens), PRECISION)
+
+
+@triton.jit
+def _edge_decay(
+    gate: tl.tensor, tokens: tl.tensor, scale: tl.tensor, CHUNK: tl.constexpr, FROM_START: tl.constexpr
+) -> tl.tensor:
+    token = tl.arange(0, CHUNK)[:, None]
+    return scale * exp(gate * (token + 1)) if FROM_START else exp(gate * (tokens - 1 - token))

@@ -1,0 +1,31 @@
+"""Compiles each family for the card named by its argument, and prints what each kernel takes."""
+
+import json
+import sys
+
+import torch
+
+import offline_compiler
+from farm_kernels import layernorm, linear_attention
+
+launched = offline_compiler.pretend_card(int(sys.argv[1]))
+
+
+def both_passes(function, *shapes_and_dtypes, **options):
+    inputs = [torch.empty(shape, dtype=dtype, requires_grad=True) for shape, dtype in shapes_and_dtypes]
+    output = function(*inputs, **options)
+    output = output[0] if isinstance(output, tuple) else output
+    torch.autograd.grad(output, inputs, torch.empty_like(output))
+
+
+for width, dtype in [(512, torch.half), (8192, torch.float32), (12288, torch.bfloat16), (100_000, torch.half)]:
+    both_passes(layernorm.layer_norm, ((64, width), dtype), (width, dtype), (width, dtype))
+shape = (1, 64, 8, 256)
+for dtype, gate_dtype in [(torch.bfloat16,) * 2, (torch.bfloat16, torch.float32), (torch.float32,) * 2]:
+    both_passes(linear_attention.chunk_gla, *[(shape, dtype)] * 3, (shape, gate_dtype))
+    both_passes(linear_attention.chunk_retention, *[(shape, dtype)] * 3)
+    both_passes(linear_attention.parallel_retention, *[(shape, dtype)] * 3)
+bounds = torch.tensor([0, 64])
+for function in (linear_attention.chunk_gla, linear_attention.fused_recurrent_gla):
+    both_passes(function, *[((1, 1024, 1, 128), torch.bfloat16)] * 4, cu_seqlens=bounds)
+print(json.dumps([vars(kernel) for kernel in launched]))
