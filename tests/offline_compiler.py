@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import triton
 from triton.backends.compiler import GPUTarget
 
+from descriptors import products_with_unset_descriptors
+
 SHARED_MEMORY_BYTES = {86: 99 * 1024, 90: 227 * 1024}
 
 
@@ -20,6 +22,7 @@ class Compiled:
     shared_bytes: int
     registers: int
     spilled_bytes: int
+    miscompiled_products: list[str]
 
 
 class AbsentDriver:
@@ -58,6 +61,9 @@ def _usage(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file.name]
+        report = subprocess.check_output(command, text=True)
     registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", report).groups()
-    return Compiled(kernel.name, kernel.metadata.shared, int(registers), int(stack))
+    return Compiled(
+        kernel.name, kernel.metadata.shared, int(registers), int(stack), products_with_unset_descriptors(report)
+    )

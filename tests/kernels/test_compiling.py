@@ -22,3 +22,4 @@ def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
     kernels = json.loads(printed)
     assert len({kernel["name"] for kernel in kernels}) == 11
     assert [kernel for kernel in kernels if kernel["shared_bytes"] > SHARED_MEMORY_BYTES[capability]] == []
+    assert [kernel for kernel in kernels if kernel["miscompiled_products"]] == []

@@ -106,15 +106,15 @@ def chunk_key_gradients(
     scores = operand(tl.where(row > column, scores * scale, 0.0), PRECISION)
 
     exponents, half_total = centred_exponents(g, PRECISION)
+    # Products that both arms need come after them, for the reason given in gated_steps.py.
     if is_mild(half_total):
-        whole_dq, whole_dk, dg = _fast_gradients(
-            q, k, exponents, half_total, scores, diagonal, dq * scale, dk, PRECISION
-        )
+        dq, dk, ending, leaving = _fast_gradients(q, k, exponents, half_total, scores, dq * scale, dk, PRECISION)
     else:
-        whole_dq, whole_dk, dg = _exact_gradients(q, k, finite(g), scores, diagonal, dq * scale, dk, PRECISION)
+        dq, dk, ending, leaving = _exact_gradients(q, k, finite(g), scores, dq * scale, dk, PRECISION)
+    store_tokens(dq_ptr, place, key, K, product(k, diagonal, dq, PRECISION).T)
+    store_tokens(dk_ptr, place, key, K, product(q, diagonal, dk, PRECISION).T)
+    dg = _gate_gradient(ending, leaving, PRECISION)
     dg += (passing * exp(2 * half_total))[:, None]
-    store_tokens(dq_ptr, place, key, K, whole_dq.T)
-    store_tokens(dk_ptr, place, key, K, whole_dk.T)
     store_tokens(dg_ptr, place, key, K, dg.T)
 
 
@@ -125,7 +125,6 @@ def _fast_gradients(
     exponents: tl.tensor,
     half_total: tl.tensor,
     scores: tl.tensor,
-    diagonal: tl.tensor,
     dq: tl.tensor,
     dk: tl.tensor,
     PRECISION: tl.constexpr,
@@ -135,13 +134,12 @@ def _fast_gradients(
     late_q, early_k = operand(q * later, PRECISION), operand(k * earlier, PRECISION)
     dq = product(early_k, scores.T, dq * half_decay, PRECISION)
     ending = late_q * dq
-    dq = product(k, diagonal, dq * later, PRECISION).to(q.dtype)
+    dq *= later
     dk *= half_decay
     leaving = operand(early_k * dk, PRECISION)
     dk_inside = product(late_q, scores, None, PRECISION)
     ending -= early_k * dk_inside
-    dk = product(q, diagonal, (dk + dk_inside) * earlier, PRECISION).to(k.dtype)
-    return dq, dk, _gate_gradient(ending, leaving, PRECISION)
+    return dq, (dk + dk_inside) * earlier, ending, leaving
 
 
 @triton.jit
@@ -150,7 +148,6 @@ def _exact_gradients(
     k: tl.tensor,
     g: tl.tensor,
     scores: tl.tensor,
-    diagonal: tl.tensor,
     dq: tl.tensor,
     dk: tl.tensor,
     PRECISION: tl.constexpr,
@@ -159,7 +156,6 @@ def _exact_gradients(
     dq *= edge_decay(g, True, PRECISION)
     dk *= edge_decay(g, False, PRECISION)
     ending, leaving = q * dq, operand(k * dk, PRECISION)
-    dq, dk = product(k, diagonal, dq, PRECISION), product(q, diagonal, dk, PRECISION)
     # At one level a token is either the later of its pairs or the earlier, so one product serves dq and dk.
     both_ways = scores + scores.T
     half = 1
@@ -172,7 +168,7 @@ def _exact_gradients(
         dk += tl.where(is_later, 0.0, gathered * decay)
         ending += tl.where(is_later, gathered, -gathered) * own
         half *= 2
-    return dq.to(q.dtype), dk.to(k.dtype), _gate_gradient(ending, leaving, PRECISION)
+    return dq, dk, ending, leaving
 
 
 @triton.jit

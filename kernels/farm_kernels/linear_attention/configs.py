@@ -23,8 +23,7 @@ class Config:
         return 8 // self.warps
 
 
-# For bf16 on Hopper. The gated scans keep to pointers: with the copy engine, Triton 3.6 compiles their exact form
-# to a product that reads outside shared memory.
+# For bf16 on Hopper.
 _ROOMY = {
     "gated": Config(128, 128, 8, 3),
     "gated with states": Config(128, 128, 8, 2),

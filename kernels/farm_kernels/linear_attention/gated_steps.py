@@ -34,48 +34,31 @@ def gated_step(
     PRECISION: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
     exponents, half_total = centred_exponents(g, PRECISION)
-    if is_mild(half_total):
-        o, state = _fast_step(q, k, v, exponents, half_total, state, scale, REVERSE, PRECISION)
-    else:
-        o, state = _exact_step(q, k, v, finite(g), 2 * half_total, state, scale, REVERSE, PRECISION)
+    later, earlier = exp_both_ways(exponents)
+    keys = operand(k * (later * scale if REVERSE else earlier), PRECISION)
+    queries = operand(q * (earlier if REVERSE else later), PRECISION)
+    scores = _masked(product(keys.T, queries, None, PRECISION), REVERSE, PRECISION)
+    # The state's decay as the queries see it, before the keys enter it, and after.
+    when_read = exp(half_total)
+    before, after = when_read, when_read
+    # No else, and no product with v inside: Triton 3.6's ptxas may set a descriptor in one arm and use it in the other.
+    if not is_mild(half_total):
+        gates = finite(g)
+        scores = _masked(_exact_scores(q, k, gates, REVERSE, PRECISION) * (scale if REVERSE else 1), REVERSE, PRECISION)
+        queries = operand(q * edge_decay(gates, not REVERSE, PRECISION), PRECISION)
+        keys = _entering(k, gates, scale, REVERSE, PRECISION)
+        when_read = tl.full(when_read.shape, 1, tl.float32)
+        before, after = exp(2 * half_total), when_read
+    o = product(operand(state * when_read[:, None], PRECISION).T, queries, None, PRECISION)
+    o = product(v, scores, o, PRECISION)
+    state = product(keys, v.T, state * before[:, None], PRECISION) * after[:, None]
     return o if REVERSE else o * scale, state
 
 
 @triton.jit
-def _fast_step(
-    q: tl.tensor,
-    k: tl.tensor,
-    v: tl.tensor,
-    exponents: tl.tensor,
-    half_total: tl.tensor,
-    state: tl.tensor,
-    scale: tl.tensor,
-    REVERSE: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> tuple[tl.tensor, ...]:
-    later, earlier = exp_both_ways(exponents)
-    k = operand(k * (later * scale if REVERSE else earlier), PRECISION)
-    q = operand(q * (earlier if REVERSE else later), PRECISION)
-    half_decay = exp(half_total)[:, None]
-    scores = tl.where(_attends(q.shape[1], REVERSE), product(k.T, q, None, PRECISION), 0.0)
-    scores = operand(scores, PRECISION)
-    state *= half_decay
-    o = product(v, scores, product(operand(state, PRECISION).T, q, None, PRECISION), PRECISION)
-    return o, product(k, v.T, state, PRECISION) * half_decay
-
-
-@triton.jit
-def _exact_step(
-    q: tl.tensor,
-    k: tl.tensor,
-    v: tl.tensor,
-    g: tl.tensor,
-    total: tl.tensor,
-    state: tl.tensor,
-    scale: tl.tensor,
-    REVERSE: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> tuple[tl.tensor, ...]:
+def _exact_scores(
+    q: tl.tensor, k: tl.tensor, g: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr
+) -> tl.tensor:
     CHUNK: tl.constexpr = q.shape[1]
     scores = product(k.T, q, None, PRECISION)  # only its diagonal is kept
     half = 1
@@ -86,10 +69,7 @@ def _exact_step(
         own = operand(tl.where(is_query, q, k) * decay, PRECISION)
         scores = tl.where(level_pairs(half, CHUNK), product(own.T, own, None, PRECISION), scores)
         half *= 2
-    scores = operand(tl.where(_attends(CHUNK, REVERSE), scores * scale if REVERSE else scores, 0.0), PRECISION)
-    o = product(operand(state, PRECISION).T, q * edge_decay(g, not REVERSE, PRECISION), None, PRECISION)
-    o = product(v, scores, o, PRECISION)
-    return o, gated_state_step(k, v, g, total, state, scale, REVERSE, PRECISION)
+    return scores
 
 
 @triton.jit
@@ -103,13 +83,19 @@ def gated_state_step(
     REVERSE: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    decayed = k * edge_decay(g, REVERSE, PRECISION)
-    entering = operand(decayed * scale if REVERSE else decayed, PRECISION)
-    return product(entering, v.T, state * exp(total)[:, None], PRECISION)
+    return product(_entering(k, g, scale, REVERSE, PRECISION), v.T, state * exp(total)[:, None], PRECISION)
 
 
 @triton.jit
-def _attends(CHUNK: tl.constexpr, REVERSE: tl.constexpr) -> tl.tensor:
-    """At [key's token, query's token]."""
-    token = tl.arange(0, CHUNK)
-    return token[:, None] >= token[None, :] if REVERSE else token[:, None] <= token[None, :]
+def _entering(
+    k: tl.tensor, g: tl.tensor, scale: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr
+) -> tl.tensor:
+    """The keys, decayed to the edge where the state leaves the chunk."""
+    decayed = k * edge_decay(g, REVERSE, PRECISION)
+    return operand(decayed * scale if REVERSE else decayed, PRECISION)
+
+
+@triton.jit
+def _masked(scores: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr) -> tl.tensor:
+    key, query = tl.arange(0, scores.shape[0])[:, None], tl.arange(0, scores.shape[0])[None, :]
+    return operand(tl.where(key >= query if REVERSE else key <= query, scores, 0.0), PRECISION)
