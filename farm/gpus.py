@@ -1,12 +1,17 @@
 """This host's GPUs, through NVML, which makes no CUDA context."""
 
+import functools
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pynvml
 
 from farm.errors import BadInput
+
+_POWER_OR_HEAT = 0x4 | 0x8 | 0x20 | 0x40 | 0x80  # of nvml.h's reasons: power cap, slowdown, heat twice, power brake
+_BEST_CLOCK_SHARE = 0.98
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,12 @@ class Gpu:
     index: int  # NVML's number, as nvidia-smi shows it
     uuid: str
     name: str
+
+
+@dataclass(frozen=True)
+class Clock:
+    sm_mhz: int
+    is_throttled: bool
 
 
 def visible_gpus() -> list[Gpu]:
@@ -67,12 +78,36 @@ def driver_version() -> str | None:
         return None
 
 
-def sm_clock_mhz(gpu: Gpu) -> int | None:
-    """The clock now. NVML must have been started, as `driver_version` does."""
+def read_clock(gpu: Gpu) -> Clock | None:
+    """NVML must have been started, as `driver_version` does."""
     try:
-        return pynvml.nvmlDeviceGetClockInfo(pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid), pynvml.NVML_CLOCK_SM)
+        handle = _handle(gpu.uuid)
+        mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
     except pynvml.NVMLError:
         return None
+    with suppress(pynvml.NVMLError):
+        # The power limit is often named while the clock is still at its best.
+        if mhz < _BEST_CLOCK_SHARE * _best_clock_mhz(gpu.uuid):
+            return Clock(mhz, bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle) & _POWER_OR_HEAT))
+    return Clock(mhz, False)
+
+
+def count_processes(gpu: Gpu) -> int:
+    """Those that compute on it, as far as NVML tells."""
+    try:
+        return len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(gpu.uuid)))
+    except pynvml.NVMLError:
+        return 0
+
+
+@functools.cache
+def _handle(uuid: str) -> object:
+    return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+
+
+@functools.cache
+def _best_clock_mhz(uuid: str) -> int:
+    return pynvml.nvmlDeviceGetMaxClockInfo(_handle(uuid), pynvml.NVML_CLOCK_SM)
 
 
 def _present_gpus() -> list[Gpu]:

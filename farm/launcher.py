@@ -14,6 +14,8 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from farm.claims import claim
+from farm.cores import spare_cores
 from farm.errors import BadInput, Unavailable
 from farm.files import replacing
 from farm.gpus import Gpu
@@ -59,21 +61,22 @@ class Supervisor(msgspec.Struct, frozen=True):
 
 
 def claim_seats(gpus: Sequence[Gpu], cpus: int) -> list[Seat]:
+    spare_cores()  # a bad FARM_COMPILE_JOBS is reported here, not in a log
     claims: list[tuple[str, Gpu | None, socket.socket]] = []
     for gpu in gpus:
-        claim = _claim(gpu.uuid)
-        if claim is None:
+        held = claim(gpu.uuid)
+        if held is None:
             raise BadInput(
                 f"GPU {gpu.index} ({gpu.name}, {gpu.uuid}) has a worker already. "
                 "`farm workers list` shows it, unless it serves another farm; `farm workers stop` stops yours."
             )
-        claims.append((f"gpu{gpu.index}", gpu, claim))
+        claims.append((f"gpu{gpu.index}", gpu, held))
     number, scope = 0, hashlib.sha256(bytes(home())).hexdigest()[:16]
     while len(claims) < len(gpus) + cpus:
-        if claim := _claim(f"{scope}-cpu{number}"):
-            claims.append((f"cpu{number}", None, claim))
+        if held := claim(f"{scope}-cpu{number}"):
+            claims.append((f"cpu{number}", None, held))
         number += 1
-    return [Seat(secrets.token_hex(8), f"{host_name()}-{name}", gpu, claim.detach()) for name, gpu, claim in claims]
+    return [Seat(secrets.token_hex(8), f"{host_name()}-{name}", gpu, held.detach()) for name, gpu, held in claims]
 
 
 def start_supervisor(ledger: Ledger, orders: Orders) -> Supervisor:
@@ -94,8 +97,8 @@ def start_supervisor(ledger: Ledger, orders: Orders) -> Supervisor:
     except OSError as error:
         raise Unavailable(f"cannot start workers: {error}") from None
     finally:
-        for claim in claims:
-            os.close(claim)
+        for descriptor in claims:
+            os.close(descriptor)
     try:
         return _register(process.pid, orders)
     except Unavailable:
@@ -169,17 +172,6 @@ def _is_ours_and_alive(process: psutil.Process) -> bool:
         is_server = process.name() in ("redis-server", "valkey-server")
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE and not is_server
     return False
-
-
-def _claim(name: str) -> socket.socket | None:
-    """An abstract socket is a lock that all users of a host see, and that goes with its last holder."""
-    claim = socket.socket(socket.AF_UNIX)
-    try:
-        claim.bind(f"\0gpu-farm/{name}")
-    except OSError:
-        claim.close()
-        return None
-    return claim
 
 
 def _since_boot(process: psutil.Process) -> float:

@@ -21,6 +21,11 @@ class Measure(Struct, frozen=True):
     cache: str = "cold"
     timeout: float = 300.0
     seed: int = 0
+    precision: float = 0.005
+    min_samples: int = 3
+    max_samples: int = 100
+    max_time: float = 0.25
+    compile_ahead: bool = True
 
 
 class Source(Struct, frozen=True):
@@ -122,6 +127,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     sm_clock_mhz: int | None = None
     attempts: int = 1
     started_at: float | None = None
+    card_gbps: float | None = None
+    card_tflops: float | None = None
 
 
 class Worker(Struct, frozen=True):

@@ -130,4 +130,4 @@ def test_a_group_finished_on_another_card_has_no_speedup_across_them(site):
     site.farm("workers", "start", "--gpus", "1")
     rows = site.collect(run)
     assert [(row["gpu_uuid"], row["speedup"]) for row in rows] == [(pynvml.UUIDS[0], 1), (pynvml.UUIDS[1], None)]
-    assert all("another card" in row["warnings"][0] for row in rows)
+    assert all("another card" in row["warnings"][-1] for row in rows)

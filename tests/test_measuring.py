@@ -121,7 +121,7 @@ def test_a_gigabyte_of_output_is_not_kept(forward, running_site):
 
 def test_changing_inputs_is_reported(forward):
     assert "changes its inputs" in forward["overwrites_input"]["warnings"][0]
-    assert forward["right"]["warnings"] == []
+    assert not any("changes its inputs" in warning for warning in forward["right"]["warnings"])
 
 
 def test_a_yardstick_is_timed_and_not_checked(forward):

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import farm
-from farm.cli import benchmarks, collect, run, runs, server, submit, workers
+from farm.cli import benchmarks, collect, doctor, run, runs, server, submit, workers
 from farm.errors import ExitCode, FarmError
 
 
@@ -34,6 +34,7 @@ class _Farm(click.Group):
     commands=[
         *(run.run, submit.submit, workers.workers, collect.collect),
         *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
+        doctor.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

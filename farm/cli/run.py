@@ -1,4 +1,4 @@
-import os
+import importlib
 import re
 import signal
 from contextlib import ExitStack
@@ -14,9 +14,7 @@ from farm.cli.workers import choose_devices
 from farm.errors import ExitCode, Unavailable
 
 if TYPE_CHECKING:
-    from farm.launcher import Seat, Supervisor
-    from farm.ledger.connection import Ledger
-    from farm.matrix.plan import Plan
+    from farm.cli.crew import Crew
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -52,21 +50,22 @@ def run(
         options.require_writable(output or Path("results.parquet"))
     if gpus is not None or cpus is not None:
         choose_devices(gpus, cpus)
-    plan = plan_run(matrix, settings, notify)
     if dry_run:
-        return print_plan(plan)
+        return print_plan(plan_run(matrix, settings, notify))
 
-    from farm.cli.waiting import conclude, wait_for
-    from farm.ledger.runs import cancel
-    from farm.server.access import open_ledger
+    from farm.cli.crew import Crew
 
     for number in _STOP_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # as nohup sets it
             signal.signal(number, _interrupt_once)
-    with open_ledger(url, notify) as ledger, ExitStack() as stack:
-        crew = _Crew(ledger, plan, url is None, gpus, cpus)
-        stack.callback(crew.stop)
-        crew.start_missing()
+    with ExitStack() as stack:
+        crew = Crew(stack, url, gpus, cpus)
+        plan = plan_run(matrix, settings, notify, meanwhile=lambda: _get_ready(crew))
+        ledger = crew.start_for(plan)
+
+        from farm.cli.waiting import conclude, wait_for
+        from farm.ledger.runs import cancel
+
         crew.wait_until_ready()
         queued = queue_plan(ledger, plan)
         name = re.sub(r"[^\w.-]+", "_", plan.name)[:100]
@@ -84,51 +83,14 @@ def run(
         raise SystemExit(conclude(ledger, queued, file))
 
 
+def _get_ready(crew: "Crew") -> None:
+    crew.start_early()
+    for needed_later in ("farm.ledger.tasks", "farm.cli.waiting", "farm.results.parquet"):
+        importlib.import_module(needed_later)
+
+
 def _interrupt_once(*_: object) -> None:
     """Further signals would cut short the writing and the tidying up."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
-
-
-class _Crew:
-    """The workers that `farm run` starts for itself."""
-
-    def __init__(self, ledger: "Ledger", plan: "Plan", managed: bool, gpus: str | None, cpus: int | None) -> None:
-        self._ledger, self._managed, self._gpus, self._cpus = ledger, managed, gpus, cpus
-        self._wants_cpu = any(suite.gpu_model == "cpu" for suite in plan.suites)
-        self._supervisor: Supervisor | None = None
-        self._seats: list[Seat] = []
-
-    def start_missing(self) -> bool:
-        """Starts the workers asked for that the farm lacks. With none asked for, any live GPU worker will do."""
-        from farm import launcher
-        from farm.gpus import visible_gpus
-        from farm.ledger.roster import live_workers
-
-        if self._supervisor is not None:
-            return False
-        live = live_workers(self._ledger)
-        devices = {worker.device for worker in live}
-        by_default = self._gpus is None and self._cpus is None
-        is_served = bool(devices - {"cpu"}) or bool(live and not visible_gpus())
-        gpus, cpus = ([], 0) if by_default and is_served else choose_devices(self._gpus, self._cpus)
-        if by_default and self._wants_cpu and "cpu" not in devices:
-            cpus = 1
-        self._seats = launcher.claim_seats([gpu for gpu in gpus if gpu.uuid not in devices], cpus)
-        if self._seats:
-            orders = launcher.Orders(self._seats, self._managed, parent=os.getpid())
-            self._supervisor = launcher.start_supervisor(self._ledger, orders)
-        return bool(self._seats)
-
-    def wait_until_ready(self) -> None:
-        from farm import launcher
-
-        if self._supervisor is not None:
-            launcher.wait_until_ready(self._ledger, self._supervisor, self._seats, notify)
-
-    def stop(self) -> None:
-        from farm import launcher
-
-        if self._supervisor is not None:
-            launcher.stop_supervisors([self._supervisor])

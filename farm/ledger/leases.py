@@ -1,14 +1,19 @@
 """A worker's side of the ledger: leasing a batch, recording its results, and sweeping up after others."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
+from farm.ledger import keys
 from farm.ledger.connection import Ledger
 from farm.ledger.runs import by_case
 from farm.records import FORMAT, Batch, Environment, Result
+
+_BATCHES_AHEAD = 128
+_READ_AT_ONCE = 8
 
 
 class LeaseLost(Exception):
@@ -40,6 +45,18 @@ class Lease:
         key = hashlib.sha256(described).hexdigest()[:12]
         record = msgspec.json.encode(replace(result, environment=key))
         self._call("record", case, self.generations.get(case, 0), result.status, record, key, described)
+
+    def batches_ahead(self) -> Iterator[Batch]:
+        """The next batches of its run and lane, which any worker may come to take."""
+        run, lane, _ = self.ref.split("/")
+        with self.ledger.redis() as client:
+            reads = client.pipeline().hkeys(keys.SENT.format(run, lane))
+            sent, waiting = reads.zrange(keys.WAITING.format(run, lane), 0, _BATCHES_AHEAD).execute()
+        numbers = sorted(map(int, sent + waiting))
+        for first in range(0, len(numbers), _READ_AT_ONCE):
+            with self.ledger.redis() as client:
+                records = client.hmget(keys.BATCHES.format(run), numbers[first : first + _READ_AT_ONCE])
+            yield from (msgspec.json.decode(record, type=Batch) for record in records if record)
 
     def release(self, finished: bool, hand_on: bool = True) -> None:
         """A worker that is about to exit does not hand on, since it might take its own task with it."""

@@ -26,13 +26,16 @@ class _Benchmark:
     code: Code
 
 
-def plan_run(matrix_name: str, settings: Sequence[str] = (), notify: Notify = print) -> Plan:
+def plan_run(
+    matrix_name: str, settings: Sequence[str] = (), notify: Notify = print, meanwhile: Callable[[], None] = lambda: None
+) -> Plan:
+    """`meanwhile` is called while the benchmarks are being imported."""
     matrix = read_matrix(find_matrix(matrix_name))
     overrides = [parse_override(setting) for setting in settings]
     # Importing takes seconds, so whatever can be refused without it is refused first.
     _enforce_limits(matrix, [_overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
     benchmarks = _resolve_all(matrix)
-    descriptions = _describe_all(matrix, benchmarks, overrides, notify)
+    descriptions = _describe_all(matrix, benchmarks, overrides, notify, meanwhile)
     applied = [_overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
@@ -53,7 +56,7 @@ def plan_run(matrix_name: str, settings: Sequence[str] = (), notify: Notify = pr
             plan.bundles[bundle.digest] = bundle
     if plan.shadowed:
         notify(
-            f"{matrix.place}: {plan.shadowed:,} cases stand in two tables that differ in seed, timeout or baseline. "
+            f"{matrix.place}: {plan.shadowed:,} cases stand in two tables that differ in `measure` or baseline. "
             "A case runs once, with the first table's; submit a run for each."
         )
     if not plan.cases:
@@ -122,11 +125,16 @@ def _resolve_all(matrix: Matrix) -> list[_Benchmark]:
 
 
 def _describe_all(
-    matrix: Matrix, benchmarks: list[_Benchmark], overrides: list[Override], notify: Notify
+    matrix: Matrix,
+    benchmarks: list[_Benchmark],
+    overrides: list[Override],
+    notify: Notify,
+    meanwhile: Callable[[], None],
 ) -> list[Description | None]:
     codes = {benchmark.code.source: benchmark.code for benchmark in benchmarks}
     with ThreadPoolExecutor(max_workers=4) as pool:
         imports = {source: pool.submit(describe, code) for source, code in codes.items()}
+        meanwhile()
     providers_are_set = any(one.key in CASE_KEYS and one.key.startswith("provider") for one in overrides)
     return [
         _description(bench, benchmark, imports[benchmark.code.source], providers_are_set, notify)

@@ -1,7 +1,7 @@
 """The keys of a matrix file, checked as far as that can be done without the benchmark."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,19 @@ _BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
     *("where", "exclude", "include", "axes", "measure", "sources"),
 )
-_CHOICES = {"timer": ("gpu", "wall"), "cache": ("cold", "warm")}
+_CHOICES = {"timer": ("gpu", "graph", "wall"), "cache": ("cold", "warm")}
+_MOST_SAMPLES = 100_000
+_SECONDS = ((int, float), lambda value: 0 < value < 1e9, "a number of seconds above 0")
+_COUNT = ((int,), lambda value: 1 <= value <= _MOST_SAMPLES, f"a whole number from 1 to {_MOST_SAMPLES:,}")
+_VALUES: dict[str, tuple[tuple[type, ...], Callable[[Any], bool], str]] = {  # the types, the range, and both in words
+    "timeout": _SECONDS,
+    "max_time": _SECONDS,
+    "min_samples": _COUNT,
+    "max_samples": _COUNT,
+    "seed": ((int,), lambda value: 0 <= value < 2**63, "a whole number from 0 up"),
+    "precision": ((int, float), lambda value: 0 <= value < 1, "a share of the median below 1, such as 0.005 for ±0.5%"),
+    "compile_ahead": ((bool,), lambda _: True, "true or false"),
+}
 
 
 @dataclass(frozen=True)
@@ -110,13 +122,18 @@ def _measure(table: Any, place: Place, defaults: Measure) -> Measure:
     for key, value in settings.items():
         if key in _CHOICES:
             settings[key] = _choice(_text(value, place / key), place / key, key, _CHOICES[key])
-        elif key == "timeout":
-            if type(value) not in (int, float) or not 0 < value < 1e9:
-                raise (place / key).error(f"must be a number of seconds above 0, not {value!r}")
-            settings[key] = float(value)
-        elif type(value) is not int or not 0 <= value < 2**63:
-            raise (place / key).error(f"must be a whole number from 0 up, not {value!r}")
-    return replace(defaults, **settings)
+            continue
+        types, is_in_range, wanted = _VALUES[key]
+        if type(value) not in types or not is_in_range(value):
+            raise (place / key).error(f"must be {wanted}, not {value!r}")
+        settings[key] = types[-1](value)
+    measure = replace(defaults, **settings)
+    if measure.min_samples <= measure.max_samples:
+        return measure
+    if {"min_samples", "max_samples"} <= settings.keys():
+        raise (place / "min_samples").error(f"must not be above max_samples, which is {measure.max_samples}")
+    given = settings.get("min_samples") or settings["max_samples"]  # the limit that was not named gives way
+    return replace(measure, min_samples=given, max_samples=given)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -34,6 +34,7 @@ _OUTCOME = {
     "cache": _TEXT,
     **dict.fromkeys(("gbps", "tflops", "speedup"), _REAL),
     "baseline": _TEXT,
+    **dict.fromkeys(("bandwidth_share", "flops_share", "card_gbps", "card_tflops"), _REAL),
     "peak_memory_bytes": _WHOLE,
     "compile_s": _REAL,
     "kernels": pa.list_(_KERNEL),

@@ -91,6 +91,8 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         return row
     ordered = sorted(result.samples_us)
     median = quantile(ordered, 0.5)
+    gbps = result.bytes / median / 1e3 if result.bytes and median else None
+    tflops = result.flops / median / 1e6 if result.flops and median else None
     row |= {
         "median_us": median,
         "p20_us": quantile(ordered, 0.2),
@@ -100,8 +102,12 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "host_us": result.host_us,
         "timer": result.timer,
         "cache": result.cache,
-        "gbps": result.bytes / median / 1e3 if result.bytes and median else None,
-        "tflops": result.flops / median / 1e6 if result.flops and median else None,
+        "gbps": gbps,
+        "tflops": tflops,
+        "bandwidth_share": gbps / result.card_gbps if gbps and result.card_gbps else None,
+        "flops_share": tflops / result.card_tflops if tflops and result.card_tflops else None,
+        "card_gbps": result.card_gbps,
+        "card_tflops": result.card_tflops,
         "peak_memory_bytes": result.peak_memory_bytes,
         "kernels": [asdict(kernel) for kernel in result.kernels],
         "sm_clock_mhz": result.sm_clock_mhz,

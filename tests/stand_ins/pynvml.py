@@ -1,4 +1,7 @@
-"""NVML for a host with eight GPUs: six H100s and two A100s."""
+"""NVML for a host with eight GPUs: six H100s and two A100s. Files in BROKEN_GPUS make them `throttled` or `shared`."""
+
+import os
+from pathlib import Path
 
 NVML_CLOCK_SM = 1
 UUIDS = [f"GPU-{index}a2b3c4d-0000-1111-2222-33334444555{index}" for index in range(8)]
@@ -39,3 +42,19 @@ def nvmlDeviceGetName(handle):
 
 def nvmlDeviceGetClockInfo(handle, kind):
     return 1000 + handle
+
+
+def nvmlDeviceGetMaxClockInfo(handle, kind):
+    return 1980
+
+
+def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
+    return 0x4 if _is_marked("throttled") else 0x1  # the power cap, or idleness
+
+
+def nvmlDeviceGetComputeRunningProcesses(handle):
+    return [None] * (9 if _is_marked("shared") else 1)
+
+
+def _is_marked(name):
+    return Path(os.environ.get("BROKEN_GPUS", "/nonexistent"), name).exists()

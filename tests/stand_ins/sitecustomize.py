@@ -3,13 +3,15 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 if "farm_workers.measuring.forkserver" in sys.orig_argv:
     from farm_workers.measuring import devices
+    from farm_workers.measuring.protocol import Ceiling
 
     class PlayedGpu(devices.Cpu):
         def __init__(self, uuid):
-            super().__init__()
+            self._interpreter, self._libc = SimpleNamespace(launches=0), None  # Triton is not interpreted here
             assert os.environ["CUDA_VISIBLE_DEVICES"] == uuid
             self.marker = Path(os.environ.get("BROKEN_GPUS", "/nonexistent"), uuid)
 
@@ -17,4 +19,11 @@ if "farm_workers.measuring.forkserver" in sys.orig_argv:
             if self.marker.exists():
                 raise RuntimeError("the GPU has fallen off the bus")
 
+        def measure_ceiling(self, dtype):
+            return Ceiling(800 if dtype else 3000, 50 * 2**20)
+
     devices.Gpu = PlayedGpu
+    if "TRITON_LACKS_HOOK" in os.environ:
+        import triton
+
+        del triton.runtime.Autotuner.check_disk_cache

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from farm.records import Case, Kernel, Result
+from farm_workers import warning_texts
 from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
+
+_SURELY_COMPILED_S = 0.05
 
 
 @dataclass
@@ -18,6 +21,7 @@ class Attempt:
     started_at: float = field(default_factory=time.time)
     spent_s: float = 0.0
     checked: Checked | None = None
+    timer: str | None = None  # in place of the matrix's, which it cannot have
     rounds: list[Round] = field(default_factory=list)
     clocks_mhz: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -25,6 +29,10 @@ class Attempt:
     @property
     def samples_us(self) -> list[float]:
         return [sample for taken in self.rounds for sample in taken.samples_us]
+
+    @property
+    def host_us(self) -> list[float]:
+        return [value for taken in self.rounds for value in taken.host_us]
 
     def add_round(self, taken: Round) -> None:
         if self.rounds and self.rounds[-1].timer != taken.timer:
@@ -40,9 +48,13 @@ class Attempt:
     def timed(self, loaded: Loaded) -> Result:
         assert self.checked
         last, samples = self.rounds[-1], self.samples_us
-        host_us = statistics.median(value for taken in self.rounds for value in taken.host_us)
+        longest = max(reversed(self.rounds), key=lambda taken: len(taken.samples_us))
+        host_us = statistics.median(self.host_us)
         later_call_s = max(host_us, statistics.median(samples)) / 1e6
         peaks = [taken.peak_memory_bytes for taken in self.rounds if taken.peak_memory_bytes is not None]
+        compile_s = max(0.0, self.checked.first_call_s - later_call_s)
+        if loaded.lacks_compile_hooks and compile_s > _SURELY_COMPILED_S:
+            self.warnings.append(warning_texts.NO_COMPILE_HOOKS)
         return replace(
             self._result("ok", loaded),
             samples_us=tuple(samples),
@@ -52,8 +64,8 @@ class Attempt:
             bytes=loaded.bytes.get(self.case.mode),
             flops=loaded.flops.get(self.case.mode),
             peak_memory_bytes=max(peaks, default=None),
-            compile_s=round(max(0.0, self.checked.first_call_s - later_call_s), 3),
-            kernels=tuple(Kernel(**vars(kernel)) for kernel in last.kernels),
+            compile_s=round(compile_s, 3),
+            kernels=tuple(Kernel(**vars(kernel)) for kernel in longest.kernels),
             sm_clock_mhz=statistics.median_low(self.clocks_mhz) if self.clocks_mhz else None,
         )
 

@@ -4,6 +4,7 @@ import functools
 import logging
 import secrets
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import farm
@@ -13,10 +14,12 @@ from farm.home import folder, host_name
 from farm.ledger import leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost
-from farm.records import Case, Environment, Group, Result, Run, Source
+from farm.records import Case, Environment, Group, Result, Run, Source, Suite
 from farm.sources import bundle
 from farm_workers.attempt import Attempt
-from farm_workers.groups import GroupRun
+from farm_workers.card import Card
+from farm_workers.groups import Equipment, GroupRun
+from farm_workers.lookahead import Lookahead
 from farm_workers.measuring.protocol import Failure
 from farm_workers.pool import Code, Pool
 from farm_workers.processes import Unhealthy
@@ -33,9 +36,12 @@ class BatchRunner:
     def __init__(self, ledger: Ledger, shift: Shift, pool: Pool, queues: list[str]) -> None:
         self._ledger, self._shift, self._pool, self._queues = ledger, shift, pool, queues
         self._turns = Turns()
+        self._group_in_hand = 0
         self._read_run = functools.lru_cache(16)(functools.partial(runs.read_run, ledger))
         self._root_of = functools.lru_cache(64)(self._unpack)
-        self._driver_version = driver_version() if shift.seat.gpu else None
+        gpu = shift.seat.gpu
+        self._driver_version = driver_version() if gpu else None
+        self._equipment = Equipment(pool, Lookahead(pool), Card(gpu, pool.count_alive) if gpu else None)
         self._begun: int | None = None
 
     def run_batch(self, ref: str) -> None:
@@ -79,6 +85,16 @@ class BatchRunner:
         self._shift.persistently(lambda: lease.record(case, result, environment))
         self._begun = None
 
+    def upcoming(self) -> Iterator[tuple[Suite, Group]]:
+        """The group in hand, the rest of its batch, and the run's batches that nobody has taken yet."""
+        lease = self._shift.lease
+        assert lease
+        suites = self._read_run(leases.run_of(lease.ref)).suites
+        yield from ((suites[group.suite], group) for group in lease.batch.groups[self._group_in_hand :])
+        with suppress(Unavailable):
+            for batch in lease.batches_ahead():
+                yield from ((suites[group.suite], group) for group in batch.groups)
+
     def _lease_and_measure(self, ref: str) -> None:
         shift = self._shift
         shift.interrupt()
@@ -106,7 +122,7 @@ class BatchRunner:
             return False
         slice_started = time.monotonic()
         try:
-            for group, cases in lease.batch.numbered():
+            for self._group_in_hand, (group, cases) in enumerate(lease.batch.numbered()):
                 if not (cases := [(number, case) for number, case in cases if not lease.is_recorded(number)]):
                     continue
                 if time.monotonic() - slice_started > SLICE_S:
@@ -128,7 +144,7 @@ class BatchRunner:
         attempts = [attempt for attempt in attempts if attempt.deaths < MAX_DEATHS]
         try:
             code = Code(run.id, suite.source, self._root_of(run.id, suite.source))
-            GroupRun(self._pool, self._shift.seat.gpu, code, suite, group, self).measure(attempts)
+            GroupRun(self._equipment, code, suite, group, self).measure(attempts)
         except (LeaseLost, Stopping, Unhealthy):
             raise
         except Exception as error:

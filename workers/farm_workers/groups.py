@@ -3,15 +3,18 @@
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import NoneType
 from typing import Any, Protocol, TypeVar
 
-from farm.gpus import Gpu, sm_clock_mhz
 from farm.records import RETRIED, Case, Group, Result, Suite
-from farm_workers import sampling
+from farm_workers import sampling, warning_texts
 from farm_workers.attempt import Attempt
-from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
+from farm_workers.card import Card
+from farm_workers.doubts import with_doubts
+from farm_workers.lookahead import Lookahead
+from farm_workers.measuring.protocol import NOT_CAPTURED, Ceiling, Checked, Failure, Loaded, Round
 from farm_workers.pool import Code, Pool
 from farm_workers.processes import MeasuringProcess
 
@@ -25,6 +28,16 @@ log = logging.getLogger(__name__)
 class Recorder(Protocol):
     def begin(self, case: int) -> None: ...
     def record(self, case: int, result: Result, source_hash: str | None) -> None: ...
+    def upcoming(self) -> Iterable[tuple[Suite, Group]]: ...
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What a worker measures every group with."""
+
+    pool: Pool
+    lookahead: Lookahead
+    card: Card | None
 
 
 class _CannotLoad(Exception):
@@ -37,8 +50,9 @@ class _CannotLoad(Exception):
 class GroupRun:
     """A process that is lost is replaced, and the rivals that remain are brought back to where they were."""
 
-    def __init__(self, pool: Pool, gpu: Gpu | None, code: Code, suite: Suite, group: Group, recorder: Recorder) -> None:
-        self._pool, self._gpu, self._code, self._suite = pool, gpu, code, suite
+    def __init__(self, equipment: Equipment, code: Code, suite: Suite, group: Group, recorder: Recorder) -> None:
+        self._pool, self._lookahead, self._card = equipment.pool, equipment.lookahead, equipment.card
+        self._code, self._suite, self._measure = code, suite, suite.measure
         self._params, self._cases = group.params, group.cases
         self._recorder = recorder
         self._pending: list[Attempt] = []
@@ -59,12 +73,11 @@ class GroupRun:
                 while rivals:
                     rivals = [attempt for attempt in rivals if self._survives(attempt, self._sample)]
                     # They stop together, or a drift of the card would favour whichever stopped first.
-                    if all(sampling.is_settled(one.samples_us, len(one.rounds)) for one in rivals):
+                    if all(sampling.is_precise(one, self._measure) for one in rivals):
                         break
                     rivals = rivals[1:] + rivals[:1]
                 for attempt in rivals:
-                    assert self._loaded
-                    self._record(attempt, attempt.timed(self._loaded))
+                    self._record(attempt, self._timed(attempt))
         except _CannotLoad as error:
             self._require_healthy_device(error.failure)
             for attempt in list(self._pending):
@@ -100,18 +113,34 @@ class GroupRun:
 
     def _sample(self, attempt: Attempt) -> Result | None:
         self._bring_up(attempt)
-        taken = self._ask_about(attempt, "sample", Round, count=sampling.ROUND_SAMPLES, seconds=sampling.ROUND_S)
+        count = sampling.next_round(attempt, self._measure)
+        try:
+            taken = self._ask_about(attempt, "sample", Round, count=count, seconds=sampling.ROUND_S)
+        except Failure as failure:
+            if failure.status != NOT_CAPTURED:
+                raise
+            log.info("%s %s cannot be captured: %s", attempt.case.provider, self._params, failure.detail)
+            attempt.timer = "gpu"
+            attempt.warnings.append(warning_texts.NOT_CAPTURED)
+            self._checked.remove(attempt.number)
+            return self._sample(attempt)
         attempt.add_round(taken)
         if not taken.samples_us:
             raise Failure("untimed", 'it launches nothing on the GPU; timer = "wall" would time the host')
-        if self._gpu and (clock := sm_clock_mhz(self._gpu)):
-            attempt.clocks_mhz.append(clock)
-        # A case that has a sample is not made to time out for the sake of more.
-        is_short_of_time = attempt.spent_s + 2 * taken.samples_us[-1] / 1e6 > 0.8 * self._suite.measure.timeout
-        if is_short_of_time or sampling.is_too_slow_for_more(attempt.samples_us):
-            assert self._loaded
-            return attempt.timed(self._loaded)
-        return None
+        if self._card:
+            reading = self._card.read()
+            attempt.clocks_mhz += filter(None, [reading.sm_clock_mhz])
+            attempt.warnings += reading.warnings
+        return self._timed(attempt) if sampling.is_at_limit(attempt, self._measure) else None
+
+    def _timed(self, attempt: Attempt) -> Result:
+        assert self._loaded
+        result, dtype = attempt.timed(self._loaded), self._loaded.product_dtype
+        copy = self._ceiling(None) if result.bytes or result.flops else None
+        return with_doubts(result, self._measure, copy, self._ceiling(dtype) if result.flops and dtype else None)
+
+    def _ceiling(self, dtype: str | None) -> Ceiling | None:
+        return self._card.ceiling(dtype, self._process) if self._card else None
 
     def _bring_up(self, attempt: Attempt) -> None:
         """Makes sure that a process holds the inputs and the truth, and has checked this case."""
@@ -130,7 +159,9 @@ class GroupRun:
                 raise Failure("error", f"the reference failed: {failure.detail}")
             cause = failure.detail.partition("\n")[0]
             attempt.warnings.append(f"not checked, because the reference gave no answer ({failure.status}: {cause})")
-        checked = self._ask_about(attempt, "check", Checked)
+        checked = self._ask_about(
+            attempt, "check", Checked, timer=attempt.timer or self._measure.timer, cache=self._measure.cache
+        )
         attempt.checked = attempt.checked or checked
         if checked.first_call_s > _WORTH_LOGGING_S:
             log.info("%s %s %s: the first call took %.1f s", provider, mode, self._params, checked.first_call_s)
@@ -141,16 +172,16 @@ class GroupRun:
             self._recorder.begin(attempt.number)
             return self._loaded
         self._process, self._truth_mode, self._checked = None, None, set()
-        measure = self._suite.measure
+        measure = self._measure
         self._pool.prepare(self._code)  # so that the case is not blamed for a worker lost while a process starts
         self._recorder.begin(attempt.number)
         try:
             opened = self._pool.open(self._code, measure.timeout)
             self._source_hash = opened.source_hash
-            settings = {"seed": measure.seed, "timer": measure.timer, "cache": measure.cache}
-            params = json.loads(self._params)
+            inputs = {"attribute": self._suite.attribute, "params": json.loads(self._params), "seed": measure.seed}
+            is_ahead = measure.compile_ahead and self._card is not None
             self._loaded = opened.process.ask(
-                "load", Loaded, measure.timeout, attribute=self._suite.attribute, params=params, **settings
+                "load", Loaded, measure.timeout, self._scout, compile_ahead=is_ahead, **inputs
             )
         except Failure as failure:
             raise _CannotLoad(failure) from None
@@ -161,7 +192,9 @@ class GroupRun:
         assert self._process
         self._checked.clear()
         try:
-            self._process.ask("find_truth", NoneType, self._suite.measure.timeout, mode=mode, is_last_try=is_last_try)
+            self._process.ask(
+                "find_truth", NoneType, self._measure.timeout, self._scout, mode=mode, is_last_try=is_last_try
+            )
             self._truth_mode = mode
         except Failure as failure:
             if failure.status == "oom" and not is_last_try:
@@ -174,10 +207,15 @@ class GroupRun:
         assert self._process
         case, started = attempt.case, time.monotonic()
         # Sampling stops short of the timeout by itself, so a round is cut off only if it alone takes that long.
-        timeout = self._suite.measure.timeout
-        value = self._process.ask(step, answer, timeout, provider=case.provider, mode=case.mode, **arguments)
+        arguments |= {"provider": case.provider, "mode": case.mode}
+        value = self._process.ask(step, answer, self._measure.timeout, lambda: self._scout(case), **arguments)
         attempt.spent_s += time.monotonic() - started
         return value
+
+    def _scout(self, stalled: Case | None = None) -> Iterable[None]:
+        if stalled:
+            self._lookahead.note_stall(self._code, self._suite, stalled)
+        return self._lookahead.scout(self._code, self._recorder.upcoming())
 
     def _require_healthy_device(self, failure: Failure) -> None:
         """A failure is the case's only if the device still works."""
@@ -197,7 +235,7 @@ class GroupRun:
         if not (self._process and self._process.is_alive):
             return
         try:
-            self._process.ask("unload", NoneType, self._suite.measure.timeout)
+            self._process.ask("unload", NoneType, self._measure.timeout)
         except Failure:
             self._process.end()
         if printed := self._process.take_output():

@@ -12,7 +12,7 @@ from farm.records import Source
 from farm_workers.measuring.protocol import Failure, Versions
 from farm_workers.processes import ForkServer, MeasuringProcess, Unhealthy
 
-_KEPT = 3  # so that runs which take turns need not import again
+_KEPT = 4  # scouts included, so that runs which take turns need not import again
 _IDLE_S = 30  # after which they end, and leave the card free
 _HEALTH_S = 120
 _IMPORT_FAILURE_KEPT_S = 5
@@ -23,6 +23,7 @@ class Code:
     run: str  # installed modules may change between runs
     source: Source
     root: str | None  # where its bundle's module lies on this host
+    is_scout: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,16 @@ class Pool:
             process.end()
         return bool(others)
 
+    def count_alive(self) -> int:
+        processes = [*(opened.process for opened in self._opened.values()), self._spare]
+        return sum(1 for process in processes if process and process.is_alive)
+
+    def start_server(self) -> ForkServer:
+        """Returns at once, while it imports torch."""
+        if self._server is None or not self._server.is_alive:
+            self._server = ForkServer(self._environment())
+        return self._server
+
     def mark_used(self) -> None:
         self._used_at = time.monotonic()
 
@@ -90,7 +101,9 @@ class Pool:
         process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
         answer: Any = str | None
         try:
-            installed_hash = process.ask("open", answer, timeout, module=code.source.module, root=code.root)
+            installed_hash = process.ask(
+                "open", answer, timeout, module=code.source.module, root=code.root, is_scout=code.is_scout
+            )
         except Failure as failure:
             process.end()
             self._import_failure = (code, failure, time.monotonic())
@@ -99,9 +112,7 @@ class Pool:
 
     def _start(self) -> MeasuringProcess:
         try:
-            if self._server is None or not self._server.is_alive:
-                self._server = ForkServer(self._environment())
-            process = MeasuringProcess(self._server, self._interrupt)
+            process = MeasuringProcess(self.start_server(), self._interrupt)
         except OSError as error:
             raise Unhealthy(f"cannot start a process: {error}") from None
         try:
@@ -113,12 +124,8 @@ class Pool:
 
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name not in ("FARM_URL", "FARM_ORDERS")}
-        return (
-            {"KINETO_LOG_LEVEL": "6"}
-            | inherited
-            | {
-                "CUDA_VISIBLE_DEVICES": self._gpu.uuid if self._gpu else "",
-                "TRITON_INTERPRET": "0" if self._gpu else "1",
-                "PYTHONUNBUFFERED": "1",
-            }
-        )
+        return inherited | {
+            "CUDA_VISIBLE_DEVICES": self._gpu.uuid if self._gpu else "",
+            "TRITON_INTERPRET": "0" if self._gpu else "1",
+            "PYTHONUNBUFFERED": "1",
+        }

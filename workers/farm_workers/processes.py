@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -68,7 +68,8 @@ class MeasuringProcess:
         """`interrupt` is called while a step is awaited, and may raise to end the process."""
         self.is_alive = True
         self._server, self._interrupt = server, interrupt
-        self._tail = b""
+        self._tail = self._unread = b""
+        self._waited_s = 0.0  # for the present step
         self._channel, theirs = socket.socketpair()
         self._output, their_output = os.pipe()
         try:
@@ -81,10 +82,26 @@ class MeasuringProcess:
             os.close(their_output)
         os.set_blocking(self._output, False)
 
-    def ask(self, step: str, answer: type[Answer], timeout: float, **arguments: Any) -> Answer:
-        """Raises Failure if the step fails, the process dies or the time runs out."""
+    def ask(
+        self,
+        step: str,
+        answer: type[Answer],
+        timeout: float,
+        meanwhile: Callable[[], Iterable[None]] = tuple,
+        **arguments: Any,
+    ) -> Answer:
+        """Raises Failure if the step fails, the process dies or the time runs out.
+
+        While the process waits for a kernel to compile, `meanwhile` may use the card, yielding whenever it can stop.
+        """
+        self._waited_s = 0.0
         try:
-            reply = msgspec.json.decode(self._exchange(msgspec.json.encode({"step": step, **arguments}), timeout))
+            self._send(msgspec.json.encode({"step": step, **arguments}))
+            while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
+                if reply["stalled"]:
+                    self._lend_card(meanwhile, timeout)
+                else:
+                    self._send(b"")
         except BaseException:
             self.end()
             raise
@@ -123,33 +140,46 @@ class MeasuringProcess:
             self._drain()
             self._close()
 
-    def _exchange(self, request: bytes, timeout: float) -> bytes:
-        with suppress(OSError):  # a dead process is found below
-            self._channel.sendall(request + b"\n")
+    def _send(self, line: bytes) -> None:
+        with suppress(OSError):  # a dead process is found when its answer is awaited
+            self._channel.sendall(line + b"\n")
+
+    def _lend_card(self, meanwhile: Callable[[], Iterable[None]], timeout: float) -> None:
+        before = time.monotonic()
+        for _ in () if self._unread else meanwhile():
+            if select.select([self._channel], [], [], 0)[0]:
+                return  # it may have been ready for a while, so this stretch is not counted against it
+            self._waited_s, before = self._waited_s + time.monotonic() - before, time.monotonic()
+            if self._waited_s > timeout:
+                return
+
+    def _receive(self, timeout: float) -> bytes:
         sources: list[Any] = [self._channel, self._output]
-        reply, waited, looked_at, before = b"", 0.0, 0.0, time.monotonic()
-        while not reply.endswith(b"\n"):
+        looked_at, before = self._waited_s, time.monotonic()
+        while b"\n" not in self._unread:
             self._interrupt()
-            if waited > timeout:
+            if self._waited_s > timeout:
                 raise self._timed_out()
             readable = select.select(sources, [], [], _TICK_S)[0]
             now = time.monotonic()
-            waited, before = waited + min(now - before, 1.0), now  # time during which the host was frozen is not its
+            self._waited_s += min(now - before, 1.0)  # time during which the host was frozen is not its
+            before = now
             if self._output in readable and not self._drain():
                 sources.remove(self._output)
             if self._channel in readable:
                 try:
-                    received = self._channel.recv(2**20)
+                    received = self._channel.recv(2**16)
                 except OSError:
                     received = b""
                 if not received:
                     raise self._crashed()
-                reply += received
-            elif waited - looked_at > _TICK_S:
-                looked_at = waited
+                self._unread += received
+            elif self._waited_s - looked_at > _TICK_S:
+                looked_at = self._waited_s
                 if self._has_exited():  # a child of its own keeps the socket open
                     raise self._crashed()
-        return reply
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
 
     def _drain(self) -> bool:
         """Keeps only the end of the output. Returns False once nothing can write to it."""

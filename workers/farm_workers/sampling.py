@@ -1,28 +1,42 @@
 """How many samples a case gets."""
 
-from collections.abc import Sequence
-
+from farm.records import Measure
 from farm.statistics import median_interval, quantile
+from farm_workers.attempt import Attempt
 
-ROUND_SAMPLES = 10
 ROUND_S = 0.05  # short, so that rivals see the same heat and clock
 
-_MIN_ROUNDS = 3
-_MAX_ROUNDS = 10
-_WANTED_PRECISION = 0.005
-_ENOUGH_S = 0.25  # of samples, once there are the fewest rounds
-_TOO_SLOW_S = 5.0  # of samples, however few rounds
+_FEWEST_FOR_INTERVAL = 10
+_SMALLEST_ROUND, _LARGEST_ROUND = 5, 25
+_COMPANY_ROUND = 2  # for a case that is known well enough, and goes on only because its rivals do
+_TICK_US = 0.032  # of the GPU's clock for timestamps
+_NOISY = 4  # times the precision asked
 
 
-def is_too_slow_for_more(samples_us: Sequence[float]) -> bool:
-    return sum(samples_us) / 1e6 >= _TOO_SLOW_S
+def next_round(attempt: Attempt, measure: Measure) -> int:
+    taken = len(attempt.samples_us)
+    wanted = _COMPANY_ROUND if is_precise(attempt, measure) else min(max(taken // 2, _SMALLEST_ROUND), _LARGEST_ROUND)
+    return min(wanted, measure.max_samples - taken)
 
 
-def is_settled(samples_us: Sequence[float], rounds: int) -> bool:
-    if rounds >= _MAX_ROUNDS:
+def is_precise(attempt: Attempt, measure: Measure) -> bool:
+    samples = attempt.samples_us
+    return len(samples) >= max(measure.min_samples, _FEWEST_FOR_INTERVAL) and _is_within(samples, measure.precision)
+
+
+def is_at_limit(attempt: Attempt, measure: Measure) -> bool:
+    samples = attempt.samples_us
+    # A case that has a sample is not made to time out for the sake of more.
+    if len(samples) >= measure.max_samples or attempt.spent_s + 2 * samples[-1] / 1e6 > 0.8 * measure.timeout:
         return True
-    if rounds < _MIN_ROUNDS:
-        return False
+    return len(samples) >= measure.min_samples and max(sum(samples), sum(attempt.host_us)) / 1e6 >= measure.max_time
+
+
+def is_noisy(samples_us: list[float], measure: Measure) -> bool:
+    return not _is_within(samples_us, _NOISY * max(measure.precision, Measure().precision), _NOISY * _TICK_US)
+
+
+def _is_within(samples_us: list[float], share: float, floor_us: float = _TICK_US) -> bool:
     ordered = sorted(samples_us)
     low, high = median_interval(ordered)
-    return sum(samples_us) / 1e6 >= _ENOUGH_S or (high - low) / 2 <= _WANTED_PRECISION * quantile(ordered, 0.5)
+    return (high - low) / 2 <= max(share * quantile(ordered, 0.5), 1.01 * floor_us)

@@ -17,7 +17,6 @@ from farm.launcher import Orders
 from farm.ledger import keys, leases, roster, routing
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
-from farm.ledger.tasks import RUN_BATCH, make_app
 from farm_workers.batches import BatchRunner
 from farm_workers.keeper import Keeper
 from farm_workers.lifetime import end_with_parent
@@ -39,6 +38,10 @@ def main() -> None:
     ledger = Ledger(Address(os.environ["FARM_URL"]))
     shift = Shift(seat)
     pool = Pool(seat.gpu, shift.interrupt)
+    with suppress(OSError):  # the health check will say why
+        pool.start_server()
+    from farm.ledger.tasks import RUN_BATCH, make_app  # only now, so that Celery and torch load side by side
+
     queues = [keys.queue(route) for route in routing.routes_of(seat.gpu.name if seat.gpu else None)]
     runner = BatchRunner(ledger, shift, pool, queues)
     app = make_app(ledger.address)

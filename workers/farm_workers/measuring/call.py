@@ -46,6 +46,7 @@ class Call:
         is_repeated: bool = True,
     ) -> None:
         self.changes_inputs = False
+        self.has_lead_in = mode == "bwd"
         self._provider, self._mode, self._shared = provider, mode, shared
         self._autocast = autocast or nullcontext
         self._upstream_for, self._reseed = upstream_for, reseed
@@ -73,16 +74,22 @@ class Call:
         return Outcome(output, self.outcome().gradients)
 
     def ready(self) -> None:
+        self.reset()
+        self.lead_in()
+
+    def reset(self) -> None:
         self.drop_result()
         if self._needs_restoring:
             self._own.restore()
             self._shared.restore()
         self._bind()
-        if self._mode == "bwd":
+
+    def lead_in(self) -> None:
+        if self.has_lead_in:
             self._forward()  # anew each time, since a backward pass may overwrite what was saved for it
 
     def run(self) -> None:
-        if self._mode != "bwd":
+        if not self.has_lead_in:
             self._forward()
         if self._mode in BACKWARD_MODES:
             self._backward()
@@ -102,8 +109,17 @@ class Call:
                 gradients[place] = extra if (known := gradients.get(place)) is None else known + extra
         return Outcome(None, gradients, has_output=False)
 
+    @property
+    def result(self) -> tuple[Any, ...]:
+        """What `outcome` needs of the last `run`. A CUDA graph writes to the same tensors again."""
+        return self._output, self._gradients
+
+    @result.setter
+    def result(self, result: tuple[Any, ...]) -> None:
+        self._output, self._gradients = result
+
     def drop_result(self) -> None:
-        self._output, self._gradients = None, ()
+        self.result = None, ()
 
     def tidy_up(self) -> None:
         """Leaves the inputs as they were, and learns whether later samples must restore them."""

@@ -32,6 +32,7 @@ class _Expected:
     device: torch.device
     allowed: float
     reference_error: float
+    sizes: dict[int, list[float]]
 
 
 class Truth:
@@ -50,13 +51,14 @@ class Truth:
             value = finer.get(place)
             if not (part.dtype in FLOORS and isinstance(value, torch.Tensor) and value.shape == part.shape):
                 value = part
+            sizes: dict[int, list[float]] = {}
             allowed, own_error = 0.0 if part.dtype in _EXACT else tolerance or 0.0, 0.0
             if tolerance is None and part.dtype in FLOORS:
-                least, own_error = max(floor, FLOORS[part.dtype]), relative_error(part, value)
+                least, own_error = max(floor, FLOORS[part.dtype]), relative_error(part, value, sizes)
                 allowed = min(max(2 * own_error, least), _CAP * least)
-            self._expected[place] = _Expected(value, part.dtype, part.device, allowed, own_error)
-        values = [_dense(one.value) for one in self._expected.values() if one and one.value.numel()]
-        if values and all(value.dtype in FLOORS and value.isnan().all() for value in values):
+            self._expected[place] = _Expected(value, part.dtype, part.device, allowed, own_error, sizes)
+        filled = [one for one in self._expected.values() if one and one.value.numel()]
+        if filled and all(_is_all_nan(one) for one in filled):
             raise Failure("wrong", "it gives nothing but NaN")
 
     @property
@@ -75,29 +77,37 @@ class Truth:
         return max((_judge_part(place, parts[place], self._expected[place]) for place in places), default=0.0)
 
 
-def relative_error(actual: torch.Tensor, truth: torch.Tensor) -> float:
+def relative_error(actual: torch.Tensor, truth: torch.Tensor, sizes: dict[int, list[float]] | None = None) -> float:
     """The larger of the error's norm over the truth's, and the worst element's error over the largest element.
 
     It is infinite if the two are not finite in the same places and ways. Against all zeros, it is absolute.
+    `sizes` keeps the truth's own norms from one call to the next.
     """
     if not truth.numel():
         return 0.0
-    work = torch.float64 if truth.dtype not in FLOORS else torch.complex128 if truth.is_complex() else None
-    work = work or (torch.float64 if truth.dtype == torch.float64 else torch.float32)
+    sizes = {} if sizes is None else sizes
     chunks = zip(*(_dense(one).detach().reshape(-1).split(_CHUNK) for one in (actual, truth)), strict=True)
-    measured = [_measure(got, want.to(got.device), work) for got, want in chunks]
-    errors, worsts, sizes, largests = zip(*measured, strict=True)
+    measured = [_measure(got, want.to(got.device), sizes.setdefault(at, [])) for at, (got, want) in enumerate(chunks)]
+    errors, worsts, norms, largests = zip(*measured, strict=True)
     if not all(map(math.isfinite, worsts)):
         return math.inf
-    return max(math.hypot(*errors) / (math.hypot(*sizes) or math.inf), max(worsts) / (max(largests) or 1.0))
+    return max(math.hypot(*errors) / (math.hypot(*norms) or math.inf), max(worsts) / (max(largests) or 1.0))
 
 
-def _measure(got: torch.Tensor, want: torch.Tensor, work: torch.dtype) -> list[float]:
+def _working_dtype(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float32 if dtype in FLOORS and dtype != torch.float64 else torch.float64
+
+
+def _measure(got: torch.Tensor, want: torch.Tensor, known_size: list[float]) -> list[float]:
     """The norm and the largest element of the error, then of the truth."""
-    error = got.to(work) - want.to(work)
+    work = _working_dtype(want.dtype)
+    error = want.to(work) - (got if got.dtype in FLOORS and got.itemsize > 1 else got.to(work))
     if got.dtype not in FLOORS:  # a double cannot tell large integers apart
         error = torch.where((got != want) & (error == 0), 1.0, error)
-    measures = _norms(error, want.to(work))
+    measures = _norms(error) + known_size if known_size else _norms(error, want.to(work))
+    known_size[:] = measures[2:]
     if all(map(math.isfinite, measures)):
         return measures
     rounded, got = want.to(got.dtype).to(work), got.to(work)  # a truth that overflows the dtype is infinite there
@@ -128,7 +138,7 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
     for name, got, wanted in properties:
         if got != wanted:
             raise Failure("wrong", f"{place} has {name} {got}, and the reference's has {wanted}")
-    error = relative_error(part, expected.value)
+    error = relative_error(part, expected.value, expected.sizes)
     if not math.isfinite(error):
         hint = "elements that were never written look like this"
         raise Failure("wrong", f"{place} differs from the reference in where it is NaN or infinite ({hint})")
@@ -143,6 +153,11 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
             detail += " (TF32, the default of tl.dot, gives errors of this size)"
         raise Failure("wrong", detail, rel_error=error)
     return error
+
+
+def _is_all_nan(expected: _Expected) -> bool:
+    is_finite = any(math.isfinite(norm) for norm, _ in expected.sizes.values())  # known already, as a rule
+    return not is_finite and expected.value.dtype in FLOORS and bool(_dense(expected.value).isnan().all())
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

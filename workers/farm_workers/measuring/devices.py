@@ -3,18 +3,22 @@
 import ctypes
 import random
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
-from farm_workers.measuring import internals
+from farm_workers.measuring import autotuning, ceilings, internals
+from farm_workers.measuring.graphs import GraphTimer
 from farm_workers.measuring.interpreter import Interpreter
-from farm_workers.measuring.protocol import Failure
-from farm_workers.measuring.timers import HeldTimer, Stage, Timer, WallTimer
+from farm_workers.measuring.protocol import Ceiling, Failure
+from farm_workers.measuring.stage import Stage
+from farm_workers.measuring.timers import HeldTimer, Timer, WallTimer
 
 _M_PERTURB = -6
 _CACHED_BYTES_KEPT = 2**30
+_TIMERS: dict[str, Callable[[Stage, str], Timer]] = {"gpu": HeldTimer, "graph": GraphTimer, "wall": WallTimer}
 
 
 class Device:
@@ -43,7 +47,19 @@ class Device:
         return 0
 
     def make_timer(self, timer: str, cache: str) -> Timer:
-        raise NotImplementedError
+        return WallTimer(None)
+
+    def time_candidate_ms(self, launch: Callable[[], object]) -> list[float]:
+        started = time.perf_counter()
+        launch()
+        return [(time.perf_counter() - started) * 1e3]
+
+    def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
+        """The rate of a matrix product in this dtype, or with none, of a copy."""
+        return None
+
+    def poison_outputs(self, output_bytes: Sequence[int]) -> None:
+        """Only the blocks that `torch.empty` would return for these."""
 
     def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
         """`torch.empty` could otherwise return the block that holds a rival's right answer."""
@@ -59,7 +75,7 @@ class Device:
     def peak_memory(self) -> int | None:
         return None
 
-    def release_memory(self) -> None:
+    def release_memory(self, keep_some: bool = True) -> None:
         pass
 
 
@@ -72,9 +88,6 @@ class Cpu(Device):
 
     def interpreted_launches(self) -> int:
         return self._interpreter.launches
-
-    def make_timer(self, timer: str, cache: str) -> Timer:
-        return WallTimer(None)
 
     @contextmanager
     def poisoning_allocations(self) -> Iterator[None]:
@@ -95,15 +108,17 @@ class Gpu(Device):
         if str(properties.uuid) != uuid.removeprefix("GPU-"):
             raise Failure("error", f"CUDA opened GPU-{properties.uuid} in place of {uuid}")
         self._stage = Stage(properties.L2_cache_size)
-        self._memory_before = 0
+        self._l2_bytes, self._most_kept_bytes = properties.L2_cache_size, properties.total_memory // 4
+        self._generator, self._default_stream = torch.cuda.default_generators[0], torch.cuda.default_stream()
+        self._memory_before = self._group_peak = 0
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
-        torch.cuda.manual_seed(seed)
+        self._generator.manual_seed(seed)
 
     def synchronize(self) -> None:
-        torch.cuda.synchronize()
-        torch.cuda.set_stream(torch.cuda.default_stream())  # in case a provider left another one current
+        internals.synchronize()
+        torch.cuda.set_stream(self._default_stream)  # in case a provider left another one current
 
     def fault(self) -> str | None:
         try:
@@ -113,7 +128,19 @@ class Gpu(Device):
         return None
 
     def make_timer(self, timer: str, cache: str) -> Timer:
-        return WallTimer(self._stage, cache) if timer == "wall" else HeldTimer(self._stage, cache)
+        return _TIMERS[timer](self._stage, cache)
+
+    def time_candidate_ms(self, launch: Callable[[], object]) -> list[float]:
+        return autotuning.time_candidate_ms(self._stage, launch)
+
+    def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
+        timer = HeldTimer(self._stage, "cold")
+        rate = ceilings.product_tflops(timer, getattr(torch, dtype)) if dtype else ceilings.copy_gbps(timer)
+        return Ceiling(rate, self._l2_bytes)
+
+    def poison_outputs(self, output_bytes: Sequence[int]) -> None:
+        for block in [self._allocate(size) for size in output_bytes]:
+            block.fill_(-1)
 
     def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
         # Blocks for the outputs are cached first, since new memory from the driver could not be poisoned.
@@ -123,21 +150,29 @@ class Gpu(Device):
         for size, stream in sorted(internals.free_blocks(), reverse=True):
             with torch.cuda.stream(torch.cuda.ExternalStream(stream) if stream else None):
                 blocks.append(self._allocate(size).fill_(-1))
-        torch.cuda.synchronize()
+        internals.synchronize()
 
     def start_counting_memory(self) -> None:
-        torch.cuda.reset_peak_memory_stats()
-        self._memory_before = torch.cuda.memory_allocated()
+        allocated = _memory("allocated_bytes")
+        self._memory_before, self._group_peak = allocated["current"], max(self._group_peak, allocated["peak"])
+        torch.cuda.reset_peak_memory_stats(0)
 
     def peak_memory(self) -> int | None:
-        return torch.cuda.max_memory_allocated() - self._memory_before
+        return _memory("allocated_bytes")["peak"] - self._memory_before
 
-    def release_memory(self) -> None:
-        if torch.cuda.memory_reserved() > _CACHED_BYTES_KEPT:
+    def release_memory(self, keep_some: bool = True) -> None:
+        """Getting memory from the driver takes longer than a case, so what the next group is likely to need is kept."""
+        kept = max(_CACHED_BYTES_KEPT, min(3 * self._group_peak, self._most_kept_bytes))
+        self._group_peak = 0
+        if not keep_some or _memory("reserved_bytes")["current"] > kept:
             torch.cuda.empty_cache()
 
     def _allocate(self, size: int) -> torch.Tensor:
         return torch.empty(-(-size // 4), dtype=torch.int32, device=self.torch_device)
+
+
+def _memory(kind: str) -> dict[str, int]:
+    return torch.cuda.memory_stats_as_nested_dict(0)[kind]["all"]  # the flat form takes ten times as long
 
 
 def open_device(uuid: str | None) -> Device:

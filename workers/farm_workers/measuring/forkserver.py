@@ -1,4 +1,4 @@
-"""Imports torch once and never touches CUDA, so that a fork of it is a measuring process in a fraction of a second.
+"""Imports torch and Triton once and never touches CUDA, so that a fork of it is ready in a fraction of a second.
 
 It obeys the worker over the socket named by its argument: `fork`, with two descriptors, and `reap PID`.
 When that socket closes, however the worker ended, it kills every measuring process.
@@ -16,12 +16,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from farm_workers.lifetime import end_with_parent
-from farm_workers.measuring.session import serve
+from farm_workers.measuring import triton_hooks
+from farm_workers.measuring.serving import serve
 
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv.pop()))
     children: set[int] = set()
+    triton_hooks.preload()
     gc.freeze()
     with suppress(OSError):
         while True:

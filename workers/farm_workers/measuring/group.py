@@ -14,6 +14,7 @@ import torch
 from farm.api import BACKWARD_MODES, Benchmark, Inputs, Provider
 from farm.errors import BadInput, unknown
 from farm.parameters import parameters_of
+from farm_workers import warning_texts
 from farm_workers.measuring import nests
 from farm_workers.measuring.call import Call, Outcome
 from farm_workers.measuring.comparison import FLOORS, Truth
@@ -23,9 +24,8 @@ from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
 from farm_workers.measuring.snapshot import Snapshot
 from farm_workers.measuring.timers import Timer
 
-CHANGES_INPUTS = "it changes its inputs, so they were restored before each sample"
-COARSE_TRUTH = "the reference ran out of memory on finer inputs, so this was checked against it as it is"
 INTERPRETED = "it ran in Triton's interpreter; timing it needs a GPU"
+_LEFT_OUT_OF_GRAPH = ". A CUDA graph leaves out a kernel that is not launched on torch's current stream"
 
 
 @dataclass
@@ -37,10 +37,8 @@ class _Rival:
 
 
 class Group:
-    def __init__(
-        self, benchmark: Benchmark, params: dict[str, Any], seed: int, device: Device, timer: str, cache: str
-    ) -> None:
-        self._benchmark, self._seed, self._device, self._timer, self._cache = benchmark, seed, device, timer, cache
+    def __init__(self, benchmark: Benchmark, params: dict[str, Any], seed: int, device: Device) -> None:
+        self._benchmark, self._seed, self._device = benchmark, seed, device
         self._reseed = functools.partial(device.seed, seed)
         self._reseed()
         with device.torch_device:
@@ -57,7 +55,15 @@ class Group:
 
     def describe(self) -> Loaded:
         checked = [name for name, provider in self._benchmark.providers.items() if provider.check]
-        return Loaded(self._benchmark.reference_name, checked, self._inputs.bytes, self._inputs.flops)
+        dtype = min((one for one in self._dtypes() if one in FLOORS), key=lambda one: one.itemsize, default=None)
+        dtype_name = str(dtype).removeprefix("torch.") if dtype and dtype.is_floating_point else None
+        return Loaded(self._benchmark.reference_name, checked, self._inputs.bytes, self._inputs.flops, dtype_name)
+
+    def rehearse(self, name: str, mode: str) -> None:
+        """Makes the first call, and nothing of its answer."""
+        call = self._call(self._provider(name), mode)
+        with self._turn(call, self._flags):
+            call.first()
 
     def find_truth(self, mode: str, is_last_try: bool) -> None:
         """Rivals in other modes are let go, since a worker takes the modes one after another."""
@@ -74,18 +80,16 @@ class Group:
             if self._device.fault() or (self._truth_is_coarse and not is_last_try):
                 raise
             precise = None  # the reference cannot take finer inputs, so it counts as it is
-        dtypes = [tensor.dtype for tensor in nests.tensors(self._inputs.args)]
-        dtypes += [self._inputs.autocast] if self._inputs.autocast else []
-        self._truth = (_kind(mode), Truth(own, precise, dtypes, self._benchmark.tolerance))
+        self._truth = (_kind(mode), Truth(own, precise, self._dtypes(), self._benchmark.tolerance))
 
-    def check(self, name: str, mode: str) -> Checked:
-        if name not in self._benchmark.providers:
-            raise BadInput(unknown("provider", name, self._benchmark.providers))
-        provider = self._benchmark.providers[name]
+    def check(self, name: str, mode: str, timer: str, cache: str) -> Checked:
+        provider = self._provider(name)
         call = self._call(provider, mode)
         truth = self._truth_for(mode) if provider.check else None
         launches = self._device.interpreted_launches()
-        with self._turn(call, self._flags, truth):
+        if truth:
+            self._device.poison_free_memory(truth.output_bytes)
+        with self._turn(call, self._flags):
             started = time.perf_counter()
             with self._device.poisoning_allocations():
                 outcome = call.first()
@@ -93,14 +97,16 @@ class Group:
             first_call_s = time.perf_counter() - started
             flags = Flags.capture()
             error = truth.judge(outcome) if truth else None
-        self._rivals[name, mode] = _Rival(call, self._device.make_timer(self._timer, self._cache), truth, flags)
+        self._rivals[name, mode] = _Rival(call, self._device.make_timer(timer, cache), truth, flags)
         was_interpreted = self._device.interpreted_launches() > launches
         return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
 
     def sample(self, name: str, mode: str, count: int, seconds: float) -> Round:
         rival = self._rivals[name, mode]
         launches = self._device.interpreted_launches()
-        with self._turn(rival.call, rival.flags, rival.truth), _no_garbage_collection():
+        if rival.truth:
+            self._device.poison_outputs(rival.truth.output_bytes)
+        with self._turn(rival.call, rival.flags), _no_garbage_collection():
             self._device.start_counting_memory()
             taken = rival.timer.take(rival.call, count, seconds)
             taken.peak_memory_bytes = self._device.peak_memory()
@@ -108,25 +114,33 @@ class Group:
                 taken.rel_error = rival.truth.judge(rival.call.outcome()) if rival.truth else None
             except Failure as wrong:
                 wrong.detail = f"right at first, but not in a timed call: {wrong.detail}"
+                wrong.detail += _LEFT_OUT_OF_GRAPH if taken.timer == "graph" else ""
                 raise
         if self._device.interpreted_launches() > launches:
             raise Failure("untimed", INTERPRETED)
-        taken.warnings += [CHANGES_INPUTS] if rival.call.changes_inputs else []
-        taken.warnings += [COARSE_TRUTH] if rival.truth and self._truth_is_coarse else []
+        taken.warnings += [warning_texts.CHANGES_INPUTS] if rival.call.changes_inputs else []
+        taken.warnings += [warning_texts.COARSE_TRUTH] if rival.truth and self._truth_is_coarse else []
         return taken
 
     @contextmanager
-    def _turn(self, call: Call, flags: Flags, truth: Truth | None = None) -> Iterator[None]:
+    def _turn(self, call: Call, flags: Flags) -> Iterator[None]:
         flags.apply()
         self._reseed()
-        if truth:
-            self._device.poison_free_memory(truth.output_bytes)
         try:
             yield
             self._device.synchronize()
         finally:
             if not self._device.fault():
                 call.tidy_up()
+
+    def _provider(self, name: str) -> Provider:
+        if name not in self._benchmark.providers:
+            raise BadInput(unknown("provider", name, self._benchmark.providers))
+        return self._benchmark.providers[name]
+
+    def _dtypes(self) -> list[torch.dtype]:
+        given = [tensor.dtype for tensor in nests.tensors(self._inputs.args)]
+        return [self._inputs.autocast, *given] if self._inputs.autocast else given
 
     def _call(self, provider: Provider, mode: str) -> Call:
         dtype, device = self._inputs.autocast, self._device.torch_device

@@ -1,47 +1,45 @@
-"""Every private name of torch and Triton that measuring relies on."""
+"""Every private name of torch that measuring relies on."""
 
-import json
-import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+GraphPool = Any
 
-@dataclass(frozen=True)
-class DeviceRecord:
-    """A kernel, copy or memset, as the profiler saw it."""
 
-    name: str
-    start_ns: int
-    end_ns: int
-    event: Any
-
-    def resources(self) -> tuple[int | None, int | None]:
-        """Registers for each thread and shared memory, where torch reports them."""
-        try:
-            metadata = json.loads("{" + self.event.metadata_json() + "}")
-        except (AttributeError, ValueError):
-            return None, None
-        return metadata.get("registers per thread"), metadata.get("shared memory")
+def synchronize() -> None:
+    """The public function spends ten times as long on choosing a device."""
+    torch._C._cuda_synchronize()
 
 
 @contextmanager
-def device_records() -> Iterator[list[DeviceRecord]]:
-    """Yields a list that holds, after the block, what ran on the GPU in the order it was launched."""
-    records: list[DeviceRecord] = []
-    # torch.profiler.profile gives the same records, but takes seconds at its first use.
-    with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as profile:
-        yield records
-    assert profile.kineto_results is not None
-    on_device = torch.autograd.DeviceType.CUDA
-    events = [one for one in profile.kineto_results.events() if one.device_type() == on_device]
-    for event in sorted(events, key=lambda event: (event.correlation_id(), event.start_ns())):
-        if not event.is_user_annotation():
-            records.append(DeviceRecord(event.name(), event.start_ns(), event.end_ns(), event))
+def refusing_to_synchronize() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that this is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def fp8_product(left: torch.Tensor, right: torch.Tensor) -> Callable[[], torch.Tensor]:
+    one = torch.ones((), dtype=torch.float32, device=left.device)
+    return lambda: torch._scaled_mm(left, right, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
+
+
+def segments_of(pool: GraphPool) -> list[tuple[int, int]]:
+    """The address and size of the memory that a CUDA graph owns."""
+    own = [one for one in torch.cuda.memory_snapshot() if tuple(one["segment_pool_id"]) == tuple(pool)]
+    return [(segment["address"], segment["total_size"]) for segment in own]
 
 
 def spin(cycles: int) -> None:
@@ -75,36 +73,13 @@ def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return [] if tensor.is_meta else [tensor]
 
 
+def frames_compiled() -> int:
+    """By torch.compile, since it was last reset."""
+    return sum(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COMPILE_COUNTER", {}).values())
+
+
 def reset_compiler() -> None:
     """Else torch.compile goes dynamic at the second shape, and falls back to eager after eight."""
-    if "torch._dynamo" in sys.modules:
+    converter = sys.modules.get("torch._dynamo.convert_frame")
+    if converter and getattr(converter, "FRAME_COMPILE_COUNTER", True):  # it takes milliseconds, even when unused
         torch.compiler.reset()
-
-
-def watch_interpreter(before_launch: Callable[[list[torch.Tensor], int], None]) -> None:
-    """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
-    from triton.runtime import autotuner, interpreter
-
-    launch = interpreter.GridExecutor.__call__
-
-    def watched(executor: Any, *args: Any, **kwargs: Any) -> None:
-        grid = executor.grid
-        try:
-            grid = grid(dict(zip(executor.arg_names, args, strict=False)) | kwargs) if callable(grid) else grid
-        except KeyError:  # it reads an argument that was left at its default
-            grid = ()
-        arguments = (getattr(value, "base", value) for value in (*args, *kwargs.values()))
-        before_launch([value for value in arguments if isinstance(value, torch.Tensor)], math.prod(grid))
-        launch(executor, *args, **kwargs)
-
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_tensor_for_new_numpy(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)  # in Triton 3.6, its __index__ fails from numpy 2.4 on
-        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
-
-    interpreter.GridExecutor.__call__ = watched
-    interpreter._patch_lang_tensor = patch_tensor_for_new_numpy
-    # Timing candidates needs a driver. With every time equal, the first candidate is checked.
-    autotuner.Autotuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
-    autotuner.Autotuner.check_disk_cache = lambda _self, _key, _configs, bench: bench()

@@ -5,7 +5,7 @@ import importlib.util
 import torch
 
 from farm.api import Skip
-from farm_workers.measuring import internals
+from farm_workers.measuring import triton_hooks
 
 MAX_ELEMENTS = 2**20
 MAX_PROGRAMS = 4096
@@ -15,7 +15,7 @@ class Interpreter:
     def __init__(self) -> None:
         self.launches = 0
         if importlib.util.find_spec("triton"):
-            internals.watch_interpreter(self._before_launch)
+            triton_hooks.watch_interpreter(self._before_launch)
 
     def _before_launch(self, tensors: list[torch.Tensor], programs: int) -> None:
         self.launches += 1

@@ -1,9 +1,13 @@
 """What a measuring process answers. Requests and answers are lines of JSON on a socket of their own.
 
 A request is `{"step": NAME, ...}`, naming a method of `Session`. An answer is `{"value": ...}` or `{"failure": ...}`.
+Before it may come `{"stalled": true}`, which lends the card to the worker, and then `{"stalled": false}`, which waits
+for an empty line to have it back.
 """
 
 from dataclasses import dataclass, field
+
+NOT_CAPTURED = "not captured"  # a failure's status that reaches no row: the case goes on with another timer
 
 
 @dataclass
@@ -28,6 +32,23 @@ class Loaded:
     checked_providers: list[str]
     bytes: dict[str, float]  # by mode
     flops: dict[str, float]
+    product_dtype: str | None  # the one that sets the card's matrix rate for these inputs
+    lacks_compile_hooks: bool = False
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A scout's."""
+
+    launches_triton: bool
+    has_enough: bool  # kernels for one dispatch
+    is_far_ahead: bool  # of its compilers
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    rate: float  # GB/s or TFLOP/s
+    l2_bytes: int
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,28 @@
+"""The cores on which kernels may be compiled ahead."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from farm.errors import BadInput
+
+_MOST_BY_DEFAULT = 64  # each compiler may take a gigabyte
+
+
+def spare_cores() -> list[int]:
+    """All that this process may use but one, unless FARM_COMPILE_JOBS says how many."""
+    allowed = sorted(os.sched_getaffinity(0))
+    if setting := os.environ.get("FARM_COMPILE_JOBS"):
+        if not setting.isdecimal():
+            raise BadInput(f"FARM_COMPILE_JOBS must be a whole number from 0 up, not {setting!r}")
+        return allowed[: int(setting)]
+    return allowed[: max(1, min(len(allowed) - 1, _quota() - 1, _MOST_BY_DEFAULT))]
+
+
+def _quota() -> int:
+    """A container that exceeds its share is stopped whole for a while, measuring process and all."""
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
+    return _MOST_BY_DEFAULT + 1

@@ -1,0 +1,117 @@
+"""Triton kernels for a played GPU: they really compile, for sm_90, and their launches are only logged."""
+
+import ctypes
+import itertools
+import json
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+import farm
+
+FOLDER = Path(os.environ["TEST_FOLDER"])
+launches = []
+calls = itertools.count()
+
+
+def log(event, **facts):
+    with (FOLDER / "events.log").open("a") as file:
+        file.write(json.dumps({"event": event, "pid": os.getpid(), "nice": os.nice(0), **facts}) + "\n")
+
+
+class PlayedDriver:
+    utils = SimpleNamespace(
+        get_device_properties=lambda device: {"max_shared_mem": 2**18}, load_binary=lambda *_: (1, 1, 32, 0, 1024)
+    )
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+    def get_benchmarker(self):
+        return lambda launch, quantiles: launch() or log("default benchmarker") or [1.0] * len(quantiles)
+
+    def launcher_cls(self, source, metadata):
+        return lambda *_: launches.append(metadata.name) or log("launched")
+
+
+def on_compiling(*, metadata, cache_hit, **_):
+    if cache_hit:
+        return
+    log("compiled", kernel=metadata["hash"])
+    # The measuring process's first kernel takes as long as the test wants, whatever the machine's speed.
+    wanted = int(os.environ.get("COMPILED_MEANWHILE", 0)) if os.nice(0) < 19 else 0
+    while (FOLDER / "events.log").read_text().count('"compiled"') < wanted:
+        time.sleep(0.05)
+
+
+triton.runtime.driver.set_active(PlayedDriver())
+triton.knobs.compilation.listener = on_compiling
+
+
+@triton.jit
+def kernel(x_ptr, NUMBER: tl.constexpr, BLOCK: tl.constexpr):
+    tl.static_assert(NUMBER >= 0, "no negative numbers")
+    tl.store(x_ptr + tl.arange(0, BLOCK), NUMBER)
+
+
+tuned_kernel = triton.autotune([triton.Config({"BLOCK": size}) for size in (2, 4, 8)], ["NUMBER"], cache_results=True)(
+    kernel
+)
+
+
+class Backward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return -x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        kernel[(1,)](gradient, 1000, 1)
+        return -gradient
+
+
+@farm.benchmark
+def negation(number: int) -> farm.Inputs:
+    return farm.Inputs(torch.randn(16, requires_grad=True), number)
+
+
+def logged(name):
+    def register(launch):
+        @negation.provider(name)
+        def provider(x, number):
+            log("entered")
+            try:
+                launch(x, number)
+            finally:
+                log("left")
+            return -x
+
+    return register
+
+
+negation.reference("torch")(lambda x, number: -x)
+negation.provider("backward")(lambda x, number: Backward.apply(x))
+logged("plain")(lambda x, number: kernel[(1,)](x, number, 1))
+logged("tuned")(lambda x, number: tuned_kernel[(1,)](x, number))
+logged("does_not_compile")(lambda x, number: kernel[(1,)](x, -1, 1))
+logged("compiles_late")(lambda x, number: kernel[(1,)](x, 2000 + min(next(calls), 1), 1))
+
+
+@logged("needs_its_kernel")
+def needs_its_kernel(x, number):
+    launches.clear()
+    kernel[(1,)](x, number, 16)
+    if not launches:
+        ctypes.string_at(0)

@@ -1,0 +1,73 @@
+"""Real compilations, for a played GPU."""
+
+import json
+
+import pytest
+
+from sites import with_eight_gpus
+
+
+@pytest.fixture
+def sweep(site):
+    with_eight_gpus(site)
+    site.copy("compiles.py")
+    site.env["TRITON_CACHE_DIR"] = str(site.folder / "cache")
+
+    def run(*tables, measure="", expect=0, **env):
+        benches = "".join(f'[[bench]]\nbenchmark = "compiles.py:negation"\n{table}\n' for table in tables)
+        site.write("matrix.toml", f"measure = {{ max_samples = 3 {measure} }}\n{benches}")
+        site.farm("run", "matrix.toml", "--gpus", "0", "-o", "out.parquet", env=env, expect=expect)
+        events = [json.loads(line) for line in (site.folder / "events.log").read_text().splitlines()]
+        return site.rows("out.parquet"), events
+
+    return run
+
+
+def pids(events, kind):
+    return [event["pid"] for event in events if event["event"] == kind]
+
+
+def test_later_cases_candidates_and_backward_passes_compile_on_other_cores(site, sweep):
+    rows, events = sweep(
+        'providers = ["torch", "plain"]\naxes.number = [1, 2, 3, 4]',
+        'providers = "tuned"\naxes.number = 5',
+        'providers = "backward"\nmodes = "fwd_bwd"\naxes.number = 6',
+        COMPILED_MEANWHILE="8",
+    )
+    assert {(row["status"], row["checked"]) for row in rows} == {("ok", True)}
+    (measurer,) = set(pids(events, "launched"))
+    compiled = [event for event in events if event["event"] == "compiled"]
+    assert len({event["kernel"] for event in compiled}) == len(compiled) == 8
+    assert sum(event["pid"] != measurer and event["nice"] == 19 for event in compiled) == 7
+
+    own = [(at, event["event"]) for at, event in enumerate(events) if event["pid"] == measurer]
+    first_call_ends = next(at for at, kind in own if kind == "left")
+    scouted = [at for at, event in enumerate(events) if event["event"] == "entered" and event["pid"] != measurer]
+    assert len(scouted) == 5
+    assert max(scouted) < first_call_ends  # so never while something was being timed
+
+    (stored,) = (site.folder / "cache").glob("*/*.autotune.json")
+    assert all(times[0] > 0 for _, times in json.loads(stored.read_text())["configs_timings"])
+    assert not pids(events, "default benchmarker")
+
+
+def test_what_goes_wrong_ahead_reaches_no_other_row(sweep):
+    rows, _ = sweep(
+        'providers = ["needs_its_kernel", "does_not_compile", "plain"]\naxes.number = [1, 2]',
+        'providers = "compiles_late"\naxes.number = 3',
+        expect=1,
+        COMPILED_MEANWHILE="3",
+    )
+    assert [row["status"] for row in rows] == ["ok", "error", "ok"] * 2 + ["ok"]
+    assert "no negative numbers" in rows[1]["detail"]
+    assert [any("compiled after its first" in one for one in row["warnings"]) for row in rows] == [False] * 6 + [True]
+    assert len(rows[-1]["samples_us"]) == 3
+
+
+@pytest.mark.parametrize("reason", ["the matrix", "no hook"])
+def test_compiling_in_line(sweep, reason):
+    options = {"measure": ", compile_ahead = false"} if reason == "the matrix" else {"TRITON_LACKS_HOOK": "1"}
+    (row,), events = sweep('providers = "plain"\naxes.number = 1', **options)
+    assert row["status"] == "ok"
+    assert len({event["pid"] for event in events}) == 1
+    assert any("compiled in line" in warning for warning in row["warnings"]) == (reason == "no hook")

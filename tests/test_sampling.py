@@ -1,0 +1,116 @@
+"""When sampling stops, what the records mean, and what is said about a row."""
+
+import random
+import statistics
+
+import pytest
+
+from farm.records import Case, Measure, Result
+from farm_workers import sampling, warning_texts
+from farm_workers.attempt import Attempt
+from farm_workers.doubts import with_doubts
+from farm_workers.measuring.protocol import Ceiling, KernelTime, Round
+from farm_workers.measuring.timeline import MARK, Record, between_marks, kernel_times
+from sites import by_provider, with_eight_gpus
+
+
+def sample_alone(draw, measure):
+    attempt = Attempt(0, Case("one", "fwd"), 0)
+    while True:
+        count = sampling.next_round(attempt, measure)
+        attempt.add_round(Round("gpu", "cold", [draw() for _ in range(count)], [10.0] * count))
+        if sampling.is_at_limit(attempt, measure) or sampling.is_precise(attempt, measure):
+            return attempt.samples_us
+
+
+@pytest.mark.parametrize(
+    ("time_us", "spread", "measure", "count"),
+    [
+        (100, 0, Measure(), 10),
+        (100, 0.2, Measure(), 100),
+        (100, 0.2, Measure(max_samples=33), 33),
+        (100, 0.02, Measure(precision=0.2), 10),
+        (100, 0, Measure(min_samples=15), 15),
+        (100, 0, Measure(min_samples=1, max_samples=1), 1),
+        (1e6, 0.2, Measure(), 5),
+        (1e6, 0.2, Measure(min_samples=10), 10),
+        (1e4, 0.2, Measure(max_time=0.01), 5),
+    ],
+)
+def test_sampling_stops_at_the_precision_or_a_limit(time_us, spread, measure, count):
+    generator = random.Random(0)
+    assert len(sample_alone(lambda: generator.gauss(time_us, spread * time_us), measure)) == count
+
+
+def test_a_median_called_precise_nearly_always_is():
+    generator = random.Random(0)
+    medians = [statistics.median(sample_alone(lambda: generator.gauss(100, 1), Measure())) for _ in range(400)]
+    assert statistics.fmean(abs(median - 100) <= 0.5 for median in medians) > 0.9
+
+
+def call(first_launch, opened_at, *spans):
+    work = [Record(first_launch + 1 + at, start, end, "work", 32, 1024) for at, (start, end) in enumerate(spans)]
+    return [Record(first_launch, 1, opened_at, MARK), *work, Record(first_launch + 9, 10**6, 10**6 + 1, MARK)]
+
+
+def test_a_sample_runs_from_first_start_to_last_end_between_the_marks():
+    between = Record(15, 5, 6, "restoring the inputs")
+    records = [*call(0, 50_000, (51_000, 53_000), (56_000, 57_000)), between, *call(20, 50_000, (49_000, 60_000))]
+    works = between_marks(records, 2)
+    assert [(work.time_us, work.has_escaped) for work in works] == [(6, False), (11, False)]
+    assert kernel_times(works[:1]) == [KernelTime("work", 3, 2, 32, 1024)]
+
+
+def test_the_hold_is_not_counted_against_a_stream_that_did_not_wait():
+    (work,) = between_marks(call(0, 500_000, (1_000, 4_000), (2_000, 3_000), (501_000, 503_000)), 1)
+    assert (work.time_us, work.has_escaped) == (5, True)
+
+
+@pytest.mark.parametrize("records", [[], call(0, 9, (10, 11))[:-1], call(0, 9, (0, 0))])
+def test_records_that_are_not_whole_give_no_samples(records):
+    assert between_marks(records, 1) is None
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({}, []),
+        ({"samples_us": (80.0, 120.0) * 10}, [warning_texts.NOISY]),
+        ({"samples_us": (1.0, 1.064) * 10, "host_us": 1}, []),
+        ({"host_us": 200}, [warning_texts.LAUNCH_BOUND]),
+        ({"host_us": 200, "timer": "graph"}, []),
+        ({"host_us": 90, "timer": "wall"}, [warning_texts.MOSTLY_HOST]),
+        ({"bytes": 4e8}, []),
+        ({"bytes": 5e8}, [warning_texts.ABOVE_BANDWIDTH]),
+        ({"flops": 9e10}, []),
+        ({"flops": 2e11}, [warning_texts.ABOVE_MATRIX_RATE]),
+    ],
+)
+def test_doubts(facts, expected):
+    usual = {"samples_us": (100.0,) * 20, "host_us": 20, "timer": "gpu", "peak_memory_bytes": 0}
+    result = with_doubts(Result("ok", **usual | facts), Measure(), Ceiling(3000, 50e6), Ceiling(800, 50e6))
+    assert list(result.warnings) == expected
+
+
+def test_the_cards_state_and_ceilings_reach_the_rows_and_the_table(site):
+    with_eight_gpus(site)
+    site.copy("mistakes.py")
+    site.write(
+        "matrix.toml", '[[bench]]\nbenchmark = "mistakes.py:product"\nproviders = "right"\nmeasure.max_samples = 7'
+    )
+    site.farm("workers", "start", "--gpus", "0")
+
+    def run():
+        table = site.farm("run", "matrix.toml", "-o", "out.parquet").stdout
+        return by_provider(site.rows("out.parquet"))["right"], " ".join(table.split())
+
+    row, _ = run()
+    assert len(row["samples_us"]) == 7
+    assert (row["card_gbps"], row["card_tflops"]) == (3000, 800)
+    assert (row["bandwidth_share"], row["flops_share"]) == (row["gbps"] / 3000, row["tflops"] / 800)
+    of_the_card = {warning_texts.THROTTLED, warning_texts.OTHER_PROCESS}
+    assert not of_the_card & set(row["warnings"])
+    site.write("throttled", "")
+    site.write("shared", "")
+    row, table = run()
+    assert all(warning in row["warnings"] and warning in table for warning in of_the_card)

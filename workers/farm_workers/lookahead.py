@@ -1,0 +1,116 @@
+"""While a measuring process waits for a kernel, the card is idle. A scout uses that time to find the next kernels."""
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import NoneType
+
+from farm.records import Case, Group, Suite
+from farm_workers.measuring.protocol import Failure, Findings, Loaded
+from farm_workers.pool import Code, Pool
+from farm_workers.processes import MeasuringProcess, Unhealthy
+
+_STRETCH_S = 0.3  # the measuring process may be ready meanwhile, and has to wait
+_STEP_S = 20  # with its kernels left out, a provider may loop for ever
+_MOST_LOSSES = 3
+_CODES_REMEMBERED = 8
+
+log = logging.getLogger(__name__)
+
+_Provider = tuple[str, str, str]  # a benchmark, a provider and a mode
+
+
+@dataclass
+class _Trail:
+    """What scouts have been through, in one source of one run."""
+
+    groups: set[tuple[int, str]] = field(default_factory=set)
+    without_triton: set[_Provider] = field(default_factory=set)
+    with_triton: set[_Provider] = field(default_factory=set)
+    fatal: set[_Provider] = field(default_factory=set)
+    losses: int = 0  # of scouts, other than to a provider
+
+
+class Lookahead:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._trails: dict[Code, _Trail] = {}
+
+    def note_stall(self, code: Code, suite: Suite, case: Case) -> None:
+        """A provider that launched no Triton kernel when it was scouted may do so on other inputs."""
+        self._trail(code).with_triton.add((suite.attribute, case.provider, case.mode))
+
+    def scout(self, code: Code, upcoming: Iterable[tuple[Suite, Group]]) -> Iterator[None]:
+        """Yields after each stretch of groups, with the card free again. No failure here reaches a row."""
+        trail = self._trail(code)
+        groups = (
+            (suite, group)
+            for suite, group in upcoming
+            if suite.source == code.source and suite.measure.compile_ahead
+            if (group.suite, group.params) not in trail.groups
+        )
+        while trail.losses < _MOST_LOSSES and (first := next(groups, None)):
+            try:
+                scout = self._pool.open(replace(code, is_scout=True), first[0].measure.timeout).process
+                if scout.ask("findings", Findings, _STEP_S).is_far_ahead:
+                    return
+                self._walk_stretch(scout, trail, first, groups)
+            except (Failure, Unhealthy) as problem:
+                trail.losses += 1
+                cause = problem.detail if isinstance(problem, Failure) else problem
+                log.warning("cannot compile ahead for %s: %s", code.source.module, cause)
+            yield
+
+    def _walk_stretch(
+        self, scout: MeasuringProcess, trail: _Trail, first: tuple[Suite, Group], rest: Iterator[tuple[Suite, Group]]
+    ) -> None:
+        deadline = time.monotonic() + _STRETCH_S
+        ahead: tuple[Suite, Group] | None = first
+        try:
+            while ahead and not self._walk_group(scout, trail, *ahead) and time.monotonic() < deadline:
+                ahead = next(rest, None)
+            if scout.is_alive:
+                scout.ask("dispatch", NoneType, _STEP_S)
+        except BaseException:
+            scout.end()  # it may still hold memory, or have work on the card
+            raise
+
+    def _walk_group(self, scout: MeasuringProcess, trail: _Trail, suite: Suite, group: Group) -> bool:
+        """Returns whether the stretch is over."""
+        trail.groups.add((group.suite, group.params))
+        skipped = trail.fatal | (trail.without_triton - trail.with_triton)
+        providers = [one for case in group.cases if (one := (suite.attribute, case.provider, case.mode)) not in skipped]
+        if not providers:
+            return False
+        arguments = {"attribute": suite.attribute, "params": json.loads(group.params), "seed": suite.measure.seed}
+        try:
+            scout.ask("load", Loaded, _STEP_S, **arguments)
+        except Failure:
+            if not scout.is_alive:
+                raise
+            return False
+        has_enough = False
+        for provider in providers:
+            has_finished = False
+            with suppress(Failure):
+                scout.ask("rehearse", NoneType, _STEP_S, provider=provider[1], mode=provider[2])
+                has_finished = True
+            if not scout.is_alive:
+                log.info("not compiling ahead for %s %s %s: it fails without its kernels' results", *provider)
+                trail.fatal.add(provider)
+                trail.groups.clear()  # what was found but not compiled went with the scout
+                return True
+            findings = scout.ask("findings", Findings, _STEP_S)
+            has_enough = findings.has_enough
+            if findings.launches_triton or has_finished:
+                (trail.with_triton if findings.launches_triton else trail.without_triton).add(provider)
+        return has_enough
+
+    def _trail(self, code: Code) -> _Trail:
+        self._trails[code] = self._trails.pop(code, _Trail())
+        if len(self._trails) > _CODES_REMEMBERED:
+            del self._trails[next(iter(self._trails))]
+        return self._trails[code]

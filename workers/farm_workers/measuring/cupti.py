@@ -1,0 +1,102 @@
+"""What ran on the GPU, from CUPTI, the library under every NVIDIA profiler.
+
+torch's profiler reads the same records, but starting and stopping it takes longer than a round of samples,
+and it leaves out registers and shared memory.
+"""
+
+import ctypes
+import functools
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from farm_workers.measuring.timeline import Record
+
+_MEMCPY, _MEMSET, _CONCURRENT_KERNEL = _KINDS = 1, 2, 10
+_FLUSH_FORCED = 1
+_BUFFER_BYTES = 2**18
+_COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}
+# The leading fields of cupti_activity.h's records, which later versions only add to.
+_KERNEL = struct.Struct("<6xH8xQQ44xii8xI8xQ")  # registers, start, end, static and dynamic shared, correlation, name
+_TRANSFER = struct.Struct("<4xB11xQQ12xI")  # kind of copy, start, end, correlation
+
+_Size = ctypes.c_size_t
+_REQUEST = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(_Size), ctypes.POINTER(_Size))
+_COMPLETE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, _Size, _Size)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._library = _load_library()
+        self._records: list[Record] = []
+        self._lent: dict[int, ctypes.Array[ctypes.c_uint64]] = {}
+        self._callbacks = _REQUEST(self._lend_buffer), _COMPLETE(self._read_buffer)
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Record]]:
+        """Yields a list that holds, after the block, the finished work in the order it was launched.
+
+        It stays empty where CUPTI is missing or another profiler has it.
+        """
+        records: list[Record] = []
+        library, self._records = self._library, records
+        if library is None or library.cuptiActivityRegisterCallbacks(*self._callbacks):
+            yield records
+            return
+        enabled = [kind for kind in _KINDS if not library.cuptiActivityEnable(kind)]
+        try:
+            yield records
+        finally:
+            for kind in enabled:
+                library.cuptiActivityDisable(kind)
+            library.cuptiActivityFlushAll(_FLUSH_FORCED)
+        records.sort()
+
+    def _lend_buffer(self, address: ctypes.Array, size: ctypes.Array, most_records: ctypes.Array) -> None:
+        buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
+        self._lent[ctypes.addressof(buffer)] = buffer
+        address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+
+    def _read_buffer(self, _context: int, _stream: int, address: int, _size: int, filled: int) -> None:
+        assert self._library
+        buffer, at = self._lent.pop(address, None), ctypes.c_void_p()
+        arguments = ctypes.c_void_p(address), _Size(filled), ctypes.byref(at)
+        while buffer is not None and not self._library.cuptiActivityGetNextRecord(*arguments):
+            assert at.value
+            if record := _parse(buffer, at.value - address):
+                self._records.append(record)
+
+
+def _parse(buffer: ctypes.Array, offset: int) -> Record | None:
+    (kind,) = struct.unpack_from("<I", buffer, offset)
+    if kind == _CONCURRENT_KERNEL:
+        registers, start, end, static, dynamic, launch, name = _KERNEL.unpack_from(buffer, offset)
+        return Record(
+            launch, start, end, _readable(ctypes.string_at(name) if name else b""), registers, static + dynamic
+        )
+    if kind in (_MEMCPY, _MEMSET):
+        direction, start, end, launch = _TRANSFER.unpack_from(buffer, offset)
+        return Record(launch, start, end, "Memset" if kind == _MEMSET else _COPIES.get(direction, "Memcpy"))
+    return None
+
+
+@functools.lru_cache(4096)
+def _readable(name: bytes) -> str:
+    if name.startswith(b"_Z"):
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+        demangle.restype = ctypes.c_void_p
+        if text := demangle(name, None, None, None):
+            name = ctypes.string_at(text)
+            ctypes.CDLL(None).free(ctypes.c_void_p(text))
+    return name.decode(errors="replace")
+
+
+def _load_library() -> ctypes.CDLL | None:
+    """The copy that torch has loaded, which suits its CUDA. A process can use only one."""
+    loaded = re.search(r" (/.*/libcupti[^/\n]*\.so[^/\n]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    try:
+        return ctypes.CDLL(loaded[1]) if loaded else None
+    except OSError:
+        return None

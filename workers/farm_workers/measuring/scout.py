@@ -1,0 +1,50 @@
+"""A scout runs cases ahead of the measuring process only to learn which kernels they will need.
+
+It launches no Triton kernel and compiles none, so it gets through a provider of a hundred kernels at once.
+What it computes is therefore wrong, and is thrown away.
+"""
+
+import os
+from typing import NoReturn
+
+from farm.api import Skip
+from farm_workers.measuring import triton_hooks
+from farm_workers.measuring.compilers import MOST_JOBS, Compilers
+from farm_workers.measuring.protocol import Findings
+from farm_workers.measuring.triton_hooks import Compilation
+
+_MOST_DISPATCHES_WAITING = 8
+
+
+class Scout:
+    def __init__(self) -> None:
+        self._compilers = Compilers()
+        self._seen: set[str] = set()
+        self._jobs: list[Compilation] = []
+        self._launches = 0
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # it would compile here, while the worker waits
+        triton_hooks.intercept_compiling(self._note)
+        triton_hooks.only_name_candidates(_refuse_to_time)
+
+    def findings(self) -> Findings:
+        """Since this was last called."""
+        backlog, launches, self._launches = self._compilers.backlog(), self._launches, 0
+        # Each dispatch costs a fork for each core, so they are small only while the cores have nothing to do.
+        wanted = len(self._compilers.cores) * (4 if backlog else 1)
+        return Findings(launches > 0, len(self._jobs) >= wanted, len(backlog) >= _MOST_DISPATCHES_WAITING)
+
+    def dispatch(self) -> None:
+        jobs, self._jobs = self._jobs, []
+        for first in range(0, len(jobs), MOST_JOBS):
+            self._compilers.dispatch(jobs[first : first + MOST_JOBS])
+
+    def _note(self, compilation: Compilation) -> None:
+        self._launches += 1
+        if compilation.name not in self._seen:
+            self._seen.add(compilation.name)
+            if compilation.cached() is None:
+                self._jobs.append(compilation)
+
+
+def _refuse_to_time(*_: object, **__: object) -> NoReturn:
+    raise Skip("a tuner would store times of kernels that never ran")

@@ -1,0 +1,71 @@
+"""A measuring process's end of the socket: it takes requests, and turns whatever goes wrong into a failure."""
+
+import gc
+import json
+import math
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from farm.api import Skip
+from farm.errors import BadInput
+from farm.loading import user_traceback
+from farm_workers.measuring.devices import Device, is_out_of_memory
+from farm_workers.measuring.protocol import Failure
+from farm_workers.measuring.session import Session
+
+_MAX_DETAIL = 6000
+
+
+def serve(channel: socket.socket) -> None:
+    requests = channel.makefile("rb")
+
+    def send(message: dict[str, Any]) -> None:
+        channel.sendall(json.dumps(message, default=vars).encode() + b"\n")
+
+    @contextmanager
+    def stall() -> Iterator[None]:
+        send({"stalled": True})
+        try:
+            yield
+        finally:
+            send({"stalled": False})
+            requests.readline()
+
+    session = Session(stall)
+    while line := requests.readline():
+        send(_answer(session, json.loads(line)))
+
+
+def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"value": getattr(session, request.pop("step"))(**request)}
+    except BaseException as error:
+        failure = _classify(error, session.device)
+    if failure.status == "oom" and session.device:
+        gc.collect()  # the traceback held the provider's tensors
+        session.device.release_memory(keep_some=False)
+    return {"failure": failure}
+
+
+def _classify(error: BaseException, device: Device | None) -> Failure:
+    if isinstance(error, Failure) and error.fatal:
+        failure = error
+    elif fault := device and device.fault():
+        failure = Failure("crashed", f"CUDA fault: {fault}\n{user_traceback(error)}", fatal=True)
+    elif isinstance(error, Failure):
+        failure = error
+    elif isinstance(error, Skip):
+        failure = Failure("skipped", str(error) or "skipped, with no reason given")
+    elif isinstance(error, BadInput):
+        failure = Failure("error", str(error))
+    elif isinstance(error, SystemExit):
+        failure = Failure("crashed", f"it called exit({error.code!r})\n{user_traceback(error)}", fatal=True)
+    else:
+        failure = Failure("oom" if is_out_of_memory(error) else "error", user_traceback(error))
+    detail = failure.detail.encode(errors="replace").decode()
+    if len(detail) > _MAX_DETAIL:
+        detail = f"{detail[: _MAX_DETAIL // 2]}\n...\n{detail[-_MAX_DETAIL // 2 :]}"
+    finite = failure.rel_error is not None and math.isfinite(failure.rel_error)
+    return Failure(failure.status, detail, failure.fatal, failure.rel_error if finite else None)

@@ -1,0 +1,69 @@
+"""From records of the GPU's work to samples. Each call lies between two marks, which are kernels of farm's own."""
+
+import statistics
+from collections import defaultdict
+from typing import NamedTuple
+
+from farm_workers.measuring.protocol import KernelTime
+
+MARK = "FillFunctor<unsigned long>"  # in the name of the kernel that fills uint64, which users' code has no use for
+_MAX_KERNELS = 64
+_OVERLAP_NS = 5000  # a dependent launch may start a little before the kernel ahead of it ends
+
+
+class Record(NamedTuple):
+    """A kernel, copy or memset."""
+
+    launch: int  # rises in the order in which the host launched them
+    start_ns: int
+    end_ns: int
+    name: str
+    registers: int | None = None
+    shared_memory_bytes: int | None = None
+
+
+class Work(NamedTuple):
+    """What one call launched."""
+
+    opened_ns: int  # when the hold and the flush were over
+    records: list[Record]
+
+    @property
+    def has_escaped(self) -> bool:
+        """Whether some of it ran on a stream that did not wait for the hold."""
+        return any(record.start_ns < self.opened_ns - _OVERLAP_NS for record in self.records)
+
+    @property
+    def time_us(self) -> float:
+        """From first start to last end. After an escape the hold lies in between, so only busy time counts."""
+        if not self.has_escaped:
+            return (max(one.end_ns for one in self.records) - min(one.start_ns for one in self.records)) / 1e3
+        busy_ns = reached = 0
+        for start, end in sorted((one.start_ns, one.end_ns) for one in self.records):
+            busy_ns += max(0, end - max(start, reached))
+            reached = max(reached, end)
+        return busy_ns / 1e3
+
+
+def between_marks(records: list[Record], calls: int) -> list[Work] | None:
+    """None if the records are not whole."""
+    marks = [index for index, record in enumerate(records) if MARK in record.name]
+    if len(marks) != 2 * calls:
+        return None
+    pairs = zip(marks[::2], marks[1::2], strict=True)
+    works = [Work(records[opened].end_ns, records[opened + 1 : closed]) for opened, closed in pairs]
+    return works if all(0 < one.start_ns <= one.end_ns for work in works for one in work.records) else None
+
+
+def kernel_times(works: list[Work]) -> list[KernelTime]:
+    by_name: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for number, work in enumerate(works):
+        for record in work.records:
+            by_name[record.name][number].append(record)
+    kernels = []
+    for name, by_call in list(by_name.items())[:_MAX_KERNELS]:
+        launches = list(by_call.values())
+        time_ns = statistics.median(sum(one.end_ns - one.start_ns for one in records) for records in launches)
+        last = launches[-1]
+        kernels.append(KernelTime(name[:300], time_ns / 1e3, len(last), last[0].registers, last[0].shared_memory_bytes))
+    return kernels

@@ -1,0 +1,154 @@
+"""Every private name of Triton that measuring relies on."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Benchmarker = Callable[..., Sequence[float]]  # takes a launch and `quantiles`
+
+
+class _NotCached(BaseException):
+    pass
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """A kernel that a launch has asked for. It needs no GPU, so a fork can compile it."""
+
+    compile: Callable[..., Any]
+    source: Any
+    settings: dict[str, Any]
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The same in every process that would write the same files."""
+        import triton
+
+        identity = [triton.knobs.cache.dir, triton.__version__, self.source.hash(), repr(self.settings)]
+        return hashlib.sha256("\0".join(identity).encode()).hexdigest()[:32]
+
+    def cached(self) -> Any:
+        """The kernel, if it is in Triton's cache on disk."""
+
+        def refuse(*_: Any) -> None:
+            raise _NotCached
+
+        self.source.make_ir = refuse  # the first thing that a real compilation does
+        try:
+            return self.run()
+        except _NotCached:
+            return None
+        finally:
+            del self.source.make_ir
+
+    def run(self) -> Any:
+        return self.compile(self.source, **self.settings)
+
+    def run_with_launcher(self) -> Any:
+        """Triton 3.6 also builds a C module for each signature, at the first launch."""
+        import triton
+
+        kernel = self.run()
+        with suppress(Exception):  # the launch will say what is wrong
+            triton.runtime.driver.active.launcher_cls(self.source, kernel.metadata)
+        return kernel
+
+
+def preload() -> None:
+    """Does once, before forking, what Triton does at a process's first launch: it hashes all of its own files."""
+    with suppress(ImportError, AttributeError):
+        import triton.language
+        import triton.runtime.cache
+        import triton.testing
+
+        if not triton.knobs.runtime.interpret:
+            triton.runtime.cache.triton_key()
+
+
+def intercept_compiling(handle: Callable[[Compilation], Any]) -> bool:
+    """From now on, `handle` gives a launch the kernel that it lacks, or None to leave the launch out.
+
+    Returns False, having changed nothing, if this version of Triton is built otherwise.
+    """
+    try:
+        import triton.compiler
+        from triton.runtime import Autotuner, JITFunction
+
+        original, source_type = triton.compiler.compile, triton.compiler.ASTSource
+        _ = source_type.make_ir, source_type.hash, triton.knobs.cache.dir, Autotuner.do_bench.func
+        _ = Autotuner.check_disk_cache
+        if not {"compile", "compiler"} <= set(JITFunction.create_binder.__code__.co_names):  # it imports it from there
+            return False
+    except (ImportError, AttributeError):
+        return False
+
+    @functools.wraps(original)
+    def intercepted(src: Any, *args: Any, **settings: Any) -> Any:
+        is_a_launch = isinstance(src, source_type) and not args and settings.keys() == {"target", "options"}
+        return handle(Compilation(original, src, settings)) if is_a_launch else original(src, *args, **settings)
+
+    triton.compiler.compile = intercepted
+    return True
+
+
+def time_candidates_with(choose: Callable[[], Benchmarker | None]) -> None:
+    """Autotuners that were given no `do_bench` of their own use what `choose` gives, if anything."""
+    from triton.runtime import Autotuner
+
+    default = Autotuner.do_bench
+
+    class Chosen:
+        def __get__(self, tuner: Any, _owner: Any = None) -> Any:
+            chosen = choose() if tuner is not None and getattr(tuner, "_do_bench", True) is None else None
+            return chosen or (default if tuner is None else default.func(tuner))
+
+    Autotuner.do_bench = Chosen()
+
+
+def only_name_candidates(refuse: Callable[..., Any]) -> None:
+    """Autotuners launch each candidate once and store no result. Timing by other means calls `refuse`."""
+    import triton.testing
+    from triton.runtime import Autotuner
+
+    def launch_once(launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
+        launch()
+        return [0.0] * len(quantiles)
+
+    Autotuner.do_bench = staticmethod(launch_once)
+    Autotuner.check_disk_cache = lambda _self, _key, _configs, bench: bench()
+    triton.testing.do_bench = triton.testing.do_bench_cudagraph = refuse
+
+
+def watch_interpreter(before_launch: Callable[[list[torch.Tensor], int], None]) -> None:
+    """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
+    from triton.runtime import autotuner, interpreter
+
+    launch = interpreter.GridExecutor.__call__
+
+    def watched(executor: Any, *args: Any, **kwargs: Any) -> None:
+        grid = executor.grid
+        try:
+            grid = grid(dict(zip(executor.arg_names, args, strict=False)) | kwargs) if callable(grid) else grid
+        except KeyError:  # it reads an argument that was left at its default
+            grid = ()
+        arguments = (getattr(value, "base", value) for value in (*args, *kwargs.values()))
+        before_launch([value for value in arguments if isinstance(value, torch.Tensor)], math.prod(grid))
+        launch(executor, *args, **kwargs)
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_tensor_for_new_numpy(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)  # in Triton 3.6, its __index__ fails from numpy 2.4 on
+        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+    interpreter.GridExecutor.__call__ = watched
+    interpreter._patch_lang_tensor = patch_tensor_for_new_numpy
+    # Timing candidates needs a driver. With every time equal, the first candidate is checked.
+    autotuner.Autotuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
+    autotuner.Autotuner.check_disk_cache = lambda _self, _key, _configs, bench: bench()

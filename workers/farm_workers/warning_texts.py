@@ -1,0 +1,51 @@
+"""Reasons to doubt a row, each with what to do. They hold no figures, so that equal ones can be listed once."""
+
+THROTTLED = (
+    "the card was throttled by power or heat, so sm_clock_mhz is below its best; compare it only with its own rivals, "
+    "or lower max_time"
+)
+OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
+NOISY = "it is noisy, so its median is not known to the precision asked; raise max_samples and max_time"
+LAUNCH_BOUND = (
+    "it is bound by launches: the host takes longer to make the call (host_us) than the GPU to run it; "
+    "launch fewer kernels, or use it in a CUDA graph"
+)
+MOSTLY_HOST = 'it is bound by launches: most of its time is the host\'s; timer = "gpu" leaves that out'
+CHANGES_INPUTS = (
+    "it changes its inputs, so they were restored before each sample; if that is not meant, write to a new tensor"
+)
+ABOVE_BANDWIDTH = "its gbps is above what the card can do; check the benchmark's bytes, and that it does all the work"
+ABOVE_MATRIX_RATE = (
+    "its tflops is above what the card can do; check the benchmark's flops, and that it does all the work"
+)
+WAITS_FOR_GPU = (
+    "it waits for the GPU during the call (as .item() does), or launches more than the stream can queue, "
+    "so its time includes gaps left by the host; keep such values on the GPU"
+)
+STREAM_DOES_NOT_WAIT = (
+    "it uses a stream that does not wait for the current one, so only its busy time was counted, and the cache was "
+    "not set for it; call wait_stream first"
+)
+COMPILES_LATE = (
+    "it compiled after its first call, so that round of samples was taken again; keep what specialises its kernels "
+    "the same from call to call"
+)
+KEEPS_COMPILING = (
+    "it compiles again and again, so its samples may include compilation; keep what specialises its kernels the same "
+    "from call to call"
+)
+NO_RECORDS = (
+    "the profiler gave no usable records, so CUDA events timed it; they add about 3 µs and miss side streams. "
+    "Stop other profilers, and see `farm doctor`"
+)
+NOT_CAPTURED = (
+    "it cannot be captured in a CUDA graph, so the gpu timer timed it; a captured call must not wait for the GPU. "
+    "`farm workers logs` has the error"
+)
+NO_COMPILE_HOOKS = (
+    "this version of Triton lacks a hook that farm needs to compile ahead, so kernels compiled in line; upgrade farm"
+)
+COARSE_TRUTH = (
+    "the reference ran out of memory on finer inputs, so this was checked against it as it is; "
+    "a smaller case gets the full check"
+)
