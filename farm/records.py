@@ -23,7 +23,7 @@ class Measure(Struct, frozen=True):
     seed: int = 0
     precision: float = 0.005
     min_samples: int = 3
-    max_samples: int = 100
+    max_samples: int = 40
     max_time: float = 0.25
     compile_ahead: bool = True
 

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from farm_workers.measuring import fused_norms
 from farm_workers.measuring.call import Outcome
 from farm_workers.measuring.comparison import Truth, relative_error
 from farm_workers.measuring.flags import Flags
@@ -95,3 +96,26 @@ def test_tf32_is_restored_and_turned_off_whichever_switch_set_it(change):
     assert torch.backends.cudnn.conv.fp32_precision != "tf32"
     before.apply()
     assert Flags.capture() == before
+
+
+@pytest.mark.parametrize(("dtype", "finer"), [(torch.float16, torch.float32), (torch.float32, torch.float64)])
+def test_the_fused_norms_are_torchs(monkeypatch, dtype, finer):
+    monkeypatch.setattr(fused_norms, "_PROGRAMS", 2)
+    truth = torch.randn(9001, dtype=finer, device="cuda" if torch.cuda.is_available() else "cpu")
+    actual = truth.to(dtype)
+    actual[-1] += 0.5
+    expected = [torch.linalg.vector_norm(one, order).item() for one in (actual - truth, truth) for order in (2, INF)]
+    assert fused_norms.norms(actual, truth) == pytest.approx(expected, rel=1e-5)
+    actual[5000] = NAN
+    assert math.isnan(fused_norms.norms(actual, truth)[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_large_answer_on_a_gpu_is_judged_alike(dtype):
+    truth = torch.randn(2**23 + 3, device="cuda")
+    actual = truth.to(dtype)
+    assert fused_norms.suits(actual, truth)
+    for last, truths_last in [(1.0, 1.0), (9.0, 1.0), (NAN, 1.0), (INF, INF)]:
+        actual[-1], truth[-1] = last, truths_last
+        assert relative_error(actual, truth) == pytest.approx(relative_error(actual.cpu(), truth.cpu()), rel=1e-2)

@@ -14,37 +14,39 @@ from farm_workers.measuring.timeline import MARK, Record, between_marks, kernel_
 from sites import by_provider, with_eight_gpus
 
 
-def sample_alone(draw, measure):
+def sample_alone(generator, time_us, spread, measure):
     attempt = Attempt(0, Case("one", "fwd"), 0)
     while True:
-        count = sampling.next_round(attempt, measure)
-        attempt.add_round(Round("gpu", "cold", [draw() for _ in range(count)], [10.0] * count))
-        if sampling.is_at_limit(attempt, measure) or sampling.is_precise(attempt, measure):
+        count = min(sampling.next_round(attempt, measure), max(1, int(sampling.ROUND_S * 1e6 / time_us)))
+        attempt.add_round(
+            Round("gpu", "cold", [generator.gauss(time_us, spread * time_us) for _ in range(count)], [10.0] * count)
+        )
+        if sampling.is_at_limit(attempt, measure) or sampling.is_settled(attempt, measure):
             return attempt.samples_us
 
 
 @pytest.mark.parametrize(
     ("time_us", "spread", "measure", "count"),
     [
-        (100, 0, Measure(), 10),
-        (100, 0.2, Measure(), 100),
+        (100, 0, Measure(), 12),
+        (100, 0.2, Measure(), 40),
         (100, 0.2, Measure(max_samples=33), 33),
-        (100, 0.02, Measure(precision=0.2), 10),
-        (100, 0, Measure(min_samples=15), 15),
+        (100, 0.02, Measure(precision=0.2), 12),
+        (100, 0, Measure(min_samples=15), 40),
         (100, 0, Measure(min_samples=1, max_samples=1), 1),
-        (1e6, 0.2, Measure(), 5),
+        (1e6, 0.2, Measure(), 3),
         (1e6, 0.2, Measure(min_samples=10), 10),
         (1e4, 0.2, Measure(max_time=0.01), 5),
     ],
 )
 def test_sampling_stops_at_the_precision_or_a_limit(time_us, spread, measure, count):
     generator = random.Random(0)
-    assert len(sample_alone(lambda: generator.gauss(time_us, spread * time_us), measure)) == count
+    assert len(sample_alone(generator, time_us, spread, measure)) == count
 
 
 def test_a_median_called_precise_nearly_always_is():
     generator = random.Random(0)
-    medians = [statistics.median(sample_alone(lambda: generator.gauss(100, 1), Measure())) for _ in range(400)]
+    medians = [statistics.median(sample_alone(generator, 100, 0.01, Measure())) for _ in range(400)]
     assert statistics.fmean(abs(median - 100) <= 0.5 for median in medians) > 0.9
 
 

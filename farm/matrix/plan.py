@@ -1,5 +1,6 @@
 """The cases of a run, each once and in order, and how they fall into batches."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,16 +70,19 @@ class Plan:
             yield from (Group(index, params, cases) for params, cases in groups.items())
 
     def batches(self) -> Iterator[Batch]:
+        remaining: Counter[str] = Counter()
+        for suite, planned in zip(self.suites, self._groups, strict=True):
+            remaining[lane_of(suite.gpu_model)] += sum(map(len, planned.values()))
         for index, suite in enumerate(self.suites):
             lane = lane_of(suite.gpu_model)
-            remaining = sum(map(len, self._groups[index].values()))
             groups, size = [], 0
-            for params, cases in self._groups[index].items():
+            for number, (params, cases) in enumerate(self._groups[index].items(), 1):
                 groups.append(Group(index, params, cases))
                 size += len(cases)
-                if size >= min(MAX_BATCH_CASES, remaining * _BATCH_SHARE):
+                if size >= min(MAX_BATCH_CASES, remaining[lane] * _BATCH_SHARE) or number == len(self._groups[index]):
                     yield Batch(lane, groups)
-                    groups, size, remaining = [], 0, remaining - size
+                    remaining[lane] -= size
+                    groups, size = [], 0
 
 
 def _identity(suite: Suite) -> tuple[str | None, ...]:

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -227,6 +228,15 @@ def test_the_benchmarks_reference_is_the_recurrence(name, monkeypatch):
 @pytest.mark.parametrize("name", EVERY[:5])
 def test_a_long_sequence(name):
     print(name, assert_right(name, inputs(name, t=4096)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_a_thread_that_has_not_used_cuda_yet(name):
+    tensors = inputs(name, t=128)
+    expected = getattr(ours, name)(**tensors)[0].clone()  # the next output then needs no new memory
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(getattr(ours, name), **tensors).result()[0], expected)
 
 
 @pytest.mark.gpu

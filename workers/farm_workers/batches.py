@@ -62,10 +62,11 @@ class BatchRunner:
             self._pool.mark_used()
             self._shift.state = "idle"
 
-    def begin(self, case: int) -> None:
+    def begin(self, case: int, is_proven: bool = False) -> None:
+        """Among cases that have run once, blame need be exact only after this batch has cost a worker."""
         lease = self._shift.lease
         assert lease
-        if case != self._begun:
+        if case != self._begun and (not is_proven or lease.deaths or self._begun is None):
             self._shift.persistently(lambda: lease.begin(case))
             self._begun = case
 
@@ -106,6 +107,7 @@ class BatchRunner:
         finished = False
         try:
             finished = self._take_turn(lease, shift.persistently(lambda: self._read_run(leases.run_of(ref))))
+            self._pool.unload()
         except (LeaseLost, BadInput):
             log.info("dropped batch %s: it was cancelled, removed or given to another worker", ref)
         finally:

@@ -10,9 +10,7 @@ from farm_workers import warning_texts
 from farm_workers.measuring.protocol import Ceiling, Failure
 from farm_workers.processes import MeasuringProcess
 
-# NVML can take longer than a round, and what it reports changes slowly.
-_CLOCK_EVERY_S = 0.025
-_PROCESSES_EVERY_S = 0.25
+_READ_EVERY_S = 0.01  # in some sandboxes, NVML takes longer than a round
 _CEILING_S = 60
 
 
@@ -27,16 +25,15 @@ class Card:
         self._gpu, self._own_processes = gpu, own_processes
         self._clock: gpus.Clock | None = None
         self._is_shared = False
-        self._clock_at = self._processes_at = float("-inf")
+        self._read_at = float("-inf")
         self._ceilings: dict[str | None, Ceiling | None] = {}
 
     def read(self) -> Reading:
         now = time.monotonic()
-        if now - self._clock_at > _CLOCK_EVERY_S:
-            self._clock, self._clock_at = gpus.read_clock(self._gpu), now
-        # Counted, since in a container NVML gives the host's process ids.
-        if now - self._processes_at > _PROCESSES_EVERY_S:
-            self._is_shared, self._processes_at = gpus.count_processes(self._gpu) > self._own_processes(), now
+        if now - self._read_at > _READ_EVERY_S:
+            self._clock, self._read_at = gpus.read_clock(self._gpu), now
+            # Counted, since in a container NVML gives the host's process ids.
+            self._is_shared = gpus.count_processes(self._gpu) > self._own_processes()
         warnings = [warning_texts.THROTTLED] if self._clock and self._clock.is_throttled else []
         warnings += [warning_texts.OTHER_PROCESS] if self._is_shared else []
         return Reading(self._clock.sm_mhz if self._clock else None, warnings)

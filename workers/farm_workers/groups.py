@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Recorder(Protocol):
-    def begin(self, case: int) -> None: ...
+    def begin(self, case: int, is_proven: bool = False) -> None: ...
     def record(self, case: int, result: Result, source_hash: str | None) -> None: ...
     def upcoming(self) -> Iterable[tuple[Suite, Group]]: ...
 
@@ -73,7 +73,7 @@ class GroupRun:
                 while rivals:
                     rivals = [attempt for attempt in rivals if self._survives(attempt, self._sample)]
                     # They stop together, or a drift of the card would favour whichever stopped first.
-                    if all(sampling.is_precise(one, self._measure) for one in rivals):
+                    if all(sampling.is_settled(one, self._measure) for one in rivals):
                         break
                     rivals = rivals[1:] + rivals[:1]
                 for attempt in rivals:
@@ -82,7 +82,8 @@ class GroupRun:
             self._require_healthy_device(error.failure)
             for attempt in list(self._pending):
                 self._record(attempt, attempt.failed(error.failure, self._loaded))
-        self._unload()
+        if self._process and (printed := self._process.take_output()):
+            log.info("%s %s printed:\n%s", self._suite.benchmark, self._params, printed)
 
     def _survives(self, attempt: Attempt, step: Callable[[Attempt], Result | None]) -> bool:
         """Takes one step, and returns whether the case needs more."""
@@ -169,7 +170,7 @@ class GroupRun:
 
     def _load(self, attempt: Attempt) -> Loaded:
         if self._loaded and self._process and self._process.is_alive:
-            self._recorder.begin(attempt.number)
+            self._recorder.begin(attempt.number, is_proven=attempt.number in self._checked)
             return self._loaded
         self._process, self._truth_mode, self._checked = None, None, set()
         measure = self._measure
@@ -230,13 +231,3 @@ class GroupRun:
             log.info(
                 "%s %s %s %s: %s", result.status, self._suite.benchmark, attempt.case.provider, self._params, cause
             )
-
-    def _unload(self) -> None:
-        if not (self._process and self._process.is_alive):
-            return
-        try:
-            self._process.ask("unload", NoneType, self._measure.timeout)
-        except Failure:
-            self._process.end()
-        if printed := self._process.take_output():
-            log.info("%s %s printed:\n%s", self._suite.benchmark, self._params, printed)

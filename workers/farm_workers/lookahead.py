@@ -14,7 +14,7 @@ from farm_workers.pool import Code, Pool
 from farm_workers.processes import MeasuringProcess, Unhealthy
 
 _STRETCH_S = 0.3  # the measuring process may be ready meanwhile, and has to wait
-_STEP_S = 20  # with its kernels left out, a provider may loop for ever
+_STEP_S = 30  # with its kernels left out, a provider may loop for ever
 _MOST_LOSSES = 3
 _CODES_REMEMBERED = 8
 

@@ -76,6 +76,15 @@ class Pool:
             process.end()
         return bool(others)
 
+    def unload(self) -> None:
+        """Frees the memory of the last group."""
+        last = next((opened for code, opened in reversed(self._opened.items()) if not code.is_scout), None)
+        if last and last.process.is_running():
+            try:
+                last.process.ask("unload", NoneType, _HEALTH_S)
+            except Failure:
+                last.process.end()
+
     def count_alive(self) -> int:
         processes = [*(opened.process for opened in self._opened.values()), self._spare]
         return sum(1 for process in processes if process and process.is_alive)
@@ -112,7 +121,7 @@ class Pool:
 
     def _start(self) -> MeasuringProcess:
         try:
-            process = MeasuringProcess(self.start_server(), self._interrupt)
+            process = MeasuringProcess(self.start_server(), self._interrupt, spins=self._gpu is not None)
         except OSError as error:
             raise Unhealthy(f"cannot start a process: {error}") from None
         try:

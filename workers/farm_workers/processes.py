@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 import psutil
 
+from farm_workers.measuring.polling import spin_until_readable
 from farm_workers.measuring.protocol import Failure
 
 Answer = TypeVar("Answer")
@@ -64,10 +65,10 @@ class ForkServer:
 
 
 class MeasuringProcess:
-    def __init__(self, server: ForkServer, interrupt: Callable[[], None]) -> None:
+    def __init__(self, server: ForkServer, interrupt: Callable[[], None], spins: bool) -> None:
         """`interrupt` is called while a step is awaited, and may raise to end the process."""
         self.is_alive = True
-        self._server, self._interrupt = server, interrupt
+        self._server, self._interrupt, self._spins = server, interrupt, spins
         self._tail = self._unread = b""
         self._waited_s = 0.0  # for the present step
         self._channel, theirs = socket.socketpair()
@@ -156,6 +157,8 @@ class MeasuringProcess:
     def _receive(self, timeout: float) -> bytes:
         sources: list[Any] = [self._channel, self._output]
         looked_at, before = self._waited_s, time.monotonic()
+        if self._spins and not self._unread:
+            spin_until_readable(self._channel)
         while b"\n" not in self._unread:
             self._interrupt()
             if self._waited_s > timeout:

@@ -7,19 +7,24 @@ from farm_workers.attempt import Attempt
 ROUND_S = 0.05  # short, so that rivals see the same heat and clock
 
 _FEWEST_FOR_INTERVAL = 10
-_SMALLEST_ROUND, _LARGEST_ROUND = 5, 25
+_FIRST_ROUND, _LATER_ROUND = 10, 30
 _COMPANY_ROUND = 2  # for a case that is known well enough, and goes on only because its rivals do
 _TICK_US = 0.032  # of the GPU's clock for timestamps
 _NOISY = 4  # times the precision asked
 
 
 def next_round(attempt: Attempt, measure: Measure) -> int:
-    taken = len(attempt.samples_us)
-    wanted = _COMPANY_ROUND if is_precise(attempt, measure) else min(max(taken // 2, _SMALLEST_ROUND), _LARGEST_ROUND)
-    return min(wanted, measure.max_samples - taken)
+    """The most samples that it may hold."""
+    wanted = _COMPANY_ROUND if _is_precise(attempt, measure) else _LATER_ROUND if attempt.rounds else _FIRST_ROUND
+    return min(wanted, measure.max_samples - len(attempt.samples_us))
 
 
-def is_precise(attempt: Attempt, measure: Measure) -> bool:
+def is_settled(attempt: Attempt, measure: Measure) -> bool:
+    """It takes two rounds to have come both before and after a rival."""
+    return len(attempt.rounds) >= 2 and _is_precise(attempt, measure)
+
+
+def _is_precise(attempt: Attempt, measure: Measure) -> bool:
     samples = attempt.samples_us
     return len(samples) >= max(measure.min_samples, _FEWEST_FOR_INTERVAL) and _is_within(samples, measure.precision)
 

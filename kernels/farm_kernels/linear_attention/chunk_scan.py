@@ -17,14 +17,12 @@ from farm_kernels.linear_attention.access import (
     load_tokens,
     state_source,
     store_state,
-    store_tokens,
     token_source,
 )
 from farm_kernels.linear_attention.configs import Config, chunk_size, config_for
-from farm_kernels.linear_attention.decay import finite, retention_gate
-from farm_kernels.linear_attention.gated_steps import gated_state_step, gated_step
-from farm_kernels.linear_attention.retention_steps import retention_output, retention_state_step, retention_weights
+from farm_kernels.linear_attention.decay import is_mild, retention_gate
 from farm_kernels.linear_attention.sequences import UNSPECIALISED, Sequences, extent, first_slot, locate, sum_of_parts
+from farm_kernels.linear_attention.spans import walk_gated, walk_mildly_gated, walk_retention
 from farm_kernels.linear_attention.tiles import precision_of
 
 _FEWEST_CHUNKS_IN_SPAN = 4
@@ -142,52 +140,50 @@ def chunk_scan(
     key, value = key_block * BK, value_block * BV
     first_chunk = first_slot(bounds_ptr, length, sequence, begin, CHUNK) + offset // CHUNK
     part = key_block * batch  # each block of keys writes an output of its own
+    output = (part + sequence, part.to(tl.int64) * length + begin)
+    own_span = ((sequence, begin, offset, tokens, head, H), output, first_chunk, key, value)
+    own_state = (program, key, value)
+    tensors = (q_source, k_source, g_source, v_source, o_target, states_target)
     scale = tl.cast(scale, tl.float32)
 
-    state = tl.zeros([BK, BV], tl.float32)
-    if initial_ptr is not None:
-        state += load_state(initial_ptr, (program, key, value), K, V, BK, BV)
-    span_decay = tl.zeros([BK], tl.float32)
-    if g_source is None:
-        gate = retention_gate(head)
-        weights = retention_weights(gate, scale, CHUNK, REVERSE)
-        span_decay += gate * tokens
-
-    chunks = tl.cdiv(tokens, CHUNK)
-    # Hoisted out of the loop, the exact form's masks would push the fast form's values out of the registers.
-    KEEP_MASKS_INSIDE: tl.constexpr = g_source is not None and q_source is not None
-    for step in tl.range(chunks, num_stages=STAGES, disable_licm=KEEP_MASKS_INSIDE):
-        chunk = chunks - 1 - step if REVERSE else step
-        start, left = offset + chunk * CHUNK, tl.minimum(tokens - chunk * CHUNK, CHUNK)
-        place = (sequence, begin, start, left, head, H)
-        if states_target is not None:
-            store_state(states_target, ((first_chunk + chunk) * H + head, key, value), K, V, state)
-        k = load_tokens(k_source, place, key, K, CHUNK, BK)
-        v = load_tokens(v_source, place, value, V, CHUNK, BV)
-        if q_source is not None:
-            q = load_tokens(q_source, place, key, K, CHUNK, BK)
+    # A branch in each chunk would cost the fast form its registers. So unless the first chunk rules it out, it is
+    # tried on the whole span. If some chunk then turns out too strong for it, the span is walked again.
+    is_done = False
+    if g_source is not None and q_source is not None:
+        first_gates = load_tokens(g_source, (sequence, begin, offset, tokens, head, H), key, K, CHUNK, BK)
+        is_done = is_mild(tl.sum(first_gates.to(tl.float32), 0) / 2)
+        if is_done:
+            tried = _initial_state(initial_ptr, own_state, K, V, BK, BV)
+            tried, strongest = walk_mildly_gated(
+                tensors, own_span, tried, scale, K, V, CHUNK, REVERSE, PRECISION, STAGES
+            )
+            if final_ptr is not None:
+                store_state(final_ptr, own_state, K, V, tried)
+            is_done = is_mild(strongest)
+            tl.debug_barrier()  # a second walk writes to the same places, from other threads
+    if not is_done:
+        state = _initial_state(initial_ptr, own_state, K, V, BK, BV)
         if g_source is None:
-            if q_source is not None:
-                o = retention_output(q, k, v, gate, weights, left, state, scale, REVERSE, PRECISION)
-            state = retention_state_step(k, v, gate, left, state, scale, REVERSE, PRECISION)
-        elif q_source is not None:
-            g = load_tokens(g_source, place, key, K, CHUNK, BK).T
-            o, state = gated_step(q.T, k.T, v.T, g, state, scale, REVERSE, PRECISION)
-            o = o.T
+            gate = retention_gate(head)
+            state = walk_retention(tensors, own_span, gate, state, scale, K, V, CHUNK, REVERSE, PRECISION, STAGES)
+            span_decay = tl.zeros([BK], tl.float32) + gate * tokens
         else:
-            g = finite(load_tokens(g_source, place, key, K, CHUNK, BK).T)
-            total = tl.sum(g.to(tl.float32), 1)
-            span_decay += total
-            state = gated_state_step(k.T, v.T, g, total, state, scale, REVERSE, PRECISION)
-        if q_source is not None:
-            own_place = (part + sequence, part.to(tl.int64) * length + begin, start, left, head, H)
-            store_tokens(o_target, own_place, value, V, o)
+            state, span_decay = walk_gated(tensors, own_span, state, scale, K, V, CHUNK, REVERSE, PRECISION, STAGES)
+        if final_ptr is not None:
+            store_state(final_ptr, own_state, K, V, state)
+        if decays_ptr is not None:
+            keys = key + tl.arange(0, BK)
+            tl.store(decays_ptr + program.to(tl.int64) * K + keys, span_decay, (keys < K) & (value_block == 0))
 
-    if final_ptr is not None:
-        store_state(final_ptr, (program, key, value), K, V, state)
-    if decays_ptr is not None:
-        keys = key + tl.arange(0, BK)
-        tl.store(decays_ptr + program.to(tl.int64) * K + keys, span_decay, (keys < K) & (value_block == 0))
+
+@triton.jit
+def _initial_state(
+    pointer: tl.tensor, place: tl.tuple, K: tl.constexpr, V: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr
+) -> tl.tensor:
+    state = tl.zeros([BK, BV], tl.float32)
+    if pointer is not None:
+        state += load_state(pointer, place, K, V, BK, BV)
+    return state
 
 
 @triton.jit(do_not_specialize=UNSPECIALISED)

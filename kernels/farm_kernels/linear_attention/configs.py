@@ -25,11 +25,11 @@ class Config:
 
 # For bf16 on Hopper.
 _ROOMY = {
-    "gated": Config(128, 128, 8, 3),
-    "gated with states": Config(128, 128, 8, 2),
+    "gated": Config(128, 128, 8, 3, by_engine=True),
+    "gated with states": Config(128, 128, 8, 2, by_engine=True),
     "states": Config(128, 128, 8, 3, by_engine=True),
     "gradients": Config(64, 64, 4, 2),
-    "retention": Config(128, 64, 4, 3, by_engine=True),
+    "retention": Config(128, 128, 8, 3, by_engine=True),
     "parallel": Config(128, 128, 8, 3),
 }
 

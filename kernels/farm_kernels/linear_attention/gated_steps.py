@@ -1,6 +1,6 @@
 """One chunk of a gated scan: its outputs, and the state after it.
 
-Tiles are [size, tokens] and the state is [keys, values], so that eight warps can share every product by rows.
+Tiles are [size, tokens], so that eight warps can share every product by rows.
 
 In REVERSE the state flows from later chunks to earlier ones and each token attends to those after it, which is
 how gradients flow. `scale` then multiplies what enters the state, where forward it multiplies the outputs.
@@ -23,6 +23,27 @@ from farm_kernels.linear_attention.tiles import operand, product
 
 
 @triton.jit
+def fast_operands(
+    q: tl.tensor, k: tl.tensor, exponents: tl.tensor, scale: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """Queries and keys, decayed to the middle of the chunk's decay, and their scores."""
+    later, earlier = exp_both_ways(exponents)
+    keys = operand(k * (later * scale if REVERSE else earlier), PRECISION)
+    queries = operand(q * (earlier if REVERSE else later), PRECISION)
+    return queries, keys, _masked(product(keys.T, queries, None, PRECISION), REVERSE, PRECISION)
+
+
+@triton.jit
+def fast_step(
+    operands: tl.tuple, v: tl.tensor, state: tl.tensor, scale: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """The state stands at the middle of the chunk's decay. As [values, keys], it is an operand where it lies."""
+    queries, keys, scores = operands
+    o = product(v, scores, product(state, queries, None, PRECISION), PRECISION)
+    return o if REVERSE else o * scale, product(v, keys.T, state, PRECISION)
+
+
+@triton.jit
 def gated_step(
     q: tl.tensor,
     k: tl.tensor,
@@ -33,11 +54,9 @@ def gated_step(
     REVERSE: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
+    """For any gates. The state is [keys, values]."""
     exponents, half_total = centred_exponents(g, PRECISION)
-    later, earlier = exp_both_ways(exponents)
-    keys = operand(k * (later * scale if REVERSE else earlier), PRECISION)
-    queries = operand(q * (earlier if REVERSE else later), PRECISION)
-    scores = _masked(product(keys.T, queries, None, PRECISION), REVERSE, PRECISION)
+    queries, keys, scores = fast_operands(q, k, exponents, scale, REVERSE, PRECISION)
     # The state's decay as the queries see it, before the keys enter it, and after.
     when_read = exp(half_total)
     before, after = when_read, when_read

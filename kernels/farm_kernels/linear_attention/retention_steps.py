@@ -1,4 +1,7 @@
-"""One chunk of a retention scan. Tiles are [tokens, size]; REVERSE and `scale` are as in gated_steps.py."""
+"""One chunk of a retention scan. REVERSE and `scale` are as in gated_steps.py.
+
+k is [tokens, keys], the other tiles are [size, tokens], and the state is [values, keys].
+"""
 
 import triton
 import triton.language as tl
@@ -10,7 +13,7 @@ from farm_kernels.linear_attention.tiles import product
 @triton.jit
 def retention_weights(gate: tl.tensor, scale: tl.tensor, CHUNK: tl.constexpr, REVERSE: tl.constexpr) -> tl.tensor:
     token = tl.arange(0, CHUNK)
-    distance = token[None, :] - token[:, None] if REVERSE else token[:, None] - token[None, :]
+    distance = token[:, None] - token[None, :] if REVERSE else token[None, :] - token[:, None]
     return tl.where(distance >= 0, scale * exp(gate * distance), 0.0)
 
 
@@ -27,9 +30,9 @@ def retention_output(
     REVERSE: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    scores = product(q, tl.trans(k), None, PRECISION) * weights
-    decay = _edge_decay(gate, tokens, scale, q.shape[0], not REVERSE)
-    return product(scores, v, product(q, state, None, PRECISION) * decay, PRECISION)
+    scores = product(k, q, None, PRECISION) * weights
+    decay = _edge_decay(gate, tokens, scale, k.shape[0], not REVERSE)
+    return product(v, scores, product(state, q, None, PRECISION) * decay, PRECISION)
 
 
 @triton.jit
@@ -44,12 +47,12 @@ def retention_state_step(
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
     decay = _edge_decay(gate, tokens, scale, k.shape[0], REVERSE)
-    return product(tl.trans(k), v * decay, state * exp(gate * tokens), PRECISION)
+    return product(v * decay, k, state * exp(gate * tokens), PRECISION)
 
 
 @triton.jit
 def _edge_decay(
     gate: tl.tensor, tokens: tl.tensor, scale: tl.tensor, CHUNK: tl.constexpr, FROM_START: tl.constexpr
 ) -> tl.tensor:
-    token = tl.arange(0, CHUNK)[:, None]
+    token = tl.arange(0, CHUNK)[None, :]
     return scale * exp(gate * (token + 1)) if FROM_START else exp(gate * (tokens - 1 - token))

@@ -8,21 +8,25 @@ import torch
 from farm_workers.measuring import internals
 from farm_workers.measuring.stage import Stage
 
-_FIRST_SAMPLES, _MOST_SAMPLES = 3, 20
-_BUDGET_MS = 4
+_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 20
+_BUDGET_MS = 5
+_ROUGH_ENOUGH_MS = 50  # beside this, the cache and the launch make no difference
 _OWN_LAUNCHES_S = 3e-5  # for the flush and two events
 
 
 def time_candidate_ms(stage: Stage, launch: Callable[[], object]) -> list[float]:
     """Events, not records: this may run inside a round of samples, and their offset is the same for every candidate."""
+    stage.recorder.stop()
     launch()  # compiles it
     internals.synchronize()
     started = time.perf_counter()
     launch()
     host_s = time.perf_counter() - started + _OWN_LAUNCHES_S
-    samples = _held_samples(stage, launch, _FIRST_SAMPLES, host_s)
-    more = min(int(_BUDGET_MS / max(min(samples), 1e-3)), _MOST_SAMPLES) - _FIRST_SAMPLES
-    return samples + _held_samples(stage, launch, more, host_s) if more > 0 else samples
+    internals.synchronize()
+    rough_ms = (time.perf_counter() - started) * 1e3
+    if rough_ms > _ROUGH_ENOUGH_MS:
+        return [rough_ms]
+    return _held_samples(stage, launch, min(max(int(_BUDGET_MS / rough_ms), _FEWEST_SAMPLES), _MOST_SAMPLES), host_s)
 
 
 def _held_samples(stage: Stage, launch: Callable[[], object], count: int, host_s: float) -> list[float]:

@@ -29,7 +29,7 @@ class Outcome:
 
 
 class Call:
-    """`first` runs it for the check. After that, `ready` and `run` make a sample, and `outcome` gives its result.
+    """`first` runs it for the check. Then `rebind`, `ready` and `run` make a sample, and `outcome` gives its result.
 
     Only the provider is differentiated in `run`. The chain rule through `finish` and `prepare` is applied around it.
     """
@@ -73,16 +73,18 @@ class Call:
         self._backward()
         return Outcome(output, self.outcome().gradients)
 
+    def rebind(self) -> None:
+        self.drop_result()
+        self._bind()
+
     def ready(self) -> None:
-        self.reset()
+        self.restore()
         self.lead_in()
 
-    def reset(self) -> None:
-        self.drop_result()
+    def restore(self) -> None:
         if self._needs_restoring:
             self._own.restore()
             self._shared.restore()
-        self._bind()
 
     def lead_in(self) -> None:
         if self.has_lead_in:
@@ -92,7 +94,9 @@ class Call:
         if not self.has_lead_in:
             self._forward()
         if self._mode in BACKWARD_MODES:
-            self._backward()
+            # Waking autograd's thread takes longer than most calls, and a model pays for that once, not at each layer.
+            with torch.autograd.set_multithreading_enabled(False):
+                self._backward()
 
     def outcome(self) -> Outcome:
         """After a backward pass there are only gradients, since it may have overwritten the output."""

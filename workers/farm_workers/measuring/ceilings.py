@@ -17,6 +17,9 @@ _SAMPLES, _SECONDS = 4, 0.02  # brief, since a card that has been at its power l
 class _Plain:
     run: Callable[[], object]
 
+    def rebind(self) -> None:
+        pass
+
     def ready(self) -> None:
         pass
 

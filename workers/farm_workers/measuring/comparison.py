@@ -1,12 +1,15 @@
 """How far an answer is from the truth, and how far it may be."""
 
 import math
+import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from farm_workers.measuring import fused_norms
 from farm_workers.measuring.call import Outcome
 from farm_workers.measuring.protocol import Failure
 
@@ -32,7 +35,6 @@ class _Expected:
     device: torch.device
     allowed: float
     reference_error: float
-    sizes: dict[int, list[float]]
 
 
 class Truth:
@@ -51,14 +53,13 @@ class Truth:
             value = finer.get(place)
             if not (part.dtype in FLOORS and isinstance(value, torch.Tensor) and value.shape == part.shape):
                 value = part
-            sizes: dict[int, list[float]] = {}
             allowed, own_error = 0.0 if part.dtype in _EXACT else tolerance or 0.0, 0.0
             if tolerance is None and part.dtype in FLOORS:
-                least, own_error = max(floor, FLOORS[part.dtype]), relative_error(part, value, sizes)
+                least, own_error = max(floor, FLOORS[part.dtype]), relative_error(part, value)
                 allowed = min(max(2 * own_error, least), _CAP * least)
-            self._expected[place] = _Expected(value, part.dtype, part.device, allowed, own_error, sizes)
-        filled = [one for one in self._expected.values() if one and one.value.numel()]
-        if filled and all(_is_all_nan(one) for one in filled):
+            self._expected[place] = _Expected(value, part.dtype, part.device, allowed, own_error)
+        values = [_dense(one.value) for one in self._expected.values() if one and one.value.numel()]
+        if values and all(value.dtype in FLOORS and _is_all_nan(value) for value in values):
             raise Failure("wrong", "it gives nothing but NaN")
 
     @property
@@ -77,37 +78,43 @@ class Truth:
         return max((_judge_part(place, parts[place], self._expected[place]) for place in places), default=0.0)
 
 
-def relative_error(actual: torch.Tensor, truth: torch.Tensor, sizes: dict[int, list[float]] | None = None) -> float:
+def relative_error(actual: torch.Tensor, truth: torch.Tensor) -> float:
     """The larger of the error's norm over the truth's, and the worst element's error over the largest element.
 
     It is infinite if the two are not finite in the same places and ways. Against all zeros, it is absolute.
-    `sizes` keeps the truth's own norms from one call to the next.
     """
     if not truth.numel():
         return 0.0
-    sizes = {} if sizes is None else sizes
-    chunks = zip(*(_dense(one).detach().reshape(-1).split(_CHUNK) for one in (actual, truth)), strict=True)
-    measured = [_measure(got, want.to(got.device), sizes.setdefault(at, [])) for at, (got, want) in enumerate(chunks)]
-    errors, worsts, norms, largests = zip(*measured, strict=True)
+    errors, worsts, sizes, largests = zip(*(_in_one_pass(actual, truth) or _in_chunks(actual, truth)), strict=True)
     if not all(map(math.isfinite, worsts)):
         return math.inf
-    return max(math.hypot(*errors) / (math.hypot(*norms) or math.inf), max(worsts) / (max(largests) or 1.0))
+    return max(math.hypot(*errors) / (math.hypot(*sizes) or math.inf), max(worsts) / (max(largests) or 1.0))
 
 
-def _working_dtype(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float32 if dtype in FLOORS and dtype != torch.float64 else torch.float64
+def _in_one_pass(actual: torch.Tensor, truth: torch.Tensor) -> list[list[float]]:
+    """Nothing, if the tensors do not suit it or hold values that need more care."""
+    if fused_norms.suits(actual, truth):
+        with suppress(RuntimeError, subprocess.SubprocessError):  # Triton cannot build here, as without a C compiler
+            measures = fused_norms.norms(actual, truth)
+            return [measures] if all(map(math.isfinite, measures)) else []
+    return []
 
 
-def _measure(got: torch.Tensor, want: torch.Tensor, known_size: list[float]) -> list[float]:
+def _in_chunks(actual: torch.Tensor, truth: torch.Tensor) -> list[list[float]]:
+    if truth.is_complex():
+        work = torch.complex128
+    else:
+        work = torch.float32 if truth.dtype in FLOORS and truth.dtype != torch.float64 else torch.float64
+    chunks = zip(*(_dense(one).detach().reshape(-1).split(_CHUNK) for one in (actual, truth)), strict=True)
+    return [_measure(got, want.to(got.device), work) for got, want in chunks]
+
+
+def _measure(got: torch.Tensor, want: torch.Tensor, work: torch.dtype) -> list[float]:
     """The norm and the largest element of the error, then of the truth."""
-    work = _working_dtype(want.dtype)
-    error = want.to(work) - (got if got.dtype in FLOORS and got.itemsize > 1 else got.to(work))
+    error = got.to(work) - want.to(work)
     if got.dtype not in FLOORS:  # a double cannot tell large integers apart
         error = torch.where((got != want) & (error == 0), 1.0, error)
-    measures = _norms(error) + known_size if known_size else _norms(error, want.to(work))
-    known_size[:] = measures[2:]
+    measures = _norms(error, want.to(work))
     if all(map(math.isfinite, measures)):
         return measures
     rounded, got = want.to(got.dtype).to(work), got.to(work)  # a truth that overflows the dtype is infinite there
@@ -138,7 +145,7 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
     for name, got, wanted in properties:
         if got != wanted:
             raise Failure("wrong", f"{place} has {name} {got}, and the reference's has {wanted}")
-    error = relative_error(part, expected.value, expected.sizes)
+    error = relative_error(part, expected.value)
     if not math.isfinite(error):
         hint = "elements that were never written look like this"
         raise Failure("wrong", f"{place} differs from the reference in where it is NaN or infinite ({hint})")
@@ -155,9 +162,8 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
     return error
 
 
-def _is_all_nan(expected: _Expected) -> bool:
-    is_finite = any(math.isfinite(norm) for norm, _ in expected.sizes.values())  # known already, as a rule
-    return not is_finite and expected.value.dtype in FLOORS and bool(_dense(expected.value).isnan().all())
+def _is_all_nan(tensor: torch.Tensor) -> bool:
+    return bool(tensor[(0,) * tensor.dim()].isnan() and tensor.isnan().all())  # the first element usually settles it
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

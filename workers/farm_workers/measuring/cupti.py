@@ -16,7 +16,7 @@ from farm_workers.measuring.timeline import Record
 
 _MEMCPY, _MEMSET, _CONCURRENT_KERNEL = _KINDS = 1, 2, 10
 _FLUSH_FORCED = 1
-_BUFFER_BYTES = 2**18
+_BUFFER_BYTES = 2**16
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}
 # The leading fields of cupti_activity.h's records, which later versions only add to.
 _KERNEL = struct.Struct("<6xH8xQQ44xii8xI8xQ")  # registers, start, end, static and dynamic shared, correlation, name
@@ -30,7 +30,8 @@ _COMPLETE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_vo
 class Recorder:
     def __init__(self) -> None:
         self._library = _load_library()
-        self._records: list[Record] = []
+        self._enabled: list[int] = []
+        self._records: list[Record] | None = None
         self._lent: dict[int, ctypes.Array[ctypes.c_uint64]] = {}
         self._callbacks = _REQUEST(self._lend_buffer), _COMPLETE(self._read_buffer)
 
@@ -38,21 +39,27 @@ class Recorder:
     def recording(self) -> Iterator[list[Record]]:
         """Yields a list that holds, after the block, the finished work in the order it was launched.
 
+        It may begin with earlier work: tracing goes on between blocks, since starting it takes a millisecond.
         It stays empty where CUPTI is missing or another profiler has it.
         """
-        records: list[Record] = []
-        library, self._records = self._library, records
-        if library is None or library.cuptiActivityRegisterCallbacks(*self._callbacks):
-            yield records
-            return
-        enabled = [kind for kind in _KINDS if not library.cuptiActivityEnable(kind)]
+        library = self._library
+        if library and not self._enabled and not library.cuptiActivityRegisterCallbacks(*self._callbacks):
+            self._enabled = [kind for kind in _KINDS if not library.cuptiActivityEnable(kind)]
+        records = self._records = []
         try:
             yield records
         finally:
-            for kind in enabled:
-                library.cuptiActivityDisable(kind)
-            library.cuptiActivityFlushAll(_FLUSH_FORCED)
+            if library and self._enabled:
+                library.cuptiActivityFlushAll(_FLUSH_FORCED)
+            self._records = None
         records.sort()
+
+    def stop(self) -> None:
+        """Until the next recording. Tracing adds a few microseconds to each launch."""
+        if self._library and self._enabled:
+            while self._enabled:
+                self._library.cuptiActivityDisable(self._enabled.pop())
+            self._library.cuptiActivityFlushAll(_FLUSH_FORCED)
 
     def _lend_buffer(self, address: ctypes.Array, size: ctypes.Array, most_records: ctypes.Array) -> None:
         buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
@@ -61,12 +68,15 @@ class Recorder:
 
     def _read_buffer(self, _context: int, _stream: int, address: int, _size: int, filled: int) -> None:
         assert self._library
-        buffer, at = self._lent.pop(address, None), ctypes.c_void_p()
+        buffer, records, at = self._lent.pop(address, None), self._records, ctypes.c_void_p()
+        if buffer is None or records is None:
+            return
         arguments = ctypes.c_void_p(address), _Size(filled), ctypes.byref(at)
-        while buffer is not None and not self._library.cuptiActivityGetNextRecord(*arguments):
+        next_record = self._library.cuptiActivityGetNextRecord
+        while not next_record(*arguments):
             assert at.value
             if record := _parse(buffer, at.value - address):
-                self._records.append(record)
+                records.append(record)
 
 
 def _parse(buffer: ctypes.Array, offset: int) -> Record | None:

@@ -146,10 +146,8 @@ class Gpu(Device):
         # Blocks for the outputs are cached first, since new memory from the driver could not be poisoned.
         blocks = [self._allocate(size) for size in output_bytes]
         blocks.clear()
-        # Taken largest first, each request fits its block exactly. All ones is NaN in every float format.
-        for size, stream in sorted(internals.free_blocks(), reverse=True):
-            with torch.cuda.stream(torch.cuda.ExternalStream(stream) if stream else None):
-                blocks.append(self._allocate(size).fill_(-1))
+        for address, size in internals.free_blocks():
+            self._stage.poison(address, size)
         internals.synchronize()
 
     def start_counting_memory(self) -> None:

@@ -34,7 +34,8 @@ class _Replay:
         internals.synchronize()
         with torch.cuda.stream(_capturing_stream()):
             _rehearse(call)
-            call.reset()
+            call.rebind()
+            call.restore()
             internals.synchronize()
             self._lead_in = _capture(call.lead_in, pool) if call.has_lead_in else None
             self._graph = _capture(call.run, pool)
@@ -44,8 +45,11 @@ class _Replay:
         for address, size in internals.segments_of(pool):
             stage.poison(address, size)
 
+    def rebind(self) -> None:
+        self._call.rebind()
+
     def ready(self) -> None:
-        self._call.reset()
+        self._call.restore()
         if self._lead_in:
             self._lead_in.replay()
 
@@ -61,7 +65,8 @@ def _capturing_stream() -> torch.cuda.Stream:
 
 def _rehearse(call: Call) -> None:
     """Lets libraries set themselves up for this stream, and finds the usual obstacle while that costs no process."""
-    call.reset()
+    call.rebind()
+    call.restore()
     try:
         with internals.refusing_to_synchronize():
             call.lead_in()

@@ -4,7 +4,7 @@ import functools
 import gc
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -101,14 +101,14 @@ class Group:
         was_interpreted = self._device.interpreted_launches() > launches
         return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
 
-    def sample(self, name: str, mode: str, count: int, seconds: float) -> Round:
+    def sample(self, name: str, mode: str, count: int, seconds: float, compilations: Callable[[], int]) -> Round:
         rival = self._rivals[name, mode]
         launches = self._device.interpreted_launches()
         if rival.truth:
             self._device.poison_outputs(rival.truth.output_bytes)
         with self._turn(rival.call, rival.flags), _no_garbage_collection():
             self._device.start_counting_memory()
-            taken = rival.timer.take(rival.call, count, seconds)
+            taken = _take_round(rival, count, seconds, compilations)
             taken.peak_memory_bytes = self._device.peak_memory()
             try:
                 taken.rel_error = rival.truth.judge(rival.call.outcome()) if rival.truth else None
@@ -179,6 +179,18 @@ class Group:
 
     def _truth_for(self, mode: str) -> Truth | None:
         return self._truth[1] if self._truth and self._truth[0] == _kind(mode) else None
+
+
+def _take_round(rival: _Rival, count: int, seconds: float, compilations: Callable[[], int]) -> Round:
+    """A round in which something was compiled is taken again, once."""
+    for warnings in ([], [warning_texts.COMPILES_LATE]):
+        before = compilations()
+        taken = rival.timer.take(rival.call, count, seconds)
+        if compilations() == before:
+            taken.warnings += warnings
+            return taken
+    taken.warnings.append(warning_texts.KEEPS_COMPILING)
+    return taken
 
 
 def _kind(mode: str) -> str:

@@ -36,27 +36,23 @@ def fp8_product(left: torch.Tensor, right: torch.Tensor) -> Callable[[], torch.T
     return lambda: torch._scaled_mm(left, right, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
 
 
-def segments_of(pool: GraphPool) -> list[tuple[int, int]]:
-    """The address and size of the memory that a CUDA graph owns."""
-    own = [one for one in torch.cuda.memory_snapshot() if tuple(one["segment_pool_id"]) == tuple(pool)]
-    return [(segment["address"], segment["total_size"]) for segment in own]
-
-
 def spin(cycles: int) -> None:
     torch.cuda._sleep(cycles)
 
 
 def free_blocks() -> list[tuple[int, int]]:
-    """Requests, as size and stream, that together take all that the caching allocator could hand out."""
-    requests = []
-    for segment in torch.cuda.memory_snapshot():
-        if tuple(segment.get("segment_pool_id", (0, 0))) != (0, 0):
-            continue  # a CUDA graph's own
-        for size in (block["size"] for block in segment["blocks"] if block["state"] == "inactive"):
-            # Only a request of 1 MiB or less is served from a small segment.
-            piece = 2**20 if segment["segment_type"] == "small" else size
-            requests += [(min(piece, size - start), segment["stream"]) for start in range(0, size, piece)]
-    return requests
+    """The address and size of all that the caching allocator could hand out."""
+    blocks = (block for segment in _segments((0, 0)) for block in segment["blocks"])
+    return [(block["address"], block["size"]) for block in blocks if block["state"] == "inactive"]
+
+
+def segments_of(pool: GraphPool) -> list[tuple[int, int]]:
+    """The address and size of the memory that a CUDA graph owns."""
+    return [(segment["address"], segment["total_size"]) for segment in _segments(pool)]
+
+
+def _segments(pool: GraphPool) -> list[dict[str, Any]]:
+    return [one for one in torch.cuda.memory_snapshot() if tuple(one["segment_pool_id"]) == tuple(pool)]
 
 
 def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:

@@ -11,7 +11,8 @@ from typing import Any
 from farm.api import Skip
 from farm.errors import BadInput
 from farm.loading import user_traceback
-from farm_workers.measuring.devices import Device, is_out_of_memory
+from farm_workers.measuring.devices import Device, Gpu, is_out_of_memory
+from farm_workers.measuring.polling import spin_until_readable
 from farm_workers.measuring.protocol import Failure
 from farm_workers.measuring.session import Session
 
@@ -36,6 +37,8 @@ def serve(channel: socket.socket) -> None:
     session = Session(stall)
     while line := requests.readline():
         send(_answer(session, json.loads(line)))
+        if isinstance(session.device, Gpu):
+            spin_until_readable(channel)
 
 
 def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:

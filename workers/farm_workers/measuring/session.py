@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from farm.loading import find_benchmark, import_module, installed_source_hash
-from farm_workers import warning_texts
 from farm_workers.measuring import devices, internals
 from farm_workers.measuring.compiling import Compiling
 from farm_workers.measuring.flags import Flags
@@ -82,14 +81,8 @@ class Session:
             return self._group.check(provider, mode, timer, cache)
 
     def sample(self, provider: str, mode: str, count: int, seconds: float) -> Round:
-        """A round in which something was compiled is taken again, once."""
         assert self._group and self._compiling
-        for warnings in ([], [warning_texts.COMPILES_LATE]):
-            compiled = self._compiling.count()
-            taken = self._group.sample(provider, mode, count, seconds)
-            if self._compiling.count() == compiled:
-                return replace(taken, warnings=taken.warnings + warnings)
-        return replace(taken, warnings=[*taken.warnings, warning_texts.KEEPS_COMPILING])
+        return self._group.sample(provider, mode, count, seconds, self._compiling.count)
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device

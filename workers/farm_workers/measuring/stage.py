@@ -1,6 +1,7 @@
 """What farm itself runs on the GPU around a sample."""
 
 import ctypes
+import functools
 
 import torch
 
@@ -8,6 +9,7 @@ from farm_workers.measuring import internals
 from farm_workers.measuring.cupti import Recorder
 
 _CYCLES_PER_S = 2e9  # a slower clock only makes a hold longer
+_LONGEST_FLUSH_S = 5e-5  # any more may be another process's time
 
 
 class Stage:
@@ -17,6 +19,19 @@ class Stage:
         self._word = self._buffer[:1]
         self._driver = ctypes.CDLL("libcuda.so.1")
 
+    @functools.cached_property
+    def flush_s(self) -> float:
+        """A flush holds the stream too."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.recorder.stop()
+        self.open("cold")
+        self.hold(1e-4)
+        start.record()
+        self.open("cold")
+        end.record()
+        end.synchronize()
+        return min(start.elapsed_time(end) / 1e3, _LONGEST_FLUSH_S)
+
     def settle(self, cache: str) -> None:
         internals.synchronize()
         # Lines loaded with evict_last, as torch.compile loads them, would outlive the flush, for every rival.
@@ -25,7 +40,8 @@ class Stage:
 
     def hold(self, seconds: float) -> None:
         """Keeps the stream busy. It ends by itself, so a call that synchronizes cannot deadlock on it."""
-        internals.spin(int(seconds * _CYCLES_PER_S))
+        if seconds > 0:
+            internals.spin(int(seconds * _CYCLES_PER_S))
 
     def open(self, cache: str) -> None:
         """Sets the cache, with a kernel that also marks the sample's start in the records."""
@@ -35,4 +51,6 @@ class Stage:
         self._word.fill_(0)
 
     def poison(self, address: int, size: int) -> None:
-        self._driver.cuMemsetD8_v2(ctypes.c_uint64(address), ctypes.c_ubyte(0xFF), ctypes.c_size_t(size))
+        """All ones is NaN in every float format."""
+        if error := self._driver.cuMemsetD32_v2(ctypes.c_uint64(address), -1, ctypes.c_size_t(size // 4)):
+            raise RuntimeError(f"cannot fill free memory: CUDA error {error}")

@@ -11,20 +11,24 @@ from farm_workers.measuring import internals, timeline
 from farm_workers.measuring.protocol import Round
 from farm_workers.measuring.stage import Stage
 
-_SHORTEST_HOLD_S = 3e-5
-_FIRST_HOLD_S = 2e-4
-_MISSES_ALLOWED = 5
+_SPARE_HOLD_S = 1e-5
+_FIRST_HOLD_S = 1e-4
+_MISSES_ALLOWED = 6
 _NEEDS_NO_WARMING_US = 5000
+_FULL_ROUND, _LONG_ENOUGH_S = 5, 0.006  # a round with that many samples, and that long, has repaid its own cost
 
 
 class Timed(Protocol):
+    def rebind(self) -> None:
+        """The host's part of getting ready, which may overlap the last sample."""
+
     def ready(self) -> None: ...
     def run(self) -> None: ...
 
 
 class Timer(Protocol):
     def take(self, call: Timed, count: int, seconds: float) -> Round:
-        """Takes `count` samples, or as many as fit in `seconds`, but at least one."""
+        """Takes at most `count` samples, for at most `seconds`, but at least one."""
 
 
 class WallTimer:
@@ -36,9 +40,12 @@ class WallTimer:
 
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         taken = Round("wall", self._cache)
+        if self._stage:
+            self._stage.recorder.stop()
         if self._needs_warming:
             _warm_up(call)
         for _ in _until_enough(taken, count, seconds):
+            call.rebind()
             call.ready()
             if self._stage:
                 self._stage.settle(self._cache)
@@ -67,6 +74,7 @@ class HeldTimer:
         self._hold_s = _FIRST_HOLD_S
         self._can_be_held = self._has_records = self._needs_warming = True
         self._gate = torch.cuda.Event()
+        self._flush_s = stage.flush_s if cache == "cold" else 0.0
 
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         if self._needs_warming:
@@ -88,6 +96,7 @@ class HeldTimer:
                 taken.kernels = timeline.kernel_times(works)
                 taken.warnings += [warning_texts.STREAM_DOES_NOT_WAIT] if any(one.has_escaped for one in works) else []
                 return taken
+            self._stage.recorder.stop()
         self._has_records = False
         return None
 
@@ -110,10 +119,12 @@ class HeldTimer:
         kept: list[bool] = []
         misses, stream = 0, torch.cuda.current_stream()
         for _ in _until_enough(taken, count, seconds):
+            call.rebind()
+            internals.synchronize()
             call.ready()
             self._stage.settle(self._cache)
             held_at = time.perf_counter()
-            self._stage.hold(self._hold_s)
+            self._stage.hold(self._hold_s - self._flush_s)
             self._stage.open(self._cache)
             gate.record(stream)
             called_at = time.perf_counter()
@@ -123,21 +134,24 @@ class HeldTimer:
                 end.record(stream)
             was_held = not gate.query()
             self._stage.close()
-            internals.synchronize()
 
             misses = 0 if was_held else misses + 1
             self._can_be_held &= misses <= _MISSES_ALLOWED
-            wanted = (1.3 if was_held else 2) * (returned_at - held_at) + _SHORTEST_HOLD_S
-            self._hold_s = min(wanted, 8 * self._hold_s) if self._can_be_held else _SHORTEST_HOLD_S
+            wanted = (1.2 if was_held else 2) * (returned_at - held_at) + _SPARE_HOLD_S
+            self._hold_s = min(wanted, 8 * self._hold_s) if self._can_be_held else _SPARE_HOLD_S
             kept.append(was_held or not self._can_be_held)
             if kept[-1]:
                 taken.host_us.append((returned_at - called_at) * 1e6)
-                taken.samples_us += [gate.elapsed_time(end) * 1e3] if end else []
+            if kept[-1] and end:
+                end.synchronize()
+                taken.samples_us.append(gate.elapsed_time(end) * 1e3)
+        internals.synchronize()
         return kept
 
 
 def _warm_up(call: Timed) -> None:
     """A rival has run since the last round, and has taken the caches for code, addresses and data."""
+    call.rebind()
     call.ready()
     call.run()
 
@@ -147,6 +161,9 @@ def _is_short(taken: Round) -> bool:
 
 
 def _until_enough(taken: Round, count: int, seconds: float) -> Iterator[None]:
-    deadline = time.perf_counter() + seconds
-    while not taken.host_us or (len(taken.host_us) < count and time.perf_counter() < deadline):
+    started = time.perf_counter()
+    while len(taken.host_us) < count:
+        limit_s = seconds if len(taken.host_us) < _FULL_ROUND else min(seconds, _LONG_ENOUGH_S)
+        if taken.host_us and time.perf_counter() - started > limit_s:
+            return
         yield
