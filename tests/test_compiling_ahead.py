@@ -32,6 +32,7 @@ def test_later_cases_candidates_and_backward_passes_compile_on_other_cores(site,
         'providers = ["torch", "plain"]\naxes.number = [1, 2, 3, 4]',
         'providers = "tuned"\naxes.number = 5',
         'providers = "backward"\nmodes = "fwd_bwd"\naxes.number = 6',
+        SLOW_NUMBER="1",
         COMPILED_MEANWHILE="8",
     )
     assert {(row["status"], row["checked"]) for row in rows} == {("ok", True)}
@@ -51,11 +52,19 @@ def test_later_cases_candidates_and_backward_passes_compile_on_other_cores(site,
     assert not pids(events, "default benchmarker")
 
 
+def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):
+    _, events = sweep('providers = "tuned_once"\naxes.number = [1, 2, 3, 4]', SLOW_NUMBER="2", COMPILED_MEANWHILE="5")
+    compiled = [event for event in events if event["event"] == "compiled"]
+    assert len(compiled) == 5
+    assert [event["nice"] for event in compiled if event["number"] > 2] == [19, 19]
+
+
 def test_what_goes_wrong_ahead_reaches_no_other_row(sweep):
     rows, _ = sweep(
         'providers = ["needs_its_kernel", "does_not_compile", "plain"]\naxes.number = [1, 2]',
         'providers = "compiles_late"\naxes.number = 3',
         expect=1,
+        SLOW_NUMBER="1",
         COMPILED_MEANWHILE="3",
     )
     assert [row["status"] for row in rows] == ["ok", "error", "ok"] * 2 + ["ok"]

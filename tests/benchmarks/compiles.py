@@ -16,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 import farm
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
+SLOW_WARPS = 1
 launches = []
 calls = itertools.count()
 
@@ -43,16 +44,21 @@ class PlayedDriver:
         return lambda launch, quantiles: launch() or log("default benchmarker") or [1.0] * len(quantiles)
 
     def launcher_cls(self, source, metadata):
-        return lambda *_: launches.append(metadata.name) or log("launched")
+        def launch(*_):
+            launches.append(metadata.name)
+            log("launched")
+            time.sleep(0.1 if metadata.num_warps == SLOW_WARPS else 0)
+
+        return launch
 
 
-def on_compiling(*, metadata, cache_hit, **_):
+def on_compiling(*, src, metadata, cache_hit, **_):
     if cache_hit:
         return
-    log("compiled", kernel=metadata["hash"])
-    # The measuring process's first kernel takes as long as the test wants, whatever the machine's speed.
-    wanted = int(os.environ.get("COMPILED_MEANWHILE", 0)) if os.nice(0) < 19 else 0
-    while (FOLDER / "events.log").read_text().count('"compiled"') < wanted:
+    log("compiled", kernel=metadata["hash"], number=src.constants[1,])
+    # One of the measuring process's kernels takes until the others are compiled, whatever the machine's speed.
+    is_slow = os.nice(0) < 19 and src.constants[1,] == int(os.environ.get("SLOW_NUMBER", -1))
+    while is_slow and (FOLDER / "events.log").read_text().count('"compiled"') < int(os.environ["COMPILED_MEANWHILE"]):
         time.sleep(0.05)
 
 
@@ -69,6 +75,9 @@ def kernel(x_ptr, NUMBER: tl.constexpr, BLOCK: tl.constexpr):
 tuned_kernel = triton.autotune([triton.Config({"BLOCK": size}) for size in (2, 4, 8)], ["NUMBER"], cache_results=True)(
     kernel
 )
+
+
+tuned_once_kernel = triton.autotune([triton.Config({"BLOCK": 32}, num_warps=n) for n in (SLOW_WARPS, 2)], [])(kernel)
 
 
 class Backward(torch.autograd.Function):
@@ -105,6 +114,7 @@ negation.reference("torch")(lambda x, number: -x)
 negation.provider("backward")(lambda x, number: Backward.apply(x))
 logged("plain")(lambda x, number: kernel[(1,)](x, number, 1))
 logged("tuned")(lambda x, number: tuned_kernel[(1,)](x, number))
+logged("tuned_once")(lambda x, number: tuned_once_kernel[(1,)](x, number))
 logged("does_not_compile")(lambda x, number: kernel[(1,)](x, -1, 1))
 logged("compiles_late")(lambda x, number: kernel[(1,)](x, 2000 + min(next(calls), 1), 1))
 

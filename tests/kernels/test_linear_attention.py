@@ -240,13 +240,21 @@ def test_a_thread_that_has_not_used_cuda_yet(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("k", "v"), list(itertools.product([16, 32, 64, 128], repeat=2)))
-def test_every_tile_size_in_both_forms(k, v):
+@pytest.mark.parametrize(
+    ("dtype", "k", "v"),
+    [
+        *itertools.product([torch.bfloat16], *[[16, 32, 64, 128]] * 2),
+        *itertools.product([torch.float16], *[[16, 32, 64]] * 2),
+        *((torch.float32, size, size) for size in (16, 32, 64)),
+    ],
+)
+def test_every_tile_size_in_both_forms(dtype, k, v):
     """Each is compiled apart, and a compiler may get one of them wrong."""
-    tensors = inputs("fused_chunk_gla", t=200, k=k, v=v, states=k == v)
+    tensors = inputs("fused_chunk_gla", t=200, k=k, v=v, dtype=dtype, states=k == v)
+    assert_right("fused_chunk_gla", tensors)
     tensors["g"][:, 64:128] *= 8
     assert_right("fused_chunk_gla", tensors)
-    assert_right("chunk_retention", inputs("chunk_retention", t=200, k=k, v=v))
+    assert_right("chunk_retention", inputs("chunk_retention", t=200, k=k, v=v, dtype=dtype))
 
 
 @pytest.mark.gpu

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 NVML_CLOCK_SM = 1
-UUIDS = [f"GPU-{index}a2b3c4d-0000-1111-2222-33334444555{index}" for index in range(8)]
+_HOST = os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]  # a card can have only one worker, and tests run side by side
+UUIDS = [f"GPU-{index}a2b3c4d-{_HOST:0>4}-1111-2222-33334444555{index}" for index in range(8)]
 NAMES = ["NVIDIA H100 80GB HBM3"] * 6 + ["NVIDIA A100-SXM4-80GB"] * 2
 
 

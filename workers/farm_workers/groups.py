@@ -209,14 +209,16 @@ class GroupRun:
         case, started = attempt.case, time.monotonic()
         # Sampling stops short of the timeout by itself, so a round is cut off only if it alone takes that long.
         arguments |= {"provider": case.provider, "mode": case.mode}
-        value = self._process.ask(step, answer, self._measure.timeout, lambda: self._scout(case), **arguments)
+        value = self._process.ask(
+            step, answer, self._measure.timeout, lambda choices: self._scout(choices, case), **arguments
+        )
         attempt.spent_s += time.monotonic() - started
         return value
 
-    def _scout(self, stalled: Case | None = None) -> Iterable[None]:
+    def _scout(self, choices: dict[str, str], stalled: Case | None = None) -> Iterable[None]:
         if stalled:
             self._lookahead.note_stall(self._code, self._suite, stalled)
-        return self._lookahead.scout(self._code, self._recorder.upcoming())
+        return self._lookahead.scout(self._code, self._recorder.upcoming(), choices)
 
     def _require_healthy_device(self, failure: Failure) -> None:
         """A failure is the case's only if the device still works."""

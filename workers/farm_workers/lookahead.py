@@ -28,6 +28,8 @@ class _Trail:
     """What scouts have been through, in one source of one run."""
 
     groups: set[tuple[int, str]] = field(default_factory=set)
+    undecided: set[tuple[int, str]] = field(default_factory=set)  # groups to walk again when there are new choices
+    choices: dict[str, str] = field(default_factory=dict)
     without_triton: set[_Provider] = field(default_factory=set)
     with_triton: set[_Provider] = field(default_factory=set)
     fatal: set[_Provider] = field(default_factory=set)
@@ -43,9 +45,11 @@ class Lookahead:
         """A provider that launched no Triton kernel when it was scouted may do so on other inputs."""
         self._trail(code).with_triton.add((suite.attribute, case.provider, case.mode))
 
-    def scout(self, code: Code, upcoming: Iterable[tuple[Suite, Group]]) -> Iterator[None]:
+    def scout(self, code: Code, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]) -> Iterator[None]:
         """Yields after each stretch of groups, with the card free again. No failure here reaches a row."""
         trail = self._trail(code)
+        if choices != trail.choices:
+            trail.groups, trail.undecided, trail.choices = trail.groups - trail.undecided, set(), choices
         groups = (
             (suite, group)
             for suite, group in upcoming
@@ -55,7 +59,7 @@ class Lookahead:
         while trail.losses < _MOST_LOSSES and (first := next(groups, None)):
             try:
                 scout = self._pool.open(replace(code, is_scout=True), first[0].measure.timeout).process
-                if scout.ask("findings", Findings, _STEP_S).is_far_ahead:
+                if scout.ask("findings", Findings, _STEP_S, choices=choices).is_far_ahead:
                     return
                 self._walk_stretch(scout, trail, first, groups)
             except (Failure, Unhealthy) as problem:
@@ -105,6 +109,8 @@ class Lookahead:
                 return True
             findings = scout.ask("findings", Findings, _STEP_S)
             has_enough = findings.has_enough
+            if findings.lacks_a_choice:
+                trail.undecided.add((group.suite, group.params))
             if findings.launches_triton or has_finished:
                 (trail.with_triton if findings.launches_triton else trail.without_triton).add(provider)
         return has_enough

@@ -88,7 +88,7 @@ class MeasuringProcess:
         step: str,
         answer: type[Answer],
         timeout: float,
-        meanwhile: Callable[[], Iterable[None]] = tuple,
+        meanwhile: Callable[[dict[str, str]], Iterable[None]] = lambda _: (),
         **arguments: Any,
     ) -> Answer:
         """Raises Failure if the step fails, the process dies or the time runs out.
@@ -100,7 +100,7 @@ class MeasuringProcess:
             self._send(msgspec.json.encode({"step": step, **arguments}))
             while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
                 if reply["stalled"]:
-                    self._lend_card(meanwhile, timeout)
+                    self._lend_card(meanwhile(reply["choices"]), timeout)
                 else:
                     self._send(b"")
         except BaseException:
@@ -145,9 +145,9 @@ class MeasuringProcess:
         with suppress(OSError):  # a dead process is found when its answer is awaited
             self._channel.sendall(line + b"\n")
 
-    def _lend_card(self, meanwhile: Callable[[], Iterable[None]], timeout: float) -> None:
+    def _lend_card(self, work: Iterable[None], timeout: float) -> None:
         before = time.monotonic()
-        for _ in () if self._unread else meanwhile():
+        for _ in () if self._unread else work:
             if select.select([self._channel], [], [], 0)[0]:
                 return  # it may have been ready for a while, so this stretch is not counted against it
             self._waited_s, before = self._waited_s + time.monotonic() - before, time.monotonic()

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import card_of, cdiv
+from farm_kernels.launching import INTERPRETED, card_of, cdiv
 from farm_kernels.linear_attention.access import (
     engine_serves,
     load_state,
@@ -100,6 +100,8 @@ class Scan:
             *(*keyed, *valued, state_source(states, config.keys, config.values, by_engine), initial, final, decays),
             *(*self.sequences.arguments, span, batch, self.scale, heads, key_size, self.v.shape[3]),
             *(chunk, config.keys, config.values, self.reverse, precision_of(self.k.dtype), config.stages),
+            # With Triton 3.6 on Hopper, the fast walk's outputs come out wrong in TF32.
+            TRIES_FAST=self.k.dtype == torch.bfloat16 or INTERPRETED,
             num_warps=config.warps,
         )
 
@@ -130,6 +132,7 @@ def chunk_scan(
     REVERSE: tl.constexpr,
     PRECISION: tl.constexpr,
     STAGES: tl.constexpr,
+    TRIES_FAST: tl.constexpr,
 ) -> None:
     # Programs that read the same keys are neighbours, so that the second finds them in the L2 cache.
     program = tl.program_id(0)
@@ -149,7 +152,7 @@ def chunk_scan(
     # A branch in each chunk would cost the fast form its registers. So unless the first chunk rules it out, it is
     # tried on the whole span. If some chunk then turns out too strong for it, the span is walked again.
     is_done = False
-    if g_source is not None and q_source is not None:
+    if g_source is not None and q_source is not None and TRIES_FAST:
         first_gates = load_tokens(g_source, (sequence, begin, offset, tokens, head, H), key, K, CHUNK, BK)
         is_done = is_mild(tl.sum(first_gates.to(tl.float32), 0) / 2)
         if is_done:

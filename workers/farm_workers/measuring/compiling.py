@@ -12,13 +12,15 @@ from farm_workers.measuring import internals, triton_hooks
 from farm_workers.measuring.compilers import claim_kernel
 from farm_workers.measuring.triton_hooks import Compilation
 
+Stall = Callable[[dict[str, str]], AbstractContextManager[Any]]  # takes what autotuners have chosen so far
+
 _LONGEST_WAIT_S = 60  # for another process, which may be getting no share of a busy host
 
 
 class Compiling:
     def __init__(
         self,
-        stall: Callable[[], AbstractContextManager[None]],
+        stall: Stall,
         time_candidate_ms: Callable[[Callable[[], object]], list[float]],
     ) -> None:
         self.is_ahead = False  # else Triton is left as it is
@@ -28,6 +30,7 @@ class Compiling:
         self._pid = os.getpid()
         self.has_hooks = triton_hooks.intercept_compiling(self._compile)
         if self.has_hooks:
+            self._choices = triton_hooks.watch_choices()
             triton_hooks.time_candidates_with(lambda: self._quantiles_ms if self.is_ahead else None)
 
     def count(self) -> int:
@@ -51,7 +54,7 @@ class Compiling:
             return compilation.run()
         if kernel := compilation.cached():
             return kernel
-        with self._stall():
+        with self._stall(self._choices()):
             deadline = time.monotonic() + _LONGEST_WAIT_S
             while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
                 time.sleep(0.005)

@@ -1,8 +1,8 @@
 """What a measuring process answers. Requests and answers are lines of JSON on a socket of their own.
 
 A request is `{"step": NAME, ...}`, naming a method of `Session`. An answer is `{"value": ...}` or `{"failure": ...}`.
-Before it may come `{"stalled": true}`, which lends the card to the worker, and then `{"stalled": false}`, which waits
-for an empty line to have it back.
+Before it may come `{"stalled": true, "choices": ...}`, which lends the card to the worker and says what autotuners
+have chosen, and then `{"stalled": false}`, which waits for an empty line to have the card back.
 """
 
 from dataclasses import dataclass, field
@@ -41,6 +41,7 @@ class Findings:
     """A scout's."""
 
     launches_triton: bool
+    lacks_a_choice: bool  # of an autotuner, without which it could not tell some kernel
     has_enough: bool  # kernels for one dispatch
     is_far_ahead: bool  # of its compilers
 

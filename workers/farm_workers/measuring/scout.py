@@ -22,28 +22,43 @@ class Scout:
         self._seen: set[str] = set()
         self._jobs: list[Compilation] = []
         self._launches = 0
+        self._is_guessing = self._lacks_a_choice = False
+        self.choices: dict[str, str] = {}  # of the measuring process's autotuners
         os.environ["TORCHDYNAMO_DISABLE"] = "1"  # it would compile here, while the worker waits
         triton_hooks.intercept_compiling(self._note)
         triton_hooks.only_name_candidates(_refuse_to_time)
+        triton_hooks.follow_choices(self._choice_for)
 
     def findings(self) -> Findings:
         """Since this was last called."""
-        backlog, launches, self._launches = self._compilers.backlog(), self._launches, 0
+        backlog = self._compilers.backlog()
         # Each dispatch costs a fork for each core, so they are small only while the cores have nothing to do.
         wanted = len(self._compilers.cores) * (4 if backlog else 1)
-        return Findings(launches > 0, len(self._jobs) >= wanted, len(backlog) >= _MOST_DISPATCHES_WAITING)
+        is_far_ahead = len(backlog) >= _MOST_DISPATCHES_WAITING
+        findings = Findings(self._launches > 0, self._lacks_a_choice, len(self._jobs) >= wanted, is_far_ahead)
+        self._launches, self._lacks_a_choice = 0, False
+        return findings
 
     def dispatch(self) -> None:
         jobs, self._jobs = self._jobs, []
         for first in range(0, len(jobs), MOST_JOBS):
             self._compilers.dispatch(jobs[first : first + MOST_JOBS])
 
+    def _choice_for(self, question: str) -> str | None:
+        self._is_guessing = question not in self.choices
+        return self.choices.get(question)
+
     def _note(self, compilation: Compilation) -> None:
         self._launches += 1
-        if compilation.name not in self._seen:
-            self._seen.add(compilation.name)
-            if compilation.cached() is None:
-                self._jobs.append(compilation)
+        is_a_guess, self._is_guessing = self._is_guessing, False
+        if compilation.name in self._seen:
+            return
+        if is_a_guess:  # the kernel differs in something that is not in the autotuner's key
+            self._lacks_a_choice = True
+            return
+        self._seen.add(compilation.name)
+        if compilation.cached() is None:
+            self._jobs.append(compilation)
 
 
 def _refuse_to_time(*_: object, **__: object) -> NoReturn:

@@ -26,8 +26,8 @@ def serve(channel: socket.socket) -> None:
         channel.sendall(json.dumps(message, default=vars).encode() + b"\n")
 
     @contextmanager
-    def stall() -> Iterator[None]:
-        send({"stalled": True})
+    def stall(choices: dict[str, str]) -> Iterator[None]:
+        send({"stalled": True, "choices": choices})
         try:
             yield
         finally:

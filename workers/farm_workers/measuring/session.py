@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import platform
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from types import ModuleType
@@ -12,7 +11,7 @@ import torch
 
 from farm.loading import find_benchmark, import_module, installed_source_hash
 from farm_workers.measuring import devices, internals
-from farm_workers.measuring.compiling import Compiling
+from farm_workers.measuring.compiling import Compiling, Stall
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import Group
 from farm_workers.measuring.protocol import Ceiling, Checked, Findings, Loaded, Round, Versions
@@ -30,7 +29,7 @@ _VERSIONS = Versions(platform.python_version(), torch.__version__, _triton_versi
 
 
 class Session:
-    def __init__(self, stall: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+    def __init__(self, stall: Stall = nullcontext) -> None:
         self.device: devices.Device | None = None
         self._stall = stall
         self._module: ModuleType | None = None
@@ -101,8 +100,9 @@ class Session:
         assert self._group
         self._group.rehearse(provider, mode)
 
-    def findings(self) -> Findings:
+    def findings(self, choices: dict[str, str] | None = None) -> Findings:
         assert self._scout
+        self._scout.choices |= choices or {}
         return self._scout.findings()
 
     def dispatch(self) -> None:

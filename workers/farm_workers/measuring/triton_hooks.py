@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -109,6 +110,45 @@ def time_candidates_with(choose: Callable[[], Benchmarker | None]) -> None:
             return chosen or (default if tuner is None else default.func(tuner))
 
     Autotuner.do_bench = Chosen()
+
+
+def watch_choices() -> Callable[[], dict[str, str]]:
+    """Returns a function that lists what autotuners have chosen, in words that mean the same in another process."""
+    tuners: weakref.WeakSet[Any] = weakref.WeakSet()
+    _on_new_autotuner(tuners.add)
+    return lambda: {_question(one, key): str(config) for one in list(tuners) for key, config in one.cache.items()}
+
+
+def follow_choices(choice_for: Callable[[str], str | None]) -> None:
+    """Autotuners launch what `choice_for` names from such a list. Where it names nothing, they choose."""
+
+    class Followed(dict[Any, Any]):
+        def __init__(self, tuner: Any) -> None:
+            self.tuner = tuner
+
+        def __getitem__(self, key: Any) -> Any:
+            wanted = choice_for(_question(self.tuner, key))
+            return next((one for one in self.tuner.configs if str(one) == wanted), super().__getitem__(key))
+
+    _on_new_autotuner(lambda tuner: setattr(tuner, "cache", Followed(tuner)))
+
+
+def _question(tuner: Any, key: Any) -> str:
+    return f"{tuner.base_fn.__module__}.{tuner.base_fn.__qualname__} {key!r}"
+
+
+def _on_new_autotuner(adopt: Callable[[Any], None]) -> None:
+    from triton.runtime import Autotuner
+
+    initialise = Autotuner.__init__
+
+    @functools.wraps(initialise)
+    def initialise_and_adopt(tuner: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(tuner, *args, **kwargs)
+        if hasattr(tuner, "cache") and hasattr(tuner, "base_fn"):
+            adopt(tuner)
+
+    Autotuner.__init__ = initialise_and_adopt
 
 
 def only_name_candidates(refuse: Callable[..., Any]) -> None:
