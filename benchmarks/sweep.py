@@ -47,7 +47,7 @@ def medians(first: list[Row], second: list[Row]) -> list[tuple[float, float]]:
 
 
 def warm(folder: Path) -> None:
-    by_farm("warm", folder / "compiling.parquet")
+    by_farm("warm", folder / "compiling.parquet")  # fills Triton's cache for both
     (first_s, first), (second_s, second) = (by_farm("warm", folder / f"warm-{run}.parquet") for run in (1, 2))
     loop_s, looped = by_loop(first, folder / "loop-1.json")
     in_range = sum(5 <= row["median_us"] <= 1000 for row in first)

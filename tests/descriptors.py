@@ -8,7 +8,7 @@ It misses a stale descriptor whose upper word is right.
 import re
 
 _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z0-9_.x]+)([^;]*);")
-_UPPER_WORD = re.compile(r"0x(40000040|80000020|c0000010)\b|-0x(7fffffe0|3ffffff0)\b")
+_UPPER_WORD = re.compile(r"0x(40000040|80000020|c0000010)\b|-0x(7fffffe0|3ffffff0)\b|0x(7fffffdf|3fffffef)\b")
 
 
 def products_with_unset_descriptors(sass):

@@ -1,5 +1,6 @@
 """Eight GPUs, with a stand-in for NVML."""
 
+import itertools
 import time
 
 import pytest
@@ -35,6 +36,7 @@ def select(monkeypatch):
         ("1", f"GPU-2a2b,{pynvml.UUIDS[6]}", [6]),
         ("all", "1,-1,2", [1]),
     ],
+    ids=itertools.count(),  # UUIDs differ between the processes that run tests
 )
 def test_numbers_count_within_the_visible_gpus(select, selection, visible, expected):
     assert select(selection, visible) == expected
@@ -51,6 +53,7 @@ def test_numbers_count_within_the_visible_gpus(select, selection, visible, expec
         ("3-1", None, "write 1-3"),
         ("cuda:0", None, "cannot read 'cuda:0'"),
     ],
+    ids=itertools.count(),  # UUIDs differ between the processes that run tests
 )
 def test_a_missing_gpu_is_refused_by_name(select, selection, visible, words):
     with pytest.raises(BadInput, match=words):

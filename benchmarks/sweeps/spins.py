@@ -13,21 +13,25 @@ HOST_SLEEP_S = 200e-6
 
 
 @triton.jit(do_not_specialize=["nanoseconds"])
-def spin_kernel(nanoseconds: tl.tensor) -> None:
-    started = tl.extra.cuda.globaltimer()
-    while tl.extra.cuda.globaltimer() - started < nanoseconds:
-        pass
+def spin_kernel(stamps_ptr: tl.tensor, nanoseconds: tl.tensor, IS_FIRST: tl.constexpr) -> None:
+    started = now = tl.extra.cuda.globaltimer()
+    while now - started < nanoseconds:
+        now = tl.extra.cuda.globaltimer()
+    if stamps_ptr is not None:
+        tl.store(stamps_ptr + 1, now)
+        if IS_FIRST:
+            tl.store(stamps_ptr, started)
 
 
 @farm.benchmark
 def spin(us: int) -> farm.Inputs:
-    return farm.Inputs(torch.zeros(1), us)
+    return farm.Inputs(us, None)
 
 
 @spin.provider("plain")
-def plain(done: torch.Tensor, us: float) -> torch.Tensor:
-    spin_kernel[(1,)](int(1000 * us), num_warps=1)
-    return done
+def plain(us: float, stamps: torch.Tensor | None, is_first: bool = True) -> None:
+    """`stamps` may take the times at which the spinning began and ended."""
+    spin_kernel[(1,)](stamps, int(1000 * us), is_first, num_warps=1)
 
 
 @functools.cache
@@ -36,14 +40,14 @@ def other_stream() -> torch.cuda.Stream:
 
 
 @spin.provider("side_stream")
-def side_stream(done: torch.Tensor, us: float) -> torch.Tensor:
+def side_stream(us: float, stamps: torch.Tensor | None) -> None:
     other_stream().wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(other_stream()):
-        return plain(done, us)
+        plain(us, stamps)
 
 
 @spin.provider("host_sleeps")
-def host_sleeps(done: torch.Tensor, us: float) -> torch.Tensor:
-    plain(done, us / 2)
+def host_sleeps(us: float, stamps: torch.Tensor | None) -> None:
+    plain(us / 2, stamps)
     time.sleep(HOST_SLEEP_S)
-    return plain(done, us / 2)
+    plain(us / 2, stamps, is_first=False)

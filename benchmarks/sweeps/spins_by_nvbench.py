@@ -9,7 +9,7 @@ from cuda import bench
 
 def measure(state: bench.State) -> None:
     provider = spins.spin.providers[state.get_string("way")].function
-    arguments = torch.zeros(1, device="cuda"), state.get_int64("us")
+    arguments = state.get_int64("us"), None
     provider(*arguments)  # compiles it
     torch.cuda.synchronize()
 

@@ -14,6 +14,7 @@ from farm_workers.pool import Code, Pool
 from farm_workers.processes import MeasuringProcess, Unhealthy
 
 _STRETCH_S = 0.3  # the measuring process may be ready meanwhile, and has to wait
+_PERSISTING_S = 2  # while it finds kernels, it goes on even then: the cores would fall idle before the next stall
 _STEP_S = 30  # with its kernels left out, a provider may loop for ever
 _MOST_LOSSES = 3
 _CODES_REMEMBERED = 8
@@ -46,7 +47,7 @@ class Lookahead:
         self._trail(code).with_triton.add((suite.attribute, case.provider, case.mode))
 
     def scout(self, code: Code, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]) -> Iterator[None]:
-        """Yields after each stretch of groups, with the card free again. No failure here reaches a row."""
+        """Yields between stretches of groups, with the card free again. No failure here reaches a row."""
         trail = self._trail(code)
         if choices != trail.choices:
             trail.groups, trail.undecided, trail.choices = trail.groups - trail.undecided, set(), choices
@@ -56,12 +57,14 @@ class Lookahead:
             if suite.source == code.source and suite.measure.compile_ahead
             if (group.suite, group.params) not in trail.groups
         )
+        persists_until = time.monotonic() + _PERSISTING_S
         while trail.losses < _MOST_LOSSES and (first := next(groups, None)):
             try:
                 scout = self._pool.open(replace(code, is_scout=True), first[0].measure.timeout).process
                 if scout.ask("findings", Findings, _STEP_S, choices=choices).is_far_ahead:
                     return
-                self._walk_stretch(scout, trail, first, groups)
+                if self._walk_stretch(scout, trail, first, groups) and time.monotonic() < persists_until:
+                    continue
             except (Failure, Unhealthy) as problem:
                 trail.losses += 1
                 cause = problem.detail if isinstance(problem, Failure) else problem
@@ -70,14 +73,14 @@ class Lookahead:
 
     def _walk_stretch(
         self, scout: MeasuringProcess, trail: _Trail, first: tuple[Suite, Group], rest: Iterator[tuple[Suite, Group]]
-    ) -> None:
+    ) -> int:
+        """Returns how many kernels it found."""
         deadline = time.monotonic() + _STRETCH_S
         ahead: tuple[Suite, Group] | None = first
         try:
             while ahead and not self._walk_group(scout, trail, *ahead) and time.monotonic() < deadline:
                 ahead = next(rest, None)
-            if scout.is_alive:
-                scout.ask("dispatch", NoneType, _STEP_S)
+            return scout.ask("dispatch", int, _STEP_S) if scout.is_alive else 0
         except BaseException:
             scout.end()  # it may still hold memory, or have work on the card
             raise

@@ -39,10 +39,11 @@ class Scout:
         self._launches, self._lacks_a_choice = 0, False
         return findings
 
-    def dispatch(self) -> None:
+    def dispatch(self) -> int:
         jobs, self._jobs = self._jobs, []
         for first in range(0, len(jobs), MOST_JOBS):
             self._compilers.dispatch(jobs[first : first + MOST_JOBS])
+        return len(jobs)
 
     def _choice_for(self, question: str) -> str | None:
         self._is_guessing = question not in self.choices

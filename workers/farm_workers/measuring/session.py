@@ -105,13 +105,14 @@ class Session:
         self._scout.choices |= choices or {}
         return self._scout.findings()
 
-    def dispatch(self) -> None:
-        """Sets compilers to work on what the scout has found, and leaves the card free."""
+    def dispatch(self) -> int:
+        """Sets compilers to work on what the scout has found, and leaves the card free. Returns how many kernels."""
         assert self._scout and self.device
-        self._scout.dispatch()
+        count = self._scout.dispatch()
         self.unload()
         self.device.synchronize()
         self.device.release_memory(keep_some=False)
+        return count
 
     def _stalls_allowed(self) -> AbstractContextManager[None]:
         return self._compiling.stalls_allowed() if self._compiling else nullcontext()
