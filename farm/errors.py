@@ -10,6 +10,7 @@ class ExitCode(IntEnum):
     CASE_FAILED = 1
     BAD_INPUT = 2
     UNAVAILABLE = 3
+    INCONCLUSIVE = 4
     INTERRUPTED = 130
 
 

@@ -3,8 +3,9 @@ from typing import Any
 import click
 
 import farm
-from farm.cli import benchmarks, collect, run, runs, server, submit, workers
+from farm.cli import benchmarks, collect, compare, report, run, runs, server, show, submit, workers
 from farm.errors import ExitCode, FarmError
+from farm.tables.escaping import plain
 
 
 class _Farm(click.Group):
@@ -12,7 +13,7 @@ class _Farm(click.Group):
         try:
             return super().invoke(ctx)
         except FarmError as error:
-            click.echo(f"error: {error}", err=True)
+            click.echo("\n".join(map(plain, f"error: {error}".split("\n"))), err=True)
             ctx.exit(error.exit_code)
         except UnicodeEncodeError as error:
             click.echo(f"error: {error.object!a} is not valid {error.encoding}", err=True)
@@ -33,6 +34,7 @@ class _Farm(click.Group):
     cls=_Farm,
     commands=[
         *(run.run, submit.submit, workers.workers, collect.collect),
+        *(show.show, report.report, compare.compare),
         *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

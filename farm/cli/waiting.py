@@ -13,7 +13,10 @@ from farm.ledger import roster, runs
 from farm.ledger.connection import Ledger, Unreachable
 from farm.records import Run
 from farm.results.rows import read_rows
-from farm.results.summary import Summary, plain, spell_counts
+from farm.results.summary import Summary
+from farm.tables.escaping import plain
+from farm.tables.screen import Screen
+from farm.tables.words import spell_counts
 
 _POLL_S = 0.1
 _OUTAGE_S = 120
@@ -73,7 +76,7 @@ def wait_for(ledger: Ledger, run: Run, worker_timeout: float, when_stuck: Callab
 def conclude(ledger: Ledger, run: Run, file: Path | None) -> ExitCode:
     """Writes the file, if one is wanted, and prints the closing table."""
     gc.set_threshold(1_000_000)  # rows hold no cycles, and looking for some slows a large run
-    summary = Summary(run)
+    summary = Summary(run, file)
     if file is None:
         for row in read_rows(ledger, run):
             summary.add(row)
@@ -81,7 +84,8 @@ def conclude(ledger: Ledger, run: Run, file: Path | None) -> ExitCode:
         from farm.results.parquet import write_parquet
 
         write_parquet(file, run, summary.watching(read_rows(ledger, run)))
-    summary.print(Console(highlight=False, markup=False))
+    screen = Screen.standard_output()
+    screen.print(summary.lines(screen))
     if file is not None:
         Console(stderr=True, highlight=False, markup=False).print(f"Wrote {file}", soft_wrap=True)
     return ExitCode.CASE_FAILED if summary.has_failures else ExitCode.FINE

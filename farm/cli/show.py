@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from farm.cli import answers
+from farm.tables.metrics import METRICS
+
+_MOST_NOTES = 50
+
+
+@click.command()
+@answers.files
+@click.option("--metric", "name", type=answers.metric_names, default="time", show_default=True)
+@answers.filters
+@answers.output_format
+def show(files: tuple[Path, ...], name: str, output_format: str, **filters: Any) -> None:
+    """Print result files as tables, with the best marked.
+
+    Each benchmark and mode gets a table, with parameters down and providers across. csv and json give a record for
+    each case. A folder stands for the .parquet files under it.
+    """
+    from farm.tables import exports, markdown, terminal
+    from farm.tables.loading import load, require_metric
+    from farm.tables.screen import Screen
+
+    metric = METRICS[name]
+    (opened,) = answers.open_files(files, **filters)
+    results = load(opened, metric.columns, _MOST_NOTES)
+    require_metric(results, metric)
+    sections, notes, order = results.sections, results.notes, results.order
+    if output_format == "text":
+        screen = Screen.standard_output()
+        screen.print([*terminal.section_lines(screen, sections, metric), *terminal.note_lines(screen, notes, order)])
+    elif output_format == "markdown":
+        click.echo("\n".join([*markdown.section_lines(sections, metric), *markdown.note_lines(notes, order)]))
+    else:
+        records = list(exports.case_records(sections, metric))
+        click.echo(exports.as_json(records) if output_format == "json" else exports.as_csv(records, order))

@@ -1,0 +1,77 @@
+"""Whether times changed: the ratio of two medians, its interval, and the verdict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from farm.statistics import median_interval
+
+Numbers = NDArray[np.float64]
+
+SHORT_US = 15.0  # a shorter kernel drifts by as many microseconds as one of this length
+
+_FEWEST_SAMPLES = 3
+_UNKNOWN_NOISE = 0.1  # for fewer, whose spread says nothing
+_LEAST_US = 1e-3
+
+
+@dataclass(frozen=True)
+class Medians:
+    """Each row's median, and how far under and over it the true one may be, as logarithms of ratios."""
+
+    us: Numbers
+    under: Numbers
+    over: Numbers
+
+    def take(self, rows: list[int]) -> "Medians":
+        return Medians(self.us[rows], self.under[rows], self.over[rows])
+
+
+@dataclass(frozen=True)
+class Ratios:
+    ratio: Numbers
+    low: Numbers
+    high: Numbers
+    verdict: NDArray[np.str_]
+
+
+def medians_of(table: pa.Table) -> Medians:
+    """From the samples. A row without any has its `median_us`, known only roughly."""
+    samples = table["samples_us"].combine_chunks()
+    values, offsets = _numbers(samples.values), np.asarray(samples.offsets.to_pylist())
+    counts = np.diff(offsets)
+    middle = _numbers(table["median_us"].combine_chunks())
+    low, high = middle * np.exp(-_UNKNOWN_NOISE), middle * np.exp(_UNKNOWN_NOISE)
+    for count in np.unique(counts[counts > 0]).tolist():
+        rows = np.flatnonzero(counts == count)
+        ordered = np.sort(values[offsets[rows, None] + np.arange(count)])
+        is_sound = np.isfinite(ordered).all(axis=1)
+        rows, ordered = rows[is_sound], ordered[is_sound]
+        first, last = (int(rank) for rank in median_interval(range(count)))
+        margin = np.exp(_UNKNOWN_NOISE) if count < _FEWEST_SAMPLES else 1.0
+        middle[rows] = (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
+        low[rows], high[rows] = ordered[:, first] / margin, ordered[:, last] * margin
+    low, middle, high = (np.maximum(times, _LEAST_US) for times in (low, middle, high))
+    return Medians(middle, np.log(middle / low), np.log(high / middle))
+
+
+def judge(base: Medians, new: Medians, threshold: float, drift: float) -> Ratios:
+    """Slower and faster have to survive the noise and the drift; same has to survive the noise."""
+    change, limit, usual_drift = np.log(new.us / base.us), np.log1p(threshold), np.log1p(drift)
+    short_drift = np.log1p(drift * SHORT_US / np.minimum(base.us, new.us))
+    # Both medians are taken at their worst, so that among thousands of noisy cases none is confirmed by chance.
+    down, up = new.under + base.over, new.over + base.under
+    low = change - np.hypot(down, np.maximum(usual_drift, short_drift))
+    high = change + np.hypot(up, np.maximum(usual_drift, short_drift))
+    is_slower = (change - np.hypot(down, usual_drift) > limit) & (low > 0)
+    is_faster = (change + np.hypot(up, usual_drift) < -limit) & (high < 0)
+    farthest = np.maximum(change + np.hypot(new.over, base.under), np.hypot(new.under, base.over) - change)
+    is_same = farthest <= np.maximum(limit, short_drift)
+    verdict = np.select([is_slower, is_faster, is_same], ["slower", "faster", "same"], "inconclusive")
+    return Ratios(np.exp(change), np.exp(low), np.exp(high), verdict)
+
+
+def _numbers(array: pa.Array) -> Numbers:
+    return np.array(array.to_numpy(zero_copy_only=False), dtype=np.float64)

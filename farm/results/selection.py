@@ -1,0 +1,92 @@
+"""The filters of `show`, `report` and `compare`."""
+
+import ast
+import functools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from farm.dtypes import dtype_name
+from farm.errors import BadInput, unknown
+from farm.matrix.text import Place
+from farm.matrix.where import Where
+from farm.parameters import Parameter
+from farm.results.reading import ResultFile, values_of
+
+
+@dataclass(frozen=True)
+class Selection:
+    names: dict[str, Sequence[str]]  # by column; each is a name, or several with commas between them
+    where: str | None = None
+
+
+def select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile]:
+    """A name has to be in one of the files, and may be absent from the others."""
+    wanted = {column: _resolve(files, column, typed) for column, typed in selection.names.items() if typed}
+    accepts = _compile(selection.where, files) if selection.where else None
+    selected = []
+    for file in files:
+        table = file.table
+        for column, names in wanted.items():
+            table = _keep(table, [name in names for name in values_of(table, column)])
+        if accepts:
+            table = _keep(table, list(map(accepts, *(values_of(table, c) for c in ("params", "provider", "mode")))))
+        selected.append(replace(file, table=table))
+    if not any(len(file.table) for file in selected):
+        raise BadInput("no row passes the filters" if wanted or accepts else "there are no rows")
+    return selected
+
+
+def _keep(table: pa.Table, mask: list[bool]) -> pa.Table:
+    return table.filter(pa.array(mask, pa.bool_()))
+
+
+def _distinct(files: Sequence[ResultFile], column: str) -> list[str]:
+    return list(dict.fromkeys(name for file in files for name in file.table[column].drop_null().unique().to_pylist()))
+
+
+def _resolve(files: Sequence[ResultFile], column: str, typed: Sequence[str]) -> set[str]:
+    present = _distinct(files, column)
+    names = [name for text in typed for name in ([text] if text in present else text.split(","))]
+    for name in names:
+        if name not in present:
+            raise BadInput(unknown(column, name, present))
+    return set(names)
+
+
+def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str, str], bool]:
+    points = {params: json.loads(params) for params in _distinct(files, "params")}
+    spellings: dict[str, set[str]] = {}
+    for point in points.values():
+        for name, value in point.items():
+            spellings.setdefault(name, set()).update([] if value is None else [str(value)])
+    parameters = {
+        name: Parameter(name, "dtype" if values and all(map(_is_dtype, values)) else "any", optional=True)
+        for name, values in spellings.items()
+    }
+    text = " ".join(text.split("\n")).strip()
+    where = Where(text, Place(Path("--where"), "")).bind(parameters, _distinct(files, "provider"))
+    needed = _parameters_in(text) & set(parameters)
+
+    @functools.cache
+    def decide(params: str, *case: str) -> bool:
+        return needed <= points[params].keys() and where(points[params], *case)
+
+    return decide if where.sees_case else lambda params, provider, mode: decide(params)
+
+
+def _parameters_in(text: str) -> set[str]:
+    nodes = list(ast.walk(ast.parse(text, mode="eval")))
+    functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+    bare = {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions} - {"provider", "mode"}
+    return bare | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
+def _is_dtype(text: str) -> bool:
+    try:
+        return dtype_name(text) == text
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""Result rows as tables: parameters down and providers across."""

@@ -1,0 +1,64 @@
+"""A record for each case, as CSV or JSON for other programs."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from farm.tables.escaping import spreadsheet
+from farm.tables.grid import best_rows
+from farm.tables.metrics import Metric
+from farm.tables.sections import Section
+from farm.tables.words import cause, in_order, spell_value
+
+Record = dict[str, Any]  # `params` and `config` are dictionaries
+
+_BEFORE = ("run_id", "case_id", "benchmark", "mode", "provider", "variant")
+_AFTER = ("checked", "gpu_name", "timer", "cache")
+
+
+def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record]:
+    measured = ("status", *metric.columns, *_AFTER)
+    for section in sections:
+        for point in section.points:
+            winners = best_rows(section.contenders(point, metric))
+            for config, line in point.lines.items():
+                case = {"params": point.params, "config": json.loads(config)}
+                for row in line.values():
+                    yield {
+                        "file": section.file,
+                        **{name: row[name] for name in _BEFORE},
+                        **case,
+                        **{name: row[name] for name in measured},
+                        "best": id(row) in winners,
+                        "detail": cause(row["detail"]) or None,
+                    }
+
+
+def as_json(records: Sequence[Record]) -> str:
+    """A list, with a record on each line. It is ASCII, so nothing in it can act on a terminal."""
+    return "[\n" + ",\n".join(map(json.JSONEncoder().encode, records)) + "\n]"
+
+
+def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
+    """`params` becomes a column for each parameter."""
+    columns: dict[str, list[Any]] = {}
+    for name in records[0] if records else ():
+        values = [record[name] for record in records]
+        if name == "params":
+            for key in in_order((key for point in values for key in point), order):
+                columns[spreadsheet(f"param_{key}")] = [_field(point.get(key)) for point in values]
+        else:
+            columns[name] = list(map(_field, values))
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue().removesuffix("\n")
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, str):
+        return spreadsheet(value)
+    if isinstance(value, (dict, list)):
+        return spreadsheet(spell_value(value)) if value else str(value)
+    return value

@@ -1,0 +1,38 @@
+"""From result files to sections and notes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from farm.errors import BadInput
+from farm.results.reading import ResultFile, parameter_order, rows_of
+from farm.tables.metrics import Metric
+from farm.tables.notes import Notes
+from farm.tables.sections import COLUMNS, Pivot, Section
+
+
+@dataclass(frozen=True)
+class Results:
+    sections: list[Section]
+    notes: Notes
+    order: list[str]  # of the parameters
+
+
+def load(files: Sequence[ResultFile], columns: Iterable[str], most_notes: float) -> Results:
+    """The rows hold what every table needs, and `columns`."""
+    pivot, notes, names = Pivot(), Notes(most_notes), [*COLUMNS, *columns]
+    for file in files:
+        path = str(file.path)
+        for row in rows_of(file.table, names):
+            pivot.add(row, path)
+            notes.add(row, path)
+    order = list(dict.fromkeys(name for file in files for name in parameter_order(file.table)))
+    return Results(pivot.sections(order), notes, order)
+
+
+def has_metric(section: Section, metric: Metric) -> bool:
+    return any(metric.value(row) is not None for row in section.rows)
+
+
+def require_metric(results: Results, metric: Metric) -> None:
+    if metric.needs and results.notes.counts["ok"] and not any(has_metric(one, metric) for one in results.sections):
+        raise BadInput(f"no row has the metric {metric.name}, which needs {metric.needs}")

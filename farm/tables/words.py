@@ -1,0 +1,67 @@
+"""How cases, counts and numbers are spelled."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from farm.records import STATUSES
+from farm.tables.escaping import plain
+
+
+def spell_counts(counts: Mapping[str, int]) -> str:
+    statuses = dict.fromkeys([*STATUSES, *counts])
+    return ", ".join(f"{counts[status]:,} {plain(status)}" for status in statuses if counts.get(status))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Iterable[str], most: int = 3, between: str = ", ") -> str:
+    listed = list(names)
+    return between.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def spell_value(value: Any) -> str:
+    return str(value) if type(value) in (str, int, float) else json.dumps(value, ensure_ascii=False)
+
+
+def spell_point(point: Mapping[str, Any], order: Sequence[str] = ()) -> str:
+    return " ".join(f"{name}={spell_value(point[name])}" for name in in_order(point, order))
+
+
+def spell_config(config: str | None) -> str:
+    return "" if config is None or config == "{}" else spell_point(json.loads(config))
+
+
+def spell_rival(provider: str, variant: str | None) -> str:
+    return f"{provider} ({variant})" if variant else provider
+
+
+def spell_case(row: Mapping[str, Any], order: Sequence[str]) -> str:
+    rival = spell_rival(row["provider"], row.get("variant"))
+    point = spell_point(json.loads(row["params"]), order)
+    return " ".join(filter(None, [row["benchmark"], rival, row["mode"], point, spell_config(row.get("config"))]))
+
+
+def in_order(names: Iterable[str], order: Sequence[str]) -> list[str]:
+    """Those that `order` knows come first."""
+    present = dict.fromkeys(names)
+    return [name for name in order if name in present] + [name for name in present if name not in order]
+
+
+def cause(detail: str | None) -> str:
+    return (detail or "").partition("\n")[0][:300]
+
+
+def figure(value: float) -> str:
+    """At least three significant digits."""
+    if value >= 999.95:
+        return f"{value:,.0f}"
+    if value >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}" if value >= 1 or not value else f"{value:#.3g}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.2f}×" if 0.1 <= ratio < 100 else f"{figure(ratio)}×"

@@ -1,0 +1,73 @@
+"""Result files with made-up times, written by farm's own writer."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from farm.records import Run, canonical_json
+from farm.results.parquet import write_parquet
+from farm.statistics import quantile
+
+H200 = {
+    "gpu_name": "NVIDIA H200",
+    "gpu_uuid": "GPU-11111111-2222-3333-4444-555555555555",
+    "host": "node1",
+    "worker": "node1-gpu0",
+    "driver_version": "580.65",
+    "cuda_version": "13.0",
+    "python_version": "3.12.3",
+    "torch_version": "2.11.0",
+    "triton_version": "3.6.0",
+    "farm_version": "0.1.0",
+}
+_TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
+
+
+def case(provider, us=10.0, *, params=None, noise=0.004, samples=30, rng=None, **columns):
+    """A row. `us` is its time, or a status."""
+    row = {
+        **H200,
+        "run_id": "run1",
+        "benchmark": "norm",
+        "provider": provider,
+        "mode": "fwd",
+        "gpu_model": None,
+        "config": "{}",
+        "params": canonical_json({"k": 1} if params is None else params),
+        **{f"param_{name}": value for name, value in ({"k": 1} if params is None else params).items()},
+        "status": us if isinstance(us, str) else "ok",
+        "detail": None,
+        "checked": us == "wrong" or not isinstance(us, str),
+        "baseline": None,
+        "warnings": [],
+        "started_at": 1_790_000_000_000_000,
+    }
+    if not isinstance(us, str):
+        spread = rng.normal(size=samples) if rng else np.linspace(-1, 1, samples) * (samples > 1)
+        times = (us * np.exp(noise * spread)).round(3).tolist()
+        ordered = sorted(times)
+        row |= {f"{name}_us": quantile(ordered, share) for name, share in (("median", 0.5), ("p20", 0.2), ("p80", 0.8))}
+        row |= {"samples_us": times, "timer": "gpu", "cache": "cold", "kernels": [kernel(f"{provider}_kernel")]}
+    row |= columns
+    identity = [row.get(name) for name in ("benchmark", "params", "provider", "mode", "config", "variant", "gpu_model")]
+    return {"case_id": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]} | row
+
+
+def kernel(name, registers=32):
+    return {"name": name, "time_us": 1.0, "launches": 1, "registers": registers, "shared_memory_bytes": 0}
+
+
+def run_of(rows, name="made up"):
+    types = {
+        column.removeprefix("param_"): _TYPES[type(value)]
+        for row in rows
+        for column, value in row.items()
+        if column.startswith("param_")
+    }
+    return Run("run1", name, "user", 0.0, f'name = "{name}"', [], [], types, len(rows))
+
+
+def write(path, rows, name="made up"):
+    write_parquet(path, run_of(rows, name), rows)
+    return path
