@@ -1,10 +1,15 @@
-"""Result files with made-up times, written by farm's own writer."""
+"""Result files with made-up times, written by farm's own writer, and the commands that read them."""
 
+import gc
 import hashlib
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from click.testing import CliRunner
 
+from farm.cli.main import main
 from farm.records import Run, canonical_json
 from farm.results.parquet import write_parquet
 from farm.statistics import quantile
@@ -21,6 +26,15 @@ H200 = {
     "triton_version": "3.6.0",
     "farm_version": "0.1.0",
 }
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "=1+1",
+    "a|b",
+    "[bold]",
+    "\x1b[2J\n",
+    '"><img src=x onerror=alert(1)>',
+    "{{7*7}}",
+]
 _TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
@@ -69,5 +83,21 @@ def run_of(rows, name="made up"):
 
 
 def write(path, rows, name="made up"):
+    """Columns that the writer does not know are added, as a later release would add them."""
     write_parquet(path, run_of(rows, name), rows)
+    if unknown := sorted({column for row in rows for column in row} - set(pq.read_schema(path).names)):
+        table = pq.read_table(path)
+        for column in unknown:
+            table = table.append_column(column, pa.array([row.get(column) for row in rows]))
+        pq.write_table(table, path)
     return path
+
+
+def farm(*arguments, expect=0, env=None):
+    """Runs a command in this process, which is far quicker than starting one."""
+    threshold = gc.get_threshold()
+    env = {"COLUMNS": "80", "FORCE_COLOR": None, "NO_COLOR": None} | (env or {})
+    done = CliRunner().invoke(main, list(map(str, arguments)), env=env, catch_exceptions=False)
+    gc.set_threshold(*threshold)
+    assert done.exit_code == expect, done.output
+    return done

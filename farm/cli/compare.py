@@ -18,6 +18,12 @@ def _percentage(_: click.Context, __: click.Parameter, text: str) -> float:
     return share
 
 
+def _microseconds(_: click.Context, __: click.Parameter, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise click.BadParameter(f"write a number that is 0 or more, not {value}")
+    return value
+
+
 @click.command()
 @click.argument("base", type=click.Path(path_type=Path))
 @click.argument("new", type=click.Path(path_type=Path))
@@ -38,6 +44,14 @@ def _percentage(_: click.Context, __: click.Parameter, text: str) -> float:
     help="How far the same code's time may move between two runs.",
 )
 @click.option(
+    "--drift-us",
+    default=0.3,
+    show_default=True,
+    metavar="MICROSECONDS",
+    callback=_microseconds,
+    help="The same for short kernels, where it is more.",
+)
+@click.option(
     "--across",
     multiple=True,
     type=click.Choice(["gpu", "timer", "cache"]),
@@ -51,6 +65,7 @@ def compare(
     new: Path,
     threshold: float,
     drift: float,
+    drift_us: float,
     across: tuple[str, ...],
     everything: bool,
     output_format: str,
@@ -62,12 +77,13 @@ def compare(
     markdown suits a pull request's comment; csv and json give a record for each case.
     """
     from farm.regression import comparison, printing
+    from farm.regression.ratios import Limits
     from farm.results.reading import joined
     from farm.tables import exports
     from farm.tables.screen import Screen
 
     before, after = (joined([file.table for file in side]) for side in answers.open_files([base], [new], **filters))
-    found = comparison.compare(before, after, threshold, drift, across)
+    found = comparison.compare(before, after, Limits(threshold, drift, drift_us), across)
     if output_format == "text":
         screen = Screen.standard_output()
         screen.print(printing.text_lines(screen, found, everything))

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import Any
 
@@ -6,7 +7,7 @@ import click
 from farm.cli import answers, options
 from farm.cli.options import notify
 from farm.errors import BadInput
-from farm.tables.metrics import METRICS
+from farm.tables.metrics import METRICS, TIME
 
 
 @click.command()
@@ -17,13 +18,18 @@ from farm.tables.metrics import METRICS
     "names",
     multiple=True,
     type=answers.metric_names,
-    help="What to plot. May be repeated. Default: time, speedup, gbps and tflops.",
+    help="May be repeated. Default: every one that the files have.",
 )
 @click.option("--plots", type=click.Path(path_type=Path), metavar="FOLDER", help="Also save each plot in this folder.")
-@click.option("--plot-format", type=click.Choice(["png", "svg"]), default="png", show_default=True)
+@click.option("--plot-format", type=click.Choice(["png", "svg"]), help="Default: png.")
 @answers.filters
 def report(
-    files: tuple[Path, ...], output: Path, names: tuple[str, ...], plots: Path | None, plot_format: str, **filters: Any
+    files: tuple[Path, ...],
+    output: Path,
+    names: tuple[str, ...],
+    plots: Path | None,
+    plot_format: str | None,
+    **filters: Any,
 ) -> None:
     """Write result files as one HTML page that works offline.
 
@@ -31,30 +37,34 @@ def report(
     the .parquet files under it.
     """
     from farm.files import replacing
-    from farm.reporting.page import REPORT_COLUMNS, render_page
-    from farm.reporting.plots import plan_plots, save_plots
+    from farm.reporting import roofline, saving
+    from farm.reporting.page import render_page
+    from farm.reporting.plots import plot_sections
     from farm.tables.loading import load, require_metric
     from farm.tables.words import counted
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"the report is a web page, so name a .html file, not {output}. --plots saves pictures.")
+    if plot_format and not plots:
+        raise BadInput("--plot-format needs --plots FOLDER")
     options.require_writable(output)
+    suffix = plot_format or "png"
+    encode = saving.encoder(suffix) if plots else None
+    metrics = [METRICS[name] for name in dict.fromkeys(names or METRICS)]
+    columns = [*TIME.columns, *roofline.COLUMNS, *(column for metric in metrics for column in metric.columns)]
     (opened,) = answers.open_files(files, **filters)
-    results = load(opened, REPORT_COLUMNS, most_notes=float("inf"))
-    metrics = [METRICS[name] for name in dict.fromkeys(names)]
-    for metric in metrics:
-        require_metric(results, metric)
-    if plots is not None:
-        plots.mkdir(parents=True, exist_ok=True)
-    planned = plan_plots(results.sections, metrics)
-    page = render_page(opened, results, planned).encode(errors="replace")
+    results = load(opened, columns, most_notes=math.inf)
+    for name in names:
+        require_metric(results, METRICS[name])
+    chapters = plot_sections(results.sections, metrics)
+    page = render_page(opened, results, chapters).encode()
     try:
         with replacing(output) as file:
             file.write(page)
         notify(f"Wrote {output}")
-        if plots is not None:
-            notify(f"Wrote {counted(save_plots(planned, plots, plot_format), 'plot')} to {plots}")
+        if plots and encode:
+            notify(f"Wrote {counted(saving.save_plots(chapters, plots, suffix, encode), 'plot')} to {plots}")
     except OSError as error:
-        raise BadInput(f"cannot write the report: {error.strerror}") from None
-    if planned.is_partial:
+        raise BadInput(f"cannot write {error.filename or output}: {error.strerror}") from None
+    if any(view.unplotted for chapter in chapters for view in chapter.views):
         notify("Not everything is plotted, though every row is in the tables. The filters choose what to plot.")

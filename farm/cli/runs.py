@@ -23,9 +23,9 @@ def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     """Show the runs, or one: counts by status and the time left."""
     from farm.cli.tables import print_table
     from farm.ledger import runs
-    from farm.tables.words import spell_counts
     from farm.server import managed
     from farm.server.access import open_ledger
+    from farm.tables.words import spell_counts
 
     reports = []
     if url or run_id or managed.has_data():

@@ -12,7 +12,7 @@ from farm.errors import BadInput, ExitCode
 from farm.records import FAILED
 from farm.regression.kernels import kernel_changes, kernels_of
 from farm.regression.matching import match
-from farm.regression.ratios import judge, medians_of
+from farm.regression.ratios import Limits, judge, medians_of
 from farm.results.reading import parameter_order, rows_of
 from farm.results.rows import Row
 from farm.tables.sections import COLUMNS, Setting
@@ -54,8 +54,7 @@ class Change:
 @dataclass(frozen=True)
 class Comparison:
     changes: list[Change]
-    threshold: float
-    drift: float
+    limits: Limits
     order: list[str]  # of the parameters
     surroundings: list[str]  # what else differs between the two sides
 
@@ -75,7 +74,7 @@ class Comparison:
         return ExitCode.INCONCLUSIVE if any(self.counts[verdict] for verdict in DOUBTFUL) else ExitCode.FINE
 
 
-def compare(base: pa.Table, new: pa.Table, threshold: float, drift: float, across: Collection[str] = ()) -> Comparison:
+def compare(base: pa.Table, new: pa.Table, limits: Limits, across: Collection[str] = ()) -> Comparison:
     """Takes tables as `farm.read` gives them, or rows of such. Raises BadInput if nothing can be compared."""
     before, after = rows_of(base, _COLUMNS), rows_of(new, _COLUMNS)
     changes, timed, olds, news = [], [], [], []
@@ -93,18 +92,18 @@ def compare(base: pa.Table, new: pa.Table, threshold: float, drift: float, acros
         change.base_us, change.new_us = (row["median_us"] if row else None for row in (old, now))
         clashes.update(zip(clashing, change.notes, strict=False))
     if timed:
-        _judge(timed, base, olds, new, news, threshold, drift)
+        _judge(timed, base, olds, new, news, limits)
     elif not any(change.verdict in ("broken", "fixed") for change in changes):
         raise BadInput(_why_nothing(changes, clashes))
     order = list(dict.fromkeys([*parameter_order(new), *parameter_order(base)]))
-    return Comparison(changes, threshold, drift, order, _surroundings(base, new))
+    return Comparison(changes, limits, order, _surroundings(base, new))
 
 
 def _judge(
-    timed: list[Change], base: pa.Table, olds: list[int], new: pa.Table, news: list[int], threshold: float, drift: float
+    timed: list[Change], base: pa.Table, olds: list[int], new: pa.Table, news: list[int], limits: Limits
 ) -> None:
     before, after = medians_of(base).take(olds), medians_of(new).take(news)
-    judged = judge(before, after, threshold, drift)
+    judged = judge(before, after, limits)
     columns = (judged.verdict, before.us, after.us, judged.ratio, judged.low, judged.high)
     old_kernels, new_kernels = kernels_of(base), kernels_of(new)
     for change, i, j, values in zip(timed, olds, news, zip(*(c.tolist() for c in columns), strict=True), strict=True):
@@ -145,6 +144,8 @@ def _surroundings(base: pa.Table, new: pa.Table) -> list[str]:
         before, after = (sorted(table[column].drop_null().unique().to_pylist()) for table in (base, new))
         if before and after and before != after:
             if column in ("gpu_uuid", "git_commit"):
-                before, after = ([text[:12] + "-dirty" * text.endswith("-dirty") for text in s] for s in (before, after))
+                before, after = (
+                    [text[:12] + "-dirty" * text.endswith("-dirty") for text in s] for s in (before, after)
+                )
             differences.append(f"{name}: {some_of(before)} → {some_of(after)}")
     return differences

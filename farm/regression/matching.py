@@ -30,7 +30,7 @@ def match(base: Sequence[Row], new: Sequence[Row], across: Collection[str]) -> I
 
 
 def _by_case(rows: Sequence[Row], side: str) -> dict[tuple[str, ...], list[int]]:
-    numbers = defaultdict(list)
+    numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for number, row in enumerate(rows):
         numbers[row["benchmark"], row["mode"], row["params"], row["provider"], row["config"] or "{}"].append(number)
     for twins in (twins for twins in numbers.values() if len(twins) > 1):
@@ -60,7 +60,9 @@ def _likeness(old: Row, new: Row) -> tuple[Any, ...]:
 
 def _match_several(olds: dict[int, Row], news: dict[int, Row], across: Collection[str]) -> Iterator[Match]:
     """Under several variants or settings, each row on either side takes the most like it on the other."""
-    allowed = {(i, j): _likeness(olds[i], news[j]) for i in olds for j in news if not _clashes(olds[i], news[j], across)}
+    allowed = {
+        (i, j): _likeness(olds[i], news[j]) for i in olds for j in news if not _clashes(olds[i], news[j], across)
+    }
     pairs: dict[tuple[int, int], None] = {}
     for side, numbers in enumerate((olds, news)):
         for number in numbers:

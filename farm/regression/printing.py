@@ -13,7 +13,7 @@ from farm.tables.exports import Record
 from farm.tables.markdown import table_line
 from farm.tables.screen import GAP, Screen, aligned, width_of
 from farm.tables.sections import Setting
-from farm.tables.words import counted, figure, in_order, spell_config, spell_point, spell_rival, spell_value, times
+from farm.tables.words import counted, figure, in_order, spell_config, spell_inputs, spell_rival, spell_value, times
 
 _FEW_CASES = 20  # so few that the unchanged ones are listed too
 _COMMENT_CHARACTERS = 60_000  # GitHub takes 65,536
@@ -46,8 +46,7 @@ def markdown_lines(comparison: Comparison, everything: bool) -> Iterator[str]:
     size = 0
     for change, place in zip(listed, _places(comparison, listed), strict=True):
         row = change.row
-        point = spell_point(_parsed(row["params"]), comparison.order)
-        case = " ".join(filter(None, [row["benchmark"], _rival(change), row["mode"], point, spell_config(row["config"])]))
+        case = f"{row['benchmark']} {_rival(change)} {row['mode']} {spell_inputs(row, comparison.order)}".rstrip()
         verdict = f"**{change.verdict}**" if change.verdict in FAILING else change.verdict
         cells = [verdict, markdown(case + place), *map(markdown, _times(change)), " ".join(_ratio(change)).strip()]
         line = table_line([*cells, "<br>".join(map(markdown, change.notes))])
@@ -164,7 +163,9 @@ def _ratio(change: Change) -> tuple[str, str]:
 
 
 def _headline(comparison: Comparison) -> str:
-    counts = ", ".join(f"{comparison.counts[verdict]:,} {verdict}" for verdict in VERDICTS if comparison.counts[verdict])
+    counts = ", ".join(
+        f"{comparison.counts[verdict]:,} {verdict}" for verdict in VERDICTS if comparison.counts[verdict]
+    )
     return f"{_OUTCOMES[comparison.exit_code]}: {counts}"
 
 
@@ -177,6 +178,6 @@ def _facts(comparison: Comparison, listed: int) -> Iterator[str]:
         yield "Incomparable cases differ in GPU model, timer or cache. --across compares them anyway."
     if comparison.counts["inconclusive"]:
         yield "Inconclusive cases are too noisy or too near the threshold to call. Measure them again."
-    mean = comparison.geometric_mean
-    limits = f"Threshold {comparison.threshold * 100:g}%, drift {comparison.drift * 100:g}%."
-    yield f"Geometric mean of new / base: {mean:.3f}×. {limits}" if mean else limits
+    mean, limits = comparison.geometric_mean, comparison.limits
+    allowed = f"Threshold {limits.threshold * 100:g}%, drift {limits.drift * 100:g}% or {limits.drift_us:g} µs."
+    yield f"Geometric mean of new / base: {mean:.3f}×. {allowed}" if mean else allowed

@@ -10,11 +10,16 @@ from farm.statistics import median_interval
 
 Numbers = NDArray[np.float64]
 
-SHORT_US = 15.0  # a shorter kernel drifts by as many microseconds as one of this length
-
 _FEWEST_SAMPLES = 3
 _UNKNOWN_NOISE = 0.1  # for fewer, whose spread says nothing
 _LEAST_US = 1e-3
+
+
+@dataclass(frozen=True)
+class Limits:
+    threshold: float  # the smallest change that counts
+    drift: float  # how far the same code's time may move between two runs
+    drift_us: float  # the same for short kernels, where it is more
 
 
 @dataclass(frozen=True)
@@ -57,19 +62,17 @@ def medians_of(table: pa.Table) -> Medians:
     return Medians(middle, np.log(middle / low), np.log(high / middle))
 
 
-def judge(base: Medians, new: Medians, threshold: float, drift: float) -> Ratios:
-    """Slower and faster have to survive the noise and the drift; same has to survive the noise."""
-    change, limit, usual_drift = np.log(new.us / base.us), np.log1p(threshold), np.log1p(drift)
-    short_drift = np.log1p(drift * SHORT_US / np.minimum(base.us, new.us))
+def judge(base: Medians, new: Medians, limits: Limits) -> Ratios:
+    """Slower or faster if the whole interval is past the threshold; same if the samples keep the change within it."""
+    change, threshold = np.log(new.us / base.us), np.log1p(limits.threshold)
+    short_drift = np.log1p(limits.drift_us / np.minimum(base.us, new.us))
+    drift = np.maximum(np.log1p(limits.drift), short_drift)
     # Both medians are taken at their worst, so that among thousands of noisy cases none is confirmed by chance.
-    down, up = new.under + base.over, new.over + base.under
-    low = change - np.hypot(down, np.maximum(usual_drift, short_drift))
-    high = change + np.hypot(up, np.maximum(usual_drift, short_drift))
-    is_slower = (change - np.hypot(down, usual_drift) > limit) & (low > 0)
-    is_faster = (change + np.hypot(up, usual_drift) < -limit) & (high < 0)
+    low = change - np.hypot(new.under + base.over, drift)
+    high = change + np.hypot(new.over + base.under, drift)
     farthest = np.maximum(change + np.hypot(new.over, base.under), np.hypot(new.under, base.over) - change)
-    is_same = farthest <= np.maximum(limit, short_drift)
-    verdict = np.select([is_slower, is_faster, is_same], ["slower", "faster", "same"], "inconclusive")
+    is_same = farthest <= np.hypot(threshold, short_drift)
+    verdict = np.select([low > threshold, high < -threshold, is_same], ["slower", "faster", "same"], "inconclusive")
     return Ratios(np.exp(change), np.exp(low), np.exp(high), verdict)
 
 

@@ -68,6 +68,10 @@ def values_of(table: pa.Table, name: str) -> list[Any]:
     return column.to_pylist()
 
 
+def distinct(files: Sequence[ResultFile], column: str) -> list[str]:
+    return list(dict.fromkeys(name for file in files for name in file.table[column].drop_null().unique().to_pylist()))
+
+
 def parameter_order(table: pa.Table) -> list[str]:
     """The parameters in the matrix's order, which the columns keep and the sorted `params` does not."""
     names = [column.removeprefix("param_") for column in table.column_names if column.startswith("param_")]

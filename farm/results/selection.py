@@ -14,7 +14,7 @@ from farm.errors import BadInput, unknown
 from farm.matrix.text import Place
 from farm.matrix.where import Where
 from farm.parameters import Parameter
-from farm.results.reading import ResultFile, values_of
+from farm.results.reading import ResultFile, distinct, values_of
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,8 @@ def _keep(table: pa.Table, mask: list[bool]) -> pa.Table:
     return table.filter(pa.array(mask, pa.bool_()))
 
 
-def _distinct(files: Sequence[ResultFile], column: str) -> list[str]:
-    return list(dict.fromkeys(name for file in files for name in file.table[column].drop_null().unique().to_pylist()))
-
-
 def _resolve(files: Sequence[ResultFile], column: str, typed: Sequence[str]) -> set[str]:
-    present = _distinct(files, column)
+    present = distinct(files, column)
     names = [name for text in typed for name in ([text] if text in present else text.split(","))]
     for name in names:
         if name not in present:
@@ -58,7 +54,7 @@ def _resolve(files: Sequence[ResultFile], column: str, typed: Sequence[str]) -> 
 
 
 def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str, str], bool]:
-    points = {params: json.loads(params) for params in _distinct(files, "params")}
+    points = {params: json.loads(params) for params in distinct(files, "params")}
     spellings: dict[str, set[str]] = {}
     for point in points.values():
         for name, value in point.items():
@@ -68,7 +64,7 @@ def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str, str]
         for name, values in spellings.items()
     }
     text = " ".join(text.split("\n")).strip()
-    where = Where(text, Place(Path("--where"), "")).bind(parameters, _distinct(files, "provider"))
+    where = Where(text, Place(Path("--where"), "")).bind(parameters, distinct(files, "provider"))
     needed = _parameters_in(text) & set(parameters)
 
     @functools.cache

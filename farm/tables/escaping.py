@@ -1,7 +1,8 @@
-"""Keeps users' text as text in a terminal, in Markdown and in a spreadsheet."""
+"""Keeps users' text as text in a terminal, in HTML, in Markdown and in a spreadsheet."""
 
 import functools
 import re
+from html import escape
 
 # Control characters, line separators, marks that reverse the text's direction, and halves of a character.
 _OBEYED = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -13,6 +14,12 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 def plain(value: object) -> str:
     """With nothing in it that a terminal would obey."""
     return _OBEYED.sub(" ", str(value))
+
+
+@functools.lru_cache(4096)
+def html(text: str) -> str:
+    """For an element or a quoted attribute, in HTML or SVG."""
+    return escape(plain(text))
 
 
 @functools.lru_cache(4096)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.tables.escaping import spreadsheet
-from farm.tables.grid import best_rows
 from farm.tables.metrics import Metric
 from farm.tables.sections import Section
 from farm.tables.words import cause, in_order, spell_value
@@ -22,7 +21,7 @@ def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record
     measured = ("status", *metric.columns, *_AFTER)
     for section in sections:
         for point in section.points:
-            winners = best_rows(section.contenders(point, metric))
+            winners = section.best(point, metric)
             for config, line in point.lines.items():
                 case = {"params": point.params, "config": json.loads(config)}
                 for row in line.values():
@@ -33,6 +32,7 @@ def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record
                         **{name: row[name] for name in measured},
                         "best": id(row) in winners,
                         "detail": cause(row["detail"]) or None,
+                        "warnings": row["warnings"] or [],
                     }
 
 
@@ -60,5 +60,5 @@ def _field(value: Any) -> Any:
     if isinstance(value, str):
         return spreadsheet(value)
     if isinstance(value, (dict, list)):
-        return spreadsheet(spell_value(value)) if value else str(value)
+        return spreadsheet(spell_value(value)) if value else ""
     return value

@@ -1,13 +1,15 @@
 """A section's cells for one metric, before any format is chosen."""
 
-import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from farm.records import RETRIED
 from farm.results.rows import Row
 from farm.tables.metrics import Metric
-from farm.tables.sections import Rival, Section
+from farm.tables.sections import Section
 from farm.tables.words import spell_config, spell_rival, spell_value
 
 
@@ -15,9 +17,12 @@ class Cell(NamedTuple):
     text: str = ""
     aside: str = ""
     kind: str = ""  # best, unchecked, failed or idle
+    value: float | None = None
+    warnings: Sequence[str] = ()
 
 
 _EMPTY = Cell()
+_LEAST_COVERAGE = 0.8  # of the points that the fullest rival has
 
 
 @dataclass(frozen=True)
@@ -32,52 +37,42 @@ class Grid:
 
 def grid_of(section: Section, metric: Metric, with_means: bool = True) -> Grid:
     names = section.varying if len(section.points) > 1 and section.varying else section.parameters
-    is_tuned = any(config != "{}" for point in section.points for config in point.lines)
+    is_tuned = section.is_tuned
     labels, cells = [], []
     for point in section.points:
         values = [spell_value(point.params[name]) if name in point.params else "" for name in names]
-        winners = best_rows(section.contenders(point, metric))
+        winners = section.best(point, metric)
         for config, line in point.lines.items():
             labels.append([*values, spell_config(config)] if is_tuned else values)
             cells.append([_cell(line.get(rival), metric, winners, section.is_checked) for rival in section.rivals])
-    means, points = geometric_means(section, metric) if with_means else ({}, 0)
-    remarks = [
-        f"over the {points:,} of {len(section.points):,} points that all have" if points < len(section.points) else "",
-        "at each point's best config" if is_tuned else "",
-    ]
-    return Grid(
-        [*names, "config"] if is_tuned else names,
-        labels,
-        [spell_rival(*rival) for rival in section.rivals],
-        cells,
-        _mean_cells(section, metric, means) if points > 1 else [],
-        f"geomean: {', '.join(filter(None, remarks))}" if points > 1 and any(remarks) else "",
-    )
+    means, remark = _means(section, metric) if with_means and metric.averages else ([], "")
+    headings = [spell_rival(*rival) for rival in section.rivals]
+    return Grid([*names, "config"] if is_tuned else names, labels, headings, cells, means, remark)
 
 
-def best_rows(contenders: list[tuple[float, Row]]) -> set[int]:
-    """By `id`. Rows that tie exactly are all best."""
-    return {id(row) for value, row in contenders if value == contenders[0][0]}
+def _means(section: Section, metric: Metric) -> tuple[list[Cell], str]:
+    """Geometric, and all over the same points, so that failing on the slow ones flatters nobody.
 
-
-def geometric_means(section: Section, metric: Metric) -> tuple[dict[Rival, float], int]:
-    """Over the points that all have, so that failing on the slow ones flatters nobody; and how many those are."""
-    if not metric.averages:
-        return {}, 0
+    A rival that lacks many points gets none, since it would take those points out of everybody's mean.
+    """
     points = [{rival: value for rival, (value, _) in p.finest(metric).items() if value > 0} for p in section.points]
-    rivals = {rival for point in points for rival in point}
-    shared = [point for point in points if len(point) == len(rivals)]
-    if not rivals or not shared:
-        return {}, 0
-    return {r: math.exp(math.fsum(math.log(point[r]) for point in shared) / len(shared)) for r in rivals}, len(shared)
-
-
-def _mean_cells(section: Section, metric: Metric, means: dict[Rival, float]) -> list[Cell]:
-    checked = {(row["provider"], row.get("variant")) for row in section.rows if row["checked"]}
-    eligible = {rival: mean for rival, mean in means.items() if rival in checked or not checked}
-    best = (min if metric.less_is_better else max)(eligible.values()) if len(eligible) > 1 else None
-    kinds = {rival: "unchecked" if rival not in eligible else "best" if means[rival] == best else "" for rival in means}
-    return [Cell(metric.spell(means[rival]), "", kinds[rival]) if rival in means else _EMPTY for rival in section.rivals]
+    counts = Counter(rival for point in points for rival in point)
+    rivals = {rival for rival, count in counts.items() if count >= _LEAST_COVERAGE * max(counts.values())}
+    shared = [point for point in points if rivals <= point.keys()]
+    if not rivals or len(shared) < 2:
+        return [], ""
+    means = {rival: statistics.geometric_mean(point[rival] for point in shared) for rival in rivals}
+    eligible = sorted((means[rival] for rival in rivals - section.unchecked), reverse=not metric.less_is_better)
+    cells = dict.fromkeys(section.rivals, _EMPTY)
+    for rival, mean in means.items():
+        kind = "unchecked" if rival in section.unchecked else "best" if eligible[1:] and mean == eligible[0] else ""
+        cells[rival] = Cell(metric.spell(mean), "", kind)
+    remarks = [
+        f"over {len(shared):,} of the {len(points):,} points" if len(shared) < len(points) else "",
+        "at each point's best config" if section.is_tuned else "",
+        "none for a provider that lacks over a fifth of the points" if len(rivals) < len(counts) else "",
+    ]
+    return list(cells.values()), f"geomean: {'; '.join(filter(None, remarks))}" if any(remarks) else ""
 
 
 def _cell(row: Row | None, metric: Metric, winners: set[int], others_are_checked: bool) -> Cell:
@@ -85,8 +80,8 @@ def _cell(row: Row | None, metric: Metric, winners: set[int], others_are_checked
         return _EMPTY
     value, status = metric.value(row), row["status"]
     if status in RETRIED:
-        return Cell(status, "" if value is None else metric.spell(value), "failed")
+        return Cell(status, "" if value is None else metric.spell(value), "failed", value)
     if value is None:
         return Cell("-" if status == "ok" else status, "", "idle")
     kind = "best" if id(row) in winners else "unchecked" if others_are_checked and not row["checked"] else ""
-    return Cell(metric.spell(value), metric.aside(row), kind)
+    return Cell(metric.spell(value), metric.aside(row), kind, value, row["warnings"] or ())

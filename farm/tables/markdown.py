@@ -34,7 +34,8 @@ def note_lines(notes: Notes, order: Sequence[str]) -> Iterator[str]:
     for row, _ in notes.failures:
         yield f"- **{row['status']}** {markdown(spell_case(row, order))}: {markdown(cause(row['detail']))}"
     for note in notes.notes:
-        yield f"- {note.count:,}× {markdown(f'{note.kind}: {note.sentence} ({note.who})')}"
+        yield f"- {note.count:,}× {markdown(f'{note.kind}: {note.sentence}')}"
+        yield from (f"  - Cases: {markdown(cases)}" for cases in notes.concerned(note, order))
     if unlisted := notes.unlisted_failures + notes.unlisted_notes:
         yield f"- {unlisted:,} more are not shown."
     yield f"\n{counted(notes.counts.total(), 'case')}: {markdown(spell_counts(notes.counts))}. The best is in bold."

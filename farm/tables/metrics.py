@@ -1,7 +1,8 @@
 """What a cell can show of a row."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.tables.words import figure, times
@@ -12,6 +13,7 @@ _Row = Mapping[str, Any]
 @dataclass(frozen=True)
 class Metric:
     name: str
+    label: str
     title: str
     columns: tuple[str, ...]
     spell: Callable[[float], str]
@@ -21,6 +23,8 @@ class Metric:
     averages: bool = True  # false where zero is an ordinary value
     statuses: tuple[str, ...] = ("ok",)
     is_largest_column: bool = False
+    is_rate: bool = False  # it climbs to a ceiling, so it is read on one linear scale
+    unit: float = 1  # what 1 on an axis stands for
 
     def value(self, row: _Row) -> float | None:
         if row["status"] not in self.statuses:
@@ -42,42 +46,69 @@ def _range(row: _Row) -> str:
     return "" if fast is None or slow is None else f"{figure(fast)}–{figure(slow)}"
 
 
+def _spread(row: _Row) -> str:
+    median, fast, slow = row["median_us"], row.get("p20_us"), row.get("p80_us")
+    if not median or fast is None or slow is None:
+        return ""
+    return f"±{math.ceil(round(100 * max(median - fast, slow - median) / median, 6))}%"
+
+
 def _speedup(row: _Row) -> str:
     is_baseline = row["provider"] == row.get("baseline") and row.get("speedup") == 1
     return times(row["speedup"]) if row.get("speedup") and not is_baseline else ""
 
 
-TIME = Metric("time", "median µs, 20–80% range", ("median_us", "p20_us", "p80_us"), figure, True, _range)
-TIME_AND_SPEEDUP = Metric("time", "median µs", ("median_us", "speedup"), figure, True, _speedup)
-SPEEDUP = Metric("speedup", "speedup", ("speedup", "baseline"), times, False, needs="a baseline that was timed")
+TIME = Metric("time", "Time", "median µs, 20–80% range", ("median_us", "p20_us", "p80_us"), figure, True, _range)
+TIME_IN_BRIEF = replace(TIME, title="median µs ± the 20–80% range", aside=_spread)
+TIME_AND_SPEEDUP = Metric("time", "Time", "median µs", ("median_us", "speedup"), figure, True, _speedup)
+SPEEDUP = Metric(
+    "speedup", "Speedup", "speedup", ("speedup", "baseline"), times, False, needs="a baseline that was timed"
+)
 
 METRICS = {
     metric.name: metric
     for metric in (
         TIME,
         SPEEDUP,
-        Metric("gbps", "GB/s", ("gbps",), figure, False, needs="`bytes` in the benchmark's Inputs"),
-        Metric("tflops", "TFLOP/s", ("tflops",), figure, False, needs="`flops` in the benchmark's Inputs"),
+        Metric(
+            "gbps", "GB/s", "GB/s", ("gbps",), figure, False, needs="`bytes` in the benchmark's Inputs", is_rate=True
+        ),
+        Metric(
+            "tflops",
+            "TFLOP/s",
+            "TFLOP/s",
+            ("tflops",),
+            figure,
+            False,
+            needs="`flops` in the benchmark's Inputs",
+            is_rate=True,
+        ),
         Metric(
             "share",
-            "share of the card's limit",
+            "% of ceiling",
+            "% of the card's ceiling",
             ("bandwidth_share", "flops_share"),
             "{:.1%}".format,
             False,
-            needs="`bytes` or `flops` in the benchmark's Inputs, and a file that has the card's limits",
+            needs="`bytes` or `flops` in the benchmark's Inputs, and a file that has the card's ceilings",
             is_largest_column=True,
+            is_rate=True,
+            unit=0.01,
         ),
         Metric(
             "memory",
+            "Memory",
             "peak MiB",
             ("peak_memory_bytes",),
             lambda size: figure(size / 2**20),
             True,
             needs="a run on a GPU",
+            unit=2**20,
             averages=False,
         ),
         Metric(
             "error",
+            "Error",
             "relative error",
             ("rel_error",),
             lambda error: f"{error:.1e}" if error else "0",

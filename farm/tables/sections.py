@@ -109,17 +109,34 @@ class Section:
     def is_checked(self) -> bool:
         return any(row["checked"] for row in self.rows)
 
-    def contenders(self, point: Point, metric: Metric) -> list[tuple[float, Row]]:
-        """The rows that may win, best first. There is no contest of one."""
+    @cached_property
+    def is_tuned(self) -> bool:
+        return any(config != "{}" for point in self.points for config in point.lines)
+
+    @cached_property
+    def unchecked(self) -> set[Rival]:
+        """Those that were timed but never checked, where others were."""
+        timed = [((row["provider"], row.get("variant")), row["checked"]) for row in self.rows if row["status"] == "ok"]
+        checked = {rival for rival, is_checked in timed if is_checked}
+        return {rival for rival, _ in timed if rival not in checked and self.is_checked}
+
+    def eligible(self, point: Point, metric: Metric) -> list[tuple[float, Row]]:
+        """The rows that may win, best first."""
         rows = (row for row in point.rows() if row["status"] != "wrong" and (row["checked"] or not self.is_checked))
         valued = [(value, row) for row in rows if (value := metric.value(row)) is not None]
-        valued.sort(key=lambda pair: pair[0], reverse=not metric.less_is_better)
-        return valued if len(valued) > 1 and point.is_whole else []
+        return sorted(valued, key=lambda pair: pair[0], reverse=not metric.less_is_better)
+
+    def best(self, point: Point, metric: Metric) -> set[int]:
+        """The winning rows, by `id`. Rows that tie exactly all win. There is no contest of one."""
+        ranked = self.eligible(point, metric) if point.is_whole else []
+        return {id(row) for value, row in ranked if value == ranked[0][0] and len(ranked) > 1}
 
     def legend(self, metric: Metric) -> str:
         if "speedup" not in metric.columns:
             return metric.title
-        baselines = ", ".join(dict.fromkeys(row["baseline"] for row in self.rows if row.get("speedup") and row["baseline"]))
+        baselines = ", ".join(
+            dict.fromkeys(row["baseline"] for row in self.rows if row.get("speedup") and row["baseline"])
+        )
         if not baselines:
             return metric.title
         return f"{metric.title}{'' if metric.name == 'speedup' else ', speedup'} over {baselines}"
@@ -144,7 +161,9 @@ class Pivot:
             setting = setting._replace(timer="gpu")
         config, rival = row.get("config") or "{}", (row["provider"], row.get("variant"))
         for point in twins:
-            if rival not in point.lines.get(config, ()) and (setting == point.setting or not setting.clashes(point.setting)):
+            if rival not in point.lines.get(config, ()) and (
+                setting == point.setting or not setting.clashes(point.setting)
+            ):
                 break
         else:
             point = Point(json.loads(row["params"]), setting)

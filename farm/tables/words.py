@@ -38,10 +38,13 @@ def spell_rival(provider: str, variant: str | None) -> str:
     return f"{provider} ({variant})" if variant else provider
 
 
+def spell_inputs(row: Mapping[str, Any], order: Sequence[str]) -> str:
+    return f"{spell_point(json.loads(row['params']), order)} {spell_config(row.get('config'))}".strip()
+
+
 def spell_case(row: Mapping[str, Any], order: Sequence[str]) -> str:
     rival = spell_rival(row["provider"], row.get("variant"))
-    point = spell_point(json.loads(row["params"]), order)
-    return " ".join(filter(None, [row["benchmark"], rival, row["mode"], point, spell_config(row.get("config"))]))
+    return f"{row['benchmark']} {rival} {row['mode']} {spell_inputs(row, order)}".rstrip()
 
 
 def in_order(names: Iterable[str], order: Sequence[str]) -> list[str]:

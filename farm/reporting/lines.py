@@ -1,0 +1,72 @@
+"""Lines along a swept parameter, with the 20–80% band."""
+
+import itertools
+from collections.abc import Iterable
+
+from farm.reporting.drawing import INK, Drawing, Frame
+from farm.reporting.looks import Look, Looks
+from farm.reporting.panels import Panel
+from farm.reporting.readings import Reading, readings_at, tip_lines, values_in
+from farm.reporting.scales import sweep_scale, value_scale
+from farm.tables.metrics import SPEEDUP, Metric
+
+_MOST_MARKERS = 24
+_MOST_TIPS = 64
+
+_Place = tuple[float, float]
+
+
+def draw_lines(drawing: Drawing, panel: Panel, metric: Metric, looks: Looks) -> None:
+    swept = [point.params[panel.along[0]] for point in panel.points]
+    readings = [readings_at(point, metric) for point in panel.points]
+    edges = [edge for at_point in readings for reading in at_point.values() for edge in reading.band or ()]
+    up = value_scale([value / metric.unit for value in values_in(readings) + edges], may_be_log=not metric.is_rate)
+    name = " = ".join(panel.along)
+    frame = drawing.axes(sweep_scale(swept), name, up)
+    if metric is SPEEDUP and up.low < 1 < up.high:
+        drawing.stroke(f"M{frame.left:.1f} {frame.y(1)}H{frame.right}", INK, is_dashed=True)
+    xs = [frame.x(value) for value in swept]
+    failing = 0
+    for rival, look in looks.items():
+        series = [(x, at_point[rival]) for x, at_point in zip(xs, readings, strict=True) if rival in at_point]
+        # A line breaks where there is no value, so that it never bridges a failure.
+        for has_values, stretch in itertools.groupby(series, lambda pair: pair[1].value is not None):
+            if has_values:
+                _draw_stretch(drawing, frame, list(stretch), look, metric.unit, len(xs) <= _MOST_MARKERS)
+        if failed := dict.fromkeys(round(x) for x, reading in series if reading.is_failure):
+            y = frame.top - 5 + 8 * failing
+            drawing.stroke("".join(f"M{x - 3} {y - 3}l6 6m0-6l-6 6" for x in failed), look.colour, 1.6, of=look)
+            failing += 1
+    if failing:
+        drawing.remark("× marks a case that failed.")
+    if len(xs) <= _MOST_TIPS:
+        borders = [frame.left, *((a + b) / 2 for a, b in itertools.pairwise(xs)), frame.right]
+        for (left, right), value, at_point in zip(itertools.pairwise(borders), swept, readings, strict=True):
+            drawing.tip(
+                left, frame.top, right, frame.bottom, [f"{name} = {value}", *tip_lines(at_point, metric, looks)]
+            )
+
+
+def _draw_stretch(
+    drawing: Drawing, frame: Frame, stretch: list[tuple[float, Reading]], look: Look, unit: float, is_marked: bool
+) -> None:
+    line = _thinned((x, frame.y(reading.value / unit)) for x, reading in stretch if reading.value is not None)
+    under, over = (_thinned((x, frame.y(r.band[side] / unit)) for x, r in stretch if r.band) for side in (0, 1))
+    if under:
+        drawing.fill(_path([*under, *reversed(over)]), look, 0.2)
+    drawing.stroke(_path(line), look.colour, 1.8 if is_marked else 1.3, of=look)
+    if is_marked or len(line) == 1:
+        drawing.markers(line, look)
+
+
+def _thinned(places: Iterable[_Place]) -> list[_Place]:
+    """The highest and the lowest in each column of pixels, so that a long sweep stays small and keeps its spikes."""
+    kept = []
+    for _, group in itertools.groupby(places, lambda place: int(place[0])):
+        column = sorted(group, key=lambda place: place[1])
+        kept += sorted({column[0], column[-1]})
+    return kept
+
+
+def _path(places: list[_Place]) -> str:
+    return "M" + "L".join(f"{x} {y}" for x, y in places)
