@@ -62,19 +62,21 @@ def time_command(folder: Path, command: str, exit_code: int = 0) -> None:
 
 
 def time_browser(report: Path) -> None:
+    """Each step ends when its effect is on the page."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         section = page.locator("section.benchmark").first
+        view = section.locator(".view:visible")
         steps = {
-            f"load the report ({report.stat().st_size / 2**20:.0f} MB)": lambda: page.goto(report.as_uri()),
-            "sort a table": lambda: section.locator(".view:visible th button").last.click(),
-            "search it": lambda: section.locator(".view:visible input").fill("float32 6400"),
-            "show another metric": lambda: section.get_by_role("tab", name="GB/s").click(),
+            f"load the report ({report.stat().st_size / 1e6:.0f} MB)": (lambda: page.goto(report.as_uri()), "svg"),
+            "sort a table of 5,000 lines": (lambda: view.locator("th button").last.click(), "th[aria-sort]"),
+            "filter it": (lambda: view.locator("input").fill("float32 128"), "output:text-is('1–25 of 50')"),
+            "show another metric": (lambda: section.get_by_role("tab", name="GB/s").click(), "text:has-text('GB/s')"),
         }
-        for name, step in steps.items():
+        for name, (step, effect) in steps.items():
             started = time.perf_counter()
             step()
-            section.locator(".view:visible tbody tr").first.wait_for()
+            view.locator(effect).first.wait_for()
             print(f"{time.perf_counter() - started:5.1f} s  Chromium: {name}")
 
 

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farm.results.reading import ResultFile, distinct
+from farm.results.reading import ResultFile, distinct, values_of
 from farm.tables.words import figure, some_of
 
 _NAMES = {
@@ -32,8 +32,8 @@ def facts_of(file: ResultFile) -> dict[str, str]:
     """Only what the file records."""
     facts = {name: some_of(distinct([file], column), 8) for column, name in _NAMES.items()}
     for column, (name, unit) in _RANGES.items():
-        if column in file.table.column_names and (ends := _ends(file.table[column].cast(pa.float64()))):
-            facts[name] = f"{'–'.join(dict.fromkeys(map(figure, ends)))} {unit}"
+        if values := set(filter(None, values_of(file.table, column))):
+            facts[name] = f"{'–'.join(dict.fromkeys(map(figure, (min(values), max(values)))))} {unit}"
     facts["Started"] = started(file)
     facts["Overrides"] = file.metadata("overrides").removeprefix("[]")
     return {name: text for name, text in facts.items() if text}
@@ -42,7 +42,3 @@ def facts_of(file: ResultFile) -> dict[str, str]:
 def started(file: ResultFile) -> str:
     first = pc.min(file.table["started_at"]).cast(pa.timestamp("us")).as_py()
     return f"{first:%Y-%m-%d %H:%M} UTC" if first else ""
-
-
-def _ends(column: pa.ChunkedArray) -> list[float]:
-    return [end for end in pc.min_max(column).as_py().values() if end is not None]

@@ -16,7 +16,8 @@ from farm.errors import BadInput
 from farm.results.parquet import _IDENTITY, _OUTCOME, FILE_FORMAT
 from farm.results.rows import Row
 
-_TYPES = dict.fromkeys(_IDENTITY, pa.string()) | _OUTCOME
+_CEILINGS = ("card_gbps", "card_tflops", "bandwidth_share", "flops_share")
+_TYPES = dict.fromkeys(_IDENTITY, pa.string()) | dict.fromkeys(_CEILINGS, pa.float64()) | _OUTCOME
 _NEVER_NULL = ("benchmark", "provider", "mode", "params", "status")
 _REQUIRED = (*_NEVER_NULL, "median_us")
 _MAGIC = b"PAR1"
