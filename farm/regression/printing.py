@@ -1,12 +1,11 @@
 """A comparison as text, as a pull request's comment, and as records."""
 
-import functools
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from farm.errors import ExitCode
 from farm.regression.comparison import DOUBTFUL, FAILING, VERDICTS, Change, Comparison
+from farm.results.parsing import parsed
 from farm.results.rows import Row
 from farm.tables.escaping import markdown, plain
 from farm.tables.exports import Record
@@ -20,8 +19,6 @@ _COMMENT_CHARACTERS = 60_000  # GitHub takes 65,536
 _OUTCOMES = {ExitCode.FINE: "Passed", ExitCode.CASE_FAILED: "Failed", ExitCode.INCONCLUSIVE: "Inconclusive"}
 _STYLES = dict.fromkeys(FAILING, "bad") | dict.fromkeys(DOUBTFUL, "doubt") | dict.fromkeys(("faster", "fixed"), "good")
 _RANKS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
-
-_parsed = functools.lru_cache(2**16)(json.loads)
 
 
 def text_lines(screen: Screen, comparison: Comparison, everything: bool) -> Iterator[str]:
@@ -70,8 +67,8 @@ def change_records(comparison: Comparison) -> Iterator[Record]:
         yield {
             "verdict": change.verdict,
             **{name: row[name] for name in ("case_id", "benchmark", "mode", "provider")},
-            "params": _parsed(row["params"]),
-            "config": _parsed(row["config"] or "{}"),
+            "params": parsed(row["params"]),
+            "config": parsed(row["config"] or "{}"),
             **{name: row[name] for name in ("gpu_name", "timer", "cache")},
             "base_variant": base.get("variant"),
             "new_variant": new.get("variant"),
@@ -113,7 +110,7 @@ def _places(comparison: Comparison, listed: Sequence[Change]) -> list[str]:
 
 
 def _text_table(screen: Screen, changes: list[Change], order: Sequence[str]) -> Iterator[str]:
-    points = [_parsed(change.row["params"]) for change in changes]
+    points = [parsed(change.row["params"]) for change in changes]
     labels = [("provider", [_rival(change) for change in changes])]
     for name in in_order((name for point in points for name in point), order):
         labels.append((name, [spell_value(point[name]) if name in point else "" for point in points]))

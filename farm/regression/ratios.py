@@ -45,7 +45,7 @@ class Ratios:
 def medians_of(table: pa.Table) -> Medians:
     """From the samples. A row without any has its `median_us`, known only roughly."""
     samples = table["samples_us"].combine_chunks()
-    values, offsets = _numbers(samples.values), np.asarray(samples.offsets.to_pylist())
+    values, offsets = _numbers(samples.values), samples.offsets.to_numpy()
     counts = np.diff(offsets)
     middle = _numbers(table["median_us"].combine_chunks())
     low, high = middle * np.exp(-_UNKNOWN_NOISE), middle * np.exp(_UNKNOWN_NOISE)

@@ -72,7 +72,8 @@ def _cell(cell: Cell) -> str:
     aside = f"<small> {cell.aside}</small>"
     if cell.value is None:
         return f'<td{kind} data-value="">{html(cell.text)}{aside}</td>'
-    doubt = f'<abbr title="{html(" ".join(cell.warnings))}">!</abbr> ' if cell.warnings else ""
+    warnings = " ".join(filter(None, (cell.row and cell.row["warnings"]) or ()))
+    doubt = f'<abbr title="{html(warnings)}">!</abbr> ' if warnings else ""
     return f'<td{kind} data-value="{cell.value:.6g}">{doubt}{html(cell.text)}{aside}</td>'
 
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from farm.errors import BadInput
 from farm.results.parquet import _IDENTITY, _OUTCOME, FILE_FORMAT
+from farm.results.parsing import parsed
 from farm.results.rows import Row
 
 _CEILINGS = ("card_gbps", "card_tflops", "bandwidth_share", "flops_share")
@@ -155,7 +156,7 @@ def _check_rows(path: Path, table: pa.Table) -> None:
 
 def _is_json_object(text: str) -> bool:
     try:
-        return isinstance(json.loads(text), dict)
+        return isinstance(parsed(text), dict)
     except (ValueError, RecursionError):
         return False
 

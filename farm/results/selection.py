@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from farm.errors import BadInput, unknown
 from farm.matrix.text import Place
 from farm.matrix.where import Where
 from farm.parameters import Parameter
+from farm.results.parsing import parsed
 from farm.results.reading import ResultFile, distinct, values_of
 
 
@@ -54,7 +54,7 @@ def _resolve(files: Sequence[ResultFile], column: str, typed: Sequence[str]) -> 
 
 
 def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str, str], bool]:
-    points = {params: json.loads(params) for params in distinct(files, "params")}
+    points = {params: parsed(params) for params in distinct(files, "params")}
     spellings: dict[str, set[str]] = {}
     for point in points.values():
         for name, value in point.items():

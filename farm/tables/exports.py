@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from farm.results.parsing import parsed
 from farm.tables.escaping import spreadsheet
 from farm.tables.metrics import Metric
 from farm.tables.sections import Section
@@ -23,7 +24,7 @@ def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record
         for point in section.points:
             winners = section.best(point, metric)
             for config, line in point.lines.items():
-                case = {"params": point.params, "config": json.loads(config)}
+                case = {"params": point.params, "config": parsed(config)}
                 for row in line.values():
                     yield {
                         "file": section.file,

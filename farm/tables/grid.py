@@ -2,8 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from farm.records import RETRIED
@@ -18,7 +17,7 @@ class Cell(NamedTuple):
     aside: str = ""
     kind: str = ""  # best, unchecked, failed or idle
     value: float | None = None
-    warnings: Sequence[str] = ()
+    row: Row | None = None  # of a value that counts
 
 
 _EMPTY = Cell()
@@ -33,6 +32,10 @@ class Grid:
     cells: list[list[Cell]]  # by line
     means: list[Cell]  # empty if there are none
     remark: str  # about the means
+
+    def with_asides(self, metric: Metric) -> "Grid":
+        cells = [[Cell(c.text, metric.aside(c.row), *c[2:]) if c.row else c for c in line] for line in self.cells]
+        return replace(self, cells=cells)
 
 
 def grid_of(section: Section, metric: Metric, with_means: bool = True) -> Grid:
@@ -84,4 +87,4 @@ def _cell(row: Row | None, metric: Metric, winners: set[int], others_are_checked
     if value is None:
         return Cell("-" if status == "ok" else status, "", "idle")
     kind = "best" if id(row) in winners else "unchecked" if others_are_checked and not row["checked"] else ""
-    return Cell(metric.spell(value), metric.aside(row), kind, value, row["warnings"] or ())
+    return Cell(metric.spell(value), metric.aside(row), kind, value, row)

@@ -53,9 +53,13 @@ def width_of(text: str) -> int:
 
 def aligned(texts: Sequence[str], least: int = 0, left: bool = False) -> list[str]:
     """Users' text, padded to one width."""
-    cleaned = {text: plain(text) for text in set(texts)}
+    distinct = set(texts)
+    if (whole := "".join(distinct)).isascii() and whole.isprintable():  # the usual case, several times as quick
+        width = max(least, *map(len, distinct), 0)
+        return [text.ljust(width) if left else text.rjust(width) for text in texts]
+    cleaned = {text: plain(text) for text in distinct}
     widths = {text: width_of(clean) for text, clean in cleaned.items()}
-    width = max(least, *widths.values(), 0)
+    width = max(least, *widths.values())
     for text, clean in cleaned.items():
         padding = " " * (width - widths[text])
         cleaned[text] = clean + padding if left else padding + clean

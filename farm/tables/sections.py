@@ -1,11 +1,11 @@
 """Sorts rows into sections and points, so that only true rivals meet and no row hides another."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from farm.results.parsing import parsed
 from farm.results.rows import Row
 from farm.tables.metrics import Metric
 from farm.tables.words import in_order, spell_point
@@ -128,7 +128,7 @@ class Section:
 
     def best(self, point: Point, metric: Metric) -> set[int]:
         """The winning rows, by `id`. Rows that tie exactly all win. There is no contest of one."""
-        ranked = self.eligible(point, metric) if point.is_whole else []
+        ranked = self.eligible(point, metric) if point.is_whole and (len(self.rivals) > 1 or self.is_tuned) else []
         return {id(row) for value, row in ranked if value == ranked[0][0] and len(ranked) > 1}
 
     def legend(self, metric: Metric) -> str:
@@ -166,7 +166,7 @@ class Pivot:
             ):
                 break
         else:
-            point = Point(json.loads(row["params"]), setting)
+            point = Point(parsed(row["params"]), setting)
         if config not in point.lines:
             if self._room <= 0:
                 self.left_out += 1

@@ -21,7 +21,7 @@ def section_lines(
     for section in sections:
         shown, layout = metric, Layout(screen, grid_of(section, metric, with_means))
         if metric is TIME and layout.crowding > (1, False):
-            brief = Layout(screen, grid_of(section, TIME_IN_BRIEF, with_means))
+            brief = Layout(screen, layout.grid.with_asides(TIME_IN_BRIEF))
             if brief.crowding < layout.crowding:
                 shown, layout = TIME_IN_BRIEF, brief
         kinds.update(cell.kind for line in layout.grid.cells for cell in line)

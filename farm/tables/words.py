@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from farm.records import STATUSES
+from farm.results.parsing import parsed
 from farm.tables.escaping import plain
 
 
@@ -31,7 +32,7 @@ def spell_point(point: Mapping[str, Any], order: Sequence[str] = ()) -> str:
 
 
 def spell_config(config: str | None) -> str:
-    return "" if config is None or config == "{}" else spell_point(json.loads(config))
+    return "" if config is None or config == "{}" else spell_point(parsed(config))
 
 
 def spell_rival(provider: str, variant: str | None) -> str:
@@ -39,7 +40,7 @@ def spell_rival(provider: str, variant: str | None) -> str:
 
 
 def spell_inputs(row: Mapping[str, Any], order: Sequence[str]) -> str:
-    return f"{spell_point(json.loads(row['params']), order)} {spell_config(row.get('config'))}".strip()
+    return f"{spell_point(parsed(row['params']), order)} {spell_config(row.get('config'))}".strip()
 
 
 def spell_case(row: Mapping[str, Any], order: Sequence[str]) -> str:
