@@ -92,6 +92,9 @@ def main(folder: Path) -> None:
     for output_format in ("text", "markdown", "csv", "json"):
         time_command(folder, f"compare base.parquet new.parquet --format {output_format}")
     time_command(folder, "compare base.parquet slow.parquet", exit_code=1)
+    time_command(folder, "compare base.parquet slow.parquet --all", exit_code=1)
+    write(folder / "line.parquet", [case("triton", 5 + k / 100, params={"k": k}) for k in range(100_000)])
+    time_command(folder, "show line.parquet")
     time_command(folder, "report base.parquet")
     time_browser(folder / "report.html")
 

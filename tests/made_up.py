@@ -34,6 +34,7 @@ HOSTILE = [
     "\x1b[2J\n",
     '"><img src=x onerror=alert(1)>',
     "{{7*7}}",
+    "µ\x9b2J",
 ]
 _TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
 

@@ -33,6 +33,9 @@ def test_run_does_everything_and_leaves_nothing_running(site):
     (file,) = site.folder.glob("softmax-*.parquet")
     site.farm("collect", "again.parquet")
     assert site.rows("again.parquet") == site.rows(file.name)
+    assert "6 cases: 4 ok, 2 untimed" in site.farm("show", file).stdout
+    site.farm("report", file)
+    assert "softmax fwd" in (site.folder / "report.html").read_text()
     assert site.processes() == []
 
 
@@ -112,6 +115,9 @@ def test_submit_wait_prints_only_the_id_and_exits_1_on_a_failure(running_site):
     done = running_site.farm("submit", "m.toml", "--wait", expect=1)
     assert running_site.status(done.stdout.strip())["counts"] == {"ok": 1, "error": 1}
     assert "RuntimeError: told to fail" in done.stderr
+    assert "farm repro" not in done.stderr
+    closing = running_site.farm("collect", "out.parquet").stdout
+    assert f"farm repro out.parquet {running_site.rows('out.parquet')[1]['case_id']}\n" in closing
 
 
 def test_collect_takes_this_users_latest_run(running_site):

@@ -57,7 +57,7 @@ def _microseconds(_: click.Context, __: click.Parameter, value: float) -> float:
     type=click.Choice(["gpu", "timer", "cache"]),
     help="Compare cases although they differ in this. May be repeated.",
 )
-@click.option("--all", "everything", is_flag=True, help="List the unchanged cases too.")
+@click.option("--all", "everything", is_flag=True, help="List every case, the unchanged ones too.")
 @answers.filters
 @answers.output_format
 def compare(

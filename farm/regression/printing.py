@@ -1,5 +1,6 @@
 """A comparison as text, as a pull request's comment, and as records."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from farm.tables.sections import Setting
 from farm.tables.words import counted, figure, in_order, spell_config, spell_inputs, spell_rival, spell_value, times
 
 _FEW_CASES = 20  # so few that the unchanged ones are listed too
+_MOST_OF_A_VERDICT = 500
 _COMMENT_CHARACTERS = 60_000  # GitHub takes 65,536
 _OUTCOMES = {ExitCode.FINE: "Passed", ExitCode.CASE_FAILED: "Failed", ExitCode.INCONCLUSIVE: "Inconclusive"}
 _STYLES = dict.fromkeys(FAILING, "bad") | dict.fromkeys(DOUBTFUL, "doubt") | dict.fromkeys(("faster", "fixed"), "good")
@@ -88,7 +90,9 @@ def _listed(comparison: Comparison, everything: bool) -> list[Change]:
     changes = comparison.changes
     if not everything and len(changes) > _FEW_CASES:
         changes = [change for change in changes if change.notes or change.verdict not in ("same", "untimed")]
-    return sorted(changes, key=lambda c: (_RANKS[c.verdict], min(c.ratio, 1 / c.ratio) if c.ratio else 1))
+    ranked = sorted(changes, key=lambda c: (_RANKS[c.verdict], min(c.ratio, 1 / c.ratio) if c.ratio else 1))
+    most = None if everything else _MOST_OF_A_VERDICT
+    return [c for _, alike in itertools.groupby(ranked, lambda c: c.verdict) for c in itertools.islice(alike, most)]
 
 
 def _places(comparison: Comparison, listed: Sequence[Change]) -> list[str]:

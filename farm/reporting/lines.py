@@ -1,6 +1,7 @@
 """Lines along a swept parameter, with the 20–80% band."""
 
 import itertools
+import math
 from collections.abc import Iterable
 
 from farm.reporting.drawing import INK, Drawing, Frame
@@ -20,9 +21,11 @@ def draw_lines(drawing: Drawing, panel: Panel, metric: Metric, looks: Looks) -> 
     swept = [point.params[panel.along[0]] for point in panel.points]
     readings = [readings_at(point, metric) for point in panel.points]
     edges = [edge for at_point in readings for reading in at_point.values() for edge in reading.band or ()]
-    up = value_scale([value / metric.unit for value in values_in(readings) + edges], may_be_log=not metric.is_rate)
+    across = sweep_scale(swept)
+    log_span = math.inf if metric.is_rate else 8 if across.is_log else 100  # a straight line stays straight
+    up = value_scale([value / metric.unit for value in values_in(readings) + edges], log_span)
     name = " = ".join(panel.along)
-    frame = drawing.axes(sweep_scale(swept), name, up)
+    frame = drawing.axes(across, name, up)
     if metric is SPEEDUP and up.low < 1 < up.high:
         drawing.stroke(f"M{frame.left:.1f} {frame.y(1)}H{frame.right}", INK, is_dashed=True)
     xs = [frame.x(value) for value in swept]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-_LOG_SPAN = 8  # values that span this factor suit a log axis
 _MOST_SWEPT_TICKS = 24
 
 
@@ -22,10 +21,10 @@ class Scale:
         return (value - self.low) / (self.high - self.low)
 
 
-def value_scale(values: Collection[float], may_be_log: bool) -> Scale:
-    """A linear one starts at zero, so that a small difference looks small."""
+def value_scale(values: Collection[float], log_span: float) -> Scale:
+    """Logarithmic if the values span that factor. Otherwise it starts at zero, so that a small gap looks small."""
     low, high = min(values), max(values)
-    if may_be_log and low > 0 and high / low >= _LOG_SPAN:
+    if low > 0 and high / low >= log_span:
         return log_scale(low / 1.15, high * 1.15)
     return _linear_scale(min(low, 0), high * 1.04 if high > 0 else 1)
 

@@ -3,8 +3,11 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import msgspec
 
 from farm.results.parsing import parsed
 from farm.tables.escaping import spreadsheet
@@ -39,7 +42,10 @@ def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record
 
 def as_json(records: Sequence[Record]) -> str:
     """A list, with a record on each line. It is ASCII, so nothing in it can act on a terminal."""
-    return "[\n" + ",\n".join(map(json.JSONEncoder().encode, records)) + "\n]"
+    lines = b",\n".join(map(msgspec.json.encode, records)).decode()
+    if not lines.isascii():
+        lines = re.sub(r"[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], lines)
+    return f"[\n{lines}\n]"
 
 
 def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
@@ -49,17 +55,18 @@ def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
         values = [record[name] for record in records]
         if name == "params":
             for key in in_order((key for point in values for key in point), order):
-                columns[spreadsheet(f"param_{key}")] = [_field(point.get(key)) for point in values]
+                columns[spreadsheet(f"param_{key}")] = _fields([point.get(key) for point in values])
         else:
-            columns[name] = list(map(_field, values))
+            columns[name] = _fields(values)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
     return text.getvalue().removesuffix("\n")
 
 
-def _field(value: Any) -> Any:
-    if isinstance(value, str):
-        return spreadsheet(value)
-    if isinstance(value, (dict, list)):
-        return spreadsheet(spell_value(value)) if value else ""
-    return value
+def _fields(values: list[Any]) -> list[Any]:
+    kinds = set(map(type, values))
+    if kinds & {dict, list}:
+        values = [(spell_value(value) if value else "") if type(value) in (dict, list) else value for value in values]
+    elif str not in kinds:
+        return values
+    return [spreadsheet(value) if type(value) is str else value for value in values]

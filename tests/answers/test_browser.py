@@ -95,7 +95,7 @@ def test_users_text_stays_text(report):
     page = report(rows, HOSTILE[0], bypass_csp=True)  # escaping alone has to be enough
     for sheet in page.locator(".sheet:visible").all():
         sheet.get_by_role("button", name="Next").click()
-        expect(sheet.locator("output")).to_have_text("26–35 of 35")
+        expect(sheet.locator("output")).to_have_text("26–40 of 40")
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     assert page.title() == f"{HOSTILE[0]} · farm report"
     for place in ("#summary", ".view:visible table", ".view:visible svg >> nth=0", "#failures", "#notes", "#hardware"):

@@ -117,10 +117,13 @@ def test_it_shows_the_interval_and_what_changed(gate):
     assert float(record["ratio_low"]) < float(record["ratio"]) == pytest.approx(1.5)
 
 
-def test_markdown_fits_a_comment_with_the_worst_first(gate):
+def test_a_long_list_is_cut_with_the_worst_first(gate):
     base, new = ([case("a", 100 + step * k, params={"k": k}) for k in range(1500)] for step in (0, 1))
+    assert gate(base, new, expect=1).count("\nslower") == 500
+    assert gate(base, new, "--all", expect=1).count("\nslower") > 1400
+    new = [row | {"kernels": [kernel("long" * 25)]} for row in new]
     text = gate(base, new, "--format", "markdown", expect=1)
-    assert len(text) < 65_536 and "Not listed" in text
+    assert 50_000 < len(text) < 65_536 and "Not listed" in text
     assert "k=1499" in text.splitlines()[4]
 
 

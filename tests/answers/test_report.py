@@ -75,8 +75,8 @@ def test_axes_are_logarithmic_where_that_suits():
     assert sweep_scale([128, 256, 512, 1024]).is_log
     assert not sweep_scale(range(512, 16384, 512)).is_log
     assert not sweep_scale([0, 1, 10, 100]).is_log
-    assert value_scale([3, 900], may_be_log=True).is_log
-    assert value_scale([95, 100], may_be_log=True).low == 0
+    assert value_scale([3, 900], log_span=8).is_log
+    assert value_scale([95, 100], log_span=8).low == 0
 
 
 def test_the_summary_says_who_wins_where():

@@ -132,7 +132,8 @@ def test_users_text_stays_text(show):
 
     fields = [field for line in csv.reader(show(rows, "--format", "csv").splitlines()) for field in line]
     assert "'=1+1" in fields and not any(field.startswith("=") for field in fields)
-    assert [record["provider"] for record in json.loads(show(rows, "--format", "json"))][: len(HOSTILE)] == HOSTILE
+    records = show(rows, "--format", "json")
+    assert records.isascii() and [record["provider"] for record in json.loads(records)][: len(HOSTILE)] == HOSTILE
 
     page = MarkdownIt().enable("table").render(show(rows, "--format", "markdown"))
     assert "<script" not in page and "<img" not in page
