@@ -109,6 +109,8 @@ def _judge(
     for change, i, j, values in zip(timed, olds, news, zip(*(c.tolist() for c in columns), strict=True), strict=True):
         change.verdict, change.base_us, change.new_us, change.ratio = values[:4]
         change.interval = values[4:]
+        if change.ratio == 1 and change.base == change.new:  # one measurement, however noisy, equals itself
+            change.verdict = "same"
         if old_kernels[i] != new_kernels[j]:
             change.notes = kernel_changes(old_kernels[i], new_kernels[j])
         if change.base and change.base["checked"] and not change.row["checked"]:

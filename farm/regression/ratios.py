@@ -45,9 +45,9 @@ class Ratios:
 def medians_of(table: pa.Table) -> Medians:
     """From the samples. A row without any has its `median_us`, known only roughly."""
     samples = table["samples_us"].combine_chunks()
-    values, offsets = _numbers(samples.values), samples.offsets.to_numpy()
+    values, offsets = _numbers(samples.values), np.array(samples.offsets.to_pylist())
     counts = np.diff(offsets)
-    middle = _numbers(table["median_us"].combine_chunks())
+    middle = np.array(table["median_us"].to_pylist(), dtype=np.float64)
     low, high = middle * np.exp(-_UNKNOWN_NOISE), middle * np.exp(_UNKNOWN_NOISE)
     for count in np.unique(counts[counts > 0]).tolist():
         rows = np.flatnonzero(counts == count)
@@ -77,4 +77,7 @@ def judge(base: Medians, new: Medians, limits: Limits) -> Ratios:
 
 
 def _numbers(array: pa.Array) -> Numbers:
-    return np.array(array.to_numpy(zero_copy_only=False), dtype=np.float64)
+    """Without `to_numpy` where that can be done, since it imports pandas."""
+    if array.null_count or not len(array):
+        return array.to_numpy(zero_copy_only=False)
+    return np.frombuffer(array.buffers()[1], np.float64, len(array), 8 * array.offset)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from farm.reporting.drawing import INK, Drawing, Frame
 from farm.reporting.looks import Look, Looks
 from farm.reporting.panels import Panel
-from farm.reporting.readings import Reading, readings_at, tip_lines, values_in
+from farm.reporting.readings import Reading, extents_of, readings_at, tip_lines
 from farm.reporting.scales import sweep_scale, value_scale
 from farm.tables.metrics import SPEEDUP, Metric
 
@@ -20,10 +20,9 @@ _Place = tuple[float, float]
 def draw_lines(drawing: Drawing, panel: Panel, metric: Metric, looks: Looks) -> None:
     swept = [point.params[panel.along[0]] for point in panel.points]
     readings = [readings_at(point, metric) for point in panel.points]
-    edges = [edge for at_point in readings for reading in at_point.values() for edge in reading.band or ()]
     across = sweep_scale(swept)
     log_span = math.inf if metric.is_rate else 8 if across.is_log else 100  # a straight line stays straight
-    up = value_scale([value / metric.unit for value in values_in(readings) + edges], log_span)
+    up = value_scale([value / metric.unit for value in extents_of(readings)], log_span)
     name = " = ".join(panel.along)
     frame = drawing.axes(across, name, up)
     if metric is SPEEDUP and up.low < 1 < up.high:

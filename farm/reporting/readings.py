@@ -32,8 +32,10 @@ def readings_at(point: Point, metric: Metric) -> dict[Rival, Reading]:
     return readings
 
 
-def values_in(readings: list[dict[Rival, Reading]]) -> list[float]:
-    return [reading.value for at_point in readings for reading in at_point.values() if reading.value is not None]
+def extents_of(readings: list[dict[Rival, Reading]]) -> list[float]:
+    """All that an axis has to hold: the values, and the edges of their bands."""
+    found = [reading for at_point in readings for reading in at_point.values()]
+    return [extent for one in found if one.value is not None for extent in (one.value, *(one.band or ()))]
 
 
 def tip_lines(readings: dict[Rival, Reading], metric: Metric, looks: Looks) -> list[str]:

@@ -1,5 +1,6 @@
 """Opens result files: old ones, and those that another program has filtered and saved again."""
 
+import itertools
 import json
 import os
 import re
@@ -53,7 +54,8 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
 
 def rows_of(table: pa.Table, columns: Iterable[str]) -> list[Row]:
     names = list(dict.fromkeys(columns))
-    return [dict(zip(names, row, strict=True)) for row in zip(*(values_of(table, n) for n in names), strict=True)]
+    rows = zip(*(values_of(table, name) for name in names), strict=True)
+    return list(map(dict, map(zip, itertools.repeat(names), rows)))
 
 
 def values_of(table: pa.Table, name: str) -> list[Any]:

@@ -65,6 +65,8 @@ def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
 
 def _fields(values: list[Any]) -> list[Any]:
     kinds = set(map(type, values))
+    if kinds <= {float, type(None)}:  # several times as quick as repr
+        return msgspec.json.encode(values).decode()[1:-1].replace("null", "").split(",")
     if kinds & {dict, list}:
         values = [(spell_value(value) if value else "") if type(value) in (dict, list) else value for value in values]
     elif str not in kinds:
