@@ -1,0 +1,74 @@
+"""A record for each case, as CSV or JSON for other programs."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from farm.results.parsing import parsed
+from farm.tables.escaping import spreadsheet
+from farm.tables.metrics import Metric
+from farm.tables.sections import Section
+from farm.tables.words import cause, in_order, spell_value
+
+Record = dict[str, Any]  # `params` and `config` are dictionaries
+
+_BEFORE = ("run_id", "case_id", "benchmark", "mode", "provider", "variant")
+_AFTER = ("checked", "gpu_name", "timer", "cache")
+
+
+def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record]:
+    measured = ("status", *metric.columns, *_AFTER)
+    for section in sections:
+        for point in section.points:
+            winners = section.best(point, metric)
+            for config, line in point.lines.items():
+                case = {"params": point.params, "config": parsed(config)}
+                for row in line.values():
+                    yield {
+                        "file": section.file,
+                        **{name: row[name] for name in _BEFORE},
+                        **case,
+                        **{name: row[name] for name in measured},
+                        "best": id(row) in winners,
+                        "detail": cause(row["detail"]) or None,
+                        "warnings": row["warnings"] or [],
+                    }
+
+
+def as_json(records: Sequence[Record]) -> str:
+    """A list, with a record on each line. It is ASCII, so nothing in it can act on a terminal."""
+    lines = b",\n".join(map(msgspec.json.encode, records)).decode()
+    if not lines.isascii():
+        lines = re.sub(r"[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], lines)
+    return f"[\n{lines}\n]"
+
+
+def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
+    """`params` becomes a column for each parameter."""
+    columns: dict[str, list[Any]] = {}
+    for name in records[0] if records else ():
+        values = [record[name] for record in records]
+        if name == "params":
+            for key in in_order((key for point in values for key in point), order):
+                columns[spreadsheet(f"param_{key}")] = _fields([point.get(key) for point in values])
+        else:
+            columns[name] = _fields(values)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue().removesuffix("\n")
+
+
+def _fields(values: list[Any]) -> list[Any]:
+    kinds = set(map(type, values))
+    if kinds <= {float, type(None)}:  # several times as quick as repr
+        return msgspec.json.encode(values).decode()[1:-1].replace("null", "").split(",")
+    if kinds & {dict, list}:
+        values = [(spell_value(value) if value else "") if type(value) in (dict, list) else value for value in values]
+    elif str not in kinds:
+        return values
+    return [spreadsheet(value) if type(value) is str else value for value in values]

@@ -1,0 +1,50 @@
+"""Sections and notes for a terminal or a pipe."""
+
+from collections.abc import Iterator, Sequence
+
+from farm.tables.escaping import plain
+from farm.tables.grid import grid_of
+from farm.tables.layout import MARKS, Layout
+from farm.tables.metrics import TIME, TIME_IN_BRIEF, Metric
+from farm.tables.notes import Notes, repro_command
+from farm.tables.screen import GAP, Screen
+from farm.tables.sections import Section
+from farm.tables.words import cause, counted, spell_case, spell_counts
+
+_MEANINGS = {"best": "best", "unchecked": "not checked, so never best"}
+
+
+def section_lines(
+    screen: Screen, sections: Sequence[Section], metric: Metric, with_means: bool = True
+) -> Iterator[str]:
+    kinds: set[str] = set()
+    for section in sections:
+        shown, layout = metric, Layout(screen, grid_of(section, metric, with_means))
+        if metric is TIME and layout.crowding > (1, False):
+            brief = Layout(screen, layout.grid.with_asides(TIME_IN_BRIEF))
+            if brief.crowding < layout.crowding:
+                shown, layout = TIME_IN_BRIEF, brief
+        kinds.update(cell.kind for line in layout.grid.cells for cell in line)
+        yield from screen.wrap(f"{section.name} {section.place}".rstrip() + f": {section.legend(shown)}", "bold")
+        if section.varying and section.constants:
+            yield from screen.wrap(section.constants)
+        yield from layout.lines()
+    if legend := [f"{MARKS[kind]} {meaning}" for kind, meaning in _MEANINGS.items() if kind in kinds]:
+        yield screen.paint("   ".join(legend), "dim")
+
+
+def note_lines(screen: Screen, notes: Notes, order: Sequence[str]) -> Iterator[str]:
+    """Causes and commands are never broken, so that they can be searched for and copied."""
+    for row, file in notes.failures:
+        yield f"{screen.paint(row['status'], 'bad')} {plain(spell_case(row, order))}"
+        yield from (GAP + plain(text) for text in (cause(row["detail"]), repro_command(row, file)) if text)
+    if notes.unlisted_failures:
+        yield f"{notes.unlisted_failures:,} more failures are not shown; `farm report` lists each, with its cause."
+    for note in notes.notes:
+        style = "doubt" if note.kind == "warning" else "dim"
+        yield screen.paint(plain(f"{note.count:,}× {note.kind}: {note.sentence}"), style)
+        for cases in notes.concerned(note, order):
+            yield from screen.wrap(cases, "dim", GAP)
+    if notes.unlisted_notes:
+        yield f"{notes.unlisted_notes:,} more cases have reasons that are not shown; `farm report` lists each."
+    yield f"{counted(notes.counts.total(), 'case')}: {spell_counts(notes.counts)}"
