@@ -47,17 +47,17 @@ def medians(first: list[Row], second: list[Row]) -> list[tuple[float, float]]:
 
 
 def warm(folder: Path) -> None:
-    by_farm("warm", folder / "compiling.parquet")  # fills Triton's cache for both
+    measured(str(SWEEPS / "warm.toml"), folder / "filling.parquet", "--gpus", "0")  # Triton's cache, for both
     (first_s, first), (second_s, second) = (by_farm("warm", folder / f"warm-{run}.parquet") for run in (1, 2))
     loop_s, looped = by_loop(first, folder / "loop-1.json")
     in_range = sum(5 <= row["median_us"] <= 1000 for row in first)
     print(f"{len(first)} cases, {in_range} of them from 5 µs to 1 ms")
     print(f"farm {first_s:.1f} and {second_s:.1f} s, the loop {loop_s:.1f} s: {loop_s / max(first_s, second_s):.1f}×")
     print("farm:", agreement(medians(first, second)))
-    # The loop is slow, so it is repeated on every fifth case.
-    some = [row for row in first[::5] if row["median_us"] > SHORTEST_US]
+    # The loop is slow, so it is repeated on every seventh case.
+    some = [row for row in first[::7] if row["median_us"] > SHORTEST_US]
     _, again = by_loop(some, folder / "loop-2.json")
-    print("farm, on every fifth case:", agreement(medians(first[::5], second[::5])))
+    print("farm, on every seventh case:", agreement(medians(first[::7], second[::7])))
     for kind in ("mean", "median"):
         print(
             f"do_bench's {kind}, on the same:", agreement([(looped[case][kind], again[case][kind]) for case in again])

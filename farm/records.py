@@ -12,6 +12,8 @@ FORMAT = 1
 STATUSES = ("ok", "wrong", "skipped", "untimed", "oom", "error", "crashed", "timeout", "cancelled", "pending")
 FAILED = ("wrong", "error", "crashed", "timeout")
 RETRIED = (*FAILED, "oom")
+TIMERS = ("gpu", "graph", "wall")
+CACHES = ("cold", "warm")
 
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
 
@@ -46,6 +48,7 @@ class Suite(Struct, frozen=True):
     measure: Measure
     gpu_model: str | None = None
     baseline: str | None = None  # None: the reference
+    location: str | None = None  # "/path/file.py:name" on the submitter's host, or "module:name"
 
 
 class Case(Struct, frozen=True, array_like=True):

@@ -46,13 +46,14 @@ def plan_run(
     for bench, benchmark, description, expansion in zip(benches, benchmarks, descriptions, expansions, strict=True):
         baseline = bench.baseline or (description.reference if description else None)
         models: Sequence[str | None] = bench.gpus or [None]
+        code, attribute = benchmark.code, benchmark.attribute
+        location = f"{code.entry or code.source.module}:{attribute}"
         suites = [
-            Suite(benchmark.name, benchmark.attribute, benchmark.code.source, bench.measure, model, baseline)
-            for model in models
+            Suite(benchmark.name, attribute, code.source, bench.measure, model, baseline, location) for model in models
         ]
         if not plan.add(suites, expansion.points(notify)) and len(benches) > 1:
             notify(f"{bench.place}: `where` and `exclude` leave no cases")
-        if bundle := benchmark.code.bundle:
+        if bundle := code.bundle:
             plan.bundles[bundle.digest] = bundle
     if plan.shadowed:
         notify(

@@ -14,13 +14,13 @@ from farm.ledger.routing import model_name
 from farm.matrix.axes import Axis, parse_axis
 from farm.matrix.text import Place, read_toml
 from farm.matrix.where import Where
-from farm.records import Measure
+from farm.records import CACHES, TIMERS, Measure
 
 _BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
     *("where", "exclude", "include", "axes", "measure", "sources"),
 )
-_CHOICES = {"timer": ("gpu", "graph", "wall"), "cache": ("cold", "warm")}
+_CHOICES = {"timer": TIMERS, "cache": CACHES}
 _MOST_SAMPLES = 100_000
 _SECONDS = ((int, float), lambda value: 0 < value < 1e9, "a number of seconds above 0")
 _COUNT = ((int,), lambda value: 1 <= value <= _MOST_SAMPLES, f"a whole number from 1 to {_MOST_SAMPLES:,}")

@@ -47,10 +47,12 @@ _OUTCOME = {
     "attempts": _WHOLE,
     "started_at": pa.timestamp("us", tz="UTC"),
     "seed": _WHOLE,
+    "source": _TEXT,
     "source_hash": _TEXT,
     "git_commit": _TEXT,
     **{f"{name}_version": _TEXT for name in ("farm", "python", "torch", "triton", "cuda", "driver")},
 }
+COLUMN_TYPES = dict.fromkeys(_IDENTITY, _TEXT) | _OUTCOME  # apart from the parameters' own
 
 
 def write_parquet(path: Path, run: Run, rows: Iterable[Row]) -> None:

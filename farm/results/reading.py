@@ -14,12 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from farm.errors import BadInput
-from farm.results.parquet import _IDENTITY, _OUTCOME, FILE_FORMAT
+from farm.results.parquet import COLUMN_TYPES, FILE_FORMAT
 from farm.results.parsing import parsed
 from farm.results.rows import Row
 
-_CEILINGS = ("card_gbps", "card_tflops", "bandwidth_share", "flops_share")
-_TYPES = dict.fromkeys(_IDENTITY, pa.string()) | dict.fromkeys(_CEILINGS, pa.float64()) | _OUTCOME
 _NEVER_NULL = ("benchmark", "provider", "mode", "params", "status")
 _REQUIRED = (*_NEVER_NULL, "median_us")
 _MAGIC = b"PAR1"
@@ -131,7 +129,7 @@ def _conformed(path: Path, table: pa.Table) -> pa.Table:
             column = columns[name] = column.cast(column.type.value_type)
         if pa.types.is_large_string(column.type):
             columns[name] = column.cast(pa.string())
-    for name, wanted in _TYPES.items():
+    for name, wanted in COLUMN_TYPES.items():
         if name not in columns or columns[name].null_count == len(table):
             columns[name] = pa.nulls(len(table), wanted)
             continue

@@ -62,6 +62,7 @@ def _group_rows(
         "params": group.params,
         "baseline": baseline,
         "seed": suite.measure.seed,
+        "source": suite.location,
         "git_commit": suite.source.git_commit,
     }
     for name, value in json.loads(group.params).items():

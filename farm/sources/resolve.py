@@ -19,6 +19,7 @@ class Code:
     source: Source
     bundle: Bundle | None = None
     origin: Path | None = None  # the folder that the bundle's paths start from
+    entry: Path | None = None  # the module's own file
 
 
 def split_reference(reference: str) -> tuple[str, str, str]:
@@ -48,7 +49,7 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
         bundle = freeze(files, top)
     except OSError as error:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}") from None
-    return Code(Source(module, bundle.digest, root.relative_to(top).as_posix(), _git_commit(root)), bundle, top)
+    return Code(Source(module, bundle.digest, root.relative_to(top).as_posix(), _git_commit(root)), bundle, top, entry)
 
 
 def _locate_file(where: str, folder: Path) -> tuple[Path, Path, str]:

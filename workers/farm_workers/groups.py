@@ -14,7 +14,7 @@ from farm_workers.attempt import Attempt
 from farm_workers.card import Card
 from farm_workers.doubts import with_doubts
 from farm_workers.lookahead import Lookahead
-from farm_workers.measuring.protocol import NOT_CAPTURED, Ceiling, Checked, Failure, Loaded, Round
+from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Ceiling, Checked, Failure, Loaded, Round
 from farm_workers.pool import Code, Pool
 from farm_workers.processes import MeasuringProcess
 
@@ -127,7 +127,7 @@ class GroupRun:
             return self._sample(attempt)
         attempt.add_round(taken)
         if not taken.samples_us:
-            raise Failure("untimed", 'it launches nothing on the GPU; timer = "wall" would time the host')
+            raise Failure("untimed", LAUNCHES_NOTHING)
         if self._card:
             reading = self._card.read()
             attempt.clocks_mhz += filter(None, [reading.sm_clock_mhz])

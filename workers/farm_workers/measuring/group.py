@@ -5,7 +5,7 @@ import gc
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +121,17 @@ class Group:
         taken.warnings += [warning_texts.CHANGES_INPUTS] if rival.call.changes_inputs else []
         taken.warnings += [warning_texts.COARSE_TRUTH] if rival.truth and self._truth_is_coarse else []
         return taken
+
+    def call_again(self, name: str, mode: str, around: AbstractContextManager[None]) -> None:
+        """Only the part that a sample would time runs inside `around`."""
+        rival = self._rivals[name, mode]
+        with self._turn(rival.call, rival.flags):
+            rival.call.rebind()
+            rival.call.ready()
+            self._device.synchronize()
+            with around:
+                rival.call.run()
+                self._device.synchronize()
 
     @contextmanager
     def _turn(self, call: Call, flags: Flags) -> Iterator[None]:

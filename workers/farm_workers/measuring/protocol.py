@@ -7,6 +7,7 @@ have chosen, and then `{"stalled": false}`, which waits for an empty line to hav
 
 from dataclasses import dataclass, field
 
+LAUNCHES_NOTHING = 'it launches nothing on the GPU; timer = "wall" would time the host'
 NOT_CAPTURED = "not captured"  # a failure's status that reaches no row: the case goes on with another timer
 
 

@@ -45,14 +45,14 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"value": getattr(session, request.pop("step"))(**request)}
     except BaseException as error:
-        failure = _classify(error, session.device)
+        failure = classify(error, session.device)
     if failure.status == "oom" and session.device:
         gc.collect()  # the traceback held the provider's tensors
         session.device.release_memory(keep_some=False)
     return {"failure": failure}
 
 
-def _classify(error: BaseException, device: Device | None) -> Failure:
+def classify(error: BaseException, device: Device | None) -> Failure:
     if isinstance(error, Failure) and error.fatal:
         failure = error
     elif fault := device and device.fault():

@@ -1,0 +1,29 @@
+import shlex
+from pathlib import Path
+
+import click
+
+from farm.cli.options import notify
+from farm.errors import BadInput
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("case_id")
+@click.option("--benchmark", metavar="FILE.py:NAME", help="Where the benchmark is now, if it has moved.")
+@click.option("--gpus", metavar="GPU", help="The one GPU to use. Default: the row's own card, or one like it.")
+@click.option("--pdb", "debug", is_flag=True, help="Stop in Python's debugger at the provider, and where it raises.")
+@click.option("--under", metavar="COMMAND", help="Run it under this, such as 'compute-sanitizer' or 'ncu --set full'.")
+def repro(file: Path, case_id: str, benchmark: str | None, gpus: str | None, debug: bool, under: str | None) -> None:
+    """Run one case of a result file again, in the foreground and with the same inputs.
+
+    It runs the benchmark's code as it is now, with no timeout. The start of a CASE_ID will do.
+    """
+    from farm import reproduction
+
+    try:
+        wrapper = shlex.split(under or "")
+    except ValueError as error:
+        raise BadInput(f"--under: {error}") from None
+    case = reproduction.find_case(file, case_id, benchmark, notify)
+    raise SystemExit(reproduction.run_case(case, gpus, debug, wrapper, notify))
