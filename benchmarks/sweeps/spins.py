@@ -14,7 +14,8 @@ HOST_SLEEP_S = 200e-6
 
 @triton.jit(do_not_specialize=["nanoseconds"])
 def spin_kernel(stamps_ptr: tl.tensor, nanoseconds: tl.tensor, IS_FIRST: tl.constexpr) -> None:
-    started = now = tl.extra.cuda.globaltimer()
+    started = tl.extra.cuda.globaltimer()
+    now = started
     while now - started < nanoseconds:
         now = tl.extra.cuda.globaltimer()
     if stamps_ptr is not None:
