@@ -13,6 +13,7 @@ from farm.launcher import Seat, Supervisor
 from farm.ledger.connection import Ledger
 from farm.ledger.roster import live_workers
 from farm.matrix.plan import Plan
+from farm.server import managed
 from farm.server.access import open_ledger
 
 
@@ -47,6 +48,8 @@ class Crew:
         has_cpu = any(seat.gpu is None for _, seats in self._started for seat in seats)
         if self._wants_cpu and not has_cpu and all(one.device != "cpu" for one in live_workers(self._ledger)):
             self._start([], 1)
+        if self._url is None and not managed.is_kept():
+            plan.workers = sum(len(seats) for _, seats in self._started)
         return self._ledger
 
     def start_missing(self) -> bool:

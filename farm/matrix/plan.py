@@ -11,8 +11,9 @@ from farm.records import Batch, Case, Group, Suite, canonical_json
 from farm.sources.bundle import Bundle
 
 MAX_BATCH_CASES = 256
-# A batch holds this share of the cases still to come, so a run ends in single groups that spread over every GPU.
-_BATCH_SHARE = 1 / 64
+# A batch holds a share of the cases still to come, so a run ends in single groups that spread over every GPU.
+_BATCHES_FOR_EACH_WORKER = 8
+_WORKERS_EXPECTED = 8
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Plan:
     suites: list[Suite] = field(default_factory=list)
     cases: int = 0
     shadowed: int = 0  # cases dropped because an earlier table has them with other settings
+    workers: int | None = None  # if it is known that no more will come
     _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
     _kinds: dict[str, set[str]] = field(default_factory=dict)
 
@@ -70,6 +72,7 @@ class Plan:
             yield from (Group(index, params, cases) for params, cases in groups.items())
 
     def batches(self) -> Iterator[Batch]:
+        share = 1 / (_BATCHES_FOR_EACH_WORKER * min(self.workers or _WORKERS_EXPECTED, _WORKERS_EXPECTED))
         remaining: Counter[str] = Counter()
         for suite, planned in zip(self.suites, self._groups, strict=True):
             remaining[lane_of(suite.gpu_model)] += sum(map(len, planned.values()))
@@ -79,7 +82,7 @@ class Plan:
             for number, (params, cases) in enumerate(self._groups[index].items(), 1):
                 groups.append(Group(index, params, cases))
                 size += len(cases)
-                if size >= min(MAX_BATCH_CASES, remaining[lane] * _BATCH_SHARE) or number == len(self._groups[index]):
+                if size >= min(MAX_BATCH_CASES, remaining[lane] * share) or number == len(self._groups[index]):
                     yield Batch(lane, groups)
                     remaining[lane] -= size
                     groups, size = [], 0

@@ -115,8 +115,11 @@ class GroupRun:
     def _sample(self, attempt: Attempt) -> Result | None:
         self._bring_up(attempt)
         count = sampling.next_round(attempt, self._measure)
+        may_be_last = bool(attempt.rounds) or count == self._measure.max_samples
         try:
-            taken = self._ask_about(attempt, "sample", Round, count=count, seconds=sampling.ROUND_S)
+            taken = self._ask_about(
+                attempt, "sample", Round, count=count, seconds=sampling.ROUND_S, may_be_last=may_be_last
+            )
         except Failure as failure:
             if failure.status != NOT_CAPTURED:
                 raise
@@ -132,7 +135,7 @@ class GroupRun:
             reading = self._card.read()
             attempt.clocks_mhz += filter(None, [reading.sm_clock_mhz])
             attempt.warnings += reading.warnings
-        return self._timed(attempt) if sampling.is_at_limit(attempt, self._measure) else None
+        return self._timed(attempt) if taken.was_judged and sampling.is_at_limit(attempt, self._measure) else None
 
     def _timed(self, attempt: Attempt) -> Result:
         assert self._loaded

@@ -8,6 +8,7 @@ ROUND_S = 0.05  # short, so that rivals see the same heat and clock
 
 _FEWEST_FOR_INTERVAL = 10
 _FIRST_ROUND, _LATER_ROUND = 10, 30
+_LATER_ROUND_US = 6000  # of samples, which repay the round's own cost
 _COMPANY_ROUND = 2  # for a case that is known well enough, and goes on only because its rivals do
 _TICK_US = 0.032  # of the GPU's clock for timestamps
 _NOISY = 4  # times the precision asked
@@ -15,7 +16,12 @@ _NOISY = 4  # times the precision asked
 
 def next_round(attempt: Attempt, measure: Measure) -> int:
     """The most samples that it may hold."""
-    wanted = _COMPANY_ROUND if _is_precise(attempt, measure) else _LATER_ROUND if attempt.rounds else _FIRST_ROUND
+    if not attempt.rounds:
+        wanted = _FIRST_ROUND
+    elif _is_precise(attempt, measure):
+        wanted = _COMPANY_ROUND
+    else:
+        wanted = min(max(int(_LATER_ROUND_US / max(attempt.samples_us[-1], _TICK_US)), _FIRST_ROUND // 2), _LATER_ROUND)
     return min(wanted, measure.max_samples - len(attempt.samples_us))
 
 

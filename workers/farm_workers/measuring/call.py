@@ -142,7 +142,7 @@ class Call:
     def _bind(self) -> None:
         self._reseed()  # so that a provider that draws random numbers can be checked
         self._arguments = nests.fresh_leaves(self._prepared)
-        self._wanted = nests.differentiable(self._arguments)
+        self._wanted = nests.differentiable(self._arguments) if self._mode in BACKWARD_MODES else {}
 
     def _forward(self) -> None:
         with self._autocast():

@@ -25,6 +25,7 @@ from farm_workers.measuring.snapshot import Snapshot
 from farm_workers.measuring.timers import Timer
 
 INTERPRETED = "it ran in Triton's interpreter; timing it needs a GPU"
+_WORTH_JUDGING_S = 0.03  # a round this long is judged in any case, so that a slow case needs no other for it
 _LEFT_OUT_OF_GRAPH = ". A CUDA graph leaves out a kernel that is not launched on torch's current stream"
 
 
@@ -101,17 +102,26 @@ class Group:
         was_interpreted = self._device.interpreted_launches() > launches
         return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
 
-    def sample(self, name: str, mode: str, count: int, seconds: float, compilations: Callable[[], int]) -> Round:
+    def sample(
+        self,
+        name: str,
+        mode: str,
+        count: int,
+        seconds: float,
+        compilations: Callable[[], int],
+        may_be_last: bool = True,
+    ) -> Round:
         rival = self._rivals[name, mode]
-        launches = self._device.interpreted_launches()
+        launches, started = self._device.interpreted_launches(), time.perf_counter()
         if rival.truth:
             self._device.poison_outputs(rival.truth.output_bytes)
         with self._turn(rival.call, rival.flags), _no_garbage_collection():
             self._device.start_counting_memory()
             taken = _take_round(rival, count, seconds, compilations)
             taken.peak_memory_bytes = self._device.peak_memory()
+            taken.was_judged = may_be_last or not rival.truth or time.perf_counter() - started > _WORTH_JUDGING_S
             try:
-                taken.rel_error = rival.truth.judge(rival.call.outcome()) if rival.truth else None
+                taken.rel_error = rival.truth.judge(rival.call.outcome()) if rival.truth and taken.was_judged else None
             except Failure as wrong:
                 wrong.detail = f"right at first, but not in a timed call: {wrong.detail}"
                 wrong.detail += _LEFT_OUT_OF_GRAPH if taken.timer == "graph" else ""

@@ -79,4 +79,5 @@ class Round:
     kernels: list[KernelTime] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     peak_memory_bytes: int | None = None
+    was_judged: bool = True  # a case never ends on a round that was not
     rel_error: float | None = None

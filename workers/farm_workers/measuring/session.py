@@ -79,9 +79,9 @@ class Session:
         with self._stalls_allowed():
             return self._group.check(provider, mode, timer, cache)
 
-    def sample(self, provider: str, mode: str, count: int, seconds: float) -> Round:
+    def sample(self, provider: str, mode: str, count: int, seconds: float, may_be_last: bool) -> Round:
         assert self._group and self._compiling
-        return self._group.sample(provider, mode, count, seconds, self._compiling.count)
+        return self._group.sample(provider, mode, count, seconds, self._compiling.count, may_be_last)
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device

@@ -15,7 +15,6 @@ _SPARE_HOLD_S = 1e-5
 _FIRST_HOLD_S = 1e-4
 _MISSES_ALLOWED = 6
 _NEEDS_NO_WARMING_US = 5000
-_FULL_ROUND, _LONG_ENOUGH_S = 5, 0.006  # a round with that many samples, and that long, has repaid its own cost
 
 
 class Timed(Protocol):
@@ -161,9 +160,6 @@ def _is_short(taken: Round) -> bool:
 
 
 def _until_enough(taken: Round, count: int, seconds: float) -> Iterator[None]:
-    started = time.perf_counter()
-    while len(taken.host_us) < count:
-        limit_s = seconds if len(taken.host_us) < _FULL_ROUND else min(seconds, _LONG_ENOUGH_S)
-        if taken.host_us and time.perf_counter() - started > limit_s:
-            return
+    deadline = time.perf_counter() + seconds
+    while not taken.host_us or (len(taken.host_us) < count and time.perf_counter() < deadline):
         yield
