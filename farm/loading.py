@@ -6,6 +6,9 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -13,17 +16,47 @@ from farm.api import Benchmark
 from farm.errors import BadInput, unknown
 
 
-def import_module(module: str, root: str | None) -> ModuleType:
-    """Imports `module`: from the folder `root` if there is one, else from what is installed."""
-    if root is None:
+@dataclass(frozen=True)
+class Location:
+    """Where a module is on this host."""
+
+    module: str
+    folder: str | None = None  # of its frozen sources; None if it is installed
+    root: str = ""  # the folder in that from which it is imported
+    packages: Sequence[Sequence[str]] = ()  # top-level names, each with its own folder in that
+
+
+class _FrozenFirst:
+    """A package that is installed in editable mode may have a finder that comes before `sys.path`."""
+
+    def __init__(self, homes: dict[str, str]) -> None:
+        self._homes = homes
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, _target: object = None) -> ModuleSpec | None:
+        if (home := self._homes.get(name.partition(".")[0])) is None:
+            return None
+        if spec := PathFinder.find_spec(name, path or [home]):
+            return spec
+        raise ModuleNotFoundError(f"No module named {name!r} in this variant's sources", name=name)
+
+
+def import_module(location: Location, as_main: bool = False) -> ModuleType:
+    module = location.module
+    if location.folder is None:
         return importlib.import_module(module)
+    root = str(Path(location.folder, location.root))
     os.chdir(root)
     sys.path.insert(0, root)
+    if homes := {name: str(Path(location.folder, home)) for name, home in location.packages if name not in sys.modules}:
+        sys.meta_path.insert(0, _FrozenFirst(homes))
     file = Path(root, f"{module}.py")
-    if not file.is_file():
+    if as_main:
+        file = file if file.is_file() else Path(root, *module.split(".")).with_suffix(".py")
+        name, sys.argv = "__main__", [str(file)]
+    elif not file.is_file():
         return importlib.import_module(module)
-    # A file may be named like a module that is loaded already, such as copy.py.
-    name = f"farm_user_{module}".replace(".", "_") if module in sys.modules or "." in module else module
+    else:  # a file may be named like a module that is loaded already, such as copy.py
+        name = f"farm_user_{module}".replace(".", "_") if module in sys.modules or "." in module else module
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None and spec.loader is not None
     sys.modules[name] = loaded = importlib.util.module_from_spec(spec)
@@ -55,8 +88,8 @@ def installed_source_hash(module: ModuleType) -> str:
 def user_traceback(error: BaseException) -> str:
     """The error on a line, then its traceback from where it leaves farm's own code."""
     frames = error.__traceback__
-    own = ("farm.", "farm_workers.", "importlib", "__main__")
-    while frames is not None and str(frames.tb_frame.f_globals.get("__name__")).startswith(own):
+    own = ("farm.", "farm_workers.", "importlib")
+    while frames is not None and str(getattr(frames.tb_frame.f_globals.get("__spec__"), "name", "")).startswith(own):
         frames = frames.tb_next
     first_line = next(iter(str(error).strip().splitlines()), "")
     headline = f"{type(error).__name__}: {first_line}".removesuffix(": ")

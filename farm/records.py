@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-FORMAT = 1
+# 2 added tuning, variants and scripts, which a worker of format 1 would run as if they were plain cases.
+FORMAT = 2
 
 STATUSES = ("ok", "wrong", "skipped", "untimed", "oom", "error", "crashed", "timeout", "cancelled", "pending")
 FAILED = ("wrong", "error", "crashed", "timeout")
 RETRIED = (*FAILED, "oom")
+UNTUNED = "{}"
 TIMERS = ("gpu", "graph", "wall")
 CACHES = ("cold", "warm")
 
@@ -37,6 +39,15 @@ class Source(Struct, frozen=True):
     bundle: str | None = None
     root: str = ""
     git_commit: str | None = None
+    packages: tuple[tuple[str, str], ...] = ()  # that must come from the bundle, each with its folder there
+    runs_as: str | None = None  # for a perf_report script: "module" or "main"
+
+
+class Variant(Struct, frozen=True):
+    name: str
+    source: Source
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
 
 
 class Suite(Struct, frozen=True):
@@ -49,17 +60,36 @@ class Suite(Struct, frozen=True):
     gpu_model: str | None = None
     baseline: str | None = None  # None: the reference
     location: str | None = None  # "/path/file.py:name" on the submitter's host, or "module:name"
+    variants: tuple[Variant, ...] = ()
+
+    def variant(self, name: str) -> Variant:
+        return next((one for one in self.variants if one.name == name), None) or Variant("", self.source)
 
 
-class Case(Struct, frozen=True, array_like=True):
+class Case(Struct, frozen=True, array_like=True, omit_defaults=True):
     provider: str
     mode: str
+    config: str = UNTUNED  # canonical JSON
+    variant: str = ""
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.config != UNTUNED
 
 
-class Group(Struct, frozen=True, array_like=True):
+class Part(Struct, frozen=True, array_like=True):
+    """A point with tuned cases is split into parts. Each is a batch of its own, and their numbers are consecutive."""
+
+    index: int
+    sizes: tuple[int, ...]  # of every part
+    has_baseline: bool  # whether the point has, so that each part times it too
+
+
+class Group(Struct, frozen=True, array_like=True, omit_defaults=True):
     suite: int
     params: str  # canonical JSON
     cases: tuple[Case, ...]
+    part: Part | None = None
 
 
 class Batch(Struct, frozen=True):
@@ -84,6 +114,7 @@ class Run(Struct, frozen=True):
     suites: list[Suite]
     param_types: dict[str, Literal["bool", "int", "float", "str", "json"]]
     cases: int
+    plots: dict[str, dict[str, Any]] = {}  # by benchmark: how a perf_report script would draw it
 
 
 class Environment(Struct, frozen=True):
@@ -132,6 +163,11 @@ class Result(Struct, frozen=True, omit_defaults=True):
     started_at: float | None = None
     card_gbps: float | None = None
     card_tflops: float | None = None
+    baseline_us: float | None = None  # of a tuned case: the baseline, as it was timed beside it
+    default_us: float | None = None
+    final_at: float | None = None  # tells the finalists of one final from those of an earlier one
+    values: tuple[float | None, float | None, float | None] | None = None  # what a script's function returned
+    value_label: str | None = None
 
 
 class Worker(Struct, frozen=True):
@@ -149,7 +185,6 @@ class Worker(Struct, frozen=True):
 
 def case_id(suite: Suite, params: str, case: Case) -> str:
     """The same in every run and release, whatever the code."""
-    config, variant = "{}", ""
-    identity: list[Any] = [suite.benchmark, params, case.provider, case.mode, config, variant, suite.gpu_model or ""]
+    identity = [suite.benchmark, params, case.provider, case.mode, case.config, case.variant, suite.gpu_model or ""]
     text = "\0".join([*identity, suite.measure.timer, suite.measure.cache])
     return hashlib.sha256(text.encode()).hexdigest()[:16]

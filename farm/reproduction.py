@@ -14,8 +14,10 @@ from pathlib import Path
 from farm import gpus, records
 from farm.claims import claim
 from farm.errors import BadInput, ExitCode, unknown
+from farm.loading import Location
 from farm.results.reading import read_files, rows_of, values_of
 from farm.results.rows import Row
+from farm.scripts import how_it_runs
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.resolve import Code, resolve, split_reference
 
@@ -33,8 +35,11 @@ def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -
     row, matrix = _find_row(file, case_id.strip().lower())
     _, where, attribute = split_reference(benchmark or _reference(row, file))
     code = resolve(where, Path.cwd())
+    if row["variant"]:
+        origin = f"its variant {row['variant']}" + (f", at {row['git_commit']}" if row["git_commit"] else "")
+        notify(f"This runs the files, interpreter and environment of now, whatever those of {origin} were.")
     # The files of `sources` are in the row's hash, and where they were is not known.
-    if code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
+    elif code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
         notify(f"{where}, or a file that it uses, has changed since this row was measured.")
     return FoundCase(row, code, attribute)
 
@@ -50,13 +55,14 @@ def run_case(case: FoundCase, selection: str | None, debug: bool, wrapper: Seque
     timer, cache = _asked_timer_and_cache(row)
     orders = {
         "uuid": gpu and gpu.uuid,
-        "module": code.source.module,
-        "root": code.origin and str(code.origin / code.source.root),
+        "location": vars(Location(code.source.module, str(code.origin) if code.origin else None, code.source.root)),
+        "runs_as": how_it_runs(case.attribute),
         "attribute": case.attribute,
         "params": json.loads(row["params"]),
         "seed": row["seed"] or 0,
         "provider": row["provider"],
         "mode": row["mode"],
+        "config": row["config"] or records.UNTUNED,
         "timer": None if wrapper or debug else timer,
         "cache": cache,
         "debug": debug,
@@ -128,7 +134,7 @@ def _is_free(gpu: gpus.Gpu) -> bool:
 
 def _asked_timer_and_cache(row: Row) -> tuple[str, str]:
     """A row that failed has neither, but its id depends on them."""
-    case = records.Case(row["provider"], row["mode"])
+    case = records.Case(row["provider"], row["mode"], row["config"] or records.UNTUNED, row["variant"] or "")
     for timer, cache in itertools.product(records.TIMERS, records.CACHES):
         suite = records.Suite(row["benchmark"], "", records.Source(""), records.Measure(timer, cache), row["gpu_model"])
         if records.case_id(suite, row["params"], case) == row["case_id"]:

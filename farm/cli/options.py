@@ -35,6 +35,9 @@ cpus = click.option("--cpus", type=click.IntRange(0, 4096), metavar="N", help="H
 settings = click.option(
     "--set", "settings", multiple=True, metavar="AXIS=V,V", help="Other values for an axis, `provider` or `mode`."
 )
+against = click.option(
+    "--against", metavar="REV", help="Run every case at this git revision too, as the variant `base`."
+)
 dry_run = click.option("--dry-run", is_flag=True, help="Print the number of cases and the first of them, and stop.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 worker_timeout = click.option(

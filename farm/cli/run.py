@@ -27,6 +27,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @options.dry_run
 @click.option("--wait", is_flag=True, expose_value=False, hidden=True)
 @options.settings
+@options.against
 @options.worker_timeout
 @options.url
 def run(
@@ -36,13 +37,14 @@ def run(
     cpus: int | None,
     dry_run: bool,
     settings: tuple[str, ...],
+    against: str | None,
     worker_timeout: float,
     url: str | None,
 ) -> None:
     """Run a matrix in one go: server, workers, Parquet file and table.
 
-    MATRIX is a TOML file, or the name of a built-in matrix. Workers that are running already are used too.
-    What this command starts, it stops.
+    MATRIX is a TOML file, the name of a built-in matrix, or a script that uses perf_report. Workers that are
+    running already are used too. What this command starts, it stops. With --against, it ends as `farm compare` does.
     """
     from farm.matrix.planning import plan_run
 
@@ -51,7 +53,7 @@ def run(
     if gpus is not None or cpus is not None:
         choose_devices(gpus, cpus)
     if dry_run:
-        return print_plan(plan_run(matrix, settings, notify))
+        return print_plan(plan_run(matrix, settings, notify, against=against))
 
     from farm.cli.crew import Crew
 
@@ -60,7 +62,7 @@ def run(
             signal.signal(number, _interrupt_once)
     with ExitStack() as stack:
         crew = Crew(stack, url, gpus, cpus)
-        plan = plan_run(matrix, settings, notify, meanwhile=lambda: _get_ready(crew))
+        plan = plan_run(matrix, settings, notify, meanwhile=lambda: _get_ready(crew), against=against)
         ledger = crew.start_for(plan)
 
         from farm.cli.waiting import conclude, wait_for

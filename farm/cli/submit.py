@@ -22,18 +22,25 @@ _CASES_SHOWN = 20
 @options.dry_run
 @click.option("--wait", is_flag=True, help="Wait for the run. The table goes to standard error.")
 @options.settings
+@options.against
 @options.worker_timeout
 @options.url
 def submit(
-    matrix: str, dry_run: bool, wait: bool, settings: tuple[str, ...], worker_timeout: float, url: str | None
+    matrix: str,
+    dry_run: bool,
+    wait: bool,
+    settings: tuple[str, ...],
+    against: str | None,
+    worker_timeout: float,
+    url: str | None,
 ) -> None:
     """Check a matrix, queue its cases and print the run's id.
 
-    MATRIX is a TOML file, or the name of a built-in matrix.
+    MATRIX is a TOML file, the name of a built-in matrix, or a script that uses perf_report.
     """
     from farm.matrix.planning import plan_run
 
-    plan = plan_run(matrix, settings, notify)
+    plan = plan_run(matrix, settings, notify, against=against)
     if dry_run:
         return print_plan(plan)
 
@@ -70,6 +77,8 @@ def print_plan(plan: "Plan") -> None:
         suite, point = plan.suites[group.suite], json.loads(group.params)
         params = [f"{name}={point[name]}" for name in plan.param_types if name in point]
         model = [f"on {suite.gpu_model}"] if suite.gpu_model else []
-        click.echo("  " + " ".join([suite.benchmark, case.provider, case.mode, *params, *model]))
+        params += [f"{name}={value}" for name, value in json.loads(case.config).items()]
+        variant = [f"[{case.variant}]"] if case.variant else []
+        click.echo("  " + " ".join([suite.benchmark, case.provider, case.mode, *params, *variant, *model]))
     if plan.cases > _CASES_SHOWN:
         click.echo(f"  ... and {plan.cases - _CASES_SHOWN} more")

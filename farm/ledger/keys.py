@@ -25,8 +25,13 @@ PROGRESS = "farm:run:{}:progress:{}"  # for a batch; hash: "generation:CASE", "d
 QUEUE = "farm:queue:{}:{}"
 
 
-def queue(route: str) -> str:
-    return QUEUE.format(FORMAT, route)
+def queue(route: str, version: int = FORMAT) -> str:
+    return QUEUE.format(version, route)
+
+
+def queues(routes: list[str]) -> list[str]:
+    """For every format that this release reads."""
+    return [queue(route, version) for version in range(FORMAT, 0, -1) for route in routes]
 
 
 def as_lua() -> str:

@@ -1,8 +1,9 @@
 """A worker's side of the ledger: leasing a batch, recording its results, and sweeping up after others."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from farm.ledger import keys
 from farm.ledger.connection import Ledger
 from farm.ledger.runs import by_case
-from farm.records import FORMAT, Batch, Environment, Result
+from farm.records import FORMAT, Batch, Environment, Part, Result
 
 _BATCHES_AHEAD = 128
 _READ_AT_ONCE = 8
@@ -18,6 +19,18 @@ _READ_AT_ONCE = 8
 
 class LeaseLost(Exception):
     """The run was cancelled, or the batch was given to another worker."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A result of a final, for a case of any batch."""
+
+    batch: int
+    case: int
+    generation: int
+    earlier_status: str | None  # of the result that it replaces
+    result: Result
+    environment: Environment
 
 
 @dataclass(frozen=True)
@@ -40,11 +53,24 @@ class Lease:
         """Notes which case to blame if this worker dies."""
         self._call("begin", case)
 
-    def record(self, case: int, result: Result, environment: Environment) -> None:
-        described = msgspec.json.encode(environment)
-        key = hashlib.sha256(described).hexdigest()[:12]
-        record = msgspec.json.encode(replace(result, environment=key))
-        self._call("record", case, self.generations.get(case, 0), result.status, record, key, described)
+    @property
+    def number(self) -> int:
+        """Of its batch."""
+        return int(self.ref.rpartition("/")[2])
+
+    def record(self, case: int, result: Result, environment: Environment, part: Part | None = None) -> bool:
+        """Returns False, having recorded nothing, if it is the last result that the parts of its point lack."""
+        parts = [" ".join(map(str, (self.number - part.index, *part.sizes)))] if part else []
+        return (
+            self._call("record", case, self.generations.get(case, 0), *_stored(result, environment), *parts) != "last"
+        )
+
+    def record_final(self, entries: Sequence[Entry]) -> None:
+        places = [(one.batch, one.case, one.generation, one.earlier_status or "") for one in entries]
+        stored = [_stored(one.result, one.environment) for one in entries]
+        self._call(
+            "record_final", *(item for pair in zip(places, stored, strict=True) for part in pair for item in part)
+        )
 
     def batches_ahead(self) -> Iterator[Batch]:
         """The next batches of its run and lane, which any worker may come to take."""
@@ -62,9 +88,16 @@ class Lease:
         """A worker that is about to exit does not hand on, since it might take its own task with it."""
         self.ledger.call("release", self.ref, self.token, int(finished), int(hand_on))
 
-    def _call(self, operation: str, *arguments: str | bytes | int) -> None:
-        if not self.ledger.call(operation, self.ref, self.token, *arguments):
+    def _call(self, operation: str, *arguments: str | bytes | int) -> Any:
+        if not (reply := self.ledger.call(operation, self.ref, self.token, *arguments)):
             raise LeaseLost
+        return reply
+
+
+def _stored(result: Result, environment: Environment) -> tuple[str | bytes, ...]:
+    described = msgspec.json.encode(environment)
+    key = hashlib.sha256(described).hexdigest()[:12]
+    return result.status, msgspec.json.encode(replace(result, environment=key)), key, described
 
 
 def run_of(ref: str) -> str:

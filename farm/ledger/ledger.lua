@@ -132,14 +132,62 @@ function operations.begin(ref, token, case)
   return true
 end
 
-function operations.record(ref, token, case, generation, status, result, environment_key, environment)
-  if not holds(ref, token) then return false end
-  local run, _, batch = split(ref)
+local function generation_of(run, batch, case) return call('HGET', keys.progress(run, batch), 'generation:' .. case) or '0' end
+
+local function store(run, batch, case, generation, status, result, environment_key, environment)
   if call('HSETNX', keys.results(run, batch), case .. ':' .. generation, result) == 1 then
     call('HINCRBY', keys.run(run), 'count:' .. status, 1)
     call('HSETNX', keys.environments(run), environment_key, environment)
   end
+end
+
+-- Returns whether the generation was the latest.
+local function supersede(run, batch, case, generation, status)
+  if generation_of(run, batch, case) ~= generation then return false end
+  call('HINCRBY', keys.progress(run, batch), 'generation:' .. case, 1)
+  call('HDEL', keys.progress(run, batch), 'deaths:' .. case)
+  call('HINCRBY', keys.run(run), 'count:' .. status, -1)
+  return true
+end
+
+-- `parts` is "FIRST SIZE SIZE ...": the first of some consecutive batches, and how many cases each has.
+local function is_last_missing(run, own_batch, own_case, parts)
+  local numbers = {}
+  for number in string.gmatch(parts, '%d+') do numbers[#numbers + 1] = tonumber(number) end
+  for part = #numbers, 2, -1 do
+    local batch = numbers[1] + part - 2
+    for case = numbers[part] - 1, 0, -1 do
+      local is_missing = call('HEXISTS', keys.results(run, batch), case .. ':' .. generation_of(run, batch, case)) == 0
+      if is_missing ~= (batch == tonumber(own_batch) and case == tonumber(own_case)) then return false end
+    end
+  end
+  return true
+end
+
+-- The last result of a tuned point is turned down, so that the run does not end before its worker has held the final.
+function operations.record(ref, token, case, generation, status, result, environment_key, environment, parts)
+  if not holds(ref, token) then return false end
+  local run, _, batch = split(ref)
+  if parts and is_last_missing(run, batch, case, parts) then return 'last' end
+  store(run, batch, case, generation, status, result, environment_key, environment)
   call('HDEL', keys.progress(run, batch), 'running')
+  return true
+end
+
+-- Takes eight arguments for each result. One that has an earlier status replaces a result, in a new generation.
+function operations.record_final(ref, token, ...)
+  if not holds(ref, token) then return false end
+  local run, _, own_batch = split(ref)
+  local given = {...}
+  for i = 1, #given, 8 do
+    local batch, case, generation, earlier = unpack(given, i, i + 3)
+    if earlier == '' then
+      store(run, batch, case, generation, unpack(given, i + 4, i + 7))
+    elseif supersede(run, batch, case, generation, earlier) then
+      store(run, batch, case, generation + 1, unpack(given, i + 4, i + 7))
+    end
+  end
+  call('HDEL', keys.progress(run, own_batch), 'running')
   return true
 end
 
@@ -250,12 +298,7 @@ function operations.retry(ref, ...)
   call('HSET', keys.run(run), 'state', 'active')
   local progress = keys.progress(run, batch)
   for _, failure in ipairs({...}) do
-    local case, generation, status = string.match(failure, '(%d+) (%d+) (%a+)')
-    if (call('HGET', progress, 'generation:' .. case) or '0') == generation then
-      call('HINCRBY', progress, 'generation:' .. case, 1)
-      call('HDEL', progress, 'deaths:' .. case)
-      call('HINCRBY', keys.run(run), 'count:' .. status, -1)
-    end
+    supersede(run, batch, string.match(failure, '(%d+) (%d+) (%a+)'))
   end
   if call('HEXISTS', keys.holders(), ref) == 1 then
     call('HSET', progress, 'again', 1)

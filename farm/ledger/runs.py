@@ -94,12 +94,11 @@ def waiting_lanes(ledger: Ledger, run: Run) -> list[str]:
     return sorted(lane for owner, lane in names if owner == run.id)
 
 
-def read_batches(ledger: Ledger, run: Run) -> Iterator[StoredBatch]:
+def read_batches(ledger: Ledger, run: Run, only: range | None = None) -> Iterator[StoredBatch]:
     """In plan order, a few at a time."""
     with ledger.redis() as client:
-        total = int(client.hget(keys.RUN.format(run.id), "batches") or 1)
-        for first in range(0, total, 8):
-            numbers = range(first, min(first + 8, total))
+        wanted = only or range(int(client.hget(keys.RUN.format(run.id), "batches") or 1))
+        for numbers in (wanted[first : first + 8] for first in range(0, len(wanted), 8)):
             reads = client.pipeline()
             for number in numbers:
                 reads.hget(keys.BATCHES.format(run.id), number)

@@ -36,6 +36,7 @@ def submit(ledger: Ledger, plan: Plan) -> Run:
         suites=plan.suites,
         param_types=plan.param_types,
         cases=plan.cases,
+        plots=plan.plots,
     )
     try:
         batches, lanes = _stage(ledger, run.id, plan)

@@ -1,6 +1,8 @@
 """Expands one `[[bench]]` table into points, each with its cases."""
 
+import functools
 import itertools
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,11 +10,12 @@ from typing import Any
 
 from farm.api import MODES
 from farm.errors import unknown
+from farm.matrix.axes import Axis
 from farm.matrix.overrides import CASE_KEYS, Override
 from farm.matrix.schema import Bench
 from farm.matrix.text import Place
 from farm.parameters import Parameter
-from farm.records import Case
+from farm.records import UNTUNED, Case, canonical_json
 from farm.sources.describe import Description
 
 Point = tuple[dict[str, Any], tuple[Case, ...]]
@@ -25,9 +28,11 @@ class _Rule:
     params: dict[str, Any]
     provider: str | None
     mode: str | None
+    config: dict[str, Any]
 
     def covers(self, case: Case) -> bool:
-        return self.provider in (None, case.provider) and self.mode in (None, case.mode)
+        is_named = self.provider in (None, case.provider) and self.mode in (None, case.mode)
+        return is_named and all(_config(case).get(name, ...) == value for name, value in self.config.items())
 
 
 class _Guessed(Parameter):
@@ -49,11 +54,15 @@ class Expansion:
         self.providers = bench.providers or (description.providers if description else [])
         self._check_providers()
         self._parameters = {name: self._parameter(name, axis.place) for axis in bench.axes for name in axis.names}
+        self._tuned: dict[str, Parameter] = {}
+        self._configs = {provider: self._candidates(provider, axes) for provider, axes in bench.tune.items()}
         self._excludes = [self._rule(entry, bench.place / "exclude" / n) for n, entry in enumerate(bench.exclude)]
         self._includes = [self._rule(entry, bench.place / "include" / n) for n, entry in enumerate(bench.include)]
         self._check_exclude_names()
         self._filter = (
-            bench.where.bind(self._parameters, description.providers if description else self.providers)
+            bench.where.bind(
+                self._parameters | self._tuned, description.providers if description else self.providers, self._tuned
+            )
             if bench.where
             else None
         )
@@ -66,7 +75,10 @@ class Expansion:
             yield from self._grid(notify)
         for index, rule in enumerate(self._includes):
             providers = [rule.provider] if rule.provider else self.providers
-            cases = _cases(providers, [rule.mode] if rule.mode else self._bench.modes)
+            cases = self._cases(providers, [rule.mode] if rule.mode else self._bench.modes)
+            cases = tuple(case for case in cases if not case.is_tuned or rule.covers(case))
+            if not cases:
+                raise (self._bench.place / "include" / index).error("no candidate of `tune` has these values")
             for params in self._with_overrides(rule):
                 self._require_parameters(params, self._bench.place / "include" / index)
                 yield params, cases
@@ -74,7 +86,7 @@ class Expansion:
     def _grid(self, notify: Callable[[str], None]) -> Iterator[Point]:
         names = self._bench.axis_names
         axes = [axis.normalised(self._parameters).rows for axis in self._bench.axes]
-        every_case = _cases(self.providers, self._bench.modes)
+        every_case = self._cases(self.providers, self._bench.modes)
         # Rules are looked up by the values that they name, so that many cost no more than a few.
         by_names: dict[tuple[str, ...], dict[str, list[int]]] = {}
         for index, rule in enumerate(self._excludes):
@@ -90,7 +102,7 @@ class Expansion:
                         unmatched.discard(index)
                         cases = tuple(case for case in cases if not self._excludes[index].covers(case))
             if self._filter and self._filter.sees_case:
-                cases = tuple(case for case in cases if self._filter(params, case.provider, case.mode))
+                cases = tuple(case for case in cases if self._filter(params | _config(case), case.provider, case.mode))
             elif self._filter and cases and not self._filter(params):
                 continue
             if cases:
@@ -101,7 +113,7 @@ class Expansion:
     def _with_overrides(self, rule: _Rule) -> list[dict[str, Any]]:
         """An included point takes the values of `--set` where it has none, and is dropped where it has others."""
         points = [rule.params]
-        for override in self._overrides:
+        for override in (one for one in self._overrides if not one.is_for_tuning(self._bench)):
             axis = override.axis
             if override.key.startswith("provider") and override.key in CASE_KEYS:
                 points = points if rule.provider in (None, *self.providers) else []
@@ -112,6 +124,25 @@ class Expansion:
                 settings = [dict(zip(axis.names, row, strict=True)) for row in rows]
                 points = [point | one for point in points for one in settings if point | one == one | point]
         return points
+
+    def _cases(self, providers: Sequence[str], modes: Sequence[str]) -> tuple[Case, ...]:
+        rivals = [(provider, config) for provider in providers for config in self._configs.get(provider, [UNTUNED])]
+        return tuple(Case(provider, mode, config) for mode in modes for provider, config in rivals)
+
+    def _candidates(self, provider: str, axes: list[Axis]) -> list[str]:
+        place = self._bench.place / "tune" / provider
+        if provider not in self.providers:
+            raise place.error(unknown("provider in this table", provider, self.providers))
+        signature = self._description.signatures.get(provider) if self._description else None
+        declared = {parameter.name: parameter for parameter in signature.parameters} if signature else {}
+        names = [name for axis in axes for name in axis.names]
+        if signature and not signature.takes_others and (odd := [name for name in names if name not in declared]):
+            raise (place / odd[0]).error(unknown(f"argument of {provider}", odd[0], declared))
+        own = {name: declared.get(name, Parameter(name)) for name in names}
+        self._tuned |= own
+        combinations = itertools.product(*(axis.normalised(own).rows for axis in axes))
+        configs = (dict(zip(names, itertools.chain.from_iterable(rows), strict=True)) for rows in combinations)
+        return list(dict.fromkeys(map(canonical_json, configs)))
 
     def _check_providers(self) -> None:
         bench = self._bench
@@ -151,12 +182,13 @@ class Expansion:
             raise (place / "mode").error(unknown("mode", mode, MODES) + "; params.mode means a parameter")
         if isinstance(entry.get("params"), dict):
             entry |= entry.pop("params")
-        params = {}
+        params: dict[str, Any] = {}
+        config: dict[str, Any] = {}
         for key, value in entry.items():
-            parameter = self._parameter(key.removeprefix("params."), place / key)
+            parameter = self._tuned.get(key) or self._parameter(key.removeprefix("params."), place / key)
             with (place / key).blamed():
-                params[parameter.name] = parameter.normalise(value)
-        return _Rule(params, provider, mode and mode.lower())
+                (config if key in self._tuned else params)[parameter.name] = parameter.normalise(value)
+        return _Rule(params, provider, mode and mode.lower(), config)
 
     def _check_exclude_names(self) -> None:
         for index, rule in enumerate(self._excludes):
@@ -165,5 +197,8 @@ class Expansion:
                 raise (self._bench.place / "exclude" / index / name).error(problem)
 
 
-def _cases(providers: Sequence[str], modes: Sequence[str]) -> tuple[Case, ...]:
-    return tuple(Case(provider, mode) for mode in modes for provider in providers)
+def _config(case: Case) -> dict[str, Any]:
+    return _parsed(case.config)
+
+
+_parsed = functools.lru_cache(2**16)(json.loads)

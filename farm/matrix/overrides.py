@@ -30,17 +30,26 @@ class Override:
             if self.key.startswith("mode"):
                 return replace(bench, modes=parse_modes(values, self.axis.place))
             baseline = bench.baseline if bench.baseline in values else None
-            return replace(bench, providers=list(dict.fromkeys(values)), baseline=baseline)
+            tune = {provider: axes for provider, axes in bench.tune.items() if provider in values}
+            return replace(bench, providers=list(dict.fromkeys(values)), baseline=baseline, tune=tune)
+        if self.is_for_tuning(bench):
+            return replace(bench, tune={name: self._among(axes, adds=False) for name, axes in bench.tune.items()})
         if bench.include and not bench.axes:
             return bench  # it has no grid to change, and its entries take the values
+        return replace(bench, axes=self._among(bench.axes, adds=True))
+
+    def is_for_tuning(self, bench: Bench) -> bool:
+        return set(self.axis.names) <= set(bench.tune_names)
+
+    def _among(self, given: list[Axis], adds: bool) -> list[Axis]:
         axes = []
-        for axis in bench.axes:
+        for axis in given:
             rest = axis.without(self.axis.names)
             if rest is not axis and self.axis not in axes:
                 axes.append(self.axis)
             if rest.names:
                 axes.append(rest)
-        return replace(bench, axes=axes if self.axis in axes else [*axes, self.axis])
+        return [*axes, self.axis] if adds and self.axis not in axes else axes
 
 
 def parse_override(text: str) -> Override:

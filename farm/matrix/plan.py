@@ -1,5 +1,6 @@
 """The cases of a run, each once and in order, and how they fall into batches."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -7,10 +8,11 @@ from typing import Any
 
 from farm.ledger.routing import lane_of
 from farm.matrix.expand import Point
-from farm.records import Batch, Case, Group, Suite, canonical_json
+from farm.records import Batch, Case, Group, Part, Suite, canonical_json
 from farm.sources.bundle import Bundle
 
 MAX_BATCH_CASES = 256
+_CANDIDATES_IN_PART = 16
 # A batch holds a share of the cases still to come, so a run ends in single groups that spread over every GPU.
 _BATCHES_FOR_EACH_WORKER = 8
 _WORKERS_EXPECTED = 8
@@ -22,6 +24,7 @@ class Plan:
     matrix: str
     overrides: list[str]
     bundles: dict[str, Bundle] = field(default_factory=dict)
+    plots: dict[str, dict[str, Any]] = field(default_factory=dict)
     suites: list[Suite] = field(default_factory=list)
     cases: int = 0
     shadowed: int = 0  # cases dropped because an earlier table has them with other settings
@@ -68,8 +71,8 @@ class Plan:
         return {name: _column_type(kinds - {"NoneType"}) for name, kinds in self._kinds.items()}
 
     def groups(self) -> Iterator[Group]:
-        for index, groups in enumerate(self._groups):
-            yield from (Group(index, params, cases) for params, cases in groups.items())
+        for index in range(len(self.suites)):
+            yield from self._groups_of(index)
 
     def batches(self) -> Iterator[Batch]:
         share = 1 / (_BATCHES_FOR_EACH_WORKER * min(self.workers or _WORKERS_EXPECTED, _WORKERS_EXPECTED))
@@ -78,14 +81,39 @@ class Plan:
             remaining[lane_of(suite.gpu_model)] += sum(map(len, planned.values()))
         for index, suite in enumerate(self.suites):
             lane = lane_of(suite.gpu_model)
-            groups, size = [], 0
-            for number, (params, cases) in enumerate(self._groups[index].items(), 1):
-                groups.append(Group(index, params, cases))
-                size += len(cases)
-                if size >= min(MAX_BATCH_CASES, remaining[lane] * share) or number == len(self._groups[index]):
+            groups: list[Group] = []
+            size = 0
+            for group in self._groups_of(index):
+                if groups and (group.part or groups[0].part or size >= min(MAX_BATCH_CASES, remaining[lane] * share)):
                     yield Batch(lane, groups)
                     remaining[lane] -= size
                     groups, size = [], 0
+                groups.append(group)
+                size += len(group.cases)
+            if groups:
+                yield Batch(lane, groups)
+                remaining[lane] -= size
+
+    def _groups_of(self, index: int) -> Iterator[Group]:
+        for params, cases in self._groups[index].items():
+            if not any(case.is_tuned for case in cases):
+                yield Group(index, params, cases)
+                continue
+            parts = _split(cases)
+            sizes = tuple(map(len, parts))
+            has_baseline = any(case.provider == self.suites[index].baseline for case in cases)
+            yield from (Group(index, params, own, Part(at, sizes, has_baseline)) for at, own in enumerate(parts))
+
+
+def _split(cases: tuple[Case, ...]) -> list[tuple[Case, ...]]:
+    """The untuned rivals stay together in the first part, and so do the variants of one candidate in theirs."""
+    candidates: dict[tuple[str, str, str], list[Case]] = {}
+    for case in (case for case in cases if case.is_tuned):
+        candidates.setdefault((case.mode, case.provider, case.config), []).append(case)
+    twins, size = list(candidates.values()), _CANDIDATES_IN_PART
+    parts = [tuple(itertools.chain(*twins[first : first + size])) for first in range(0, len(twins), size)]
+    first = set(parts[0])
+    return [tuple(case for case in cases if case in first or not case.is_tuned), *parts[1:]]
 
 
 def _identity(suite: Suite) -> tuple[str | None, ...]:

@@ -1,22 +1,29 @@
 """Plans a run: reads the matrix, freezes and imports its benchmarks, checks everything, then expands."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from farm.errors import BadInput, unknown
-from farm.matrix.expand import Expansion
+from farm.matrix.expand import Expansion, Point
+from farm.matrix.from_script import describe_script, matrix_of
 from farm.matrix.overrides import CASE_KEYS, Override, parse_override
 from farm.matrix.plan import Plan
 from farm.matrix.schema import Bench, Matrix, read_matrix
 from farm.matrix.text import find_matrix
-from farm.records import Suite
+from farm.matrix.variants import against as variants_against
+from farm.matrix.variants import freeze_variants
+from farm.records import Case, Suite, Variant
 from farm.sources.describe import CannotImportHere, Description, describe
 from farm.sources.resolve import Code, resolve, split_reference
 
 MAX_CASES = 5_000_000
 
 Notify = Callable[[str], None]
+Meanwhile = Callable[[], None]
+Described = Callable[[Code], Future[dict[str, Description]]]  # imports each code once, in the background
 
 
 @dataclass(frozen=True)
@@ -24,18 +31,23 @@ class _Benchmark:
     name: str
     attribute: str
     code: Code
+    variants: dict[Variant, Code]
 
 
 def plan_run(
-    matrix_name: str, settings: Sequence[str] = (), notify: Notify = print, meanwhile: Callable[[], None] = lambda: None
+    matrix_name: str,
+    settings: Sequence[str] = (),
+    notify: Notify = print,
+    meanwhile: Callable[[], None] = lambda: None,
+    against: str | None = None,
 ) -> Plan:
     """`meanwhile` is called while the benchmarks are being imported."""
-    matrix = read_matrix(find_matrix(matrix_name))
+    path = find_matrix(matrix_name)
     overrides = [parse_override(setting) for setting in settings]
-    # Importing takes seconds, so whatever can be refused without it is refused first.
-    _enforce_limits(matrix, [_overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
-    benchmarks = _resolve_all(matrix)
-    descriptions = _describe_all(matrix, benchmarks, overrides, notify, meanwhile)
+    read = _read_script if path.suffix == ".py" else _read_toml
+    with ThreadPoolExecutor(max_workers=4) as pool:
+        described = functools.cache(lambda code: pool.submit(describe, code))
+        matrix, benchmarks, descriptions = read(path, against, overrides, notify, meanwhile, described)
     applied = [_overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
@@ -46,15 +58,20 @@ def plan_run(
     for bench, benchmark, description, expansion in zip(benches, benchmarks, descriptions, expansions, strict=True):
         baseline = bench.baseline or (description.reference if description else None)
         models: Sequence[str | None] = bench.gpus or [None]
-        code, attribute = benchmark.code, benchmark.attribute
+        code, attribute, variants = benchmark.code, benchmark.attribute, tuple(benchmark.variants)
         location = f"{code.entry or code.source.module}:{attribute}"
         suites = [
-            Suite(benchmark.name, attribute, code.source, bench.measure, model, baseline, location) for model in models
+            Suite(benchmark.name, attribute, code.source, bench.measure, model, baseline, location, variants)
+            for model in models
         ]
-        if not plan.add(suites, expansion.points(notify)) and len(benches) > 1:
+        points = expansion.points(notify)
+        if variants:
+            points = _in_each_variant(points, _providers_lacking(benchmark, expansion.providers, described, notify))
+        if description and description.plot:
+            plan.plots[benchmark.name] = description.plot.looks
+        if not plan.add(suites, points) and len(benches) > 1:
             notify(f"{bench.place}: `where` and `exclude` leave no cases")
-        if bundle := code.bundle:
-            plan.bundles[bundle.digest] = bundle
+        plan.bundles |= {one.bundle.digest: one.bundle for one in benchmark.variants.values() or [code] if one.bundle}
     if plan.shadowed:
         notify(
             f"{matrix.place}: {plan.shadowed:,} cases stand in two tables that differ in `measure` or baseline. "
@@ -63,6 +80,78 @@ def plan_run(
     if not plan.cases:
         raise matrix.place.error("`where` and `exclude` leave no cases")
     return plan
+
+
+def _read_toml(
+    path: Path,
+    against: str | None,
+    overrides: list[Override],
+    notify: Notify,
+    meanwhile: Meanwhile,
+    described: Described,
+) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
+    matrix = _with_variants(read_matrix(path), against)
+    # Importing takes seconds, so whatever can be refused without it is refused first.
+    _enforce_limits(matrix, [_overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
+    benchmarks = _resolve_all(matrix, notify)
+    for code in (code for one in benchmarks for code in (one.code, *one.variants.values())):
+        described(code)
+    meanwhile()
+    providers_are_set = any(one.key in CASE_KEYS and one.key.startswith("provider") for one in overrides)
+    descriptions = [
+        _description(bench, benchmark, described(benchmark.code), providers_are_set, notify)
+        for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
+    ]
+    return matrix, benchmarks, descriptions
+
+
+def _read_script(
+    path: Path, against: str | None, _: list[Override], notify: Notify, meanwhile: Meanwhile, described: Described
+) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
+    folder = path.absolute().parent
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        importing = pool.submit(describe_script, resolve(path.name, folder))
+        meanwhile()
+    code, found = importing.result()
+    matrix = _with_variants(matrix_of(path, found), against)
+    variants = freeze_variants(matrix.variants, code, folder, [], notify)
+    for one in variants.values():
+        described(one)
+    plots = {attribute: one.plot for attribute, one in found.items() if one.plot}
+    for notice in {plot.notice for plot in plots.values() if plot.notice}:
+        notify(f"{path}: {notice}")
+    return matrix, [_Benchmark(plot.name, name, code, variants) for name, plot in plots.items()], list(found.values())
+
+
+def _with_variants(matrix: Matrix, against: str | None) -> Matrix:
+    if against is None:
+        return matrix
+    if matrix.variants:
+        raise matrix.place.error("it has [[variant]] tables of its own, so leave out --against")
+    return replace(matrix, variants=variants_against(against))
+
+
+def _providers_lacking(
+    benchmark: _Benchmark, wanted: Sequence[str], described: Described, notify: Notify
+) -> dict[str, set[str]]:
+    """By variant. One that cannot be imported here lacks none, and its rows will say what is wrong."""
+    lacking = {}
+    for variant, code in benchmark.variants.items():
+        try:
+            found = described(code).result().get(benchmark.attribute)
+        except (BadInput, CannotImportHere):
+            lacking[variant.name] = set[str]()
+            continue
+        lacking[variant.name] = {name for name in wanted if not found or name not in found.providers}
+        if lacking[variant.name]:
+            notify(f"The variant {variant.name} has no {benchmark.name} {', '.join(sorted(lacking[variant.name]))}.")
+    return lacking
+
+
+def _in_each_variant(points: Iterator[Point], lacking: dict[str, set[str]]) -> Iterator[Point]:
+    for params, cases in points:
+        every = (Case(one.provider, one.mode, one.config, name) for one in cases for name in lacking)
+        yield params, tuple(case for case in every if case.provider not in lacking[case.variant])
 
 
 def _overridden(
@@ -77,7 +166,8 @@ def _overridden(
 
 
 def _settable(bench: Bench, description: Description | None) -> list[str]:
-    return bench.axis_names + [parameter.name for parameter in (description.parameters if description else [])]
+    declared = [parameter.name for parameter in (description.parameters if description else [])]
+    return [*bench.axis_names, *declared, *bench.tune_names]
 
 
 def _require_overrides_used(
@@ -92,7 +182,9 @@ def _require_overrides_used(
 
 def _enforce_limits(matrix: Matrix, benches: list[Bench], providers: list[int] | None) -> None:
     providers = providers or [len(bench.providers or "?") for bench in benches]
-    counts = [bench.most_cases(count) for bench, count in zip(benches, providers, strict=True)]
+    counts = [
+        bench.most_cases(count) * max(1, len(matrix.variants)) for bench, count in zip(benches, providers, strict=True)
+    ]
     if sum(counts) > MAX_CASES:
         largest = benches[counts.index(max(counts))]
         sizes = " × ".join(f"{axis.length:,} {','.join(axis.names)}" for axis in largest.axes)
@@ -105,7 +197,7 @@ def _enforce_limits(matrix: Matrix, benches: list[Bench], providers: list[int] |
             bench.where.require_affordable(count)
 
 
-def _resolve_all(matrix: Matrix) -> list[_Benchmark]:
+def _resolve_all(matrix: Matrix, notify: Notify) -> list[_Benchmark]:
     # One file is frozen once, with the `sources` of all its tables, so that its rows have one source hash.
     references = []
     sources: dict[str, list[str]] = {}
@@ -114,33 +206,25 @@ def _resolve_all(matrix: Matrix) -> list[_Benchmark]:
             references.append(split_reference(bench.benchmark))
         sources.setdefault(references[-1][1], []).extend(bench.sources)
     codes: dict[str, Code] = {}
+    variants: dict[str, dict[Variant, Code]] = {}
     benchmarks: list[_Benchmark] = []
+    folder = matrix.place.file.absolute().parent
     for bench, (name, where, attribute) in zip(matrix.benches, references, strict=True):
         with (bench.place / "benchmark").blamed():
             if where not in codes:
-                codes[where] = resolve(where, matrix.place.file.absolute().parent, sources[where])
-            if any(other.name == name and other.code.source != codes[where].source for other in benchmarks):
+                codes[where] = resolve(where, folder, sources[where])
+            if any(
+                other == name and codes.get(there, codes[where]).source != codes[where].source
+                for other, there, _ in references
+            ):
                 raise BadInput(f"another benchmark is named {name!r} too, so their rows would mix; rename one")
-        benchmarks.append(_Benchmark(name, attribute, codes[where]))
+        if where not in variants:
+            variants[where] = freeze_variants(matrix.variants, codes[where], folder, sources[where], notify)
+        # The working tree is described as it was frozen, with the packages that it needs.
+        pairs = zip(matrix.variants, variants[where].values(), strict=True)
+        own = next((code for wanted, code in pairs if wanted.rev is None), codes[where])
+        benchmarks.append(_Benchmark(name, attribute, own, variants[where]))
     return benchmarks
-
-
-def _describe_all(
-    matrix: Matrix,
-    benchmarks: list[_Benchmark],
-    overrides: list[Override],
-    notify: Notify,
-    meanwhile: Callable[[], None],
-) -> list[Description | None]:
-    codes = {benchmark.code.source: benchmark.code for benchmark in benchmarks}
-    with ThreadPoolExecutor(max_workers=4) as pool:
-        imports = {source: pool.submit(describe, code) for source, code in codes.items()}
-        meanwhile()
-    providers_are_set = any(one.key in CASE_KEYS and one.key.startswith("provider") for one in overrides)
-    return [
-        _description(bench, benchmark, imports[benchmark.code.source], providers_are_set, notify)
-        for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
-    ]
 
 
 def _description(

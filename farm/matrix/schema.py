@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,15 @@ from farm.errors import unknown
 from farm.ledger.routing import model_name
 from farm.matrix.axes import Axis, parse_axis
 from farm.matrix.text import Place, read_toml
+from farm.matrix.variants import WantedVariant
 from farm.matrix.where import Where
 from farm.records import CACHES, TIMERS, Measure
 
 _BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
-    *("where", "exclude", "include", "axes", "measure", "sources"),
+    *("where", "exclude", "include", "axes", "measure", "sources", "tune"),
 )
+_PINNING = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
 _CHOICES = {"timer": TIMERS, "cache": CACHES}
 _MOST_SAMPLES = 100_000
 _SECONDS = ((int, float), lambda value: 0 < value < 1e9, "a number of seconds above 0")
@@ -49,6 +51,11 @@ class Bench:
     axes: list[Axis]
     measure: Measure
     sources: list[str]
+    tune: dict[str, list[Axis]] = field(default_factory=dict)  # by provider
+
+    @property
+    def tune_names(self) -> list[str]:
+        return list(dict.fromkeys(name for axes in self.tune.values() for axis in axes for name in axis.names))
 
     @property
     def axis_names(self) -> list[str]:
@@ -57,6 +64,7 @@ class Bench:
     def most_cases(self, providers: int) -> int:
         """How many cases there are before `where` and `exclude`."""
         points = math.prod(axis.length for axis in self.axes) + len(self.include)
+        providers += sum(math.prod(axis.length for axis in axes) - 1 for axes in self.tune.values())
         return points * providers * len(self.modes) * max(1, len(self.gpus))
 
 
@@ -65,6 +73,7 @@ class Matrix:
     place: Place
     name: str
     benches: list[Bench]
+    variants: list[WantedVariant] = field(default_factory=list)
 
 
 def read_matrix(path: Path) -> Matrix:
@@ -72,14 +81,15 @@ def read_matrix(path: Path) -> Matrix:
     for key in table:
         if key in _BENCH_KEYS and key not in ("measure", "sources"):
             raise (place / key).error("this key belongs in a [[bench]] table")
-    _table(table, place, ("name", "measure", "sources", "bench"))
+    _table(table, place, ("name", "measure", "sources", "bench", "variant"))
     measure = _measure(table.get("measure", {}), place / "measure", Measure())
     sources = _texts(table.get("sources", []), place / "sources")
     tables = _listed(table.get("bench", []))
     if not tables:
         raise place.error("there is no [[bench]] table, so there are no cases")
     benches = [_bench(bench, place / "bench" / index, measure, sources) for index, bench in enumerate(tables)]
-    return Matrix(place, _text(table.get("name", path.stem), place / "name"), benches)
+    variants = _variants(table.get("variant", []), place / "variant")
+    return Matrix(place, _text(table.get("name", path.stem), place / "name"), benches, variants)
 
 
 def parse_modes(value: Any, place: Place) -> list[str]:
@@ -90,14 +100,7 @@ def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Be
     _table(table, place, _BENCH_KEYS)
     if "benchmark" not in table:
         raise place.error('it needs a benchmark, as in benchmark = "my_kernels.py:softmax"')
-    axes_table = _table(table.get("axes", {}), place / "axes")
-    axes = [parse_axis(key, value, place / "axes" / key) for key, value in axes_table.items()]
-    seen: set[str] = set()
-    for axis in axes:
-        for name in axis.names:
-            if name in seen:
-                raise axis.place.error(f"{name} is on two axes")
-            seen.add(name)
+    axes = _axes(table.get("axes", {}), place / "axes")
     models = _some_texts(table["gpus"], place / "gpus") if "gpus" in table else []
     with (place / "gpus").blamed():
         gpus = list(dict.fromkeys(model_name(model) for model in models))
@@ -114,7 +117,56 @@ def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Be
         axes=axes,
         measure=_measure(table.get("measure", {}), place / "measure", measure),
         sources=sources + _texts(table.get("sources", []), place / "sources"),
+        tune=_tune(table.get("tune", {}), place / "tune", axes),
     )
+
+
+def _axes(table: Any, place: Place) -> list[Axis]:
+    axes = [parse_axis(key, value, place / key) for key, value in _table(table, place).items()]
+    seen: set[str] = set()
+    for axis in axes:
+        for name in axis.names:
+            if name in seen:
+                raise axis.place.error(f"{name} is on two axes")
+            seen.add(name)
+    return axes
+
+
+def _tune(table: Any, place: Place, axes: list[Axis]) -> dict[str, list[Axis]]:
+    taken = {"provider", "mode", *(name for axis in axes for name in axis.names)}
+    tune = {}
+    for provider, keys in _table(table, place).items():
+        if not isinstance(keys, dict) or not keys:
+            raise (place / provider).error("write a provider's keyword arguments under [bench.tune.PROVIDER]")
+        tune[provider] = _axes(keys, place / provider)
+        for axis in tune[provider]:
+            if clashes := taken.intersection(axis.names):
+                raise axis.place.error(f"{min(clashes)} names an axis too, so `where` could not tell them apart")
+    return tune
+
+
+def _variants(value: Any, place: Place) -> list[WantedVariant]:
+    variants: dict[str, WantedVariant] = {}
+    for index, table in enumerate(_listed(value)):
+        own = place / index
+        if "name" not in _table(table, own, ("name", "rev", "python", "env")):
+            raise own.error('it needs a name, as in name = "base"')
+        name, rev, python = (
+            _text(table[key], own / key) if key in table else None for key in ("name", "rev", "python")
+        )
+        if not name or name in variants:
+            raise (own / "name").error(f"there is a variant named {name!r} already")
+        variants[name] = WantedVariant(own, name, rev, python, _environment(table.get("env", {}), own / "env"))
+    return list(variants.values())
+
+
+def _environment(table: Any, place: Place) -> dict[str, str]:
+    for name, value in _table(table, place).items():
+        if name in _PINNING:
+            raise (place / name).error("the worker sets this, for its own device")
+        if type(value) not in (str, int) or not name or "=" in name or "\0" in f"{name}{value}":
+            raise (place / name).error(f"must be text in quotes, not {value!r}")
+    return {name: str(value) for name, value in table.items()}
 
 
 def _measure(table: Any, place: Place, defaults: Measure) -> Measure:

@@ -4,7 +4,7 @@ import ast
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import simpleeval
@@ -65,11 +65,15 @@ class Where:
                 f"and the limit is {MAX_STEPS:,} in all. Shorten it or the axes."
             )
 
-    def bind(self, parameters: Mapping[str, Parameter], providers: Sequence[str]) -> "Filter":
+    def bind(
+        self, parameters: Mapping[str, Parameter], providers: Sequence[str], tuned: Collection[str] = ()
+    ) -> "Filter":
+        """`tuned` are those of the parameters that only some cases have."""
         binder = _Binder(parameters, providers)
         with self._place.blamed():
             tree = binder.visit(self._parse())
-        return Filter(tree, binder.sees_case, self._place)
+        used = [name for name in tuned if any(getattr(node, "id", "") == _PARAMS + name for node in ast.walk(tree))]
+        return Filter(tree, binder.sees_case or bool(used), self._place, used)
 
     def _parse(self) -> ast.expr:
         if len(self._text) > MAX_CHARACTERS:
@@ -98,20 +102,40 @@ class Where:
 class Filter:
     """A `where` whose names have been checked."""
 
-    def __init__(self, tree: ast.expr, sees_case: bool, place: Place) -> None:
-        self.sees_case = sees_case  # whether it uses `provider` or `mode`
+    def __init__(self, tree: ast.expr, sees_case: bool, place: Place, tuned: Collection[str] = ()) -> None:
+        self.sees_case = sees_case  # whether it uses `provider`, `mode` or a tuning key
+        self._optional = {_PARAMS + name for name in tuned}
         self._tree = tree
         self._place = place
         self._evaluator = simpleeval.EvalWithCompoundTypes(operators=_OPERATORS, functions=dict(_FUNCTIONS))
 
     def __call__(self, params: dict[str, Any], provider: str = "", mode: str = "") -> bool:
+        """A term with a tuning key that `params` lacks is unknown, and only what is surely false drops a case."""
         self._evaluator.names = {_PARAMS + name: value for name, value in params.items()}
         self._evaluator.names |= {"provider": provider, "mode": mode}
         try:
-            return bool(self._evaluator.eval("", self._tree))
+            return self._truth(self._tree) is not False
         except (ArithmeticError, LookupError, TypeError, ValueError, simpleeval.InvalidExpression) as error:
             point = ", ".join(f"{name}={value}" for name, value in params.items())
             raise self._place.error(f"{error} (at {point})" if point else str(error)) from None
+
+    def _truth(self, node: ast.expr) -> bool | None:
+        if self._optional:
+            if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+                return None if (inner := self._truth(node.operand)) is None else not inner
+            if isinstance(node, ast.BoolOp):
+                deciding, is_known = isinstance(node.op, ast.Or), True
+                for value in map(self._truth, node.values):
+                    if value is deciding:
+                        return deciding
+                    is_known &= value is not None
+                return not deciding if is_known else None
+        try:
+            return bool(self._evaluator.eval("", node))
+        except simpleeval.NameNotDefined as error:
+            if error.name in self._optional:
+                return None
+            raise
 
 
 class _Binder(ast.NodeTransformer):

@@ -82,5 +82,6 @@ def _schema(run: Run) -> pa.Schema:
         "farm.name": run.name,
         "farm.matrix": run.matrix,
         "farm.overrides": json.dumps(run.overrides),
+        **({"farm.plots": json.dumps(run.plots)} if run.plots else {}),
     }
     return pa.schema(dict.fromkeys(_IDENTITY, _TEXT) | params | _OUTCOME, metadata)

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
-from farm.records import Case, Group, Result, Run, Suite, canonical_json, case_id
+from farm.records import UNTUNED, Case, Group, Result, Run, Suite, canonical_json, case_id
 from farm.statistics import quantile
 
 Row = dict[str, Any]  # by column; a missing one is null
@@ -24,10 +24,13 @@ def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
 
     unfinished = Result("cancelled" if runs.read_progress(ledger, run).cancelled else "pending", attempts=0)
     columns = param_columns(run)
+    parts: list[tuple[Case, Result]] = []  # of a tuned point, whose rows depend on each other
     for stored in runs.read_batches(ledger, run):
         for group, cases in stored.batch.numbered():
-            results = [(case, stored.results.get(number, unfinished)) for number, case in cases]
-            yield from _group_rows(run, group, results, columns, environment)
+            parts += [(case, stored.results.get(number, unfinished)) for number, case in cases]
+            if group.part is None or group.part.index == len(group.part.sizes) - 1:
+                yield from _group_rows(run, group, parts, columns, environment)
+                parts = []
 
 
 def param_columns(run: Run) -> dict[str, str]:
@@ -58,17 +61,20 @@ def _group_rows(
         "run_id": run.id,
         "benchmark": suite.benchmark,
         "gpu_model": suite.gpu_model,
-        "config": "{}",
         "params": group.params,
         "baseline": baseline,
         "seed": suite.measure.seed,
         "source": suite.location,
-        "git_commit": suite.source.git_commit,
     }
     for name, value in json.loads(group.params).items():
         shared[columns[name]] = canonical_json(value) if run.param_types[name] == "json" else value
     rows = [_row(suite, group, case, result, shared, environment(result.environment)) for case, result in results]
-    _compare([row for row in rows if row["status"] == "ok"], baseline)
+    _compare([row for row in rows if row.get("samples_us") and row["config"] == UNTUNED], baseline)
+    if group.part:
+        last_final = max((result.final_at for _, result in results if result.final_at), default=None)
+        for row, (case, result) in zip(rows, results, strict=True):
+            if case.is_tuned:
+                row["finalist"] = result.final_at is not None and result.final_at == last_final
     return rows
 
 
@@ -79,6 +85,9 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "case_id": case_id(suite, group.params, case),
         "provider": case.provider,
         "mode": case.mode,
+        "config": case.config,
+        "variant": case.variant or None,
+        "git_commit": (suite.variant(case.variant) if case.variant else suite).source.git_commit,
         "status": result.status,
         "detail": result.detail,
         "checked": result.checked,
@@ -88,7 +97,11 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "attempts": result.attempts,
         "started_at": result.started_at and round(result.started_at * 1e6),
     }
-    if result.status != "ok":
+    if result.values:
+        row |= dict(
+            zip(("value", "value_low", "value_high"), result.values, strict=True), value_label=result.value_label
+        )
+    if result.status != "ok" or not result.samples_us:
         return row
     ordered = sorted(result.samples_us)
     median = quantile(ordered, 0.5)
@@ -107,6 +120,8 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "tflops": tflops,
         "bandwidth_share": gbps / result.card_gbps if gbps and result.card_gbps else None,
         "flops_share": tflops / result.card_tflops if tflops and result.card_tflops else None,
+        "speedup": result.baseline_us / median if result.baseline_us and median else None,
+        "default_us": result.default_us,
         "card_gbps": result.card_gbps,
         "card_tflops": result.card_tflops,
         "peak_memory_bytes": result.peak_memory_bytes,
@@ -117,10 +132,10 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
 
 
 def _compare(timed: list[Row], baseline: str | None) -> None:
-    baselines = {row["mode"]: row for row in timed if row["provider"] == baseline}
+    baselines = {(row["mode"], row["variant"]): row for row in timed if row["provider"] == baseline}
     is_split = len({_card(row) for row in timed}) > 1
     for row in timed:
-        base = baselines.get(row["mode"])
+        base = baselines.get((row["mode"], row["variant"]))
         if base and _card(base) == _card(row) and row["median_us"]:
             row["speedup"] = base["median_us"] / row["median_us"]
         if is_split:

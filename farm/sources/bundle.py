@@ -52,6 +52,12 @@ def unpack(bundle: Bundle, parent: Path) -> Path:
     return folder
 
 
+def mentions(bundle: Bundle, word: bytes) -> bool:
+    """In its Python code."""
+    with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:
+        return any(word in archive.read(name) for name in archive.namelist() if name.endswith(".py"))
+
+
 def _read(bundle: Bundle) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:

@@ -3,7 +3,7 @@
 import ast
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
@@ -12,7 +12,7 @@ _NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", 
 def needed_files(entry: Path, root: Path) -> set[Path]:
     """`entry`, what it imports from `root`, C and CUDA files beside those, and files that their strings name."""
     needed: set[Path] = set()
-    queue = [entry, *_module_files(entry.relative_to(root).parts[0], root)]
+    queue = [entry, *module_files(entry.relative_to(root).parts[0], root)]
     while queue:
         file = queue.pop()
         if file in needed:
@@ -36,10 +36,14 @@ def files_under(folder: Path) -> Iterator[Path]:
         yield from (path for name in names if not name.startswith(".") and (path := Path(parent, name)).is_file())
 
 
+def imported_names(files: Iterable[Path]) -> set[str]:
+    return {name for file in files if file.suffix == ".py" for name in _mentions(file)[0]}
+
+
 def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
     imports, strings = _mentions(file)
     for name in imports:
-        yield from _module_files(name, root)
+        yield from module_files(name, root)
     for text in strings:
         if (root / f"{text}.py").is_file():  # as importlib.import_module takes it
             yield root / f"{text}.py"
@@ -51,7 +55,7 @@ def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
                 yield from (found for found in inside if found.suffix in _NATIVE_SUFFIXES or found.name in strings)
 
 
-def _module_files(name: str, root: Path) -> Iterator[Path]:
+def module_files(name: str, root: Path) -> Iterator[Path]:
     if (root / name / "__init__.py").is_file():
         yield from files_under(root / name)
     elif (root / f"{name}.py").is_file():

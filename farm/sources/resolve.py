@@ -4,8 +4,10 @@ import glob
 import os
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from farm.errors import BadInput, unknown
 from farm.records import Source
@@ -44,12 +46,16 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
         return Code(Source(where))
     entry, root, module = located
     try:
-        files = needed_files(entry, root) | _matching_files(sources, folder)
+        files = needed_files(entry, root) | matching_files(sources, folder)
         top = Path(os.path.commonpath([root, *(file.parent for file in files)]))
         bundle = freeze(files, top)
     except OSError as error:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}") from None
     return Code(Source(module, bundle.digest, root.relative_to(top).as_posix(), _git_commit(root)), bundle, top, entry)
+
+
+def as_script(code: Code, runs_as: str | None) -> Code:
+    return replace(code, source=msgspec.structs.replace(code.source, runs_as=runs_as))
 
 
 def _locate_file(where: str, folder: Path) -> tuple[Path, Path, str]:
@@ -76,7 +82,7 @@ def _locate_module(module: str, folder: Path) -> tuple[Path, Path, str] | None:
     return None
 
 
-def _matching_files(patterns: Sequence[str], folder: Path) -> set[Path]:
+def matching_files(patterns: Sequence[str], folder: Path) -> set[Path]:
     files: set[Path] = set()
     for pattern in patterns:
         # Path.glob would refuse absolute patterns, and match hidden files by accident.

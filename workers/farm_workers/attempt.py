@@ -13,16 +13,17 @@ from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
 _SURELY_COMPILED_S = 0.05
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
-    number: int  # in its batch
+    number: int | None  # in its batch; None if it has no row there
     case: Case
-    deaths: int  # of workers that were running it
+    deaths: int = 0  # of workers that were running it
     started_at: float = field(default_factory=time.time)
     spent_s: float = 0.0
     checked: Checked | None = None
     timer: str | None = None  # in place of the matrix's, which it cannot have
-    rounds: list[Round] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)  # of the present pass
+    earlier_rounds: list[Round] = field(default_factory=list)
     clocks_mhz: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -34,12 +35,25 @@ class Attempt:
     def host_us(self) -> list[float]:
         return [value for taken in self.rounds for value in taken.host_us]
 
+    @property
+    def median_us(self) -> float:
+        """Of all passes."""
+        return statistics.median(one for taken in self.earlier_rounds + self.rounds for one in taken.samples_us)
+
     def add_round(self, taken: Round) -> None:
-        if self.rounds and self.rounds[-1].timer != taken.timer:
-            self.rounds.clear()  # samples of two timers do not mix
+        if any(one.timer != taken.timer for one in self.earlier_rounds + self.rounds):
+            self.earlier_rounds, self.rounds = [], []  # samples of two timers do not mix
         self.rounds.append(taken)
 
+    def start_pass(self) -> None:
+        self.earlier_rounds, self.rounds = self.earlier_rounds + self.rounds, []
+
+    def without_time(self) -> Result:
+        return self._result("ok", None)
+
     def failed(self, failure: Failure, loaded: Loaded | None) -> Result:
+        if self.case.is_tuned and failure.status == "error" and failure.detail.startswith("OutOfResources"):
+            failure = Failure("skipped", f"this config does not fit the card: {failure.detail}")
         result = self._result(failure.status, loaded)
         if failure.status == "untimed":
             return replace(result, detail=failure.detail)
@@ -47,6 +61,7 @@ class Attempt:
 
     def timed(self, loaded: Loaded) -> Result:
         assert self.checked
+        self.earlier_rounds, self.rounds = [], self.earlier_rounds + self.rounds
         last, samples = self.rounds[-1], self.samples_us
         longest = max(reversed(self.rounds), key=lambda taken: len(taken.samples_us))
         host_us = statistics.median(self.host_us)

@@ -7,26 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-import farm
 from farm.errors import BadInput, Unavailable
-from farm.gpus import driver_version
-from farm.home import folder, host_name
 from farm.ledger import leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost
-from farm.records import Case, Environment, Group, Result, Run, Source, Suite
-from farm.sources import bundle
-from farm_workers.attempt import Attempt
+from farm.records import Group, Run, Suite
 from farm_workers.card import Card
-from farm_workers.groups import Equipment, GroupRun
 from farm_workers.lookahead import Lookahead
-from farm_workers.measuring.protocol import Failure
-from farm_workers.pool import Code, Pool
+from farm_workers.pool import Pool
 from farm_workers.processes import Unhealthy
+from farm_workers.recording import Recorder
 from farm_workers.shift import Shift, Stopping
+from farm_workers.stand import Equipment
 from farm_workers.turns import SLICE_S, Turns
 
-MAX_DEATHS = 3
 _HEALTH_RETRY_S = 10
 
 log = logging.getLogger(__name__)
@@ -38,10 +32,8 @@ class BatchRunner:
         self._turns = Turns()
         self._group_in_hand = 0
         self._read_run = functools.lru_cache(16)(functools.partial(runs.read_run, ledger))
-        self._root_of = functools.lru_cache(64)(self._unpack)
-        gpu = shift.seat.gpu
-        self._driver_version = driver_version() if gpu else None
-        self._equipment = Equipment(pool, Lookahead(pool), Card(gpu, pool.count_alive) if gpu else None)
+        card = Card(shift.seat.gpu, pool.count_alive) if shift.seat.gpu else None
+        self._recorder = Recorder(ledger, shift, Equipment(pool, Lookahead(pool), card, self))
         self._begun: int | None = None
 
     def run_batch(self, ref: str) -> None:
@@ -70,20 +62,8 @@ class BatchRunner:
             self._shift.persistently(lambda: lease.begin(case))
             self._begun = case
 
-    def record(self, case: int, result: Result, source_hash: str | None) -> None:
-        lease, seat = self._shift.lease, self._shift.seat
-        assert lease and self._pool.versions
-        environment = Environment(
-            host=host_name(),
-            worker=seat.name,
-            farm_version=farm.__version__,
-            gpu_name=seat.gpu.name if seat.gpu else None,
-            gpu_uuid=seat.gpu.uuid if seat.gpu else None,
-            driver_version=self._driver_version,
-            source_hash=source_hash,
-            **vars(self._pool.versions),
-        )
-        self._shift.persistently(lambda: lease.record(case, result, environment))
+    def forget_begun(self) -> None:
+        """A result clears the ledger's note of which case is running."""
         self._begun = None
 
     def upcoming(self) -> Iterator[tuple[Suite, Group]]:
@@ -131,40 +111,10 @@ class BatchRunner:
                     if rivals():
                         return False
                     slice_started = time.monotonic()
-                self._measure_group(lease, run, group, cases)
+                self._recorder.measure(lease, run, group, cases)
             return True
         finally:
             self._turns.charge(run.user, time.monotonic() - slice_started)
-
-    def _measure_group(self, lease: Lease, run: Run, group: Group, cases: list[tuple[int, Case]]) -> None:
-        suite = run.suites[group.suite]
-        attempts = [Attempt(number, case, lease.deaths.get(number, 0)) for number, case in cases]
-        for attempt in attempts:
-            if attempt.deaths >= MAX_DEATHS:
-                detail = f"its worker died or was cut off {attempt.deaths} times while running it"
-                self.record(attempt.number, Result("crashed", detail=detail, attempts=attempt.deaths), None)
-        attempts = [attempt for attempt in attempts if attempt.deaths < MAX_DEATHS]
-        try:
-            code = Code(run.id, suite.source, self._root_of(run.id, suite.source))
-            GroupRun(self._equipment, code, suite, group, self).measure(attempts)
-        except (LeaseLost, Stopping, Unhealthy):
-            raise
-        except Exception as error:
-            # Handing the batch back would fail again for ever. Cases that have a result keep it.
-            log.exception("cannot measure %s %s", suite.benchmark, group.params)
-            self._pool.end_all()
-            for attempt in attempts:
-                failure = Failure("error", f"the worker could not run it: {type(error).__name__}: {error}")
-                self.record(attempt.number, attempt.failed(failure, None), None)
-
-    def _unpack(self, run_id: str, source: Source) -> str | None:
-        if (digest := source.bundle) is None:
-            return None
-        frozen = self._shift.persistently(lambda: runs.read_bundle(self._ledger, run_id, digest))
-        try:
-            return str(bundle.unpack(frozen, folder("sources")) / source.root)
-        except (OSError, Unavailable) as error:
-            raise Unhealthy(f"cannot unpack a run's sources: {error}") from None
 
     def _wait_until_healthy(self, problem: Unhealthy | None) -> None:
         shift = self._shift

@@ -1,238 +1,146 @@
 """Measures one group: checks each rival, then samples those that are right in alternating rounds."""
 
-import json
 import logging
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from types import NoneType
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
 
 from farm.records import RETRIED, Case, Group, Result, Suite
 from farm_workers import sampling, warning_texts
 from farm_workers.attempt import Attempt
-from farm_workers.card import Card
 from farm_workers.doubts import with_doubts
-from farm_workers.lookahead import Lookahead
-from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Ceiling, Checked, Failure, Loaded, Round
-from farm_workers.pool import Code, Pool
-from farm_workers.processes import MeasuringProcess
+from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Failure, Round
+from farm_workers.pool import Code
+from farm_workers.stand import CannotLoad, Equipment, Stand
 
-Answer = TypeVar("Answer")
+Deliver = Callable[[Attempt, Result, Stand], None]
 
-_WORTH_LOGGING_S = 1
+_MOST_PASSES = 5
 
 log = logging.getLogger(__name__)
 
 
-class Recorder(Protocol):
-    def begin(self, case: int, is_proven: bool = False) -> None: ...
-    def record(self, case: int, result: Result, source_hash: str | None) -> None: ...
-    def upcoming(self) -> Iterable[tuple[Suite, Group]]: ...
-
-
-@dataclass(frozen=True)
-class Equipment:
-    """What a worker measures every group with."""
-
-    pool: Pool
-    lookahead: Lookahead
-    card: Card | None
-
-
-class _CannotLoad(Exception):
-    """The module or the benchmark function failed, which goes for every case of the group."""
-
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
 class GroupRun:
-    """A process that is lost is replaced, and the rivals that remain are brought back to where they were."""
-
-    def __init__(self, equipment: Equipment, code: Code, suite: Suite, group: Group, recorder: Recorder) -> None:
-        self._pool, self._lookahead, self._card = equipment.pool, equipment.lookahead, equipment.card
-        self._code, self._suite, self._measure = code, suite, suite.measure
-        self._params, self._cases = group.params, group.cases
-        self._recorder = recorder
-        self._pending: list[Attempt] = []
-        self._loaded: Loaded | None = None
-        self._source_hash = code.source.bundle
-        self._no_truth: dict[str, Failure] = {}  # by mode
-        # What the present process holds:
-        self._process: MeasuringProcess | None = None
-        self._truth_mode: str | None = None
-        self._checked: set[int] = set()
+    def __init__(
+        self, equipment: Equipment, codes: Mapping[str, Code], suite: Suite, group: Group, deliver: Deliver
+    ) -> None:
+        """`codes` are by variant. Every attempt is delivered once."""
+        self._stands = {variant: Stand(equipment, code, suite, group) for variant, code in codes.items()}
+        self._card, self._suite, self._measure, self._group = equipment.card, suite, suite.measure, group
+        self._deliver = deliver
+        self._unloadable: dict[str, Failure] = {}  # by variant
 
     def measure(self, attempts: list[Attempt]) -> None:
-        self._pending = list(attempts)
-        try:
-            for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
-                rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
-                rivals = [attempt for attempt in rivals if self._survives(attempt, self._check)]
-                while rivals:
-                    rivals = [attempt for attempt in rivals if self._survives(attempt, self._sample)]
-                    # They stop together, or a drift of the card would favour whichever stopped first.
-                    if all(sampling.is_settled(one, self._measure) for one in rivals):
-                        break
-                    rivals = rivals[1:] + rivals[:1]
-                for attempt in rivals:
-                    self._record(attempt, self._timed(attempt))
-        except _CannotLoad as error:
-            self._require_healthy_device(error.failure)
-            for attempt in list(self._pending):
-                self._record(attempt, attempt.failed(error.failure, self._loaded))
-        if self._process and (printed := self._process.take_output()):
-            log.info("%s %s printed:\n%s", self._suite.benchmark, self._params, printed)
+        for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
+            rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
+            rivals = self._take_pass([attempt for attempt in rivals if self._survives(attempt, self._check)])
+            for _ in range(_MOST_PASSES - 1):
+                if not (doubtful := sampling.unlike_twins(rivals, self._measure)):
+                    break
+                # Where its tensors lie moves a kernel by a percent, and each variant has tensors of its own.
+                for variant in {attempt.case.variant for attempt in doubtful}:
+                    self._stands[variant].move_inputs()
+                for attempt in doubtful:
+                    attempt.start_pass()
+                again = self._take_pass([attempt for attempt in doubtful if self._survives(attempt, self._bring_up)])
+                rivals = [attempt for attempt in rivals if attempt in again or attempt not in doubtful]
+            medians = {attempt.case: attempt.median_us for attempt in rivals}
+            for attempt in rivals:
+                self._finish(attempt, self._timed(attempt, medians))
+        for stand in self._stands.values():
+            stand.log_output()
+
+    def _take_pass(self, rivals: list[Attempt]) -> list[Attempt]:
+        """Returns those that are timed."""
+        timed, sampled = list(rivals), rivals
+        while sampled:
+            for attempt in sampled:
+                if not self._survives(attempt, self._sample):
+                    timed.remove(attempt)
+            sampled = [one for one in sampled if one in timed and sampling.may_go_on(one, timed, self._measure)]
+            # They stop together, or a drift of the card would favour whichever stopped first.
+            if all(sampling.is_settled(one, self._measure) for one in sampled):
+                break
+            sampled = sampled[1:] + sampled[:1]
+        return timed
 
     def _survives(self, attempt: Attempt, step: Callable[[Attempt], Result | None]) -> bool:
         """Takes one step, and returns whether the case needs more."""
+        stand = self._stands[attempt.case.variant]
         try:
-            result = self._with_room(attempt, step)
-        except Failure as failure:
-            self._require_healthy_device(failure)
-            result = attempt.failed(failure, self._loaded)
+            if failure := self._unloadable.get(attempt.case.variant):
+                result: Result | None = attempt.failed(failure, stand.loaded)
+            else:
+                result = stand.with_room(lambda: step(attempt))
+        except (Failure, CannotLoad) as error:
+            failure = error.failure if isinstance(error, CannotLoad) else error
+            stand.require_healthy_device(failure)
+            if isinstance(error, CannotLoad):
+                self._unloadable[attempt.case.variant] = failure
+            result = attempt.failed(failure, stand.loaded)
         if result is not None:
-            self._record(attempt, result)
+            self._finish(attempt, result)
         return result is None
 
-    def _with_room(self, attempt: Attempt, step: Callable[[Attempt], Result | None]) -> Result | None:
-        try:
-            return step(attempt)
-        except (Failure, _CannotLoad) as error:
-            failure = error.failure if isinstance(error, _CannotLoad) else error
-            if failure.status != "oom" or not self._pool.end_all(but=self._code):
-                raise
-        return step(attempt)  # other processes of this worker held memory
+    def _bring_up(self, attempt: Attempt) -> None:
+        self._stands[attempt.case.variant].bring_up(attempt)
 
-    def _check(self, attempt: Attempt) -> None:
+    def _check(self, attempt: Attempt) -> Result | None:
         attempt.started_at = time.time()
         self._bring_up(attempt)
         assert attempt.checked
         if attempt.checked.untimed:
             raise Failure("untimed", attempt.checked.untimed)
+        if not (scripted := attempt.checked.scripted):
+            return None
+        for taken in scripted.rounds:
+            self._add_round(attempt, taken)
+        result = self._timed(attempt, {}) if scripted.rounds else attempt.without_time()
+        return replace(result, values=scripted.values, value_label=scripted.label, compile_s=None)
 
-    def _sample(self, attempt: Attempt) -> Result | None:
-        self._bring_up(attempt)
+    def _sample(self, attempt: Attempt) -> None:
+        stand = self._stands[attempt.case.variant]
+        stand.bring_up(attempt)
         count = sampling.next_round(attempt, self._measure)
         may_be_last = bool(attempt.rounds) or count == self._measure.max_samples
         try:
-            taken = self._ask_about(
+            taken = stand.ask_about(
                 attempt, "sample", Round, count=count, seconds=sampling.ROUND_S, may_be_last=may_be_last
             )
         except Failure as failure:
             if failure.status != NOT_CAPTURED:
                 raise
-            log.info("%s %s cannot be captured: %s", attempt.case.provider, self._params, failure.detail)
+            log.info("%s %s cannot be captured: %s", attempt.case.provider, self._group.params, failure.detail)
             attempt.timer = "gpu"
             attempt.warnings.append(warning_texts.NOT_CAPTURED)
-            self._checked.remove(attempt.number)
+            stand.check_again(attempt.case)
             return self._sample(attempt)
-        attempt.add_round(taken)
         if not taken.samples_us:
             raise Failure("untimed", LAUNCHES_NOTHING)
+        self._add_round(attempt, taken)
+
+    def _add_round(self, attempt: Attempt, taken: Round) -> None:
+        attempt.add_round(taken)
         if self._card:
             reading = self._card.read()
             attempt.clocks_mhz += filter(None, [reading.sm_clock_mhz])
             attempt.warnings += reading.warnings
-        return self._timed(attempt) if taken.was_judged and sampling.is_at_limit(attempt, self._measure) else None
 
-    def _timed(self, attempt: Attempt) -> Result:
-        assert self._loaded
-        result, dtype = attempt.timed(self._loaded), self._loaded.product_dtype
-        copy = self._ceiling(None) if result.bytes or result.flops else None
-        return with_doubts(result, self._measure, copy, self._ceiling(dtype) if result.flops and dtype else None)
-
-    def _ceiling(self, dtype: str | None) -> Ceiling | None:
-        return self._card.ceiling(dtype, self._process) if self._card else None
-
-    def _bring_up(self, attempt: Attempt) -> None:
-        """Makes sure that a process holds the inputs and the truth, and has checked this case."""
-        loaded, (provider, mode) = self._load(attempt), (attempt.case.provider, attempt.case.mode)
-        if attempt.number in self._checked:
-            return
-        needs_truth = loaded.reference is not None and provider in loaded.checked_providers
-        if needs_truth and self._truth_mode != mode and mode not in self._no_truth:
-            self._find_truth(mode)
-            self._load(attempt)
-        if needs_truth and (failure := self._no_truth.get(mode)):
-            if provider == loaded.reference:
-                raise Failure(failure.status, failure.detail)
-            if failure.status in ("error", "wrong") and Case(loaded.reference or "", mode) not in self._cases:
-                # The reference has no row to show this in, and a run that checks nothing must not look fine.
-                raise Failure("error", f"the reference failed: {failure.detail}")
-            cause = failure.detail.partition("\n")[0]
-            attempt.warnings.append(f"not checked, because the reference gave no answer ({failure.status}: {cause})")
-        checked = self._ask_about(
-            attempt, "check", Checked, timer=attempt.timer or self._measure.timer, cache=self._measure.cache
-        )
-        attempt.checked = attempt.checked or checked
-        if checked.first_call_s > _WORTH_LOGGING_S:
-            log.info("%s %s %s: the first call took %.1f s", provider, mode, self._params, checked.first_call_s)
-        self._checked.add(attempt.number)
-
-    def _load(self, attempt: Attempt) -> Loaded:
-        if self._loaded and self._process and self._process.is_alive:
-            self._recorder.begin(attempt.number, is_proven=attempt.number in self._checked)
-            return self._loaded
-        self._process, self._truth_mode, self._checked = None, None, set()
-        measure = self._measure
-        self._pool.prepare(self._code)  # so that the case is not blamed for a worker lost while a process starts
-        self._recorder.begin(attempt.number)
-        try:
-            opened = self._pool.open(self._code, measure.timeout)
-            self._source_hash = opened.source_hash
-            inputs = {"attribute": self._suite.attribute, "params": json.loads(self._params), "seed": measure.seed}
-            is_ahead = measure.compile_ahead and self._card is not None
-            self._loaded = opened.process.ask(
-                "load", Loaded, measure.timeout, self._scout, compile_ahead=is_ahead, **inputs
+    def _timed(self, attempt: Attempt, medians: Mapping[Case, float]) -> Result:
+        case, stand = attempt.case, self._stands[attempt.case.variant]
+        assert stand.loaded
+        result, dtype = attempt.timed(stand.loaded), stand.loaded.product_dtype
+        if case.is_tuned:
+            baseline, default = (
+                Case(name or "", case.mode, variant=case.variant) for name in (self._suite.baseline, case.provider)
             )
-        except Failure as failure:
-            raise _CannotLoad(failure) from None
-        self._process = opened.process
-        return self._loaded
+            result = replace(result, baseline_us=medians.get(baseline), default_us=medians.get(default))
+        copy = stand.ceiling(None) if result.bytes or result.flops else None
+        return with_doubts(result, self._measure, copy, stand.ceiling(dtype) if result.flops and dtype else None)
 
-    def _find_truth(self, mode: str, is_last_try: bool = False) -> None:
-        assert self._process
-        self._checked.clear()
-        try:
-            self._process.ask(
-                "find_truth", NoneType, self._measure.timeout, self._scout, mode=mode, is_last_try=is_last_try
-            )
-            self._truth_mode = mode
-        except Failure as failure:
-            if failure.status == "oom" and not is_last_try:
-                self._pool.end_all(but=self._code)
-                return self._find_truth(mode, is_last_try=True)
-            self._require_healthy_device(failure)
-            self._no_truth[mode] = failure
-
-    def _ask_about(self, attempt: Attempt, step: str, answer: type[Answer], **arguments: Any) -> Answer:
-        assert self._process
-        case, started = attempt.case, time.monotonic()
-        # Sampling stops short of the timeout by itself, so a round is cut off only if it alone takes that long.
-        arguments |= {"provider": case.provider, "mode": case.mode}
-        value = self._process.ask(
-            step, answer, self._measure.timeout, lambda choices: self._scout(choices, case), **arguments
-        )
-        attempt.spent_s += time.monotonic() - started
-        return value
-
-    def _scout(self, choices: dict[str, str], stalled: Case | None = None) -> Iterable[None]:
-        if stalled:
-            self._lookahead.note_stall(self._code, self._suite, stalled)
-        return self._lookahead.scout(self._code, self._recorder.upcoming(), choices)
-
-    def _require_healthy_device(self, failure: Failure) -> None:
-        """A failure is the case's only if the device still works."""
-        if failure.status in RETRIED:
-            self._pool.check_health(self._process)
-
-    def _record(self, attempt: Attempt, result: Result) -> None:
-        self._recorder.record(attempt.number, result, self._source_hash)
-        self._pending.remove(attempt)
+    def _finish(self, attempt: Attempt, result: Result) -> None:
+        self._deliver(attempt, result, self._stands[attempt.case.variant])
         if result.status in RETRIED:
-            cause = (result.detail or "").partition("\n")[0]
-            log.info(
-                "%s %s %s %s: %s", result.status, self._suite.benchmark, attempt.case.provider, self._params, cause
-            )
+            names = self._suite.benchmark, attempt.case.provider, self._group.params
+            log.info("%s %s %s %s: %s", result.status, *names, (result.detail or "").partition("\n")[0])

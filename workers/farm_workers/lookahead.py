@@ -22,14 +22,16 @@ _CODES_REMEMBERED = 8
 log = logging.getLogger(__name__)
 
 _Provider = tuple[str, str, str]  # a benchmark, a provider and a mode
+_Group = tuple[int, str, int]  # a suite, parameters and a part
 
 
 @dataclass
 class _Trail:
     """What scouts have been through, in one source of one run."""
 
-    groups: set[tuple[int, str]] = field(default_factory=set)
-    undecided: set[tuple[int, str]] = field(default_factory=set)  # groups to walk again when there are new choices
+    variant: str
+    groups: set[_Group] = field(default_factory=set)
+    undecided: set[_Group] = field(default_factory=set)  # groups to walk again when there are new choices
     choices: dict[str, str] = field(default_factory=dict)
     without_triton: set[_Provider] = field(default_factory=set)
     with_triton: set[_Provider] = field(default_factory=set)
@@ -54,8 +56,8 @@ class Lookahead:
         groups = (
             (suite, group)
             for suite, group in upcoming
-            if suite.source == code.source and suite.measure.compile_ahead
-            if (group.suite, group.params) not in trail.groups
+            if suite.variant(code.variant.name) == code.variant and suite.measure.compile_ahead
+            if _name(group) not in trail.groups
         )
         persists_until = time.monotonic() + _PERSISTING_S
         while trail.losses < _MOST_LOSSES and (first := next(groups, None)):
@@ -68,7 +70,7 @@ class Lookahead:
             except (Failure, Unhealthy) as problem:
                 trail.losses += 1
                 cause = problem.detail if isinstance(problem, Failure) else problem
-                log.warning("cannot compile ahead for %s: %s", code.source.module, cause)
+                log.warning("cannot compile ahead for %s: %s", code.variant.source.module, cause)
             yield
 
     def _walk_stretch(
@@ -87,10 +89,11 @@ class Lookahead:
 
     def _walk_group(self, scout: MeasuringProcess, trail: _Trail, suite: Suite, group: Group) -> bool:
         """Returns whether the stretch is over."""
-        trail.groups.add((group.suite, group.params))
+        trail.groups.add(_name(group))
         skipped = trail.fatal | (trail.without_triton - trail.with_triton)
-        providers = [one for case in group.cases if (one := (suite.attribute, case.provider, case.mode)) not in skipped]
-        if not providers:
+        own = [case for case in group.cases if case.variant == trail.variant]
+        cases = {case: one for case in own if (one := (suite.attribute, case.provider, case.mode)) not in skipped}
+        if not cases:
             return False
         arguments = {"attribute": suite.attribute, "params": json.loads(group.params), "seed": suite.measure.seed}
         try:
@@ -100,10 +103,10 @@ class Lookahead:
                 raise
             return False
         has_enough = False
-        for provider in providers:
+        for case, provider in cases.items():
             has_finished = False
             with suppress(Failure):
-                scout.ask("rehearse", NoneType, _STEP_S, provider=provider[1], mode=provider[2])
+                scout.ask("rehearse", NoneType, _STEP_S, provider=case.provider, mode=case.mode, config=case.config)
                 has_finished = True
             if not scout.is_alive:
                 log.info("not compiling ahead for %s %s %s: it fails without its kernels' results", *provider)
@@ -113,13 +116,17 @@ class Lookahead:
             findings = scout.ask("findings", Findings, _STEP_S)
             has_enough = findings.has_enough
             if findings.lacks_a_choice:
-                trail.undecided.add((group.suite, group.params))
+                trail.undecided.add(_name(group))
             if findings.launches_triton or has_finished:
                 (trail.with_triton if findings.launches_triton else trail.without_triton).add(provider)
         return has_enough
 
     def _trail(self, code: Code) -> _Trail:
-        self._trails[code] = self._trails.pop(code, _Trail())
+        self._trails[code] = self._trails.pop(code, _Trail(code.variant.name))
         if len(self._trails) > _CODES_REMEMBERED:
             del self._trails[next(iter(self._trails))]
         return self._trails[code]
+
+
+def _name(group: Group) -> _Group:
+    return group.suite, group.params, group.part.index if group.part else 0

@@ -1,6 +1,6 @@
 """A worker's measuring processes: one for each source of a run, so that modules never mix."""
 
-import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,15 @@ from types import NoneType
 from typing import Any
 
 from farm.gpus import Gpu
-from farm.records import Source
+from farm.loading import Location
+from farm.records import Variant
+from farm_workers.interpreters import environment_for
 from farm_workers.measuring.protocol import Failure, Versions
 from farm_workers.processes import ForkServer, MeasuringProcess, Unhealthy
 
+Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]  # a variant's python and env
+
+_OWN: Interpreter = None, ()
 _KEPT = 4  # scouts included, so that runs which take turns need not import again
 _IDLE_S = 30  # after which they end, and leave the card free
 _HEALTH_S = 120
@@ -21,8 +26,8 @@ _IMPORT_FAILURE_KEPT_S = 5
 @dataclass(frozen=True)
 class Code:
     run: str  # installed modules may change between runs
-    source: Source
-    root: str | None  # where its bundle's module lies on this host
+    variant: Variant
+    folder: str | None  # where its bundle lies on this host
     is_scout: bool = False
 
 
@@ -36,7 +41,8 @@ class Pool:
     def __init__(self, gpu: Gpu | None, interrupt: Callable[[], None]) -> None:
         self.versions: Versions | None = None
         self._gpu, self._interrupt = gpu, interrupt
-        self._server: ForkServer | None = None
+        self.variants = 1  # of the group in hand, whose processes must all be kept
+        self._servers: dict[Interpreter, ForkServer] = {}
         self._spare: MeasuringProcess | None = None
         self._opened: dict[Code, Opened] = {}  # least recently used first
         self._import_failure: tuple[Code, Failure, float] | None = None
@@ -52,7 +58,7 @@ class Pool:
         """A process that has imported the code. Raises Failure if that cannot be done."""
         opened = self._opened.pop(code, None)
         if opened is None or not opened.process.is_alive:
-            while len(self._opened) >= _KEPT:
+            while len(self._opened) >= max(_KEPT, 2 * self.variants):
                 self._opened.pop(next(iter(self._opened))).process.end()
             opened = self._import(code, timeout)
         self._opened[code] = opened
@@ -78,22 +84,24 @@ class Pool:
 
     def unload(self) -> None:
         """Frees the memory of the last group."""
-        last = next((opened for code, opened in reversed(self._opened.items()) if not code.is_scout), None)
-        if last and last.process.is_running():
+        processes = [opened.process for code, opened in self._opened.items() if not code.is_scout]
+        for process in (one for one in processes[-self.variants :] if one.is_running()):
             try:
-                last.process.ask("unload", NoneType, _HEALTH_S)
+                process.ask("unload", NoneType, _HEALTH_S)
             except Failure:
-                last.process.end()
+                process.end()
 
     def count_alive(self) -> int:
         processes = [*(opened.process for opened in self._opened.values()), self._spare]
         return sum(1 for process in processes if process and process.is_alive)
 
-    def start_server(self) -> ForkServer:
+    def start_server(self, variant: Variant | None = None) -> ForkServer:
         """Returns at once, while it imports torch."""
-        if self._server is None or not self._server.is_alive:
-            self._server = ForkServer(self._environment())
-        return self._server
+        interpreter = (variant.python, variant.env) if variant else _OWN
+        if interpreter not in self._servers or not self._servers[interpreter].is_alive:
+            python = interpreter[0] or sys.executable
+            self._servers[interpreter] = ForkServer(python, environment_for(self._gpu, variant))
+        return self._servers[interpreter]
 
     def mark_used(self) -> None:
         self._used_at = time.monotonic()
@@ -101,40 +109,48 @@ class Pool:
     def end_if_idle(self) -> None:
         if time.monotonic() - self._used_at > _IDLE_S:
             self.end_all()
+            for interpreter in self._servers.keys() - {_OWN}:
+                self._servers.pop(interpreter).close()
 
     def _import(self, code: Code, timeout: float) -> Opened:
         if self._import_failure:
             failed, failure, at = self._import_failure
             if failed == code and time.monotonic() - at < _IMPORT_FAILURE_KEPT_S:
                 raise Failure(failure.status, failure.detail)
-        process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
+        source, process = code.variant.source, None
+        location = Location(source.module, code.folder, source.root, source.packages)
         answer: Any = str | None
         try:
+            process = self._process_for(code.variant)
             installed_hash = process.ask(
-                "open", answer, timeout, module=code.source.module, root=code.root, is_scout=code.is_scout
+                "open", answer, timeout, location=location, runs_as=source.runs_as, is_scout=code.is_scout
             )
         except Failure as failure:
-            process.end()
+            if process:
+                process.end()
             self._import_failure = (code, failure, time.monotonic())
             raise
-        return Opened(process, code.source.bundle or installed_hash)
+        return Opened(process, source.bundle or installed_hash)
 
-    def _start(self) -> MeasuringProcess:
+    def _process_for(self, variant: Variant) -> MeasuringProcess:
+        if (variant.python, variant.env) == _OWN:
+            process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
+            return process
         try:
-            process = MeasuringProcess(self.start_server(), self._interrupt, spins=self._gpu is not None)
+            return self._start(variant)
+        except Unhealthy as problem:  # the worker's own interpreter can use the device, or the caller finds out
+            needs = "It needs Python 3.11 or later, with torch and Triton"
+            raise Failure("error", f"the variant {variant.name} cannot start: {problem}\n{needs}") from None
+
+    def _start(self, variant: Variant | None = None) -> MeasuringProcess:
+        try:
+            process = MeasuringProcess(self.start_server(variant), self._interrupt, spins=self._gpu is not None)
         except OSError as error:
             raise Unhealthy(f"cannot start a process: {error}") from None
         try:
-            self.versions = process.ask("start", Versions, _HEALTH_S, uuid=self._gpu and self._gpu.uuid)
+            process.versions = process.ask("start", Versions, _HEALTH_S, uuid=self._gpu and self._gpu.uuid)
         except Failure as failure:
             process.end()
             raise Unhealthy(failure.detail.partition("\n")[0]) from None
+        self.versions = self.versions if variant else process.versions
         return process
-
-    def _environment(self) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if name not in ("FARM_URL", "FARM_ORDERS")}
-        return inherited | {
-            "CUDA_VISIBLE_DEVICES": self._gpu.uuid if self._gpu else "",
-            "TRITON_INTERPRET": "0" if self._gpu else "1",
-            "PYTHONUNBUFFERED": "1",
-        }

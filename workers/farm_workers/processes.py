@@ -5,7 +5,6 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,7 +14,7 @@ import msgspec
 import psutil
 
 from farm_workers.measuring.polling import spin_until_readable
-from farm_workers.measuring.protocol import Failure
+from farm_workers.measuring.protocol import Failure, Versions
 
 Answer = TypeVar("Answer")
 
@@ -30,11 +29,11 @@ class Unhealthy(Exception):
 
 
 class ForkServer:
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, python: str, environment: dict[str, str]) -> None:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "farm_workers.measuring.forkserver", str(theirs.fileno())],
+                [python, "-P", "-m", "farm_workers.measuring.forkserver", str(theirs.fileno())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -52,15 +51,18 @@ class ForkServer:
         """Kills the process and its group. Returns its exit status, or minus the signal that ended it."""
         return self._ask(b"reap %d" % pid, [], _REAP_S)
 
+    def close(self) -> None:
+        self._control.close()
+        self._process.kill()
+        self._process.wait()
+
     def _ask(self, request: bytes, descriptors: list[int], timeout: float) -> int:
         try:
             self._control.settimeout(timeout)
             socket.send_fds(self._control, [request], descriptors)
             return int(self._control.recv(64))
         except (OSError, ValueError):
-            self._control.close()
-            self._process.kill()
-            self._process.wait()
+            self.close()
             raise Unhealthy("the process that imports torch ended or hung; the supervisor's log may say why") from None
 
 
@@ -68,6 +70,7 @@ class MeasuringProcess:
     def __init__(self, server: ForkServer, interrupt: Callable[[], None], spins: bool) -> None:
         """`interrupt` is called while a step is awaited, and may raise to end the process."""
         self.is_alive = True
+        self.versions: Versions | None = None  # once it has started
         self._server, self._interrupt, self._spins = server, interrupt, spins
         self._tail = self._unread = b""
         self._waited_s = 0.0  # for the present step

@@ -11,6 +11,7 @@ _FIRST_ROUND, _LATER_ROUND = 10, 30
 _LATER_ROUND_US = 6000  # of samples, which repay the round's own cost
 _COMPANY_ROUND = 2  # for a case that is known well enough, and goes on only because its rivals do
 _TICK_US = 0.032  # of the GPU's clock for timestamps
+_UNLIKE, _CLEAR_LOSS = 1.01, 1.1
 _NOISY = 4  # times the precision asked
 
 
@@ -33,6 +34,34 @@ def is_settled(attempt: Attempt, measure: Measure) -> bool:
 def _is_precise(attempt: Attempt, measure: Measure) -> bool:
     samples = attempt.samples_us
     return len(samples) >= max(measure.min_samples, _FEWEST_FOR_INTERVAL) and _is_within(samples, measure.precision)
+
+
+def may_go_on(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:
+    if _is_clear_loser(attempt, rivals, measure):
+        return False
+    return not (attempt.rounds[-1].was_judged and is_at_limit(attempt, measure))
+
+
+def unlike_twins(rivals: list[Attempt], measure: Measure) -> list[Attempt]:
+    """The variants of each case whose times differ, if there is time to measure them again."""
+    twins: dict[tuple[str, str], list[Attempt]] = {}
+    for attempt in (one for one in rivals if one.case.variant):
+        twins.setdefault((attempt.case.provider, attempt.case.config), []).append(attempt)
+    unlike = []
+    for attempts in twins.values():
+        medians = [attempt.median_us for attempt in attempts]
+        has_time = all(attempt.spent_s < measure.timeout / 4 for attempt in attempts)
+        unlike += attempts if has_time and max(medians) > _UNLIKE * min(medians) + _TICK_US else []
+    return unlike
+
+
+def _is_clear_loser(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:
+    """A tuning candidate whose best sample is well behind another's median."""
+    case = attempt.case
+    if not case.is_tuned or len(attempt.samples_us) < measure.min_samples:
+        return False
+    own = (one for one in rivals if (one.case.provider, one.case.variant) == (case.provider, case.variant))
+    return min(attempt.samples_us) > _CLEAR_LOSS * min(one.median_us for one in own if one.case.is_tuned)
 
 
 def is_at_limit(attempt: Attempt, measure: Measure) -> bool:

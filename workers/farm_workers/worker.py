@@ -42,7 +42,7 @@ def main() -> None:
         pool.start_server()
     from farm.ledger.tasks import RUN_BATCH, make_app  # only now, so that Celery and torch load side by side
 
-    queues = [keys.queue(route) for route in routing.routes_of(seat.gpu.name if seat.gpu else None)]
+    queues = keys.queues(routing.routes_of(seat.gpu.name if seat.gpu else None))
     runner = BatchRunner(ledger, shift, pool, queues)
     app = make_app(ledger.address)
 

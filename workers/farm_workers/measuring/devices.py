@@ -18,6 +18,7 @@ from farm_workers.measuring.timers import HeldTimer, Timer, WallTimer
 
 _M_PERTURB = -6
 _CACHED_BYTES_KEPT = 2**30
+_PADDING_BYTES = 7 * 2**21  # an odd number of the driver's pages
 _TIMERS: dict[str, Callable[[Stage, str], Timer]] = {"gpu": HeldTimer, "graph": GraphTimer, "wall": WallTimer}
 
 
@@ -60,6 +61,9 @@ class Device:
 
     def poison_outputs(self, output_bytes: Sequence[int]) -> None:
         """Only the blocks that `torch.empty` would return for these."""
+
+    def shift_allocations(self, placement: int) -> None:
+        """From now on, tensors lie elsewhere than under any other number."""
 
     def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
         """`torch.empty` could otherwise return the block that holds a rival's right answer."""
@@ -111,6 +115,7 @@ class Gpu(Device):
         self._l2_bytes, self._most_kept_bytes = properties.L2_cache_size, properties.total_memory // 4
         self._generator, self._default_stream = torch.cuda.default_generators[0], torch.cuda.default_stream()
         self._memory_before = self._group_peak = 0
+        self._padding: torch.Tensor | None = None
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
@@ -149,6 +154,12 @@ class Gpu(Device):
         for address, size in internals.free_blocks():
             self._stage.poison(address, size)
         internals.synchronize()
+
+    def shift_allocations(self, placement: int) -> None:
+        self._padding = None
+        if placement:
+            torch.cuda.empty_cache()
+            self._padding = self._allocate(placement * _PADDING_BYTES)
 
     def start_counting_memory(self) -> None:
         allocated = _memory("allocated_bytes")

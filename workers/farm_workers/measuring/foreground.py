@@ -2,6 +2,7 @@
 
 import bdb
 import faulthandler
+import functools
 import json
 import pdb
 import statistics
@@ -13,11 +14,12 @@ from typing import Any
 
 import torch
 
-from farm.loading import find_benchmark, import_module
+from farm.loading import Location, find_benchmark
 from farm_workers.measuring.devices import Device, open_device
 from farm_workers.measuring.group import Group
 from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Failure
 from farm_workers.measuring.serving import classify
+from farm_workers.measuring.source import LoadedSource
 
 _SAMPLES, _ROUNDS, _ROUND_S = 10, 3, 0.1
 
@@ -25,13 +27,14 @@ _SAMPLES, _ROUNDS, _ROUND_S = 10, 3, 0.1
 @dataclass(frozen=True)
 class Orders:
     uuid: str | None
-    module: str
-    root: str | None
+    location: dict[str, Any]
+    runs_as: str | None
     attribute: str
     params: dict[str, Any]
     seed: int
     provider: str
     mode: str
+    config: str
     timer: str | None  # None: a debugger or a profiler is watching, so times would mean nothing
     cache: str
     debug: bool
@@ -56,23 +59,30 @@ def main() -> int:
 
 
 def _run(orders: Orders, device: Device) -> None:
-    name, mode = orders.provider, orders.mode
-    benchmark = find_benchmark(import_module(orders.module, orders.root), orders.attribute)
-    print(orders.attribute, name, mode, *(f"{key}={value}" for key, value in orders.params.items()), flush=True)
-    group = Group(benchmark, orders.params, orders.seed, device)
+    name, mode, config = orders.provider, orders.mode, orders.config
+    source = LoadedSource(Location(**orders.location), orders.runs_as, device, is_frozen=False)
+    settings = orders.params | json.loads(config)
+    print(orders.attribute, name, mode, *(f"{key}={value}" for key, value in settings.items()), flush=True)
+    group = source.group(orders.attribute, orders.params, orders.seed)
+    if not isinstance(group, Group):
+        checked = (_stopping_at_first_call(group.check) if orders.debug else group.check)(name)
+        if not checked.scripted:
+            raise Failure("untimed", checked.untimed or "")
+        return print(f"ok: {checked.scripted.values[0]:.6g} {checked.scripted.label}")
     loaded = group.describe()
     if loaded.reference is not None and name in loaded.checked_providers:
         group.find_truth(mode, is_last_try=True)
-    if orders.debug and (provider := benchmark.providers.get(name)):
-        benchmark.providers[name] = replace(provider, function=_stopping_at_first_call(provider.function))
-    checked = group.check(name, mode, orders.timer or "gpu", orders.cache)
+    providers = find_benchmark(source.module, orders.attribute).providers
+    if orders.debug and name in providers:
+        providers[name] = replace(providers[name], function=_stopping_at_first_call(providers[name].function))
+    checked = group.check(name, mode, config, orders.timer or "gpu", orders.cache)
     if checked.untimed:
         raise Failure("untimed", f"{_verdict(checked.rel_error)}; {checked.untimed}")
     if orders.timer is None:
-        group.call_again(name, mode, _profiled(name) if orders.uuid else nullcontext())
+        group.call_again(name, mode, config, _profiled(name) if orders.uuid else nullcontext())
         return print(f"ok: {_verdict(checked.rel_error)}")
     try:
-        rounds = [group.sample(name, mode, _SAMPLES, _ROUND_S, lambda: 0) for _ in range(_ROUNDS)]
+        rounds = [group.sample(name, mode, config, _SAMPLES, _ROUND_S, lambda: 0) for _ in range(_ROUNDS)]
     except Failure as failure:
         if failure.status == NOT_CAPTURED:
             raise Failure("untimed", f"it cannot be captured in a CUDA graph: {failure.detail}", fatal=True) from None
@@ -92,7 +102,12 @@ def _verdict(rel_error: float | None) -> str:
 
 def _stopping_at_first_call(function: Any) -> Any:
     calls = [pdb.Pdb().runcall]
-    return lambda *arguments: calls.pop()(function, *arguments) if calls else function(*arguments)
+
+    @functools.wraps(function)
+    def stopping(*args: Any, **kwargs: Any) -> Any:
+        return calls.pop()(function, *args, **kwargs) if calls else function(*args, **kwargs)
+
+    return stopping
 
 
 @contextmanager

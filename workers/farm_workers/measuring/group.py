@@ -2,11 +2,12 @@
 
 import functools
 import gc
+import json
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ class Group:
         self._reseed = functools.partial(device.seed, seed)
         self._reseed()
         with device.torch_device:
-            self._inputs = benchmark(**_arguments(benchmark, params))
+            self._inputs = benchmark(**_arguments(benchmark.make_inputs, params))
         if not isinstance(self._inputs, Inputs):
             raise BadInput(f"the benchmark must return farm.Inputs(...), not a {type(self._inputs).__name__}")
         device.synchronize()
@@ -52,7 +53,7 @@ class Group:
         self._upstream: dict[tuple[str, torch.Size, torch.dtype], torch.Tensor] = {}
         self._truth: tuple[str, Truth] | None = None
         self._truth_is_coarse = False
-        self._rivals: dict[tuple[str, str], _Rival] = {}
+        self._rivals: dict[tuple[str, str, str], _Rival] = {}
 
     def describe(self) -> Loaded:
         checked = [name for name, provider in self._benchmark.providers.items() if provider.check]
@@ -60,9 +61,9 @@ class Group:
         dtype_name = str(dtype).removeprefix("torch.") if dtype and dtype.is_floating_point else None
         return Loaded(self._benchmark.reference_name, checked, self._inputs.bytes, self._inputs.flops, dtype_name)
 
-    def rehearse(self, name: str, mode: str) -> None:
+    def rehearse(self, name: str, mode: str, config: str) -> None:
         """Makes the first call, and nothing of its answer."""
-        call = self._call(self._provider(name), mode)
+        call = self._call(self._provider(name, config), mode)
         with self._turn(call, self._flags):
             call.first()
 
@@ -83,8 +84,8 @@ class Group:
             precise = None  # the reference cannot take finer inputs, so it counts as it is
         self._truth = (_kind(mode), Truth(own, precise, self._dtypes(), self._benchmark.tolerance))
 
-    def check(self, name: str, mode: str, timer: str, cache: str) -> Checked:
-        provider = self._provider(name)
+    def check(self, name: str, mode: str, config: str, timer: str, cache: str) -> Checked:
+        provider = self._provider(name, config)
         call = self._call(provider, mode)
         truth = self._truth_for(mode) if provider.check else None
         launches = self._device.interpreted_launches()
@@ -98,7 +99,7 @@ class Group:
             first_call_s = time.perf_counter() - started
             flags = Flags.capture()
             error = truth.judge(outcome) if truth else None
-        self._rivals[name, mode] = _Rival(call, self._device.make_timer(timer, cache), truth, flags)
+        self._rivals[name, mode, config] = _Rival(call, self._device.make_timer(timer, cache), truth, flags)
         was_interpreted = self._device.interpreted_launches() > launches
         return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
 
@@ -106,12 +107,13 @@ class Group:
         self,
         name: str,
         mode: str,
+        config: str,
         count: int,
         seconds: float,
         compilations: Callable[[], int],
         may_be_last: bool = True,
     ) -> Round:
-        rival = self._rivals[name, mode]
+        rival = self._rivals[name, mode, config]
         launches, started = self._device.interpreted_launches(), time.perf_counter()
         if rival.truth:
             self._device.poison_outputs(rival.truth.output_bytes)
@@ -132,9 +134,9 @@ class Group:
         taken.warnings += [warning_texts.COARSE_TRUTH] if rival.truth and self._truth_is_coarse else []
         return taken
 
-    def call_again(self, name: str, mode: str, around: AbstractContextManager[None]) -> None:
+    def call_again(self, name: str, mode: str, config: str, around: AbstractContextManager[None]) -> None:
         """Only the part that a sample would time runs inside `around`."""
-        rival = self._rivals[name, mode]
+        rival = self._rivals[name, mode, config]
         with self._turn(rival.call, rival.flags):
             rival.call.rebind()
             rival.call.ready()
@@ -154,10 +156,14 @@ class Group:
             if not self._device.fault():
                 call.tidy_up()
 
-    def _provider(self, name: str) -> Provider:
+    def _provider(self, name: str, config: str) -> Provider:
         if name not in self._benchmark.providers:
             raise BadInput(unknown("provider", name, self._benchmark.providers))
-        return self._benchmark.providers[name]
+        provider = self._benchmark.providers[name]
+        if not (settings := json.loads(config)):
+            return provider
+        tuned = functools.partial(provider.function, **_arguments(provider.function, settings))
+        return replace(provider, function=tuned)
 
     def _dtypes(self) -> list[torch.dtype]:
         given = [tensor.dtype for tensor in nests.tensors(self._inputs.args)]
@@ -218,9 +224,12 @@ def _kind(mode: str) -> str:
     return "backward" if mode in BACKWARD_MODES else mode
 
 
-def _arguments(benchmark: Benchmark, params: dict[str, Any]) -> dict[str, Any]:
+def _arguments(function: Callable[..., Any], params: dict[str, Any]) -> dict[str, Any]:
     """Checked here too, for a run whose submitter could not import the benchmark."""
-    declared, takes_others = parameters_of(benchmark.make_inputs)
+    try:
+        declared, takes_others = parameters_of(function)
+    except ValueError:  # one of torch's own functions has no signature
+        return params
     by_name = {parameter.name: parameter for parameter in declared}
     arguments = dict(params)
     for name, given in params.items():

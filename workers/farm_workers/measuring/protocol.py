@@ -54,14 +54,6 @@ class Ceiling:
 
 
 @dataclass(frozen=True)
-class Checked:
-    checked: bool
-    rel_error: float | None
-    first_call_s: float
-    untimed: str | None = None  # why it cannot be timed here
-
-
-@dataclass(frozen=True)
 class KernelTime:
     name: str
     time_us: float  # of all its launches in one call
@@ -81,3 +73,21 @@ class Round:
     peak_memory_bytes: int | None = None
     was_judged: bool = True  # a case never ends on a round that was not
     rel_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """What the function of a perf_report script gave."""
+
+    values: tuple[float | None, float | None, float | None]
+    label: str
+    rounds: list[Round]  # if it called do_bench exactly once
+
+
+@dataclass(frozen=True)
+class Checked:
+    checked: bool
+    rel_error: float | None
+    first_call_s: float
+    untimed: str | None = None  # why it cannot be timed here
+    scripted: Scripted | None = None

@@ -4,18 +4,19 @@ import importlib.metadata
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
 
 import torch
 
-from farm.loading import find_benchmark, import_module, installed_source_hash
+from farm.loading import Location
 from farm_workers.measuring import devices, internals
 from farm_workers.measuring.compiling import Compiling, Stall
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import Group
 from farm_workers.measuring.protocol import Ceiling, Checked, Findings, Loaded, Round, Versions
 from farm_workers.measuring.scout import Scout
+from farm_workers.measuring.scripted import ScriptedGroup
+from farm_workers.measuring.source import LoadedSource
 
 
 def _triton_version() -> str | None:
@@ -32,9 +33,9 @@ class Session:
     def __init__(self, stall: Stall = nullcontext) -> None:
         self.device: devices.Device | None = None
         self._stall = stall
-        self._module: ModuleType | None = None
+        self._source: LoadedSource | None = None
         self._flags = Flags.capture()
-        self._group: Group | None = None
+        self._group: Group | ScriptedGroup | None = None
         self._compiling: Compiling | None = None
         self._scout: Scout | None = None
 
@@ -48,40 +49,43 @@ class Session:
         self._flags.apply()
         self.device.check_health()
 
-    def open(self, module: str, root: str | None, is_scout: bool = False) -> str | None:
+    def open(self, location: dict[str, Any], runs_as: str | None, is_scout: bool) -> str | None:
         """Imports the one module that this process serves. Returns its hash, if it is an installed one."""
         assert self.device
         if is_scout:
             self._scout = Scout()
         else:
             self._compiling = Compiling(self._stall, self.device.time_candidate_ms)
-        self._module = import_module(module, root)
+        self._source = LoadedSource(Location(**location), runs_as, self.device, is_scout)
         self._flags = Flags.capture()
-        return None if root else installed_source_hash(self._module)
+        return self._source.installed_hash()
 
-    def load(self, attribute: str, params: dict[str, Any], seed: int, compile_ahead: bool = False) -> Loaded:
-        assert self._module and self.device
+    def load(
+        self, attribute: str, params: dict[str, Any], seed: int, compile_ahead: bool = False, placement: int = 0
+    ) -> Loaded:
+        assert self._source and self.device
         self.unload()
+        self.device.shift_allocations(placement)
         if self._compiling:
             self._compiling.is_ahead = compile_ahead
         with self._stalls_allowed():
-            self._group = Group(find_benchmark(self._module, attribute), params, seed, self.device)
+            self._group = self._source.group(attribute, params, seed)
         lacks_hooks = compile_ahead and not (self._compiling and self._compiling.has_hooks)
         return replace(self._group.describe(), lacks_compile_hooks=lacks_hooks)
 
     def find_truth(self, mode: str, is_last_try: bool) -> None:
-        assert self._group
+        assert isinstance(self._group, Group)
         with self._stalls_allowed():
             self._group.find_truth(mode, is_last_try)
 
-    def check(self, provider: str, mode: str, timer: str, cache: str) -> Checked:
+    def check(self, provider: str, mode: str, config: str, timer: str, cache: str) -> Checked:
         assert self._group
         with self._stalls_allowed():
-            return self._group.check(provider, mode, timer, cache)
+            return self._group.check(provider, mode, config, timer, cache)
 
-    def sample(self, provider: str, mode: str, count: int, seconds: float, may_be_last: bool) -> Round:
-        assert self._group and self._compiling
-        return self._group.sample(provider, mode, count, seconds, self._compiling.count, may_be_last)
+    def sample(self, provider: str, mode: str, config: str, count: int, seconds: float, may_be_last: bool) -> Round:
+        assert isinstance(self._group, Group) and self._compiling
+        return self._group.sample(provider, mode, config, count, seconds, self._compiling.count, may_be_last)
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device
@@ -96,9 +100,9 @@ class Session:
             internals.reset_compiler()
             self.device.release_memory()
 
-    def rehearse(self, provider: str, mode: str) -> None:
+    def rehearse(self, provider: str, mode: str, config: str) -> None:
         assert self._group
-        self._group.rehearse(provider, mode)
+        self._group.rehearse(provider, mode, config)
 
     def findings(self, choices: dict[str, str] | None = None) -> Findings:
         assert self._scout

@@ -1,0 +1,122 @@
+"""Imports a script written with `triton.testing.perf_report`, and finds its plots without drawing them."""
+
+import importlib
+import inspect
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.errors import BadInput, unknown
+from farm.loading import Location, import_module
+
+_PREFIX = "perf_report"
+
+
+@dataclass(frozen=True)
+class Plot:
+    """One `triton.testing.Benchmark`, with the function that it calls."""
+
+    function: Callable[..., Any]
+    settings: Any
+    extra: dict[str, Any] = field(default_factory=dict)  # what the script passed to `.run()`
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        return {**self.settings.args, **self.extra}
+
+    @property
+    def points(self) -> list[tuple[Any, ...]]:
+        """A value for each x name."""
+        count = len(self.settings.x_names)
+        points = [tuple(x) if isinstance(x, list | tuple) else (x,) * count for x in self.settings.x_vals]
+        if odd := [point for point in points if len(point) != count]:
+            raise BadInput(f"x_vals holds {odd[0]!r}, but x_names has {count} names")
+        return points
+
+    @property
+    def lines(self) -> dict[str, Any]:
+        """Each line's value, by its provider's name."""
+        values = list(self.settings.line_vals)
+        names = [str(spelled(value)) for value in values]
+        if len(set(names)) < len(names):  # as with lambdas
+            names = [str(name) for name in self.settings.line_names]
+        return dict(zip(names, values, strict=False))
+
+    @property
+    def lacks_arguments(self) -> bool:
+        given = dict.fromkeys([*self.settings.x_names, self.settings.line_arg, *self.constants])
+        try:
+            inspect.signature(self.function).bind(**given)
+        except TypeError:
+            return True
+        return False
+
+    def arguments(self, params: dict[str, Any], provider: str) -> dict[str, Any]:
+        """The script's own objects for the values that a row spells. Any other value is from `--set`."""
+        if provider not in self.lines:
+            raise BadInput(unknown("line", provider, self.lines))
+        known = [pair for point in self.points for pair in zip(self.settings.x_names, point, strict=True)]
+        own = {(name, repr(spelled(value))): value for name, value in [*known, *self.constants.items()]}
+        given = {name: own.get((name, repr(value)), value) for name, value in params.items()}
+        return given | {self.settings.line_arg: self.lines[provider]}
+
+
+def attribute_for(runs_as: str, number: int) -> str:
+    return f"{_PREFIX}_{runs_as}_{number}"
+
+
+def how_it_runs(attribute: str) -> str | None:
+    """`module` or `main` for the attribute of a plot, and None for that of a benchmark."""
+    found = re.fullmatch(rf"{_PREFIX}_(module|main)_\d+", attribute)
+    return found and found[1]
+
+
+def import_plots(location: Location, runs_as: str) -> tuple[dict[str, Plot], BaseException | None]:
+    """By attribute, with the error that ended the script early, if it had asked for a plot by then."""
+    mark_type = importlib.import_module("triton.testing").Mark
+    made: list[Any] = []
+    asked: list[Plot] = []
+    initialise, own_options = mark_type.__init__, _options_of(mark_type)
+
+    def initialise_and_note(mark: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(mark, *args, **kwargs)
+        made.append(mark)
+
+    def only_note(mark: Any, *_: Any, **options: Any) -> None:
+        asked.extend(_plots_of(mark, {name: value for name, value in options.items() if name not in own_options}))
+
+    mark_type.__init__, mark_type.run = initialise_and_note, only_note
+    early_end = None
+    try:
+        import_module(location, as_main=runs_as == "main")
+    except (Exception, SystemExit) as error:
+        if not asked:
+            raise
+        early_end = None if isinstance(error, SystemExit) else error
+    plots = asked or [plot for mark in made for plot in _plots_of(mark, {})]
+    return {attribute_for(runs_as, number): plot for number, plot in enumerate(plots, 1)}, early_end
+
+
+def spelled(value: Any) -> Any:
+    """As JSON, and the same in every process."""
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [spelled(item) for item in value]
+    if isinstance(value, dict):
+        return {key: spelled(item) for key, item in sorted((str(key), item) for key, item in value.items())}
+    if type(value) in (str, int, bool, type(None)) or (type(value) is float and math.isfinite(value)):
+        return value
+    text = getattr(value, "__name__", None) or str(value)
+    return re.sub(r" at 0x[0-9a-f]+", "", text).removeprefix("torch.")[:200]
+
+
+def _plots_of(mark: Any, extra: dict[str, Any]) -> list[Plot]:
+    several = [mark.benchmarks] if hasattr(mark.benchmarks, "x_names") else mark.benchmarks
+    return [Plot(mark.fn, settings, extra) for settings in several]
+
+
+def _options_of(mark_type: Any) -> set[str]:
+    return {name for method in (mark_type.run, mark_type._run) for name in inspect.signature(method).parameters}

@@ -1,0 +1,120 @@
+"""Unchanged perf_report scripts, and extensions built with torch.utils.cpp_extension."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from sites import until
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+SCRIPT = """
+    import ctypes, time, torch, triton
+    from triton.testing import Benchmark, do_bench, perf_report
+
+    def plot(name, dtype):
+        lines = ["once", "twice", "never", "crashes", "nan", "odd"]
+        return Benchmark(["m", "n"], [2, (3, 4)], "way", lines, lines, name, {"dtype": dtype}, ylabel="things")
+
+    @perf_report([plot("halves", torch.float16), plot("", torch.float32)])
+    def count(m, n, way, dtype, extra):
+        if way == "crashes":
+            ctypes.string_at(0)
+        for _ in range({"once": 1, "twice": 2}.get(way, 0)):
+            assert do_bench(lambda: time.sleep(0.001), return_mode="min") >= 1
+        value = m * n * torch.tensor(dtype.itemsize) + extra
+        return {"once": (value, value - 1, value + 1), "nan": float("nan"), "odd": (1, 2)}.get(way, value)
+
+    if __name__ == "__main__":
+        table = count.run(print_data=True, return_df=True, extra=0.5)
+        print(table[0].head())
+"""
+
+
+def test_a_script_gives_a_case_for_each_point_and_line(running_site):
+    site = running_site
+    site.write("bench.py", SCRIPT)
+    done = site.farm("run", "bench.py", "-o", "out.parquet", expect=1)
+    assert "ended early" in done.stderr
+    rows = site.rows("out.parquet")
+    assert [row["status"] for row in rows] == ["ok", "ok", "ok", "crashed", "skipped", "error"] * 4
+    points = [(row["benchmark"], row["param_m"], row["param_n"], row["param_dtype"], row["value"]) for row in rows[::6]]
+    assert points == [
+        *(("halves", 2, 2, "float16", 8.5), ("halves", 3, 4, "float16", 24.5)),
+        *(("count", 2, 2, "float32", 16.5), ("count", 3, 4, "float32", 48.5)),
+    ]
+    once, twice, never = rows[:3]
+    assert (once["value_low"], once["value_high"], once["value_label"], once["checked"]) == (7.5, 9.5, "things", False)
+    assert once["median_us"] >= 1000
+    assert [(row["value"], row["value_low"], row["median_us"]) for row in (twice, never)] == [(8.5, None, None)] * 2
+    assert "48.5" in site.farm("show", "out.parquet").stdout
+    assert "ok: 8.5 things" in site.farm("repro", "out.parquet", once["case_id"]).stdout
+
+
+def test_the_example_script_has_no_main_guard(running_site):
+    run = running_site.farm("submit", EXAMPLES / "old_script.py", "--set", "size=4096,5000").stdout.strip()
+    rows = running_site.collect(run)
+    assert [(row["param_size"], row["provider"]) for row in rows] == [
+        (n, way) for n in (4096, 5000) for way in ("fused", "apart")
+    ]
+    assert all(row["value"] == pytest.approx(16 * row["param_size"] / row["median_us"] / 1e3) for row in rows)
+    running_site.farm("report", "out.parquet", "-o", "report.html")
+    assert "mul, then add" in (running_site.folder / "report.html").read_text()
+
+
+def test_a_file_with_no_plot_is_refused(site):
+    assert "name that in a TOML matrix" in site.farm("submit", EXAMPLES / "softmax.py", expect=2).stderr
+
+
+def test_an_extension_builds_once_and_a_killed_build_hangs_nobody(site):
+    site.write("seven.cpp", 'extern "C" int seven() { return 7; }')
+    site.write(
+        "built.py",
+        """
+        import ctypes, functools, farm, torch
+
+        @functools.cache
+        def library():
+            from torch.utils.cpp_extension import load
+            return ctypes.CDLL(load("seven", ["seven.cpp"], is_python_module=False))
+
+        built = farm.benchmark(lambda n: farm.Inputs(torch.ones(n)))
+        built.reference("torch")(lambda x: 7 * x)
+        built.provider("c")(lambda x: library().seven() * x)
+        """,
+    )
+    compiler = site.write(
+        "c++",
+        f"""\
+        #!/bin/sh
+        case "$*" in *" -c "*)
+            echo compiling >> {site.folder}/compiler.log
+            while [ -e {site.folder}/hold ]; do sleep 0.1; done
+        esac
+        exec c++ "$@"
+        """,
+    )
+    compiler.chmod(0o755)
+    hold, log = site.write("hold", ""), site.folder / "compiler.log"
+    site.env |= {"CXX": str(compiler), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{site.env['PATH']}"}
+    site.farm("workers", "start", "--cpus", "1")
+    run = site.submit('[[bench]]\nbenchmark = "built.py:built"\naxes.n = [1, 2, 3, 4]')
+    until(log.exists)
+    os.kill(site.workers()[0]["pid"], signal.SIGKILL)
+    until(lambda: log.read_text().count("compiling") == 2)
+    site.farm("workers", "start", "--cpus", "1")
+    until(lambda: [worker["state"] for worker in site.workers()] == ["busy"] * 2)
+    hold.unlink()
+    rows = site.collect(run)
+    assert {row["status"] for row in rows} == {"ok"}
+    assert len({row["worker"] for row in rows}) == 2
+    assert log.read_text().count("compiling") == 2
+
+
+@pytest.mark.parametrize("device", ["--cpus=1", pytest.param("--gpus=0", marks=pytest.mark.gpu)])
+def test_the_cuda_example(site, device):
+    site.farm("run", EXAMPLES / "cuda_extension" / "scale.toml", device, "--set", "count=1000", "-o", "out.parquet")
+    statuses = [row["status"] for row in site.rows("out.parquet")]
+    assert statuses == ["ok"] + ["skipped" if "cpus" in device else "ok"] * 4

@@ -1,0 +1,150 @@
+"""`[[variant]]` and `--against`, from a repository of the user's own whose package is installed in editable mode."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+BENCH = """
+    import os, sys, torch, farm
+    from kernels import speed
+
+    @farm.benchmark
+    def napping(n: int = 1):
+        with open(os.environ["TEST_FOLDER"] + "/loads.log", "a") as log:
+            print(speed.SECONDS, os.getpid(), sys.prefix, os.environ.get("FLAVOUR"), file=log)
+        return farm.Inputs(torch.ones(n))
+
+    napping.reference("ours")(speed.nap)
+"""
+SPEED = "import time\nSECONDS = {}\ndef nap(x):\n    time.sleep(SECONDS)\n    return x + 1\n"
+# As scikit-build-core and meson-python install one: a finder that comes before sys.path.
+FINDER = """
+    import sys, importlib.machinery
+    class Editable:
+        def find_spec(self, name, path=None, target=None):
+            homes = {{"kernels": {source!r}, "kernels.speed": {source!r} + "/kernels"}}
+            return importlib.machinery.PathFinder.find_spec(name, [homes[name]]) if name in homes else None
+    sys.meta_path.insert(0, Editable())
+"""
+MATRIX = '[[bench]]\nbenchmark = "benchmarks/bench.py:napping"\nmeasure.max_samples = 10\n'
+
+
+def git(site, *arguments):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+    return subprocess.check_output(command, cwd=site.folder, text=True).strip()
+
+
+@pytest.fixture
+def repository(site):
+    site.write("src/kernels/__init__.py", "")
+    site.write("src/kernels/speed.py", SPEED.format(0.01))
+    site.write("benchmarks/bench.py", BENCH)
+    site.write("matrix.toml", MATRIX)
+    site.write(".gitignore", "*.log\n*.parquet\ninstalled\nother\n__pycache__\n")
+    site.write(".gitattributes", "src export-ignore\n")
+    site.write("installed/sitecustomize.py", FINDER.format(source=str(site.folder / "src")))
+    site.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site.folder / "installed"), site.env.get("PYTHONPATH")]))
+    git(site, "init", "-qb", "main")
+    git(site, "add", ".")
+    git(site, "commit", "-qm", "First")
+    return site
+
+
+def loads(site):
+    return [line.split() for line in (site.folder / "loads.log").read_text().splitlines()]
+
+
+def test_against_finds_a_slowdown_in_the_package_and_leaves_the_tree_alone(repository):
+    site, commit = repository, git(repository, "rev-parse", "HEAD")
+    site.write("src/kernels/speed.py", SPEED.format(0.03))
+    index = (site.folder / ".git" / "index").read_bytes()
+    done = site.farm("run", "matrix.toml", "--against", "main", "--cpus", "1", "-o", "out.parquet", expect=1)
+    assert "slower" in done.stdout
+    base, new = site.rows("out.parquet")
+    assert [(row["variant"], row["git_commit"]) for row in (base, new)] == [
+        ("base", commit),
+        ("new", f"{commit}-dirty"),
+    ]
+    assert base["source_hash"] != new["source_hash"]
+    assert base["case_id"] != new["case_id"]
+    assert [seconds for seconds, *_ in loads(site)] == ["0.01", "0.03"] * 5  # measured again, in turn
+    assert len({pid for _, pid, *_ in loads(site)}) == 2
+    assert len(base["samples_us"]) == 50
+    assert (site.folder / ".git" / "index").read_bytes() == index
+    assert git(site, "status", "--porcelain") == "M src/kernels/speed.py"
+
+
+def test_unchanged_code_has_one_hash_and_a_new_benchmark_file_runs_on_the_old_package(repository):
+    site = repository
+    git(site, "rm", "-q", "--cached", "benchmarks/bench.py")
+    git(site, "commit", "-qm", "Second")
+    done = site.farm(
+        "run", "matrix.toml", "--against", "HEAD", "--threshold", "100%", "--cpus", "1", "-o", "out.parquet"
+    )
+    assert "HEAD has no benchmarks/bench.py" in done.stderr
+    assert len({row["source_hash"] for row in site.rows("out.parquet")}) == 1
+
+
+def test_another_interpreter_needs_no_farm_and_a_broken_one_costs_its_own_rows(repository):
+    site = repository
+    venv.create(site.folder / "other", symlinks=True)
+    (packages,) = (site.folder / "other").glob("lib/*/site-packages")
+    for installed in Path(sysconfig.get_path("purelib")).iterdir():
+        if not installed.name.lower().startswith(
+            ("farm", "_farm", "_gpu_farm", "gpu_farm", "_editable", "msgspec", "celery", "redis")
+        ):
+            (packages / installed.name).symlink_to(installed)
+    assert subprocess.run([site.folder / "other/bin/python", "-Ic", "import farm"], capture_output=True).returncode
+    variants = """
+        variant = [
+            { name = "other", python = "other/bin/python", rev = "main" },
+            { name = "flavoured", env = { FLAVOUR = "mint" } },
+            { name = "broken", python = "nowhere/python" },
+        ]
+    """
+    site.write("matrix.toml", variants + MATRIX)
+    done = site.farm("run", "matrix.toml", "--cpus", "1", "-o", "out.parquet", expect=1)
+    assert "nowhere/python is not on this host" in done.stderr
+    rows = site.rows("out.parquet")
+    assert [(row["status"], bool(row["torch_version"])) for row in rows] == [
+        ("ok", True),
+        ("ok", True),
+        ("error", False),
+    ]
+    assert "the variant broken cannot start" in rows[2]["detail"]
+    assert {tuple(load[2:]) for load in loads(site)} == {(str(site.folder / "other"), "None"), (sys.prefix, "mint")}
+
+
+def test_bad_variants_are_named(repository):
+    site = repository
+    assert "has no revision 'nowhere'" in site.farm("run", "matrix.toml", "--against", "nowhere", expect=2).stderr
+    assert "only with --against" in site.farm("run", "matrix.toml", "--threshold", "1%", expect=2).stderr
+    for variants, words in [
+        ("{ rev = 'main' }", "it needs a name"),
+        ("{ name = 'a' }, { name = 'a' }", "named 'a' already"),
+        ("{ name = 'a', env = { CUDA_VISIBLE_DEVICES = '1' } }", "the worker sets this"),
+        ("{ name = 'a', revision = 'main' }", "Did you mean 'rev'?"),
+    ]:
+        site.write("bad.toml", f"variant = [{variants}]\n{MATRIX}")
+        assert words in site.farm("submit", "bad.toml", expect=2).stderr
+
+
+def test_the_example(site):
+    for name in ("softmax.py", "variants.toml"):
+        site.write(name, (Path(__file__).parent.parent / "examples" / name).read_text())
+    assert "not in a git repository" in site.farm("submit", "variants.toml", expect=2).stderr
+    git(site, "init", "-q")
+    git(site, "add", ".")
+    git(site, "commit", "-qm", "First")
+    site.farm(
+        "run", "variants.toml", "--cpus", "1", "--set", "cols=256", "--set", "provider=torch", "-o", "out.parquet"
+    )
+    rows = site.rows("out.parquet")
+    assert [(row["variant"], row["status"]) for row in rows] == [
+        (name, "ok") for name in ("committed", "working", "expandable")
+    ]
