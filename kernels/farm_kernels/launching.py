@@ -1,7 +1,7 @@
 """What every family needs to launch Triton kernels: facts about the card, and a way through torch.compile."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
@@ -31,6 +31,18 @@ def read_card(device: torch.device) -> Card:
         return Card(multiprocessors=3, shared_memory_bytes=99 * 1024, is_hopper_or_later=False)
     properties: Any = torch.cuda.get_device_properties(device)
     return Card(properties.multi_processor_count, properties.shared_memory_per_block_optin, properties.major >= 9)
+
+
+def copy_engine_serves(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether descriptors can be made of these dense tensors. Ask on the thread that will make them."""
+    is_aligned = all(one.numel() and not (one.data_ptr() | one.shape[-1] * one.itemsize) % 16 for one in tensors)
+    if not is_aligned or not card_of(tensors[0].device).is_hopper_or_later:
+        return False
+    if tensors[0].is_cuda:
+        # Triton makes descriptors with the driver, which needs a context. Autograd's thread may have none yet,
+        # and any call to the runtime gives it one.
+        torch.cuda.is_current_stream_capturing()
+    return True
 
 
 def launcher(

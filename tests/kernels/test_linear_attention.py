@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from farm_kernels import launching
 from farm_kernels import linear_attention as ours
-from farm_kernels.linear_attention import access, chunk_scan, configs, reference
+from farm_kernels.linear_attention import chunk_scan, configs, reference
 from kernel_checks import DEVICE, DTYPES, error, precise, randn
 
 ALLOWED = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -295,7 +296,7 @@ def test_a_cuda_graph_replays_the_same_bits(name):
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="on Hopper, the other tests take this path")
 def test_the_copy_engines_coordinates_in_the_interpreter(monkeypatch):
-    hopper = dataclasses.replace(access.card_of(torch.device(DEVICE)), is_hopper_or_later=True)
-    monkeypatch.setattr(access, "card_of", lambda device: hopper)
+    hopper = dataclasses.replace(launching.card_of(torch.device(DEVICE)), is_hopper_or_later=True)
+    monkeypatch.setattr(launching, "card_of", lambda device: hopper)
     monkeypatch.setattr(chunk_scan, "config_for", lambda *_: configs.Config(16, 16, 4, 2, by_engine=True))
     assert_right("chunk_gla", inputs("chunk_gla", b=2, t=45, k=24, v=20, states=2))

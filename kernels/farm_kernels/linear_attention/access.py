@@ -12,21 +12,13 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from farm_kernels.launching import card_of
+from farm_kernels.launching import copy_engine_serves
 
 Source: TypeAlias = torch.Tensor | TensorDescriptor | None
 
 
 def engine_serves(tensors: Iterable[torch.Tensor | None], bounds: torch.Tensor | None) -> bool:
-    given = [tensor for tensor in tensors if tensor is not None]
-    is_aligned = all(one.numel() and not (one.data_ptr() | one.shape[-1] * one.itemsize) % 16 for one in given)
-    if bounds is not None or not is_aligned or not card_of(given[0].device).is_hopper_or_later:
-        return False
-    if given[0].is_cuda:
-        # Triton makes descriptors with the driver, which needs a context. Autograd's thread may have none yet,
-        # and any call to the runtime gives it one.
-        torch.cuda.is_current_stream_capturing()
-    return True
+    return bounds is None and copy_engine_serves([tensor for tensor in tensors if tensor is not None])
 
 
 def token_source(tensor: torch.Tensor | None, tokens: int, columns: int, by_engine: bool) -> Source:
