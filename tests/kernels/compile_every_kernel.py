@@ -6,7 +6,7 @@ import sys
 import torch
 
 import offline_compiler
-from farm_kernels import layernorm, linear_attention
+from farm_kernels import layernorm, linear_attention, swiglu
 
 launched = offline_compiler.pretend_card(int(sys.argv[1]))
 
@@ -28,4 +28,9 @@ for dtype, gate_dtype in [(torch.bfloat16,) * 2, (torch.bfloat16, torch.float32)
 bounds = torch.tensor([0, 64])
 for function in (linear_attention.chunk_gla, linear_attention.fused_recurrent_gla):
     both_passes(function, *[((1, 1024, 1, 128), torch.bfloat16)] * 4, cu_seqlens=bounds)
+for rows, i, h, dtype in [(17_000, 512, 64, torch.bfloat16), (64, 123, 431, torch.half), (64, 64, 96, torch.float32)]:
+    with torch.autocast("cpu", dtype, enabled=dtype == torch.half):
+        given = torch.float32 if dtype == torch.half else dtype
+        shapes = [(rows, i), (2, h, i), (2, h), (i, h), (i,)]
+        both_passes(swiglu.swiglu_packed, *[(shape, given) for shape in shapes])
 print(json.dumps([vars(kernel) for kernel in launched]))

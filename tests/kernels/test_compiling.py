@@ -20,6 +20,8 @@ def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
     env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths}
     printed = subprocess.check_output([sys.executable, HERE / "compile_every_kernel.py", str(capability)], env=env)
     kernels = json.loads(printed)
-    assert len({kernel["name"] for kernel in kernels}) == 11
+    assert len({kernel["name"] for kernel in kernels}) == 17
     assert [kernel for kernel in kernels if kernel["shared_bytes"] > SHARED_MEMORY_BYTES[capability]] == []
     assert [kernel for kernel in kernels if kernel["miscompiled_products"]] == []
+    # SwiGLU's tiles are sized to leave no register spare, and a spill in its loop costs more than fusing gains.
+    assert [kernel for kernel in kernels if kernel["name"].startswith("swiglu") and kernel["spilled_bytes"]] == []

@@ -1,0 +1,46 @@
+"""How each product is tiled. Configs are chosen, not autotuned, so that a first call compiles only what it runs."""
+
+from dataclasses import dataclass
+
+import torch
+
+from farm_kernels.launching import Card
+
+
+@dataclass(frozen=True)
+class Config:
+    rows: int
+    columns: int  # of the accumulator; forward, half of them are W1's and half W2's
+    depth: int
+    warps: int
+    stages: int
+    chunks: int  # that a tile's epilogue is cut into, by columns
+    deferred: bool = False  # the epilogue runs during the next tile's product
+    resident: int = 1  # programs on a multiprocessor
+    group: int = 16  # rows of tiles that are taken together, to share operands in the L2 cache
+    most_pieces: int = 1  # that a tile of the last, partial wave may be cut into
+    fused: bool = True  # backward only: if not, cuBLAS takes the product and a kernel of its own the epilogue
+
+
+# For 16-bit operands that the copy engine can load, in Hopper's 227 KiB of shared memory.
+BY_ENGINE = {
+    "inference": Config(128, 256, 64, warps=8, stages=4, chunks=4, deferred=True, most_pieces=4),
+    "forward": Config(128, 256, 64, warps=8, stages=4, chunks=4, deferred=True, most_pieces=4),
+    "backward": Config(128, 256, 64, warps=8, stages=4, chunks=8, deferred=True, most_pieces=4),
+}
+_BY_POINTERS = Config(128, 128, 32, warps=8, stages=4, chunks=2, resident=2, group=8)
+_FP32 = Config(64, 64, 32, warps=4, stages=3, chunks=1, resident=2, group=8)
+_UNFUSED = Config(128, 64, 0, warps=8, stages=1, chunks=1, fused=False)
+
+
+def suits_engine(dtype: torch.dtype, card: Card) -> bool:
+    return dtype.itemsize == 2 and card.shared_memory_bytes >= 227 * 1024
+
+
+def config_for(kernel: str, dtype: torch.dtype, by_engine: bool) -> Config:
+    if by_engine:
+        return BY_ENGINE[kernel]
+    if dtype == torch.float32:
+        # Three TF32 products cost more than the pass over memory that fusing would save.
+        return _UNFUSED if kernel == "backward" else _FP32
+    return _BY_POINTERS
