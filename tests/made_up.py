@@ -69,6 +69,23 @@ def case(provider, us=10.0, *, params=None, noise=0.004, samples=30, rng=None, *
     return {"case_id": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]} | row
 
 
+def candidate(us, config, provider="triton", finalist=False, **columns):
+    """A row of a tuned provider."""
+    return case(provider, us, config=canonical_json(config), finalist=finalist, **columns)
+
+
+def scripted(provider, value, label="GB/s", us=None, band=(None, None), **columns):
+    """A row of a perf_report script. It has a time only if `us` is given."""
+    returned = {"value": value, "value_low": band[0], "value_high": band[1], "value_label": label}
+    return case(provider, us or "ok", checked=False, **returned, **columns)
+
+
+def with_plots(path, plots):
+    table = pq.read_table(path)
+    pq.write_table(table.replace_schema_metadata(table.schema.metadata | {b"farm.plots": json.dumps(plots)}), path)
+    return path
+
+
 def kernel(name, registers=32):
     return {"name": name, "time_us": 1.0, "launches": 1, "registers": registers, "shared_memory_bytes": 0}
 

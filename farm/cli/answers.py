@@ -1,4 +1,4 @@
-"""What `show`, `report` and `compare` share: the filters, and opening the files."""
+"""What `show`, `report`, `compare` and `best` share: the filters, and opening the files."""
 
 import gc
 from collections.abc import Callable, Sequence

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import farm
-from farm.cli import benchmarks, collect, compare, doctor, report, repro, run, runs, server, show, submit, workers
+from farm.cli import benchmarks, best, collect, compare, doctor, report, repro, run, runs, server, show, submit, workers
 from farm.errors import ExitCode, FarmError
 from farm.tables.escaping import plain
 
@@ -34,7 +34,7 @@ class _Farm(click.Group):
     cls=_Farm,
     commands=[
         *(run.run, submit.submit, workers.workers, collect.collect),
-        *(show.show, report.report, compare.compare, repro.repro),
+        *(show.show, report.report, compare.compare, best.best, repro.repro),
         *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
         doctor.doctor,
     ],

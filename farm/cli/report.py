@@ -7,7 +7,7 @@ import click
 from farm.cli import answers, options
 from farm.cli.options import notify
 from farm.errors import BadInput
-from farm.tables.metrics import METRICS, TIME
+from farm.tables.metrics import METRICS, TIME, VALUE
 
 
 @click.command()
@@ -40,6 +40,7 @@ def report(
     from farm.reporting import roofline, saving
     from farm.reporting.page import render_page
     from farm.reporting.plots import plot_sections
+    from farm.results.reading import has_column
     from farm.tables.loading import load, require_metric
     from farm.tables.words import counted
 
@@ -50,9 +51,10 @@ def report(
     options.require_writable(output)
     suffix = plot_format or "png"
     encode = saving.encoder(suffix) if plots else None
-    metrics = [METRICS[name] for name in dict.fromkeys(names or METRICS)]
-    columns = [*TIME.columns, *roofline.COLUMNS, *(column for metric in metrics for column in metric.columns)]
     (opened,) = answers.open_files(files, **filters)
+    usual = [VALUE.name] * has_column(opened, "value") + [name for name in METRICS if name != VALUE.name]
+    metrics = [METRICS[name] for name in dict.fromkeys(names or usual)]
+    columns = [*TIME.columns, *roofline.COLUMNS, *(column for metric in metrics for column in metric.columns)]
     results = load(opened, columns, most_notes=math.inf)
     for name in names:
         require_metric(results, METRICS[name])

@@ -18,7 +18,7 @@ def draw_bars(drawing: Drawing, section: Section, panel: Panel, metric: Metric, 
     readings = [readings_at(point, metric) for point in panel.points]
     shapes = [{name: point.params[name] for name in panel.along if name in point.params} for point in panel.points]
     labels = [_wrapped([spell_point({name: value}) for name, value in shape.items()]) for shape in shapes]
-    longest = [max(extents_of([at_point]), default=0) for at_point in readings]
+    longest = [max([0, *extents_of([at_point])]) for at_point in readings]
     is_scaled_apart = not metric.is_rate and max(longest) > _WIDEST_SPAN * min(filter(None, longest), default=0) > 0
     left = MARGIN + 8 + LETTER * max((len(line) for label in labels for line in label), default=0)
     room = WIDTH - MARGIN - _ROOM_FOR_VALUE - left
@@ -42,7 +42,7 @@ def draw_bars(drawing: Drawing, section: Section, panel: Panel, metric: Metric, 
             end = left + max(reading.value * pixels, 1)
             drawing.fill(f"M{left:.1f} {y - 5}H{end:.1f}v10H{left:.1f}z", looks[rival], 0.9)
             if reading.band:
-                start, stop = (left + edge * pixels for edge in reading.band)
+                start, stop = (left + max(edge, 0) * pixels for edge in reading.band)
                 drawing.stroke(f"M{start:.1f} {y}H{stop:.1f}", INK, 1.5, of=looks[rival])
                 end = max(end, stop)
             drawing.text(

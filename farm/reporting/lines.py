@@ -9,7 +9,8 @@ from farm.reporting.looks import Look, Looks
 from farm.reporting.panels import Panel
 from farm.reporting.readings import Reading, extents_of, readings_at, tip_lines
 from farm.reporting.scales import sweep_scale, value_scale
-from farm.tables.metrics import SPEEDUP, Metric
+from farm.tables.metrics import SPEEDUP, VALUE, Metric
+from farm.tables.scripts import ScriptPlot
 
 _MOST_MARKERS = 24
 _MOST_TIPS = 64
@@ -17,14 +18,17 @@ _MOST_TIPS = 64
 _Place = tuple[float, float]
 
 
-def draw_lines(drawing: Drawing, panel: Panel, metric: Metric, looks: Looks) -> None:
+def draw_lines(drawing: Drawing, panel: Panel, metric: Metric, looks: Looks, plot: ScriptPlot) -> None:
     swept = [point.params[panel.along[0]] for point in panel.points]
     readings = [readings_at(point, metric) for point in panel.points]
-    across = sweep_scale(swept)
+    across = sweep_scale(swept, plot.x_log)
     log_span = math.inf if metric.is_rate else 8 if across.is_log else 100  # a straight line stays straight
-    up = value_scale([value / metric.unit for value in extents_of(readings)], log_span)
+    extents = [value / metric.unit for value in extents_of(readings)]
+    if metric.name == VALUE.name and plot.y_log is not None:
+        log_span = 1 if plot.y_log else math.inf
+    up = value_scale(extents, log_span)
     name = " = ".join(panel.along)
-    frame = drawing.axes(across, name, up)
+    frame = drawing.axes(across, (panel.along[0] in plot.x_names[:1] and plot.x_label) or name, up)
     if metric is SPEEDUP and up.low < 1 < up.high:
         drawing.stroke(f"M{frame.left:.1f} {frame.y(1)}H{frame.right}", INK, is_dashed=True)
     xs = [frame.x(value) for value in swept]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from farm.tables.sections import Rival, Section
-from farm.tables.words import spell_rival
 
 _COLOURS = ("#2563eb", "#e8790c", "#0f9d6e", "#c2379a", "#6b7280", "#0ea5c6", "#8b5cf6", "#a16207", "#65a30d")
 # From the centre. Shapes tell rivals apart in print, to the colour-blind, and where the colours repeat.
@@ -31,9 +30,9 @@ Looks = dict[Rival, Look]
 
 def looks_by_benchmark(sections: Sequence[Section]) -> dict[str, Looks]:
     """A rival keeps its look from one benchmark to the next, unless another has it there."""
-    rivals: dict[str, dict[Rival, None]] = defaultdict(dict)
+    rivals: dict[str, dict[Rival, str]] = defaultdict(dict)
     for section in sections:
-        rivals[section.benchmark].update(dict.fromkeys(section.rivals))
+        rivals[section.benchmark].update({rival: section.name_of(rival) for rival in section.rivals})
     usual: dict[Rival, int] = {}
     looks = {}
     for benchmark, present in rivals.items():
@@ -43,7 +42,7 @@ def looks_by_benchmark(sections: Sequence[Section]) -> dict[str, Looks]:
         numbers |= {rival: next(free) for rival in present if rival not in numbers}
         usual = numbers | usual
         looks[benchmark] = {
-            rival: Look(n, spell_rival(*rival), _COLOURS[n % len(_COLOURS)], _MARKERS[n % len(_MARKERS)])
+            rival: Look(n, present[rival], _COLOURS[n % len(_COLOURS)], _MARKERS[n % len(_MARKERS)])
             for rival, n in numbers.items()
         }
     return looks

@@ -23,6 +23,8 @@ class Panel:
 
 
 def panels_of(section: Section) -> list[Panel]:
+    if panel := _as_scripted(section):
+        return [panel]
     columns = {name: [spell_value(point.params.get(name)) for point in section.points] for name in section.varying}
     swept = _swept(section, columns)
     along = swept or _shape(columns)
@@ -41,13 +43,26 @@ def panels_of(section: Section) -> list[Panel]:
     ]
 
 
+def _as_scripted(section: Section) -> Panel | None:
+    """A script draws one plot, along its first x name. Without the metadata, that is the first that varies."""
+    names = section.plot.x_names or (section.varying if section.script_metric else ())
+    values = [point.params.get(names[0]) for point in section.points] if names else []
+    if not values or not all(map(_is_number, values)) or len(set(values)) < len(values):
+        return None
+    return Panel("", [names[0]], True, sorted(section.points, key=lambda point: point.params[names[0]]))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST
+
+
 def _swept(section: Section, columns: _Columns) -> list[str]:
     """The number that gives the longest lines, with those that always equal it, as in m = n = k. Empty if none does."""
     best: list[str] = []
     longest: float = _FEWEST_ON_A_LINE
     for name in columns:
         values = [point.params.get(name) for point in section.points]
-        if all(isinstance(v, int | float) and not isinstance(v, bool) and abs(v) < _LARGEST for v in values):
+        if all(map(_is_number, values)):
             twins = [other for other in columns if columns[other] == columns[name]]
             length = len(values) / _distinct(columns, [other for other in columns if other not in twins])
             if length >= longest:

@@ -10,7 +10,7 @@ from farm.reporting.looks import Looks, looks_by_benchmark
 from farm.reporting.panels import Panel, panels_of
 from farm.reporting.roofline import dots_of, draw_roofline
 from farm.tables.loading import has_metric
-from farm.tables.metrics import Metric
+from farm.tables.metrics import TIME, VALUE, Metric
 from farm.tables.sections import Section
 
 ROOFLINE = "roofline"
@@ -44,11 +44,18 @@ class Chapter:
     looks: Looks
     views: list[View] = field(default_factory=list)
 
+    @property
+    def decider(self) -> Metric:
+        """What says who wins: the time, unless a script's value is shown first."""
+        first = self.views[0].metric
+        return first if first and first.name == VALUE.name else TIME
+
 
 def plot_sections(sections: Sequence[Section], metrics: Sequence[Metric]) -> list[Chapter]:
     """A section gets those of the metrics that it has values for, or else the first, whose table shows why not."""
     looks = looks_by_benchmark(sections)
-    shown = [[metric for metric in metrics if has_metric(section, metric)] or metrics[:1] for section in sections]
+    first = next((metric for metric in metrics if metric is not VALUE), TIME)
+    shown = [[one.fitted(metric) for metric in metrics if has_metric(one, metric)] or [first] for one in sections]
     most = min(_MOST_PANELS, max(1, _MOST_PLOTS // sum(map(len, shown))))
     chapters = []
     for section, its_metrics in zip(sections, shown, strict=True):
@@ -77,7 +84,7 @@ def _plot(chapter: Chapter, panel: Panel, metric: Metric) -> Plot:
     section = chapter.section
     drawing = _drawing(chapter, panel.caption, section.legend(metric))
     if panel.is_sweep:
-        draw_lines(drawing, panel, metric, chapter.looks)
+        draw_lines(drawing, panel, metric, chapter.looks, section.plot)
     else:
         draw_bars(drawing, section, panel, metric, chapter.looks)
     return Plot(panel.caption, drawing.svg())

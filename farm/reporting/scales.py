@@ -29,14 +29,16 @@ def value_scale(values: Collection[float], log_span: float) -> Scale:
     return _linear_scale(min(low, 0), high * 1.04 if high > 0 else 1)
 
 
-def sweep_scale(values: Collection[float]) -> Scale:
-    """Logarithmic if that spaces the swept values more evenly. Where they are few, they are the ticks."""
+def sweep_scale(values: Collection[float], is_log: bool | None = None) -> Scale:
+    """Unless told, logarithmic if that spaces the swept values more evenly. Where they are few, they are the ticks."""
     ordered = sorted(set(values))
     low, middle, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]
     if low == high:
         return Scale(low - (abs(low) or 1), high + (abs(low) or 1), False, ordered)
     scale = _linear_scale(low, high)
-    if low > 0 and high / low >= 4:
+    if low > 0 and is_log:
+        scale = log_scale(low, high)
+    elif low > 0 and is_log is None and high / low >= 4:
         log, even = log_scale(low, high), len(ordered) // 2 / (len(ordered) - 1)
         scale = min(scale, log, key=lambda one: abs(one.share(middle) - even))
     return scale if len(ordered) > _MOST_SWEPT_TICKS else Scale(low, high, scale.is_log, ordered)
@@ -49,6 +51,8 @@ def log_scale(low: float, high: float) -> Scale:
         ticks = [tick for power in range(first, last + 1) for d in digits if low <= (tick := d * 10.0**power) <= high]
         if len(ticks) <= 7:
             break
+    if len(ticks) < 2 and low < high:  # too narrow a range to hold round powers
+        ticks = [tick for tick in _linear_scale(low, high).ticks if tick > 0]
     return Scale(low, high, True, ticks[:: max(1, math.ceil(len(ticks) / 7))])
 
 

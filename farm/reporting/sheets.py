@@ -39,7 +39,10 @@ def metric_sheet(section: Section, metric: Metric) -> Sheet:
     ]
     headings = grid.label_headings or [""]
     means = f'<td colspan="{len(headings)}">geomean</td>{"".join(map(_cell, grid.means))}' if grid.means else ""
-    legend = f"{section.legend(metric)}; the best is green. Click a heading to sort."
+    colours = "; the best is green" * metric.has_best
+    if any(cell.kind == "candidate" for cells in grid.cells for cell in cells):
+        colours += ", and a grey candidate missed the final, so it cannot be best"
+    legend = f"{section.legend(metric)}{colours}. Click a heading to sort."
     return replace(
         _sheet([*headings, *grid.headings], lines),
         footer=Markup(means),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from farm.tables.metrics import TIME
+from farm.tables.metrics import TIME, Metric
 from farm.tables.sections import Rival, Section
 from farm.tables.words import some_of, spell_point, spell_value
 
@@ -42,13 +42,13 @@ class Standing:
     territories: list[Territory]  # the largest first, and the undecided last
 
 
-def standing_of(section: Section) -> Standing:
+def standing_of(section: Section, metric: Metric = TIME) -> Standing:
     contests: list[tuple[_Params, dict[Rival, float]]] = []
     for point in section.points:
         times: dict[Rival, float] = {}
-        for value, row in section.eligible(point, TIME):
+        for value, row in section.eligible(point, metric):
             if value > 0:
-                times.setdefault((row["provider"], row["variant"]), value)
+                times.setdefault((row["provider"], row["variant"]), value if metric.less_is_better else 1 / value)
         if times:
             contests.append((point.params, times))
     lead = _lead([times for _, times in contests])

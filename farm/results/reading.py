@@ -74,6 +74,11 @@ def distinct(files: Sequence[ResultFile], column: str) -> list[str]:
     return list(dict.fromkeys(name for file in files for name in file.table[column].drop_null().unique().to_pylist()))
 
 
+def has_column(files: Sequence[ResultFile], column: str) -> bool:
+    """Whether any row fills it."""
+    return any(file.table[column].null_count < len(file.table) for file in files)
+
+
 def parameter_order(table: pa.Table) -> list[str]:
     """The parameters in the matrix's order, which the columns keep and the sorted `params` does not."""
     names = [column.removeprefix("param_") for column in table.column_names if column.startswith("param_")]
@@ -150,8 +155,11 @@ def _check_rows(path: Path, table: pa.Table) -> None:
             if not _is_json_object(text):
                 raise BadInput(f"{path}: the column {name} holds {text[:80]!r}, which is not a JSON object")
     outcomes = zip(values_of(table, "status"), values_of(table, "median_us"), strict=True)
-    if any(status == "ok" and (median is None or median < 0) for status, median in outcomes):
-        raise BadInput(f"{path}: some rows are ok, but have no time in median_us")
+    timeless = [i for i, (status, median) in enumerate(outcomes) if status == "ok" and (median is None or median < 0)]
+    if timeless:  # a script's row needs no time, and its value may be NaN
+        medians, values, labels = (table[name].to_pylist() for name in ("median_us", "value", "value_label"))
+        if any((medians[i] or 0) < 0 or (values[i] is None and labels[i] is None) for i in timeless):
+            raise BadInput(f"{path}: some rows are ok, but have no time in median_us, and no value")
 
 
 def _is_json_object(text: str) -> bool:

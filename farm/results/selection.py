@@ -1,4 +1,4 @@
-"""The filters of `show`, `report` and `compare`."""
+"""The filters of `show`, `report`, `compare` and `best`."""
 
 import ast
 import functools

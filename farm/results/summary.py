@@ -1,15 +1,20 @@
 """The closing table: parameters down and providers across, then failures and warnings."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from farm.records import FAILED, Run
 from farm.results.rows import Row
-from farm.tables.metrics import TIME_AND_SPEEDUP
+from farm.tables.escaping import plain
+from farm.tables.metrics import TIME_AND_SPEEDUP, value_or
 from farm.tables.notes import Notes
 from farm.tables.screen import Screen
+from farm.tables.scripts import script_plots
 from farm.tables.sections import Pivot
+from farm.tables.shortlist import Shortlist
 from farm.tables.terminal import note_lines, section_lines
+from farm.tables.words import counted
 
 _MAX_LINES = 120
 _MAX_NOTES = 10
@@ -19,9 +24,10 @@ class Summary:
     """Keeps what the table needs of a stream of rows, in bounded memory."""
 
     def __init__(self, run: Run, file: Path | None) -> None:
+        self._run = run
         self._order = list(run.param_types)
         self._file = None if file is None else str(file)
-        self._pivot = Pivot(_MAX_LINES)
+        self._shortlist = Shortlist(_MAX_LINES)
         self._notes = Notes(_MAX_NOTES)
 
     @property
@@ -34,12 +40,27 @@ class Summary:
             yield row
 
     def add(self, row: Row) -> None:
-        self._pivot.add(row)
+        self._shortlist.add(row)
         self._notes.add(row, self._file)
 
     def lines(self, screen: Screen) -> Iterator[str]:
-        left_out = self._pivot.left_out
-        yield from section_lines(screen, self._pivot.sections(self._order), TIME_AND_SPEEDUP, with_means=not left_out)
+        pivot = Pivot(_MAX_LINES)
+        for row in self._shortlist.rows():
+            pivot.add(row)
+        left_out = self._shortlist.left_out + pivot.left_out
+        plots = script_plots(getattr(self._run, "plots", None) or {}, f"run {self._run.id}")
+        sections = pivot.sections(self._order, {None: plots})
+        yield from section_lines(screen, sections, value_or(TIME_AND_SPEEDUP), with_means=not left_out)
         if left_out:
             yield f"{left_out:,} more rows are not shown{'; `farm show` prints them all' if self._file else ''}."
+        if self._shortlist.candidates:
+            yield from self._tuning_lines()
         yield from note_lines(screen, self._notes, self._order)
+
+    def _tuning_lines(self) -> Iterator[str]:
+        if passed_over := self._shortlist.passed_over:
+            yield f"Not shown: {counted(passed_over, 'other tuning candidate')}."
+        file = self._file or "FILE"
+        command = shlex.join(["farm", "best", f"./{file}" if file.startswith("-") else file])
+        before = "" if self._file else f"After `farm collect FILE --run {self._run.id}`, "
+        yield plain(f"{before}`{command}` gives each shape's winner and its gain.")

@@ -23,9 +23,11 @@ _AFTER = ("checked", "gpu_name", "timer", "cache")
 
 def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record]:
     measured = ("status", *metric.columns, *_AFTER)
+    is_tuned = any(section.is_tuned for section in sections)
     for section in sections:
+        shown = section.fitted(metric)
         for point in section.points:
-            winners = section.best(point, metric)
+            winners = section.best(point, shown)
             for config, line in point.lines.items():
                 case = {"params": point.params, "config": parsed(config)}
                 for row in line.values():
@@ -34,6 +36,7 @@ def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record
                         **{name: row[name] for name in _BEFORE},
                         **case,
                         **{name: row[name] for name in measured},
+                        **({"finalist": row.get("finalist")} if is_tuned else {}),
                         "best": id(row) in winners,
                         "detail": cause(row["detail"]) or None,
                         "warnings": row["warnings"] or [],

@@ -1,21 +1,23 @@
 """A section's cells for one metric, before any format is chosen."""
 
+import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from farm.records import RETRIED
+from farm.results.parsing import parsed
 from farm.results.rows import Row
 from farm.tables.metrics import Metric
-from farm.tables.sections import Section
-from farm.tables.words import spell_config, spell_rival, spell_value
+from farm.tables.sections import Point, Section
+from farm.tables.words import spell_config, spell_value
 
 
 class Cell(NamedTuple):
     text: str = ""
     aside: str = ""
-    kind: str = ""  # best, unchecked, failed or idle
+    kind: str = ""  # best, unchecked, candidate, failed or idle
     value: float | None = None
     row: Row | None = None  # of a value that counts
 
@@ -32,25 +34,50 @@ class Grid:
     cells: list[list[Cell]]  # by line
     means: list[Cell]  # empty if there are none
     remark: str  # about the means
+    key: str  # to the configs, where they are abridged
 
     def with_asides(self, metric: Metric) -> "Grid":
         cells = [[Cell(c.text, metric.aside(c.row), *c[2:]) if c.row else c for c in line] for line in self.cells]
         return replace(self, cells=cells)
 
 
-def grid_of(section: Section, metric: Metric, with_means: bool = True) -> Grid:
+def grid_of(section: Section, metric: Metric, with_means: bool = True, widest_config: float = math.inf) -> Grid:
     names = section.varying if len(section.points) > 1 and section.varying else section.parameters
     is_tuned = section.is_tuned
+    configs, key = _configs(section, widest_config) if is_tuned else ({}, "")
     labels, cells = [], []
     for point in section.points:
         values = [spell_value(point.params[name]) if name in point.params else "" for name in names]
         winners = section.best(point, metric)
         for config, line in point.lines.items():
-            labels.append([*values, spell_config(config)] if is_tuned else values)
+            labels.append([*values, configs[config]] if is_tuned else values)
             cells.append([_cell(line.get(rival), metric, winners, section.is_checked) for rival in section.rivals])
+            if point.tiers:
+                cells[-1] = [_marked(cell, point) for cell in cells[-1]]
     means, remark = _means(section, metric) if with_means and metric.averages else ([], "")
-    headings = [spell_rival(*rival) for rival in section.rivals]
-    return Grid([*names, "config"] if is_tuned else names, labels, headings, cells, means, remark)
+    headings = [section.name_of(rival) for rival in section.rivals]
+    return Grid([*names, "config"] if is_tuned else names, labels, headings, cells, means, remark, key)
+
+
+def _configs(section: Section, widest: float) -> tuple[dict[str, str], str]:
+    """Each config's label. Where they are too wide, they are values alone, with a key that names those."""
+    configs = dict.fromkeys(config for point in section.points for config in point.lines)
+    spelled = {config: spell_config(config) for config in configs}
+    if max(map(len, spelled.values())) <= widest:
+        return spelled, ""
+    names = list(dict.fromkeys(name for config in configs for name in parsed(config)))
+    for config in configs:
+        values = parsed(config)
+        spelled[config] = "/".join(spell_value(values.get(name, "-")) for name in names) if values else ""
+    return spelled, f"config: {' / '.join(names)}"
+
+
+def _marked(cell: Cell, point: Point) -> Cell:
+    row = cell.row
+    if row is None or cell.kind or row.get("finalist") is not False:
+        return cell
+    is_out = point.is_outranked((row["provider"], row.get("variant")), row)
+    return Cell(cell.text, cell.aside, "candidate", cell.value, row) if is_out else cell
 
 
 def _means(section: Section, metric: Metric) -> tuple[list[Cell], str]:

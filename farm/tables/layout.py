@@ -8,9 +8,9 @@ from farm.tables.escaping import plain
 from farm.tables.grid import Cell, Grid
 from farm.tables.screen import GAP, Screen, aligned, width_of
 
-MARKS = {"best": "*", "unchecked": "?"}
+MARKS = {"best": "*", "unchecked": "?", "candidate": "~"}
 
-_STYLES = {"best": "good", "failed": "bad", "idle": "dim", "unchecked": "dim"}
+_STYLES = {"best": "good", "failed": "bad", "idle": "dim", "unchecked": "dim", "candidate": "dim"}
 _WIDEST_HEADING = 24
 
 

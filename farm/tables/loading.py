@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from farm.errors import BadInput
-from farm.results.reading import ResultFile, parameter_order, rows_of
+from farm.results.reading import ResultFile, has_column, parameter_order, rows_of
 from farm.tables.metrics import Metric
 from farm.tables.notes import Notes
-from farm.tables.sections import COLUMNS, Pivot, Section
+from farm.tables.scripts import script_plots
+from farm.tables.sections import COLUMNS, Pivot, Plots, Section
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,25 @@ class Results:
 def load(files: Sequence[ResultFile], columns: Iterable[str], most_notes: float) -> Results:
     """The rows hold what every table needs, and `columns`."""
     pivot, notes, names = Pivot(), Notes(most_notes), [*COLUMNS, *columns]
+    names += [name for name in ("finalist", "value") if has_column(files, name)]  # most files are spared the cost
+    plots: Plots = {str(file.path): script_plots(file.metadata("plots"), file.path) for file in files}
     for file in files:
         path = str(file.path)
         for row in rows_of(file.table, names):
             pivot.add(row, path)
             notes.add(row, path)
     order = list(dict.fromkeys(name for file in files for name in parameter_order(file.table)))
-    return Results(pivot.sections(order), notes, order)
+    return Results(pivot.sections(order, plots), notes, order)
 
 
 def has_metric(section: Section, metric: Metric) -> bool:
+    metric = section.fitted(metric)
     return any(metric.value(row) is not None for row in section.rows)
 
 
 def require_metric(results: Results, metric: Metric) -> None:
+    """A default, which has another to fall back on, is never required."""
+    if metric.otherwise:
+        return
     if metric.needs and results.notes.counts["ok"] and not any(has_metric(one, metric) for one in results.sections):
         raise BadInput(f"no row has the metric {metric.name}, which needs {metric.needs}")

@@ -9,6 +9,8 @@ from farm.tables.notes import Notes
 from farm.tables.sections import Section
 from farm.tables.words import cause, counted, spell_case, spell_counts
 
+_REMARKS = {"unchecked": "not checked", "candidate": "not a finalist"}
+
 
 def table_line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
@@ -16,9 +18,10 @@ def table_line(cells: Iterable[str]) -> str:
 
 def section_lines(sections: Sequence[Section], metric: Metric) -> Iterator[str]:
     for section in sections:
-        grid = grid_of(section, metric)
+        shown = section.fitted(metric)
+        grid = grid_of(section, shown)
         yield f"### {markdown(f'{section.name} {section.place}'.rstrip())}\n"
-        facts = [f"Cells: {section.legend(metric)}", section.constants if section.varying else "", grid.remark]
+        facts = [f"Cells: {section.legend(shown)}", section.constants if section.varying else "", grid.remark]
         yield f"{markdown('; '.join(filter(None, facts)))}.\n"
         headings = [*(grid.label_headings or [""]), *grid.headings]
         yield table_line(map(markdown, headings))
@@ -45,5 +48,5 @@ def _cell(cell: Cell) -> str:
     text = f"**{cell.text}**" if cell.kind == "best" else cell.text
     if cell.kind in ("failed", "idle"):
         text = f"*{markdown(text)}*"
-    asides = ", ".join(filter(None, [cell.aside, "not checked" if cell.kind == "unchecked" else ""]))
+    asides = ", ".join(filter(None, [cell.aside, _REMARKS.get(cell.kind)]))
     return f"{text} ({asides})" if asides else text

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from farm.tables.scripts import is_less_better
 from farm.tables.words import figure, times
 
 _Row = Mapping[str, Any]
@@ -25,6 +26,8 @@ class Metric:
     is_largest_column: bool = False
     is_rate: bool = False  # it climbs to a ceiling, so it is read on one linear scale
     unit: float = 1  # what 1 on an axis stands for
+    has_best: bool = True  # false where nothing says which way is better
+    otherwise: "Metric | None" = None  # takes its place in a section that lacks it
 
     def value(self, row: _Row) -> float | None:
         if row["status"] not in self.statuses:
@@ -34,7 +37,9 @@ class Metric:
         return row.get(self.columns[0])
 
     def band(self, row: _Row) -> tuple[float, float] | None:
-        """The value at the 20th and the 80th percentile of the row's time, where it follows from the time."""
+        """The value at the 20th and the 80th percentile of the row's time, or the band that a script gave."""
+        if self.name == VALUE.name:
+            return _ends(row)
         value, median, fast, slow = self.value(row), row.get("median_us"), row.get("p20_us"), row.get("p80_us")
         if not (self.averages and value and median and fast and slow):
             return None
@@ -44,6 +49,17 @@ class Metric:
 def _range(row: _Row) -> str:
     fast, slow = row.get("p20_us"), row.get("p80_us")
     return "" if fast is None or slow is None else f"{figure(fast)}–{figure(slow)}"
+
+
+def _ends(row: _Row) -> tuple[float, float] | None:
+    """Scripts give them in either order, since the least time is the highest rate."""
+    low, high = row.get("value_low"), row.get("value_high")
+    return None if low is None or high is None else (min(low, high), max(low, high))
+
+
+def _value_range(row: _Row) -> str:
+    ends = _ends(row)
+    return "" if ends is None else (" to " if ends[0] < 0 else "–").join(map(figure, ends))
 
 
 def _spread(row: _Row) -> str:
@@ -63,6 +79,16 @@ TIME_IN_BRIEF = replace(TIME, title="median µs ± the 20–80% range", aside=_s
 TIME_AND_SPEEDUP = Metric("time", "Time", "median µs", ("median_us", "speedup"), figure, True, _speedup)
 SPEEDUP = Metric(
     "speedup", "Speedup", "speedup", ("speedup", "baseline"), times, False, needs="a baseline that was timed"
+)
+VALUE = Metric(
+    "value",
+    "Value",
+    "value",
+    ("value", "value_low", "value_high", "value_label"),
+    figure,
+    False,
+    _value_range,
+    needs="a perf_report script",
 )
 
 METRICS = {
@@ -117,5 +143,24 @@ METRICS = {
             averages=False,
             statuses=("ok", "untimed", "wrong"),
         ),
+        VALUE,
     )
 }
+
+
+def value_or(usual: Metric) -> Metric:
+    """A script's own value where there is one."""
+    return replace(VALUE, columns=(*usual.columns, *VALUE.columns), otherwise=usual)
+
+
+def labelled_value(label: str, has_band: bool) -> Metric:
+    is_less = is_less_better(label)
+    return replace(
+        VALUE,
+        label=label or VALUE.label,
+        title=(label or VALUE.title) + ", low–high" * has_band,
+        less_is_better=bool(is_less),
+        has_best=is_less is not None,
+        averages=is_less is not None,
+        is_rate=is_less is False,
+    )

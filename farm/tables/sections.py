@@ -1,16 +1,19 @@
 """Sorts rows into sections and points, so that only true rivals meet and no row hides another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from farm.results.parsing import parsed
 from farm.results.rows import Row
-from farm.tables.metrics import Metric
-from farm.tables.words import in_order, spell_point
+from farm.tables.metrics import VALUE, Metric, labelled_value
+from farm.tables.scripts import ScriptPlot
+from farm.tables.tuning import tier
+from farm.tables.words import in_order, spell_point, spell_rival
 
 Rival = tuple[str, str | None]  # provider and variant
+Plots = Mapping[str | None, Mapping[str, ScriptPlot]]  # by file and benchmark
 
 COLUMNS = (
     *("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params"),
@@ -45,9 +48,19 @@ class Point:
     setting: Setting
     lines: dict[str, dict[Rival, Row]] = field(default_factory=dict)  # by tuning config
     is_whole: bool = True
+    tiers: dict[Rival, tuple[bool, bool]] | None = None  # the highest that each tuned rival's candidates reach
 
     def rows(self) -> list[Row]:
         return [row for line in self.lines.values() for row in line.values()]
+
+    def is_outranked(self, rival: Rival, row: Row) -> bool:
+        """True of a candidate that cannot win whatever its time, as one that missed the final."""
+        return self.tiers is not None and rival in self.tiers and tier(row) < self.tiers[rival]
+
+    def contenders(self) -> list[Row]:
+        if self.tiers is None:
+            return self.rows()
+        return [row for line in self.lines.values() for rival, row in line.items() if not self.is_outranked(rival, row)]
 
     def finest(self, metric: Metric) -> dict[Rival, tuple[float, Row]]:
         """Each rival's value, at its best config."""
@@ -55,6 +68,8 @@ class Point:
         for line in self.lines.values():
             for rival, row in line.items():
                 value = None if row["status"] == "wrong" else metric.value(row)
+                if self.tiers and self.is_outranked(rival, row):
+                    continue
                 if value is not None and (rival not in found or (value < found[rival][0]) == metric.less_is_better):
                     found[rival] = value, row
         return found
@@ -72,6 +87,7 @@ class Section:
     order: Sequence[str]
     points: list[Point] = field(default_factory=list)
     has_twin: bool = False  # one that differs only in its timer or cache
+    plot: ScriptPlot = field(default_factory=ScriptPlot)
 
     @property
     def name(self) -> str:
@@ -93,7 +109,8 @@ class Section:
 
     @cached_property
     def parameters(self) -> list[str]:
-        return in_order((name for point in self.points for name in point.params), self.order)
+        order = list(dict.fromkeys([*self.plot.x_names, *self.order]))
+        return in_order((name for point in self.points for name in point.params), order)
 
     @cached_property
     def varying(self) -> list[str]:
@@ -114,6 +131,21 @@ class Section:
         return any(config != "{}" for point in self.points for config in point.lines)
 
     @cached_property
+    def script_metric(self) -> Metric | None:
+        """The value under the script's own label, if a script returned any."""
+        valued = [row for row in self.rows if VALUE.value(row) is not None]
+        labels = dict.fromkeys(row.get("value_label") or "" for row in valued)
+        return labelled_value(", ".join(filter(None, labels)), any(map(VALUE.band, valued))) if valued else None
+
+    def fitted(self, metric: Metric) -> Metric:
+        """What the metric means here, since each script has a value of its own."""
+        return (self.script_metric or metric.otherwise or metric) if metric.name == VALUE.name else metric
+
+    def name_of(self, rival: Rival) -> str:
+        provider, variant = rival
+        return spell_rival(str(self.plot.line_names.get(provider) or provider), variant)
+
+    @cached_property
     def unchecked(self) -> set[Rival]:
         """Those that were timed but never checked, where others were."""
         timed = [((row["provider"], row.get("variant")), row["checked"]) for row in self.rows if row["status"] == "ok"]
@@ -122,7 +154,8 @@ class Section:
 
     def eligible(self, point: Point, metric: Metric) -> list[tuple[float, Row]]:
         """The rows that may win, best first."""
-        rows = (row for row in point.rows() if row["status"] != "wrong" and (row["checked"] or not self.is_checked))
+        contenders = point.contenders() if metric.has_best else []
+        rows = (row for row in contenders if row["status"] != "wrong" and (row["checked"] or not self.is_checked))
         valued = [(value, row) for row in rows if (value := metric.value(row)) is not None]
         return sorted(valued, key=lambda pair: pair[0], reverse=not metric.less_is_better)
 
@@ -177,10 +210,14 @@ class Pivot:
             self._room -= 1
             point.lines[config] = {}
         point.lines[config][rival] = row
+        if config != "{}" and row["status"] == "ok":
+            if point.tiers is None:  # shared, since candidates may have run on another GPU model than their final
+                point.tiers = next((twin.tiers for twin in twins if twin.tiers), {})
+            point.tiers[rival] = max(tier(row), point.tiers.get(rival, (False, False)))
         if setting != point.setting:
             point.setting = point.setting.filled_from(setting)
 
-    def sections(self, order: Sequence[str]) -> list[Section]:
+    def sections(self, order: Sequence[str], plots: Plots | None = None) -> list[Section]:
         runs = {(file, run) for file, run, *_ in self._points}
         files = [file for file, _ in runs]
         sections = []
@@ -190,9 +227,9 @@ class Pivot:
             for setting, members in parts.items():
                 has_twin = sum(other.gpu == setting.gpu for other in parts) > 1
                 named = setting.filled_from(Setting(model))
-                sections.append(
-                    Section(benchmark, mode, file, ", ".join(filter(None, origin)), named, order, members, has_twin)
-                )
+                plot = (plots or {}).get(file, {}).get(benchmark, ScriptPlot())
+                whence = ", ".join(filter(None, origin))
+                sections.append(Section(benchmark, mode, file, whence, named, order, members, has_twin, plot))
         return sections
 
 
@@ -200,6 +237,9 @@ def _by_setting(points: list[Point]) -> dict[Setting, list[Point]]:
     """A point at which nothing was timed joins the first setting that suits it and lacks those parameters."""
     timed = dict.fromkeys(point.setting for point in points if all(point.setting))
     parts: dict[Setting, list[Point]] = {setting: [] for setting in timed}
+    for setting in dict.fromkeys(point.setting for point in points):  # a script's rows may know only their GPU
+        if setting.gpu and all(setting.clashes(other) for other in parts):
+            parts[setting] = []
     taken = {(point.setting, str(point.params)) for point in points} if len(parts) > 1 else set()
     for point in points:
         home = point.setting
@@ -208,4 +248,4 @@ def _by_setting(points: list[Point]) -> dict[Setting, list[Point]]:
             home = min(suiting, key=lambda setting: (setting, str(point.params)) in taken, default=home)
             taken.add((home, str(point.params)))
         parts.setdefault(home, []).append(point)
-    return parts
+    return {setting: members for setting, members in parts.items() if members}

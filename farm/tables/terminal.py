@@ -11,7 +11,7 @@ from farm.tables.screen import GAP, Screen
 from farm.tables.sections import Section
 from farm.tables.words import cause, counted, spell_case, spell_counts
 
-_MEANINGS = {"best": "best", "unchecked": "not checked, so never best"}
+_MEANINGS = {"best": "best", "unchecked": "not checked, so never best", "candidate": "not a finalist, so never best"}
 
 
 def section_lines(
@@ -19,8 +19,9 @@ def section_lines(
 ) -> Iterator[str]:
     kinds: set[str] = set()
     for section in sections:
-        shown, layout = metric, Layout(screen, grid_of(section, metric, with_means))
-        if metric is TIME and layout.crowding > (1, False):
+        shown = section.fitted(metric)
+        layout = Layout(screen, grid_of(section, shown, with_means, widest_config=screen.width / 2))
+        if shown is TIME and layout.crowding > (1, False):
             brief = Layout(screen, layout.grid.with_asides(TIME_IN_BRIEF))
             if brief.crowding < layout.crowding:
                 shown, layout = TIME_IN_BRIEF, brief
@@ -28,6 +29,8 @@ def section_lines(
         yield from screen.wrap(f"{section.name} {section.place}".rstrip() + f": {section.legend(shown)}", "bold")
         if section.varying and section.constants:
             yield from screen.wrap(section.constants)
+        if layout.grid.key:
+            yield from screen.wrap(layout.grid.key)
         yield from layout.lines()
     if legend := [f"{MARKS[kind]} {meaning}" for kind, meaning in _MEANINGS.items() if kind in kinds]:
         yield screen.paint("   ".join(legend), "dim")

@@ -60,6 +60,8 @@ def cause(detail: str | None) -> str:
 
 def figure(value: float) -> str:
     """At least three significant digits."""
+    if value < 0:
+        return f"-{figure(-value)}"
     if value >= 999.95:
         return f"{value:,.0f}"
     if value >= 9.995:

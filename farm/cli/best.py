@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from farm.cli import answers
+from farm.cli.options import notify
+
+
+@click.command()
+@answers.files
+@answers.filters
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json", "triton"], case_sensitive=False),
+    default="text",
+    show_default=True,
+)
+def best(files: tuple[Path, ...], output_format: str, **filters: Any) -> None:
+    """Print each shape's best tuning config, and its gain over the provider's defaults.
+
+    json gives a record for each winner, and triton gives triton.Config lines to paste. A folder stands for the
+    .parquet files under it.
+    """
+    from farm.results.reading import parameter_order
+    from farm.tables import best_formats, exports
+    from farm.tables.best import contests_of
+    from farm.tables.screen import Screen
+
+    (opened,) = answers.open_files(files, **filters)
+    contests = contests_of(opened)
+    order = list(dict.fromkeys(name for file in opened for name in parameter_order(file.table)))
+    if output_format == "text":
+        screen = Screen.standard_output()
+        screen.print(best_formats.text_lines(screen, contests, order))
+    elif output_format == "triton":
+        click.echo("\n".join(best_formats.triton_lines(contests, order)))
+    else:
+        click.echo(exports.as_json(list(best_formats.winner_records(contests))))
+        for loss in best_formats.losses(contests, order):
+            notify(loss)
