@@ -1,14 +1,23 @@
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from farm.cli import answers
+from farm.errors import ExitCode
+
+if TYPE_CHECKING:
+    from farm.regression.comparison import Comparison
+
+_DRIFT_OF_RUNS = 0.02, 0.3  # as a share, and in µs
+_DRIFT_OF_VARIANTS = 0.005, 0.1  # less, since they alternate on one card
 
 
-def _percentage(_: click.Context, __: click.Parameter, text: str) -> float:
+def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     """The sign is required, since 0.05 could mean 5% or 0.05%."""
+    if text is None:
+        return None
     try:
         share = float(text.strip().removesuffix("%")) / 100
     except ValueError:
@@ -18,16 +27,13 @@ def _percentage(_: click.Context, __: click.Parameter, text: str) -> float:
     return share
 
 
-def _microseconds(_: click.Context, __: click.Parameter, value: float) -> float:
-    if not 0 <= value < math.inf:
+def _microseconds(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
         raise click.BadParameter(f"write a number that is 0 or more, not {value}")
     return value
 
 
-@click.command()
-@click.argument("base", type=click.Path(path_type=Path))
-@click.argument("new", type=click.Path(path_type=Path))
-@click.option(
+threshold_option = click.option(
     "--threshold",
     default="5%",
     show_default=True,
@@ -35,21 +41,24 @@ def _microseconds(_: click.Context, __: click.Parameter, value: float) -> float:
     callback=_percentage,
     help="The smallest change that counts.",
 )
+
+
+@click.command()
+@click.argument("base", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path), required=False)
+@threshold_option
 @click.option(
     "--drift",
-    default="2%",
-    show_default=True,
     metavar="PERCENT",
     callback=_percentage,
-    help="How far the same code's time may move between two runs.",
+    help="How far the same code's time may move. Default: 2% between files, 0.5% between variants.",
 )
 @click.option(
     "--drift-us",
-    default=0.3,
-    show_default=True,
+    type=float,
     metavar="MICROSECONDS",
     callback=_microseconds,
-    help="The same for short kernels, where it is more.",
+    help="The same for short kernels, where it is more. Default: 0.3 between files, 0.1 between variants.",
 )
 @click.option(
     "--across",
@@ -62,10 +71,10 @@ def _microseconds(_: click.Context, __: click.Parameter, value: float) -> float:
 @answers.output_format
 def compare(
     base: Path,
-    new: Path,
+    new: Path | None,
     threshold: float,
-    drift: float,
-    drift_us: float,
+    drift: float | None,
+    drift_us: float | None,
     across: tuple[str, ...],
     everything: bool,
     output_format: str,
@@ -73,17 +82,52 @@ def compare(
 ) -> None:
     """Say which cases got slower or faster between two result files.
 
+    With one file, it compares that file's variants: each later one against the first.
+
     Exits 1 if a case is slower, missing or no longer ok; 4 if the worst is inconclusive; 2 if nothing matches.
     markdown suits a pull request's comment; csv and json give a record for each case.
     """
-    from farm.regression import comparison, printing
+    found = _comparison(base, new, threshold, drift, drift_us, across, **filters)
+    _print(found, output_format, everything)
+    raise SystemExit(found.exit_code)
+
+
+def compare_variants(file: Path, threshold: float) -> ExitCode:
+    """Prints what `farm compare FILE` does. Raises BadInput if nothing can be compared."""
+    found = _comparison(file, None, threshold, None, None, (), where=None)
+    _print(found, "text", everything=False)
+    return found.exit_code
+
+
+def _comparison(
+    base: Path,
+    new: Path | None,
+    threshold: float,
+    drift: float | None,
+    drift_us: float | None,
+    across: tuple[str, ...],
+    **filters: Any,
+) -> "Comparison":
+    from farm.regression import comparison
     from farm.regression.ratios import Limits
+    from farm.regression.variants import variants_of
     from farm.results.reading import joined
+
+    usual, usual_us = _DRIFT_OF_VARIANTS if new is None else _DRIFT_OF_RUNS
+    limits = Limits(threshold, usual if drift is None else drift, usual_us if drift_us is None else drift_us)
+    sides = answers.open_files(*([path] for path in (base, new) if path is not None), **filters)
+    tables = [joined([file.table for file in side]) for side in sides]
+    if new is not None:
+        return comparison.compare(tables[0], tables[1], limits, across)
+    (_, first), *later = variants_of(tables[0], base).items()
+    return comparison.compare_each(first, dict(later), limits, across)
+
+
+def _print(found: "Comparison", output_format: str, everything: bool) -> None:
+    from farm.regression import printing
     from farm.tables import exports
     from farm.tables.screen import Screen
 
-    before, after = (joined([file.table for file in side]) for side in answers.open_files([base], [new], **filters))
-    found = comparison.compare(before, after, Limits(threshold, drift, drift_us), across)
     if output_format == "text":
         screen = Screen.standard_output()
         screen.print(printing.text_lines(screen, found, everything))
@@ -92,4 +136,3 @@ def compare(
     else:
         records = list(printing.change_records(found))
         click.echo(exports.as_json(records) if output_format == "json" else exports.as_csv(records, found.order))
-    raise SystemExit(found.exit_code)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from farm.regression.ratios import Limits, judge, medians_of
 from farm.results.reading import parameter_order, rows_of
 from farm.results.rows import Row
 from farm.tables.sections import COLUMNS, Setting
+from farm.tables.tuning import is_timed
 from farm.tables.words import cause, some_of
 
 FAILING = ("slower", "broken", "missing")
@@ -76,14 +77,36 @@ class Comparison:
 
 def compare(base: pa.Table, new: pa.Table, limits: Limits, across: Collection[str] = ()) -> Comparison:
     """Takes tables as `farm.read` gives them, or rows of such. Raises BadInput if nothing can be compared."""
+    return compare_each(base, {"": new}, limits, across)
+
+
+def compare_each(
+    base: pa.Table, others: Mapping[str, pa.Table], limits: Limits, across: Collection[str] = ()
+) -> Comparison:
+    """Each of the named others against the same base."""
+    changes: list[Change] = []
+    clashes: dict[str, str] = {}
+    surroundings: list[str] = []
+    for name, new in others.items():
+        changes += _changes(base, new, limits, across, clashes)
+        surroundings += [f"{words} ({name})" if len(others) > 1 else words for words in _surroundings(base, new)]
+    if not any(change.interval or change.verdict in ("broken", "fixed") for change in changes):
+        raise BadInput(_why_nothing(changes, clashes))
+    order = list(dict.fromkeys(name for table in (*others.values(), base) for name in parameter_order(table)))
+    return Comparison(changes, limits, order, surroundings)
+
+
+def _changes(
+    base: pa.Table, new: pa.Table, limits: Limits, across: Collection[str], clashes: dict[str, str]
+) -> list[Change]:
+    """Adds to `clashes` the settings that forbade a comparison."""
     before, after = rows_of(base, _COLUMNS), rows_of(new, _COLUMNS)
     changes, timed, olds, news = [], [], [], []
-    clashes: dict[str, str] = {}
     for i, j, clashing in match(before, after, across):
         old, now = None if i is None else before[i], None if j is None else after[j]
         change = Change(now or old or {}, old, now)
         changes.append(change)
-        if i is not None and j is not None and not clashing and before[i]["status"] == after[j]["status"] == "ok":
+        if i is not None and j is not None and not clashing and is_timed(before[i]) and is_timed(after[j]):
             timed.append(change)
             olds.append(i)
             news.append(j)
@@ -93,10 +116,7 @@ def compare(base: pa.Table, new: pa.Table, limits: Limits, across: Collection[st
         clashes.update(zip(clashing, change.notes, strict=False))
     if timed:
         _judge(timed, base, olds, new, news, limits)
-    elif not any(change.verdict in ("broken", "fixed") for change in changes):
-        raise BadInput(_why_nothing(changes, clashes))
-    order = list(dict.fromkeys([*parameter_order(new), *parameter_order(base)]))
-    return Comparison(changes, limits, order, _surroundings(base, new))
+    return changes
 
 
 def _judge(
@@ -126,6 +146,8 @@ def _without_times(old: Row | None, new: Row | None, clashes: Sequence[str]) -> 
     if clashes:
         settings = Setting.of(old)._asdict(), Setting.of(new)._asdict()
         return "incomparable", [f"{name}: {settings[0][name]} → {settings[1][name]}" for name in clashes]
+    if old["status"] == new["status"] == "ok":  # a script's row may have a value and no time
+        return "untimed", ["it is no longer timed"] if is_timed(old) else ()
     if old["status"] == "ok" or (old["status"] == "untimed" and new["status"] in FAILED):
         return "broken", why
     return ("fixed" if new["status"] == "ok" else "untimed"), ()

@@ -154,7 +154,9 @@ def _times(change: Change) -> tuple[str, str]:
 
 
 def _time(row: Row | None, median: float | None) -> str:
-    return "-" if row is None else row["status"] if median is None or row["status"] != "ok" else figure(median)
+    if row is None or row["status"] != "ok":
+        return row["status"] if row else "-"
+    return "untimed" if median is None else figure(median)
 
 
 def _ratio(change: Change) -> tuple[str, str]:

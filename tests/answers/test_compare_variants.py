@@ -1,0 +1,53 @@
+"""`farm compare FILE`."""
+
+import gc
+import json
+
+import pytest
+
+from farm.cli.compare import compare_variants
+from farm.errors import ExitCode
+from made_up import case, farm, write
+
+
+@pytest.fixture
+def file(tmp_path):
+    def make(**times):
+        """Each median is known to ±0.3%."""
+        rows = [
+            case("a", us, variant=name, **({} if isinstance(us, str) else {"samples_us": [us * 0.997, us, us * 1.003]}))
+            for name, us in times.items()
+        ]
+        return write(tmp_path / "a.parquet", rows)
+
+    return make
+
+
+def test_a_small_slowdown_is_confirmed_between_variants(file):
+    made = file(old=100, new=103)
+    text = farm("compare", made, "--threshold", "2%", expect=1).stdout
+    assert "a (old → new)" in text and "drift 0.5% or 0.1 µs" in text and "Failed: 1 slower" in text
+    assert "1 inconclusive" in farm("compare", made, "--threshold", "2%", "--drift", "2%", expect=4).stdout
+    assert "Passed: 1 same" in farm("compare", file(old=100, new=100.4), "--threshold", "2%").stdout
+
+
+def test_each_later_variant_meets_the_first(file):
+    made = file(z=100, b=50, c=100, d="crashed")
+    records = json.loads(farm("compare", made, "--format", "json", expect=1).stdout)
+    found = [(record["base_variant"], record["new_variant"], record["verdict"]) for record in records]
+    assert found == [("z", "b", "faster"), ("z", "c", "same"), ("z", "d", "broken")]
+    assert "a (b → c)" in farm("compare", made, "--variant", "c,b", expect=1).stdout
+
+
+def test_it_needs_two_variants_of_one_run(file, tmp_path):
+    assert "only the variant 'old'" in farm("compare", file(old=1), expect=2).stderr
+    assert "no variants" in farm("compare", write(tmp_path / "b.parquet", [case("a")]), expect=2).stderr
+    write(tmp_path / "b.parquet", [case("a", variant="new", run_id="run2")])
+    assert "several runs" in farm("compare", tmp_path, expect=2).stderr
+
+
+def test_a_run_can_print_the_comparison_and_take_its_exit_code(file, capsys):
+    threshold = gc.get_threshold()
+    assert compare_variants(file(old=100, new=103), 0.02) is ExitCode.CASE_FAILED
+    gc.set_threshold(*threshold)
+    assert "Failed: 1 slower" in capsys.readouterr().out
