@@ -26,7 +26,7 @@ def text_lines(screen: Screen, contests: Sequence[Contest], order: Sequence[str]
         yield from screen.wrap(f"{title}: median µs", "bold")
         yield from _table(screen, some, order)
         yield ""
-    yield from screen.wrap("gain: the time with the provider's defaults over the winner's, in the same final.", "dim")
+    yield from screen.wrap("gain: the time with the provider's defaults over the winner's time.", "dim")
     if any(_NO_FINAL in _doubts(contest) for contest in contests):
         yield from screen.wrap(f"{_NO_FINAL}: the least of the first timings, which may have been lucky.", "dim")
 
