@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from farm.cli import options
+from farm.cli.compare import compare_variants, threshold_option
 from farm.cli.options import notify
 from farm.cli.submit import print_plan, queue_plan
 from farm.cli.workers import choose_devices
-from farm.errors import ExitCode, Unavailable
+from farm.errors import BadInput, ExitCode, Unavailable
 
 if TYPE_CHECKING:
     from farm.cli.crew import Crew
@@ -28,6 +30,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option("--wait", is_flag=True, expose_value=False, hidden=True)
 @options.settings
 @options.against
+@threshold_option
 @options.worker_timeout
 @options.url
 def run(
@@ -38,6 +41,7 @@ def run(
     dry_run: bool,
     settings: tuple[str, ...],
     against: str | None,
+    threshold: float,
     worker_timeout: float,
     url: str | None,
 ) -> None:
@@ -48,6 +52,8 @@ def run(
     """
     from farm.matrix.planning import plan_run
 
+    if against is None and click.get_current_context().get_parameter_source("threshold") != ParameterSource.DEFAULT:
+        raise BadInput("--threshold counts only with --against. For a matrix's variants, give it to `farm compare`.")
     if not dry_run:
         options.require_writable(output or Path("results.parquet"))
     if gpus is not None or cpus is not None:
@@ -82,7 +88,11 @@ def run(
         except Unavailable:
             conclude(ledger, queued, file)
             raise
-        raise SystemExit(conclude(ledger, queued, file))
+        code = conclude(ledger, queued, file)
+        if against is not None:
+            click.echo()
+            code = compare_variants(file, threshold)
+        raise SystemExit(code)
 
 
 def _get_ready(crew: "Crew") -> None:

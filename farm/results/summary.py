@@ -48,7 +48,7 @@ class Summary:
         for row in self._shortlist.rows():
             pivot.add(row)
         left_out = self._shortlist.left_out + pivot.left_out
-        plots = script_plots(getattr(self._run, "plots", None) or {}, f"run {self._run.id}")
+        plots = script_plots(self._run.plots, f"run {self._run.id}")
         sections = pivot.sections(self._order, {None: plots})
         yield from section_lines(screen, sections, value_or(TIME_AND_SPEEDUP), with_means=not left_out)
         if left_out:

@@ -67,7 +67,7 @@ def swiglu_forward(
 @triton.jit
 def _fetch_biases(context: tl.tuple, patch: tl.tuple, H: tl.constexpr) -> tuple[tl.tensor, ...]:
     _, _, across, inside = patch
-    biases = ()
+    biases: tl.tuple = ()
     for index in tl.static_range(2):
         if context[index] is not None:
             biases += (tl.load(context[index] + across.broadcast_to(inside.shape), inside),)

@@ -67,6 +67,7 @@ def launch_product(
             return TensorDescriptor(right, [length, width], [width, 1], [config.depth, columns])
         return TensorDescriptor(right, [2, width, length], [band_stride, length, 1], [2, columns, config.depth])
 
+    sources: tuple[Any, ...]
     if by_engine:
         left_source = TensorDescriptor(left, [rows, length], [length, 1], [config.rows, config.depth])
         sources = (left_source, right_source(columns), right_source(columns // pieces) if pieces > 1 else None, None)
@@ -212,7 +213,7 @@ def _finish_tile(
     """All chunks in turn, fetching `AHEAD` of them before they are needed."""
     CHUNKS: tl.constexpr = len(parts) // T.bands
     CHUNK: tl.constexpr = parts[0].shape[1]
-    fetched = ()
+    fetched: tl.tuple = ()
     for lead in tl.static_range(CHUNKS + AHEAD):
         if lead < CHUNKS:
             fetched += (_fetch_chunk(row, column + lead * CHUNK, rows, context, fetch, CHUNK, T),)
