@@ -36,9 +36,13 @@ class Attempt:
         return [value for taken in self.rounds for value in taken.host_us]
 
     @property
-    def median_us(self) -> float:
+    def every_sample_us(self) -> list[float]:
         """Of all passes."""
-        return statistics.median(one for taken in self.earlier_rounds + self.rounds for one in taken.samples_us)
+        return [sample for taken in self.earlier_rounds + self.rounds for sample in taken.samples_us]
+
+    @property
+    def median_us(self) -> float:
+        return statistics.median(self.every_sample_us)
 
     def add_round(self, taken: Round) -> None:
         if any(one.timer != taken.timer for one in self.earlier_rounds + self.rounds):

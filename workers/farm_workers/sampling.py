@@ -11,7 +11,7 @@ _FIRST_ROUND, _LATER_ROUND = 10, 30
 _LATER_ROUND_US = 6000  # of samples, which repay the round's own cost
 _COMPANY_ROUND = 2  # for a case that is known well enough, and goes on only because its rivals do
 _TICK_US = 0.032  # of the GPU's clock for timestamps
-_UNLIKE, _CLEAR_LOSS = 1.01, 1.1
+_UNLIKE, _UNCERTAIN, _CLEAR_LOSS = 1.01, 1.02, 1.1
 _NOISY = 4  # times the precision asked
 
 
@@ -43,16 +43,21 @@ def may_go_on(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool
 
 
 def unlike_twins(rivals: list[Attempt], measure: Measure) -> list[Attempt]:
-    """The variants of each case whose times differ, if there is time to measure them again."""
+    """The variants of each case whose times differ or may differ, if there is time to measure them again."""
     twins: dict[tuple[str, str], list[Attempt]] = {}
     for attempt in (one for one in rivals if one.case.variant):
         twins.setdefault((attempt.case.provider, attempt.case.config), []).append(attempt)
     unlike = []
     for attempts in twins.values():
-        medians = [attempt.median_us for attempt in attempts]
         has_time = all(attempt.spent_s < measure.timeout / 4 for attempt in attempts)
-        unlike += attempts if has_time and max(medians) > _UNLIKE * min(medians) + _TICK_US else []
+        unlike += attempts if has_time and len(attempts) > 1 and _may_differ(attempts) else []
     return unlike
+
+
+def _may_differ(twins: list[Attempt]) -> bool:
+    medians = [attempt.median_us for attempt in twins]
+    ends = [end for attempt in twins for end in median_interval(sorted(attempt.every_sample_us))]
+    return max(medians) > _UNLIKE * min(medians) + _TICK_US or max(ends) > _UNCERTAIN * min(ends) + 2 * _TICK_US
 
 
 def _is_clear_loser(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:
