@@ -1,6 +1,6 @@
 """Tuning the example's matmul from a cold cache, by `farm run` and by `triton.autotune`, each as a whole command.
 
-python benchmarks/tuning.py FOLDER
+python benchmarks/autotuning.py FOLDER
 """
 
 import json

@@ -1,0 +1,27 @@
+"""SwiGLU's Hopper kernels under other configs than those of configs.py. swiglu.toml lists them."""
+
+from typing import Any
+
+import torch
+
+import farm
+from farm_kernels.swiglu import benchmark, configs, swiglu_packed
+
+CHOSEN = dict(configs.BY_ENGINE)
+
+swiglu = farm.benchmark(benchmark.swiglu.make_inputs)
+swiglu.reference("eager")(benchmark.swiglu.providers["eager"].function)
+swiglu.provider("liger")(benchmark.liger)
+
+
+def configured(kernels: list[str]) -> Any:
+    def provider(*operands: Any, **fields: Any) -> torch.Tensor:
+        configs.BY_ENGINE.update(CHOSEN | (dict.fromkeys(kernels, configs.Config(**fields)) if fields else {}))
+        return swiglu_packed(*operands)
+
+    return provider
+
+
+packed = benchmark.swiglu.providers["packed"].prepare
+swiglu.provider("forward", prepare=packed)(configured(["forward", "inference"]))
+swiglu.provider("backward", prepare=packed)(configured(["backward"]))
