@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from farm.errors import BadInput
 from farm.matrix import planning
 from farm.records import Case, Measure, Source, Suite, case_id
+from farm.sources.builtins import builtin_benchmarks, builtin_matrices
 
 BENCHMARK = """
 from __future__ import annotations
@@ -275,6 +276,14 @@ def test_a_broken_benchmark_file_is_bad_input(folder, code, words):
     (folder / "bad.py").write_text(code)
     with pytest.raises(BadInput, match=f"{folder}/.*{words}"):
         plan(folder, '[[bench]]\nbenchmark = "bad.py:op"\nproviders = "a"')
+
+
+def test_all_holds_every_built_in_matrix_with_its_own_settings():
+    plan = planning.plan_run("all")
+    planned = {(plan.suites[group.suite].benchmark, plan.suites[group.suite].measure) for group in plan.groups()}
+    assert {name for name, _ in planned} == set(builtin_benchmarks())
+    assert {("gla", Measure(timeout=900)), ("layernorm", Measure())} <= planned
+    assert all(path.read_text() in plan.matrix for path in builtin_matrices().values())
 
 
 def test_case_ids_never_change():

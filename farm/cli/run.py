@@ -47,8 +47,9 @@ def run(
 ) -> None:
     """Run a matrix in one go: server, workers, Parquet file and table.
 
-    MATRIX is a TOML file, the name of a built-in matrix, or a script that uses perf_report. Workers that are
-    running already are used too. What this command starts, it stops. With --against, it ends as `farm compare` does.
+    MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, or a script that uses perf_report.
+    Workers that are running already are used too. What this command starts, it stops. With --against, it ends as
+    `farm compare` does.
     """
     from farm.matrix.planning import plan_run
 

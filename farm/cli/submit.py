@@ -36,7 +36,7 @@ def submit(
 ) -> None:
     """Check a matrix, queue its cases and print the run's id.
 
-    MATRIX is a TOML file, the name of a built-in matrix, or a script that uses perf_report.
+    MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, or a script that uses perf_report.
     """
     from farm.matrix.planning import plan_run
 

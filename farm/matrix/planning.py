@@ -11,8 +11,8 @@ from farm.matrix.expand import Expansion, Point
 from farm.matrix.from_script import describe_script, matrix_of
 from farm.matrix.overrides import CASE_KEYS, Override, parse_override
 from farm.matrix.plan import Plan
-from farm.matrix.schema import Bench, Matrix, read_matrix
-from farm.matrix.text import find_matrix
+from farm.matrix.schema import Bench, Matrix, read_matrices
+from farm.matrix.text import find_matrices
 from farm.matrix.variants import against as variants_against
 from farm.matrix.variants import freeze_variants
 from farm.records import Case, Suite, Variant
@@ -21,6 +21,7 @@ from farm.sources.resolve import Code, resolve, split_reference
 
 MAX_CASES = 5_000_000
 
+_Origin = tuple[str, Path]  # a file or a module, and the folder of the matrix that names it
 Notify = Callable[[str], None]
 Meanwhile = Callable[[], None]
 Described = Callable[[Code], Future[dict[str, Description]]]  # imports each code once, in the background
@@ -42,12 +43,14 @@ def plan_run(
     against: str | None = None,
 ) -> Plan:
     """`meanwhile` is called while the benchmarks are being imported."""
-    path = find_matrix(matrix_name)
+    paths = find_matrices(matrix_name)
     overrides = [parse_override(setting) for setting in settings]
-    read = _read_script if path.suffix == ".py" else _read_toml
     with ThreadPoolExecutor(max_workers=4) as pool:
         described = functools.cache(lambda code: pool.submit(describe, code))
-        matrix, benchmarks, descriptions = read(path, against, overrides, notify, meanwhile, described)
+        if paths[0].suffix == ".py":
+            matrix, benchmarks, descriptions = _read_script(paths[0], against, notify, meanwhile, described)
+        else:
+            matrix, benchmarks, descriptions = _read_toml(paths, against, overrides, notify, meanwhile, described)
     applied = [_overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
@@ -83,14 +86,14 @@ def plan_run(
 
 
 def _read_toml(
-    path: Path,
+    paths: list[Path],
     against: str | None,
     overrides: list[Override],
     notify: Notify,
     meanwhile: Meanwhile,
     described: Described,
 ) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
-    matrix = _with_variants(read_matrix(path), against)
+    matrix = _with_variants(read_matrices(paths), against)
     # Importing takes seconds, so whatever can be refused without it is refused first.
     _enforce_limits(matrix, [_overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
     benchmarks = _resolve_all(matrix, notify)
@@ -106,7 +109,7 @@ def _read_toml(
 
 
 def _read_script(
-    path: Path, against: str | None, _: list[Override], notify: Notify, meanwhile: Meanwhile, described: Described
+    path: Path, against: str | None, notify: Notify, meanwhile: Meanwhile, described: Described
 ) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
     folder = path.absolute().parent
     with ThreadPoolExecutor(max_workers=1) as pool:
@@ -200,30 +203,29 @@ def _enforce_limits(matrix: Matrix, benches: list[Bench], providers: list[int] |
 def _resolve_all(matrix: Matrix, notify: Notify) -> list[_Benchmark]:
     # One file is frozen once, with the `sources` of all its tables, so that its rows have one source hash.
     references = []
-    sources: dict[str, list[str]] = {}
+    sources: dict[_Origin, list[str]] = {}
     for bench in matrix.benches:
         with (bench.place / "benchmark").blamed():
-            references.append(split_reference(bench.benchmark))
-        sources.setdefault(references[-1][1], []).extend(bench.sources)
-    codes: dict[str, Code] = {}
-    variants: dict[str, dict[Variant, Code]] = {}
+            name, where, attribute = split_reference(bench.benchmark)
+        origin = where, bench.place.file.absolute().parent
+        references.append((name, origin, attribute))
+        sources.setdefault(origin, []).extend(bench.sources)
+    codes: dict[_Origin, Code] = {}
+    variants: dict[_Origin, dict[Variant, Code]] = {}
     benchmarks: list[_Benchmark] = []
-    folder = matrix.place.file.absolute().parent
-    for bench, (name, where, attribute) in zip(matrix.benches, references, strict=True):
+    for bench, (name, origin, attribute) in zip(matrix.benches, references, strict=True):
         with (bench.place / "benchmark").blamed():
-            if where not in codes:
-                codes[where] = resolve(where, folder, sources[where])
-            if any(
-                other == name and codes.get(there, codes[where]).source != codes[where].source
-                for other, there, _ in references
-            ):
+            if origin not in codes:
+                codes[origin] = resolve(*origin, sources[origin])
+            code = codes[origin]
+            if any(other == name and codes.get(there, code).source != code.source for other, there, _ in references):
                 raise BadInput(f"another benchmark is named {name!r} too, so their rows would mix; rename one")
-        if where not in variants:
-            variants[where] = freeze_variants(matrix.variants, codes[where], folder, sources[where], notify)
+        if origin not in variants:
+            variants[origin] = freeze_variants(matrix.variants, code, origin[1], sources[origin], notify)
         # The working tree is described as it was frozen, with the packages that it needs.
-        pairs = zip(matrix.variants, variants[where].values(), strict=True)
-        own = next((code for wanted, code in pairs if wanted.rev is None), codes[where])
-        benchmarks.append(_Benchmark(name, attribute, own, variants[where]))
+        pairs = zip(matrix.variants, variants[origin].values(), strict=True)
+        own = next((frozen for wanted, frozen in pairs if wanted.rev is None), code)
+        benchmarks.append(_Benchmark(name, attribute, own, variants[origin]))
     return benchmarks
 
 

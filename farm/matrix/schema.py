@@ -12,7 +12,7 @@ from farm.api import MODES
 from farm.errors import unknown
 from farm.ledger.routing import model_name
 from farm.matrix.axes import Axis, parse_axis
-from farm.matrix.text import Place, read_toml
+from farm.matrix.text import ALL, Place, read_toml
 from farm.matrix.variants import WantedVariant
 from farm.matrix.where import Where
 from farm.records import CACHES, TIMERS, Measure
@@ -74,6 +74,17 @@ class Matrix:
     name: str
     benches: list[Bench]
     variants: list[WantedVariant] = field(default_factory=list)
+
+
+def read_matrices(paths: list[Path]) -> Matrix:
+    """Several become one, in which each table keeps its own file's settings."""
+    matrices = [read_matrix(path) for path in paths]
+    if len(matrices) == 1:
+        return matrices[0]
+    if odd := next((matrix for matrix in matrices if matrix.variants), None):
+        raise odd.place.error("it has [[variant]] tables, so it cannot run with other matrices")
+    text = "\n".join(f"# {matrix.place.file.name}\n{matrix.place.text}" for matrix in matrices)
+    return Matrix(Place(Path(ALL), text), ALL, [bench for matrix in matrices for bench in matrix.benches])
 
 
 def read_matrix(path: Path) -> Matrix:

@@ -13,6 +13,7 @@ from farm.errors import BadInput, unknown
 from farm.sources.builtins import builtin_matrices
 
 MAX_MATRIX_BYTES = 8 * 2**20
+ALL = "all"  # stands for every built-in matrix
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,18 @@ class Place:
         return None if found is None else self.text.count("\n", 0, found) + 1
 
 
-def find_matrix(name: str) -> Path:
-    """A file, or failing that the built-in matrix of that name."""
+def find_matrices(name: str) -> list[Path]:
+    """A file, or failing that the built-in matrices that the name stands for."""
     path = Path(name)
     if path.exists() and not path.is_dir():
-        return path
+        return [path]
     builtins = builtin_matrices()
     if name in builtins:
-        return builtins[name]
+        return [builtins[name]]
+    if name == ALL and builtins:
+        return list(builtins.values())
     beside = sorted(str(file) for file in (path if path.is_dir() else path.parent).glob("*.toml"))
-    raise BadInput(unknown("matrix", name, [*beside, *builtins]))
+    raise BadInput(unknown("matrix", name, [*beside, *builtins, ALL]))
 
 
 def read_toml(path: Path) -> tuple[dict[str, Any], Place]:
