@@ -11,8 +11,12 @@ _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z0-9_.x]+)([^;]
 _UPPER_WORD = re.compile(r"0x(40000040|80000020|c0000010)\b|-0x(7fffffe0|3ffffff0)\b|0x(7fffffdf|3fffffef)\b")
 
 
+def instructions(sass):
+    return [(int(at, 16), guard, name, operands) for at, guard, name, operands in _INSTRUCTION.findall(sass)]
+
+
 def products_with_unset_descriptors(sass):
-    code = [(int(at, 16), guard, name, operands) for at, guard, name, operands in _INSTRUCTION.findall(sass)]
+    code = instructions(sass)
     index_at = {at: index for index, (at, *_) in enumerate(code)}
     holding = {0: frozenset()}  # before each instruction
     queue = [0]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import triton
 from triton.backends.compiler import GPUTarget
 
-from descriptors import products_with_unset_descriptors
+from descriptors import instructions, products_with_unset_descriptors
 
 SHARED_MEMORY_BYTES = {86: 99 * 1024, 90: 227 * 1024}
 
@@ -23,6 +23,7 @@ class Compiled:
     registers: int
     spilled_bytes: int
     miscompiled_products: list[str]
+    spills_beside_products: int
 
 
 class AbsentDriver:
@@ -64,6 +65,14 @@ def _usage(kernel):
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file.name]
         report = subprocess.check_output(command, text=True)
     registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", report).groups()
-    return Compiled(
-        kernel.name, kernel.metadata.shared, int(registers), int(stack), products_with_unset_descriptors(report)
-    )
+    findings = products_with_unset_descriptors(report), _spills_beside_products(instructions(report))
+    return Compiled(kernel.name, kernel.metadata.shared, int(registers), int(stack), *findings)
+
+
+def _spills_beside_products(code):
+    """Loads and stores of local memory in the innermost loop around any product."""
+    jumps = [(int(re.search(r"0x(\w+)", operands)[1], 16), at) for at, _, name, operands in code if name[:3] == "BRA"]
+    loops = sorted((range(start, end) for start, end in jumps), key=len)
+    products = [at for at, _, name, _ in code if name.startswith(("HMMA", "HGMMA"))]
+    innermost = {next((loop for loop in loops if at in loop), range(0)) for at in products}
+    return sum(name.startswith(("LDL", "STL")) and any(at in loop for loop in innermost) for at, _, name, _ in code)

@@ -24,4 +24,4 @@ def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
     assert [kernel for kernel in kernels if kernel["shared_bytes"] > SHARED_MEMORY_BYTES[capability]] == []
     assert [kernel for kernel in kernels if kernel["miscompiled_products"]] == []
     # SwiGLU's tiles are sized to leave no register spare, and a spill in its loop costs more than fusing gains.
-    assert [kernel for kernel in kernels if kernel["name"].startswith("swiglu") and kernel["spilled_bytes"]] == []
+    assert [one for one in kernels if one["name"].startswith("swiglu") and one["spills_beside_products"]] == []

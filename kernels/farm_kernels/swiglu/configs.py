@@ -28,7 +28,7 @@ BY_ENGINE = {
     "forward": Config(128, 256, 64, warps=8, stages=4, chunks=4, deferred=True, most_pieces=4),
     "backward": Config(128, 256, 64, warps=8, stages=4, chunks=8, deferred=True, most_pieces=4),
 }
-_BY_POINTERS = Config(128, 128, 32, warps=8, stages=4, chunks=2, resident=2, group=8)
+_BY_POINTERS = Config(128, 128, 32, warps=8, stages=4, chunks=4, resident=2, group=8)
 _FP32 = Config(64, 64, 32, warps=4, stages=3, chunks=1, resident=2, group=8)
 _UNFUSED = Config(128, 64, 0, warps=8, stages=1, chunks=1, fused=False)
 
