@@ -36,6 +36,10 @@ class _FrozenFirst:
         if (home := self._homes.get(name.partition(".")[0])) is None:
             return None
         if spec := PathFinder.find_spec(name, path or [home]):
+            if spec.origin is None:  # a namespace package, whose path would otherwise follow `sys.path` again
+                own = list(spec.submodule_search_locations or ())
+                others = PathFinder.find_spec(name) if path is None else None
+                spec.submodule_search_locations = [*own, *((others and others.submodule_search_locations) or ())]
             return spec
         raise ModuleNotFoundError(f"No module named {name!r} in this variant's sources", name=name)
 

@@ -17,7 +17,6 @@ from farm.errors import BadInput, ExitCode, unknown
 from farm.loading import Location
 from farm.results.reading import read_files, rows_of, values_of
 from farm.results.rows import Row
-from farm.scripts import how_it_runs
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.resolve import Code, resolve, split_reference
 
@@ -56,7 +55,6 @@ def run_case(case: FoundCase, selection: str | None, debug: bool, wrapper: Seque
     orders = {
         "uuid": gpu and gpu.uuid,
         "location": vars(Location(code.source.module, str(code.origin) if code.origin else None, code.source.root)),
-        "runs_as": how_it_runs(case.attribute),
         "attribute": case.attribute,
         "params": json.loads(row["params"]),
         "seed": row["seed"] or 0,

@@ -1,5 +1,6 @@
 """Imports a script written with `triton.testing.perf_report`, and finds its plots without drawing them."""
 
+import copy
 import importlib
 import inspect
 import math
@@ -11,7 +12,11 @@ from typing import Any
 from farm.errors import BadInput, unknown
 from farm.loading import Location, import_module
 
-_PREFIX = "perf_report"
+_ATTRIBUTE = re.compile(r"perf_report_(?P<runs_as>module|main)_(?P<number>\d+)")
+
+
+class _Reached(BaseException):
+    pass
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,13 @@ class Plot:
             return True
         return False
 
+    def repeats(self, other: "Plot") -> bool:
+        """Whether some case of each would have the same parameters and provider."""
+        points = {repr(spelled(point)) for point in other.points}
+        shares_a_point = any(repr(spelled(point)) in points for point in self.points)
+        shares_a_line = bool(self.lines.keys() & other.lines.keys())
+        return shares_a_point and shares_a_line and spelled(self.constants) == spelled(other.constants)
+
     def arguments(self, params: dict[str, Any], provider: str) -> dict[str, Any]:
         """The script's own objects for the values that a row spells. Any other value is from `--set`."""
         if provider not in self.lines:
@@ -64,17 +76,39 @@ class Plot:
 
 
 def attribute_for(runs_as: str, number: int) -> str:
-    return f"{_PREFIX}_{runs_as}_{number}"
+    return f"perf_report_{runs_as}_{number}"
 
 
-def how_it_runs(attribute: str) -> str | None:
-    """`module` or `main` for the attribute of a plot, and None for that of a benchmark."""
-    found = re.fullmatch(rf"{_PREFIX}_(module|main)_\d+", attribute)
-    return found and found[1]
+def is_plot(attribute: str) -> bool:
+    return _ATTRIBUTE.fullmatch(attribute) is not None
 
 
 def import_plots(location: Location, runs_as: str) -> tuple[dict[str, Plot], BaseException | None]:
     """By attribute, with the error that ended the script early, if it had asked for a plot by then."""
+    plots, early_end = _run_script(location, runs_as, lambda asked: None)
+    return {attribute_for(runs_as, number): plot for number, plot in enumerate(plots, 1)}, early_end
+
+
+def import_plot(location: Location, attribute: str, on_reaching: Callable[[], None]) -> Plot:
+    """Stops the script where it asks for this plot, since it may go on to change what the function reads."""
+    parts = _ATTRIBUTE.fullmatch(attribute)
+    assert parts
+    number = int(parts["number"])
+
+    def stop_if_reached(asked: int) -> None:
+        if asked >= number:
+            on_reaching()
+            raise _Reached
+
+    plots, early_end = _run_script(location, parts["runs_as"], stop_if_reached)
+    if len(plots) < number:
+        raise early_end or BadInput("the script asks for fewer plots here than where it was submitted")
+    return plots[number - 1]
+
+
+def _run_script(
+    location: Location, runs_as: str, after_asking: Callable[[int], None]
+) -> tuple[list[Plot], BaseException | None]:
     mark_type = importlib.import_module("triton.testing").Mark
     made: list[Any] = []
     asked: list[Plot] = []
@@ -86,17 +120,17 @@ def import_plots(location: Location, runs_as: str) -> tuple[dict[str, Plot], Bas
 
     def only_note(mark: Any, *_: Any, **options: Any) -> None:
         asked.extend(_plots_of(mark, {name: value for name, value in options.items() if name not in own_options}))
+        after_asking(len(asked))
 
     mark_type.__init__, mark_type.run = initialise_and_note, only_note
     early_end = None
     try:
         import_module(location, as_main=runs_as == "main")
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, _Reached) as error:
         if not asked:
             raise
-        early_end = None if isinstance(error, SystemExit) else error
-    plots = asked or [plot for mark in made for plot in _plots_of(mark, {})]
-    return {attribute_for(runs_as, number): plot for number, plot in enumerate(plots, 1)}, early_end
+        early_end = error if isinstance(error, Exception) else None
+    return asked or [plot for mark in made for plot in _plots_of(mark, {})], early_end
 
 
 def spelled(value: Any) -> Any:
@@ -115,7 +149,13 @@ def spelled(value: Any) -> Any:
 
 def _plots_of(mark: Any, extra: dict[str, Any]) -> list[Plot]:
     several = [mark.benchmarks] if hasattr(mark.benchmarks, "x_names") else mark.benchmarks
-    return [Plot(mark.fn, settings, extra) for settings in several]
+    return [Plot(mark.fn, _as_it_is_now(settings), extra) for settings in several]
+
+
+def _as_it_is_now(settings: Any) -> Any:
+    kept = copy.copy(settings)
+    vars(kept).update({name: copy.copy(one) for name, one in vars(settings).items() if isinstance(one, list | dict)})
+    return kept
 
 
 def _options_of(mark_type: Any) -> set[str]:

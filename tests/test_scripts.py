@@ -64,6 +64,47 @@ def test_the_example_script_has_no_main_guard(running_site):
     assert "mul, then add" in (running_site.folder / "report.html").read_text()
 
 
+def test_each_plot_sees_what_it_would_have_seen_in_the_script(running_site):
+    site = running_site
+    site.write("library/sizes.py", "HUNDRED = 100")
+    site.write(
+        "scripts/loop.py",
+        """
+        import argparse, os, sys, torch, triton, triton.language as tl
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), "../library"))
+        from sizes import HUNDRED
+        from triton.testing import Benchmark, perf_report
+
+        @triton.jit
+        def fill(x):
+            tl.store(x, 1.0)
+
+        fill[(1,)](torch.zeros(1))
+
+        @perf_report(Benchmark(["n"], [1], "way", ["only"], ["only"], "loop", {}))
+        def bench(n, way, tens=0):
+            return args.dtype.itemsize + 10 * tens + HUNDRED * torch.is_grad_enabled()
+
+        if __name__ == "__main__":
+            args = argparse.ArgumentParser().parse_args()
+            for args.dtype in (torch.half, torch.double):
+                with torch.set_grad_enabled(args.dtype == torch.half):
+                    bench.run(tens=3)
+        """,
+    )
+    rows = site.collect(site.farm("submit", "scripts/loop.py").stdout.strip())
+    assert [(row["benchmark"], row["value"]) for row in rows] == [("loop", 132), ("loop-2", 38)]
+
+
+def test_a_main_guard_that_needs_arguments_is_left_out(site):
+    guard = "import argparse; parser = argparse.ArgumentParser(); parser.add_argument('x'); parser.parse_args()"
+    text = (EXAMPLES / "old_script.py").read_text()
+    site.write("bench.py", text.replace("multiply_add.run(", f"if __name__ == '__main__': {guard}; multiply_add.run("))
+    done = site.farm("submit", "bench.py", "--dry-run")
+    assert done.stdout.startswith("12 cases")
+    assert "without what is under its main guard" in done.stderr
+
+
 def test_a_file_with_no_plot_is_refused(site):
     assert "name that in a TOML matrix" in site.farm("submit", EXAMPLES / "softmax.py", expect=2).stderr
 
@@ -111,6 +152,9 @@ def test_an_extension_builds_once_and_a_killed_build_hangs_nobody(site):
     assert {row["status"] for row in rows} == {"ok"}
     assert len({row["worker"] for row in rows}) == 2
     assert log.read_text().count("compiling") == 2
+    flavoured = "variant = [{ name = 'other', env = { FLAGS = '-O3' } }]\n"
+    site.collect(site.submit(flavoured + '[[bench]]\nbenchmark = "built.py:built"\naxes.n = 1'))
+    assert log.read_text().count("compiling") == 3
 
 
 @pytest.mark.parametrize("device", ["--cpus=1", pytest.param("--gpus=0", marks=pytest.mark.gpu)])

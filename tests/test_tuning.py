@@ -36,12 +36,13 @@ def test_filters_see_tuning_keys_and_leave_other_providers_alone(tmp_path, monke
         tune.tuned = { size = [7], dtype = ["fp16", "bf16"] }
         where = "size > best and not (dtype == 'bf16' and size == 4) and best < 3"
         exclude = [{ size = 4, best = 2 }]
-        include = [{ best = 9, size = 2, dtype = "half" }]
+        include = [{ best = 9, size = 2, dtype = "half" }, { best = 8, size = 50, provider = "tuned" }]
     """
     assert planned(tmp_path, monkeypatch, text, "size=2,4") == [
         *((1, "torch"), (1, "tuned", "float16", 2), (1, "tuned", "bfloat16", 2), (1, "tuned", "float16", 4)),
         (2, "torch"),
         *((9, "torch"), (9, "tuned", "float16", 2)),
+        *((8, "tuned", "float16", 50), (8, "tuned", "bfloat16", 50)),
     ]
 
 
@@ -110,6 +111,9 @@ def test_the_final_decides_and_no_failure_wins(site):
     assert best[30]["gain"] == pytest.approx(tuned[30]["default_us"] / tuned[30]["median_us"])
     assert all(row["speedup"] for row in tuned.values() if row["status"] == "ok")
     assert len(tuned[20]["samples_us"]) < 12  # a clear loser
+
+    smaller = json.loads(site.farm("best", "out.parquet", "--format", "json", "--where", "size < 30").stdout)
+    assert smaller[1]["config"]["size"] < 30
 
     fail.unlink()
     site.farm("retry")

@@ -9,6 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from farm.loading import Location
+from farm.sources.bundle import unpack
+from farm.sources.resolve import resolve
+from farm.sources.revisions import resolve_at
+
 BENCH = """
     import os, sys, torch, farm
     from kernels import speed
@@ -87,7 +92,70 @@ def test_unchanged_code_has_one_hash_and_a_new_benchmark_file_runs_on_the_old_pa
         "run", "matrix.toml", "--against", "HEAD", "--threshold", "100%", "--cpus", "1", "-o", "out.parquet"
     )
     assert "HEAD has no benchmarks/bench.py" in done.stderr
+    assert "the same in every variant" in done.stderr
     assert len({row["source_hash"] for row in site.rows("out.parquet")}) == 1
+
+
+@pytest.mark.parametrize(
+    ("importing", "is_namespace"),
+    [
+        ("from kernels import speed", False),
+        ("from kernels import speed", True),
+        ("import importlib; speed = importlib.import_module('kernels.speed')", False),
+    ],
+)
+def test_the_repositorys_package_comes_before_a_copy_that_is_installed_elsewhere(repository, importing, is_namespace):
+    site = repository
+    site.write("benchmarks/bench.py", f"{importing}\nprint(speed.SECONDS, speed.VERSION)")
+    site.write("src/kernels/speed.py", "from kernels.generated import VERSION\nSECONDS = 'old'")
+    if is_namespace:
+        git(site, "rm", "-q", "src/kernels/__init__.py")
+    git(site, "commit", "-qam", "Second")
+    site.write("src/kernels/generated.py", "VERSION = 7")
+    site.write("src/kernels/speed.py", "from kernels.generated import VERSION\nSECONDS = 'new'")
+    site.write("other/kernels/speed.py", "SECONDS = VERSION = 'installed'")
+    printed = []
+    for rev in ("HEAD", None):
+        code = resolve_at(resolve("benchmarks/bench.py", site.folder), rev, site.folder, [], print)
+        folder = unpack(code.bundle, site.folder / "other" / "frozen")
+        location = Location("bench", str(folder), code.source.root, code.source.packages)
+        command = [sys.executable, "-c", f"from farm.loading import *; import_module({location!r})"]
+        printed.append(subprocess.check_output(command, cwd=site.folder / "other", text=True))
+    assert printed == ["old 7\n", "new 7\n"]
+
+
+def test_a_base_that_cannot_be_imported_does_not_pass(repository):
+    site = repository
+    site.write("src/kernels/speed.py", "import not_built\n")
+    git(site, "commit", "-qam", "Second")
+    site.write("src/kernels/speed.py", SPEED.format(0.01))
+    done = site.farm("run", "matrix.toml", "--against", "HEAD", "--cpus", "1", "-o", "out.parquet", expect=2)
+    assert "No module named 'not_built'" in done.stdout
+
+
+def test_the_variants_of_a_script_take_turns(repository):
+    site = repository
+    site.write(
+        "script.py",
+        """
+        import os
+        from kernels import speed
+        from triton.testing import Benchmark, do_bench, perf_report
+
+        @perf_report(Benchmark(["n"], [1], "way", ["nap"], ["nap"], "naps", {}))
+        def naps(n, way):
+            with open(os.environ["TEST_FOLDER"] + "/loads.log", "a") as log:
+                print(speed.SECONDS, file=log)
+            return do_bench(lambda: speed.nap(n), return_mode="median")
+        """,
+    )
+    site.write("src/kernels/speed.py", SPEED.format(0.03))
+    site.farm("run", "script.py", "--against", "main", "--cpus", "1", "-o", "out.parquet", expect=1)
+    calls = [seconds for (seconds,) in loads(site)]
+    assert calls[:4] == ["0.01", "0.03"] * 2
+    assert len(calls) >= 12  # measured again
+    base, new = site.rows("out.parquet")
+    assert base["value"] >= 10 and new["value"] >= 30
 
 
 def test_another_interpreter_needs_no_farm_and_a_broken_one_costs_its_own_rows(repository):

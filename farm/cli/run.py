@@ -60,7 +60,7 @@ def run(
     if gpus is not None or cpus is not None:
         choose_devices(gpus, cpus)
     if dry_run:
-        return print_plan(plan_run(matrix, settings, notify, against=against))
+        return print_plan(plan_run(matrix, settings, notify, against=against, gpus=gpus))
 
     from farm.cli.crew import Crew
 
@@ -69,7 +69,7 @@ def run(
             signal.signal(number, _interrupt_once)
     with ExitStack() as stack:
         crew = Crew(stack, url, gpus, cpus)
-        plan = plan_run(matrix, settings, notify, meanwhile=lambda: _get_ready(crew), against=against)
+        plan = plan_run(matrix, settings, notify, meanwhile=lambda: _get_ready(crew), against=against, gpus=gpus)
         ledger = crew.start_for(plan)
 
         from farm.cli.waiting import conclude, wait_for

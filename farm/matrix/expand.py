@@ -34,6 +34,13 @@ class _Rule:
         is_named = self.provider in (None, case.provider) and self.mode in (None, case.mode)
         return is_named and all(_config(case).get(name, ...) == value for name, value in self.config.items())
 
+    def adapted(self, case: Case) -> Case | None:
+        """A candidate takes the values that the rule names, if it has those keys."""
+        if not case.is_tuned or not self.config:
+            return case
+        config = _config(case) | self.config
+        return Case(case.provider, case.mode, canonical_json(config)) if config.keys() == _config(case).keys() else None
+
 
 class _Guessed(Parameter):
     """A parameter of a benchmark that could not be imported. Its name tells whether it is a dtype."""
@@ -76,9 +83,9 @@ class Expansion:
         for index, rule in enumerate(self._includes):
             providers = [rule.provider] if rule.provider else self.providers
             cases = self._cases(providers, [rule.mode] if rule.mode else self._bench.modes)
-            cases = tuple(case for case in cases if not case.is_tuned or rule.covers(case))
+            cases = tuple(dict.fromkeys(filter(None, map(rule.adapted, cases))))
             if not cases:
-                raise (self._bench.place / "include" / index).error("no candidate of `tune` has these values")
+                raise (self._bench.place / "include" / index).error("no provider is tuned on all of these keys")
             for params in self._with_overrides(rule):
                 self._require_parameters(params, self._bench.place / "include" / index)
                 yield params, cases

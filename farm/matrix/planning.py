@@ -8,7 +8,7 @@ from pathlib import Path
 
 from farm.errors import BadInput, unknown
 from farm.matrix.expand import Expansion, Point
-from farm.matrix.from_script import describe_script, matrix_of
+from farm.matrix.from_script import describe_script, device_settings, matrix_of
 from farm.matrix.overrides import CASE_KEYS, Override, parse_override
 from farm.matrix.plan import Plan
 from farm.matrix.schema import Bench, Matrix, read_matrices
@@ -41,14 +41,17 @@ def plan_run(
     notify: Notify = print,
     meanwhile: Callable[[], None] = lambda: None,
     against: str | None = None,
+    gpus: str | None = None,
 ) -> Plan:
-    """`meanwhile` is called while the benchmarks are being imported."""
+    """`meanwhile` is called while the benchmarks are being imported. A script is imported on one of `gpus`."""
     paths = find_matrices(matrix_name)
     overrides = [parse_override(setting) for setting in settings]
+    is_script = paths[0].suffix == ".py"
+    device = device_settings(gpus) if is_script else {}
     with ThreadPoolExecutor(max_workers=4) as pool:
-        described = functools.cache(lambda code: pool.submit(describe, code))
-        if paths[0].suffix == ".py":
-            matrix, benchmarks, descriptions = _read_script(paths[0], against, notify, meanwhile, described)
+        described = functools.cache(lambda code: pool.submit(describe, code, device))
+        if is_script:
+            matrix, benchmarks, descriptions = _read_script(paths[0], against, device, notify, meanwhile, described)
         else:
             matrix, benchmarks, descriptions = _read_toml(paths, against, overrides, notify, meanwhile, described)
     applied = [_overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
@@ -109,11 +112,11 @@ def _read_toml(
 
 
 def _read_script(
-    path: Path, against: str | None, notify: Notify, meanwhile: Meanwhile, described: Described
+    path: Path, against: str | None, device: dict[str, str], notify: Notify, meanwhile: Meanwhile, described: Described
 ) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
     folder = path.absolute().parent
     with ThreadPoolExecutor(max_workers=1) as pool:
-        importing = pool.submit(describe_script, resolve(path.name, folder))
+        importing = pool.submit(describe_script, resolve(path.name, folder), device, notify)
         meanwhile()
     code, found = importing.result()
     matrix = _with_variants(matrix_of(path, found), against)

@@ -38,6 +38,9 @@ def freeze_variants(
                 codes[one.rev] = resolve_at(code, one.rev, folder, sources, notify)
         python = one.python and _interpreter(one.python, folder, one.place, notify)
         variants[Variant(one.name, codes[one.rev].source, python, tuple(sorted(one.env.items())))] = codes[one.rev]
+    if len(codes) > 1 and len({one.source.bundle for one in codes.values()}) == 1:
+        origin = next(iter(codes.values())).origin
+        notify(f"{code.source.module} and what it imports from {origin} are the same in every variant.")
     return variants
 
 

@@ -23,6 +23,7 @@ FAILING = ("slower", "broken", "missing")
 DOUBTFUL = ("inconclusive", "incomparable")
 VERDICTS = (*FAILING, *DOUBTFUL, "faster", "fixed", "added", "same", "untimed")  # the worst first
 
+_NEVER_RAN = ("ImportError", "ModuleNotFoundError", "the variant ")  # what it lacks says nothing of its code
 _COLUMNS = [*(name for name in COLUMNS if name not in ("warnings", "baseline")), "median_us"]
 _SURROUNDINGS = {
     "gpu_name": "GPU",
@@ -150,6 +151,8 @@ def _without_times(old: Row | None, new: Row | None, clashes: Sequence[str]) -> 
         return "untimed", ["it is no longer timed"] if is_timed(old) else ()
     if old["status"] == "ok" or (old["status"] == "untimed" and new["status"] in FAILED):
         return "broken", why
+    if new["status"] == "ok" and old["variant"] and (old["detail"] or "").startswith(_NEVER_RAN):
+        return "inconclusive", [f"the base could not run: {cause(old['detail'])}"]
     return ("fixed" if new["status"] == "ok" else "untimed"), ()
 
 

@@ -16,6 +16,8 @@ from farm.parameters import Parameter
 from farm.results.parsing import parsed
 from farm.results.reading import ResultFile, distinct, values_of
 
+_SEEN_BY_WHERE = ("params", "config", "provider", "mode")
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -33,7 +35,7 @@ def select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile
         for column, names in wanted.items():
             table = _keep(table, [name in names for name in values_of(table, column)])
         if accepts:
-            table = _keep(table, list(map(accepts, *(values_of(table, c) for c in ("params", "provider", "mode")))))
+            table = _keep(table, list(map(accepts, *(values_of(table, c) for c in _SEEN_BY_WHERE))))
         selected.append(replace(file, table=table))
     if not any(len(file.table) for file in selected):
         raise BadInput("no row passes the filters" if wanted or accepts else "there are no rows")
@@ -53,8 +55,8 @@ def _resolve(files: Sequence[ResultFile], column: str, typed: Sequence[str]) -> 
     return set(names)
 
 
-def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str, str], bool]:
-    points = {params: parsed(params) for params in distinct(files, "params")}
+def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str | None, str, str], bool]:
+    points = {params: parsed(params) for column in ("params", "config") for params in distinct(files, column)}
     spellings: dict[str, set[str]] = {}
     for point in points.values():
         for name, value in point.items():
@@ -68,10 +70,11 @@ def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str, str]
     needed = _parameters_in(text) & set(parameters)
 
     @functools.cache
-    def decide(params: str, *case: str) -> bool:
-        return needed <= points[params].keys() and where(points[params], *case)
+    def decide(params: str, config: str | None, *case: str) -> bool:
+        values = points[params] | points.get(config or "", {})
+        return needed <= values.keys() and where(values, *case)
 
-    return decide if where.sees_case else lambda params, provider, mode: decide(params)
+    return decide if where.sees_case else lambda params, config, provider, mode: decide(params, config)
 
 
 def _parameters_in(text: str) -> set[str]:

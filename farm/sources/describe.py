@@ -60,8 +60,11 @@ class _Report(msgspec.Struct):
     host_lacks_something: bool = False
 
 
-def describe(code: Code) -> dict[str, Description]:
-    """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it."""
+def describe(code: Code, settings: dict[str, str] | None = None) -> dict[str, Description]:
+    """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it.
+
+    `settings` are added to the child's environment.
+    """
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         # An extension that is built on import is built where this host's workers will look for it.
         builds = code.bundle is not None and mentions(code.bundle, b"cpp_extension")
@@ -70,7 +73,7 @@ def describe(code: Code) -> dict[str, Description]:
         location = Location(code.source.module, str(folder) if folder else None, code.source.root, code.source.packages)
         orders = msgspec.json.encode([location, code.source.runs_as, builds]).decode()
         command = [sys.executable, "-P", "-m", "farm.sources.describe", str(reply), orders]
-        environment = {name: value for name, value in os.environ.items() if name != "FARM_URL"}
+        environment = {name: value for name, value in os.environ.items() if name != "FARM_URL"} | (settings or {})
         quiet = subprocess.DEVNULL
         try:
             child = subprocess.run(
@@ -120,13 +123,14 @@ def _described(benchmark: Benchmark) -> Description:
 
 def _described_plots(plots: dict[str, scripts.Plot], early_end: str | None) -> dict[str, Description]:
     notice = early_end and f"the script ended early, so any plot after this point is left out: {early_end}"
-    owners: dict[str, Any] = {}
+    named: dict[str, list[scripts.Plot]] = {}
     described = {}
     for attribute, plot in plots.items():
         settings = plot.settings
         name = str(settings.plot_name or getattr(plot.function, "__name__", "plot"))
-        if owners.setdefault(name, plot.function) is not plot.function:
+        if any(other.function is not plot.function or plot.repeats(other) for other in named.get(name, ())):
             name += f"-{attribute.rpartition('_')[2]}"
+        named.setdefault(name, []).append(plot)
         x_names = list(settings.x_names)
         looks = {
             "x_names": x_names,

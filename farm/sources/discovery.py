@@ -2,15 +2,21 @@
 
 import ast
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
+_LEVELS_ABOVE = 2
 
 
 def needed_files(entry: Path, root: Path) -> set[Path]:
     """`entry`, what it imports from `root`, C and CUDA files beside those, and files that their strings name."""
+    return _reachable(entry, root) | _files_on_added_paths(entry, root)
+
+
+def _reachable(entry: Path, root: Path) -> set[Path]:
     needed: set[Path] = set()
     queue = [entry, *module_files(entry.relative_to(root).parts[0], root)]
     while queue:
@@ -25,6 +31,26 @@ def needed_files(entry: Path, root: Path) -> set[Path]:
     return needed
 
 
+def _files_on_added_paths(entry: Path, root: Path) -> set[Path]:
+    """A file that adds to `sys.path` most likely adds a folder that it names, or one just above its own."""
+    if b"sys.path" not in entry.read_bytes():
+        return set()
+    names = {part for text in _strings(_nodes(entry)) for part in text.split("/") if _is_plain_path(part)}
+    bases = [root, *root.parents[:_LEVELS_ABOVE]]
+    homes = [home for base in bases for home in (base, *(base / name for name in sorted(names))) if home.is_dir()]
+    files: set[Path] = set()
+    for name in sorted(_mentions(entry)[0] - sys.stdlib_module_names):
+        if (home := next((home for home in homes if holds_module(home, name)), root)) != root:
+            for file in module_files(name, home):
+                files |= set() if file in files or file == entry else _reachable(file, home)
+    return files
+
+
+def holds_module(folder: Path, name: str) -> bool:
+    """Or a regular package."""
+    return (folder / name / "__init__.py").is_file() or (folder / f"{name}.py").is_file()
+
+
 def files_under(folder: Path) -> Iterator[Path]:
     """Every file below `folder`, leaving out hidden ones, caches and virtual environments."""
     for parent, folders, names in os.walk(folder):
@@ -37,7 +63,13 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 def imported_names(files: Iterable[Path]) -> set[str]:
-    return {name for file in files if file.suffix == ".py" for name in _mentions(file)[0]}
+    """In a file that imports by name at run time, any string may be a module's."""
+    names: set[str] = set()
+    for file in (file for file in files if file.suffix == ".py"):
+        imports, strings = _mentions(file)
+        is_dynamic = any(word in file.read_bytes() for word in (b"import_module", b"__import__"))
+        names |= imports | {text.partition(".")[0] for text in strings if is_dynamic}
+    return {name for name in names if name.isidentifier()}
 
 
 def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
@@ -68,20 +100,25 @@ def module_files(name: str, root: Path) -> Iterator[Path]:
 
 def _mentions(file: Path) -> tuple[set[str], set[str]]:
     """The top-level modules that a file imports anywhere, and its strings that could be relative paths."""
-    imports, strings = set(), set()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError):
-        nodes = []  # importing the file reports this, if it matters
+    imports, nodes = set(), _nodes(file)
     for node in nodes:
         if isinstance(node, ast.Import):
             imports |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             imports.add(node.module.partition(".")[0])
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and _is_plain_path(node.value):
-            strings.add(node.value)
-    return imports, strings
+    return imports, set(filter(_is_plain_path, _strings(nodes)))
+
+
+def _nodes(file: Path) -> list[ast.AST]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):
+        return []  # importing the file reports this, if it matters
+
+
+def _strings(nodes: list[ast.AST]) -> list[str]:
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
 def _is_plain_path(text: str) -> bool:

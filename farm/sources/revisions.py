@@ -3,17 +3,21 @@
 import importlib.util
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from farm.errors import BadInput
 from farm.records import Source
 from farm.sources.bundle import freeze
-from farm.sources.discovery import imported_names, module_files, needed_files
+from farm.sources.discovery import holds_module, imported_names, module_files, needed_files
 from farm.sources.resolve import Code, matching_files
+from farm.tables.words import some_of
 
-_OWN_PACKAGES = ("farm", "farm_workers")
+_LOADED_FIRST = ("farm", "farm_workers", "torch", "triton")  # before any benchmark, so no revision can replace them
+_USUAL_HOMES = ("", "src", "python")
 
 
 def resolve_at(
@@ -34,10 +38,12 @@ def resolve_at(
         tree = Path(scratch, "tree").resolve()
         _check_out(top, commit, tree)
         old_entry, old_root = (tree / path.relative_to(top) for path in (entry, root))
-        if not old_entry.is_file():
-            notify(f"{rev} has no {entry.relative_to(top)}, so it gets the working tree's.")
-            old_entry.parent.mkdir(parents=True, exist_ok=True)
-            old_entry.write_bytes(entry.read_bytes())
+        # Generated modules are in no revision, and a new benchmark may bring helpers.
+        tracked = {top / name for name in _git(top, "ls-files", "-z").split("\0")}
+        wanted = {file for file in _needed(code, top, top, entry, root, set())[0] - tracked if file.suffix == ".py"}
+        wanted |= set() if old_entry.is_file() else needed_files(entry, root)
+        if borrowed := _borrow(wanted, top, tree):
+            notify(f"{rev} has no {some_of(borrowed)}, so it gets the working tree's.")
         return _frozen(code, top, tree, old_entry, old_root, _sources_in(tree, top, folder, sources), commit)
 
 
@@ -46,7 +52,7 @@ def _located(code: Code) -> tuple[Path, Path]:
     if code.entry and code.origin:
         return code.entry.resolve(), (code.origin / code.source.root).resolve()
     parts = code.source.module.split(".")
-    if root := _installed_root(parts[0]):
+    for root in _import_roots(_spec_of(parts[0])):
         for entry in (root.joinpath(*parts, "__init__.py"), root.joinpath(*parts).with_suffix(".py")):
             if entry.is_file():
                 return entry, root
@@ -55,16 +61,7 @@ def _located(code: Code) -> tuple[Path, Path]:
 
 def _frozen(code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: set[Path], commit: str) -> Code:
     """`tree` is the repository `top`, or a copy of it at some revision."""
-    files = needed_files(entry, root) | extra
-    packages = {code.source.module.partition(".")[0]: root}
-    seen = {*packages, *_OWN_PACKAGES}
-    while names := imported_names(files) - seen:
-        seen |= names
-        for name in sorted(names):
-            if home := _home_of(name, top, tree, root):
-                packages[name] = home
-                for file in module_files(name, home):
-                    files |= {file} if file in files else needed_files(file, home)
+    files, packages = _needed(code, top, tree, entry, root, extra)
     if outside := next((file for file in files if not file.is_relative_to(tree)), None):
         raise BadInput(f"{outside} is outside the repository, so it has no revisions")
     bundle = freeze(files, tree)
@@ -75,30 +72,48 @@ def _frozen(code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: s
     return Code(source, bundle, top, top / entry.relative_to(tree))
 
 
+def _needed(
+    code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: set[Path]
+) -> tuple[set[Path], dict[str, Path]]:
+    """The files, and the folder that each of the repository's packages is imported from."""
+    files = needed_files(entry, root) | extra
+    packages = {code.source.module.partition(".")[0]: root}
+    seen = {*packages, *_LOADED_FIRST, *sys.stdlib_module_names}
+    while names := imported_names(files) - seen:
+        seen |= names
+        for name in sorted(names):
+            if home := _home_of(name, top, tree, root):
+                packages[name] = home
+                for file in module_files(name, home):
+                    files |= {file} if file in files else needed_files(file, home)
+    return files, packages
+
+
 def _home_of(name: str, top: Path, tree: Path, root: Path) -> Path | None:
-    """The folder of the tree that a module would be imported from, if it is the repository's own."""
-    installed = _installed_root(name)
-    candidates = [root]
-    if installed and installed.is_relative_to(top) and not _is_installed_copy(installed, top):
-        candidates.append(tree / installed.relative_to(top))
-    if len(candidates) > 1 or not _is_importable(name):
-        candidates += [tree, tree / "src"]
-    is_regular = [(home / name / "__init__.py").is_file() or (home / f"{name}.py").is_file() for home in candidates]
-    return next((home for home, is_there in zip(candidates, is_regular, strict=True) if is_there), None)
-
-
-def _is_importable(name: str) -> bool:
-    try:
-        return importlib.util.find_spec(name) is not None
-    except (ImportError, ValueError):
-        return False
-
-
-def _installed_root(name: str) -> Path | None:
-    spec = importlib.util.find_spec(name) if _is_importable(name) else None
-    if spec is None or not spec.has_location or not spec.origin:
+    """The repository's own copy comes first, wherever the installed one is from: a wheel, or another checkout."""
+    spec = _spec_of(name)
+    own = [one for one in _import_roots(spec) if one.is_relative_to(top) and not _is_installed_copy(one, top)]
+    homes = [root, *(tree / one.relative_to(top) for one in own), *(tree / folder for folder in _USUAL_HOMES)]
+    if regular := next((home for home in homes if holds_module(home, name)), None):
+        return regular
+    if spec and spec.origin:  # a bare folder does not hide an installed package
         return None
-    return Path(spec.origin).resolve().parents[1 if spec.submodule_search_locations else 0]
+    return next((home for home in homes if any(module_files(name, home))), None)
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    try:
+        return importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+
+
+def _import_roots(spec: ModuleSpec | None) -> list[Path]:
+    """The folders that hold a top-level module or package. A namespace package may have several."""
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
+    return [Path(place).resolve().parent for place in places]
 
 
 def _is_installed_copy(path: Path, top: Path) -> bool:
@@ -108,13 +123,9 @@ def _is_installed_copy(path: Path, top: Path) -> bool:
 
 def _sources_in(tree: Path, top: Path, folder: Path, patterns: Sequence[str]) -> set[Path]:
     """A file that the revision lacks, such as untracked data, is taken from the working tree."""
-    files = set()
-    for file in (file for file in matching_files(patterns, folder) if file.is_relative_to(top)):
-        old = tree / file.relative_to(top)
-        if not old.exists():
-            old.parent.mkdir(parents=True, exist_ok=True)
-            old.write_bytes(file.read_bytes())
-        files.add(old)
+    present = {file for file in matching_files(patterns, folder) if file.is_relative_to(top)}
+    _borrow(present, top, tree)
+    files = {tree / file.relative_to(top) for file in present}
     for pattern in patterns if folder.resolve().is_relative_to(top) else ():
         try:
             found = matching_files([pattern], tree / folder.resolve().relative_to(top))
@@ -122,6 +133,16 @@ def _sources_in(tree: Path, top: Path, folder: Path, patterns: Sequence[str]) ->
             continue
         files |= {file for file in found if file.is_relative_to(tree)}
     return files
+
+
+def _borrow(files: set[Path], top: Path, tree: Path) -> list[str]:
+    """Copies those of the working tree's files that the revision lacks, and names them."""
+    names = sorted(file.relative_to(top) for file in files if file.is_relative_to(top))
+    lacking = [name for name in names if not (tree / name).exists()]
+    for name in lacking:
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_bytes((top / name).read_bytes())
+    return [name.as_posix() for name in lacking]
 
 
 def _check_out(top: Path, commit: str, tree: Path) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from farm.records import Case, Kernel, Result
 from farm_workers import warning_texts
-from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round
+from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round, Scripted
 
 _SURELY_COMPILED_S = 0.05
 
@@ -24,6 +24,7 @@ class Attempt:
     timer: str | None = None  # in place of the matrix's, which it cannot have
     rounds: list[Round] = field(default_factory=list)  # of the present pass
     earlier_rounds: list[Round] = field(default_factory=list)
+    calls: list[Scripted] = field(default_factory=list)  # of a script's function
     clocks_mhz: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -83,7 +84,7 @@ class Attempt:
             bytes=loaded.bytes.get(self.case.mode),
             flops=loaded.flops.get(self.case.mode),
             peak_memory_bytes=max(peaks, default=None),
-            compile_s=round(compile_s, 3),
+            compile_s=None if self.calls else round(compile_s, 3),
             kernels=tuple(Kernel(**vars(kernel)) for kernel in longest.kernels),
             sm_clock_mhz=statistics.median_low(self.clocks_mhz) if self.clocks_mhz else None,
         )
@@ -91,6 +92,8 @@ class Attempt:
     def _result(self, status: str, loaded: Loaded | None) -> Result:
         errors = [one.rel_error for one in (self.checked, *self.rounds) if one and one.rel_error is not None]
         warnings = [*self.warnings, *(warning for taken in self.rounds for warning in taken.warnings)]
+        calls = sorted(self.calls, key=lambda call: call.values[0] or 0) if status == "ok" else []
+        middle = calls[len(calls) // 2] if calls else None
         return Result(
             status,
             is_reference=loaded is not None and loaded.reference == self.case.provider,
@@ -99,4 +102,6 @@ class Attempt:
             warnings=tuple(dict.fromkeys(warnings)) if status in ("ok", "untimed") else (),
             attempts=self.deaths + 1,
             started_at=round(self.started_at, 3),
+            values=middle.values if middle else None,
+            value_label=middle.label if middle else None,
         )

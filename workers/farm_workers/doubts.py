@@ -21,8 +21,9 @@ def with_doubts(result: Result, measure: Measure, copy: Ceiling | None, product:
     was_held = result.timer in ("gpu", "events") and warning_texts.WAITS_FOR_GPU not in result.warnings
     # Reads may come from a warm cache, and writes may still be in it when the call ends.
     moved = (result.bytes or 0) - copy.l2_bytes if copy else 0
+    noisy = warning_texts.NOISY_SCRIPT if result.values else warning_texts.NOISY
     found = {
-        warning_texts.NOISY: sampling.is_noisy(list(result.samples_us), measure),
+        noisy: sampling.is_noisy(list(result.samples_us), measure),
         warning_texts.LAUNCH_BOUND: was_held and host_us > _HOST_MARGIN * median_us,
         warning_texts.MOSTLY_HOST: result.timer == "wall" and is_on_gpu and host_us > _MOSTLY * median_us,
         warning_texts.ABOVE_BANDWIDTH: copy and moved > _BANDWIDTH_MARGIN * copy.rate * 1e3 * median_us,

@@ -10,7 +10,7 @@ from farm.records import RETRIED, Case, Group, Result, Suite
 from farm_workers import sampling, warning_texts
 from farm_workers.attempt import Attempt
 from farm_workers.doubts import with_doubts
-from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Failure, Round
+from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Checked, Failure, Round, Scripted
 from farm_workers.pool import Code
 from farm_workers.stand import CannotLoad, Equipment, Stand
 
@@ -94,14 +94,29 @@ class GroupRun:
             raise Failure("untimed", attempt.checked.untimed)
         if not (scripted := attempt.checked.scripted):
             return None
+        self._add_call(attempt, scripted)
+        if not scripted.rounds:
+            return attempt.without_time()
+        return None if attempt.case.variant else self._timed(attempt, {})
+
+    def _call_again(self, attempt: Attempt) -> None:
+        """A script's function takes a round each time that it is called."""
+        stand = self._stands[attempt.case.variant]
+        checked = stand.ask_about(attempt, "check", Checked, timer=self._measure.timer, cache=self._measure.cache)
+        if not (checked.scripted and checked.scripted.rounds):
+            raise Failure("error", "it called do_bench once at first, but not when it was called again")
+        self._add_call(attempt, checked.scripted)
+
+    def _add_call(self, attempt: Attempt, scripted: Scripted) -> None:
+        attempt.calls.append(scripted)
         for taken in scripted.rounds:
             self._add_round(attempt, taken)
-        result = self._timed(attempt, {}) if scripted.rounds else attempt.without_time()
-        return replace(result, values=scripted.values, value_label=scripted.label, compile_s=None)
 
     def _sample(self, attempt: Attempt) -> None:
         stand = self._stands[attempt.case.variant]
         stand.bring_up(attempt)
+        if attempt.calls:
+            return self._call_again(attempt)
         count = sampling.next_round(attempt, self._measure)
         may_be_last = bool(attempt.rounds) or count == self._measure.max_samples
         try:

@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from farm.extensions import VARIANT_ENVIRONMENT
 from farm.gpus import Gpu
 from farm.home import folder
 from farm.records import Variant
@@ -21,7 +22,10 @@ def environment_for(gpu: Gpu | None, variant: Variant | None) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in left_out}
     if python and "/" in python:  # as activating it would, for ninja and the like
         environment["PATH"] = os.pathsep.join([str(Path(python).parent), environment.get("PATH", os.defpath)])
-    environment |= dict(variant.env if variant else ())
+    if gpu is None:  # threads that spin after their turn would slow the next process, on a busy host many times over
+        environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if variant and variant.env:
+        environment |= dict(variant.env) | {VARIANT_ENVIRONMENT: repr(variant.env)}
     if python or (variant and "PYTHONPATH" in dict(variant.env)):
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_own_code(), environment.get("PYTHONPATH")]))
     return environment | {

@@ -56,8 +56,7 @@ class Lookahead:
         groups = (
             (suite, group)
             for suite, group in upcoming
-            if suite.variant(code.variant.name) == code.variant and suite.measure.compile_ahead
-            if _name(group) not in trail.groups
+            if code.serves(suite) and suite.measure.compile_ahead and _name(group) not in trail.groups
         )
         persists_until = time.monotonic() + _PERSISTING_S
         while trail.losses < _MOST_LOSSES and (first := next(groups, None)):

@@ -9,7 +9,7 @@ from typing import Any
 
 from farm.gpus import Gpu
 from farm.loading import Location
-from farm.records import Variant
+from farm.records import Suite, Variant
 from farm_workers.interpreters import environment_for
 from farm_workers.measuring.protocol import Failure, Versions
 from farm_workers.processes import ForkServer, MeasuringProcess, Unhealthy
@@ -28,7 +28,11 @@ class Code:
     run: str  # installed modules may change between runs
     variant: Variant
     folder: str | None  # where its bundle lies on this host
+    plot: str | None = None  # a script is imported anew for each
     is_scout: bool = False
+
+    def serves(self, suite: Suite) -> bool:
+        return suite.variant(self.variant.name) == self.variant and self.plot in (None, suite.attribute)
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ class Pool:
         try:
             process = self._process_for(code.variant)
             installed_hash = process.ask(
-                "open", answer, timeout, location=location, runs_as=source.runs_as, is_scout=code.is_scout
+                "open", answer, timeout, location=location, plot=code.plot, is_scout=code.is_scout
             )
         except Failure as failure:
             if process:

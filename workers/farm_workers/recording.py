@@ -85,7 +85,8 @@ class Recorder:
 
         try:
             variants = [suite.variant(name) for name in dict.fromkeys(attempt.case.variant for attempt in attempts)]
-            codes = {one.name: Code(run.id, one, self._folder_of(run.id, one.source.bundle)) for one in variants}
+            plot = suite.attribute if suite.source.runs_as else None
+            codes = {one.name: Code(run.id, one, self._folder_of(run.id, one.source.bundle), plot) for one in variants}
             pool.variants = max(1, len(suite.variants))
             GroupRun(self._equipment, codes, suite, group, finish).measure(attempts)
         except (LeaseLost, Stopping, Unhealthy):

@@ -6,6 +6,7 @@ THROTTLED = (
 )
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
 NOISY = "it is noisy, so its median is not known to the precision asked; raise max_samples and max_time"
+NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"
 LAUNCH_BOUND = (
     "it is bound by launches: the host takes longer to make the call (host_us) than the GPU to run it; "
     "launch fewer kernels, or use it in a CUDA graph"

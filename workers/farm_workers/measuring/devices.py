@@ -55,6 +55,9 @@ class Device:
         launch()
         return [(time.perf_counter() - started) * 1e3]
 
+    def step_aside(self) -> None:
+        """farm holds no memory and traces nothing, until it next times something."""
+
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         """The rate of a matrix product in this dtype, or with none, of a copy."""
         return None
@@ -137,6 +140,9 @@ class Gpu(Device):
 
     def time_candidate_ms(self, launch: Callable[[], object]) -> list[float]:
         return autotuning.time_candidate_ms(self._stage, launch)
+
+    def step_aside(self) -> None:
+        self._stage.step_aside()
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         timer = HeldTimer(self._stage, "cold")

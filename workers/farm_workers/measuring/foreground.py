@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from farm.loading import Location, find_benchmark
+from farm.scripts import is_plot
 from farm_workers.measuring.devices import Device, open_device
 from farm_workers.measuring.group import Group
 from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Failure
@@ -28,7 +29,6 @@ _SAMPLES, _ROUNDS, _ROUND_S = 10, 3, 0.1
 class Orders:
     uuid: str | None
     location: dict[str, Any]
-    runs_as: str | None
     attribute: str
     params: dict[str, Any]
     seed: int
@@ -60,7 +60,8 @@ def main() -> int:
 
 def _run(orders: Orders, device: Device) -> None:
     name, mode, config = orders.provider, orders.mode, orders.config
-    source = LoadedSource(Location(**orders.location), orders.runs_as, device, is_frozen=False)
+    plot = orders.attribute if is_plot(orders.attribute) else None
+    source = LoadedSource(Location(**orders.location), plot, device, is_frozen=False)
     settings = orders.params | json.loads(config)
     print(orders.attribute, name, mode, *(f"{key}={value}" for key, value in settings.items()), flush=True)
     group = source.group(orders.attribute, orders.params, orders.seed)

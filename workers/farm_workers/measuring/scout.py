@@ -1,6 +1,6 @@
 """A scout runs cases ahead of the measuring process only to learn which kernels they will need.
 
-It launches no Triton kernel and compiles none, so it gets through a provider of a hundred kernels at once.
+It compiles no Triton kernel and leaves out its launch, so it gets through a provider of a hundred kernels at once.
 What it computes is therefore wrong, and is thrown away.
 """
 
@@ -22,10 +22,11 @@ class Scout:
         self._seen: set[str] = set()
         self._jobs: list[Compilation] = []
         self._launches = 0
+        self.leaves_kernels_out = False  # not yet, since a module may test its kernels as it is imported
         self._is_guessing = self._lacks_a_choice = False
         self.choices: dict[str, str] = {}  # of the measuring process's autotuners
         os.environ["TORCHDYNAMO_DISABLE"] = "1"  # it would compile here, while the worker waits
-        triton_hooks.intercept_compiling(self._note)
+        triton_hooks.intercept_compiling(self._kernel_for)
         triton_hooks.only_name_candidates(_refuse_to_time)
         triton_hooks.follow_choices(self._choice_for)
 
@@ -48,6 +49,12 @@ class Scout:
     def _choice_for(self, question: str) -> str | None:
         self._is_guessing = question not in self.choices
         return self.choices.get(question)
+
+    def _kernel_for(self, compilation: Compilation) -> object:
+        if not self.leaves_kernels_out:
+            return compilation.run()
+        self._note(compilation)
+        return None
 
     def _note(self, compilation: Compilation) -> None:
         self._launches += 1

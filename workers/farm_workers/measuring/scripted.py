@@ -15,7 +15,7 @@ from farm.statistics import quantile
 from farm_workers.measuring.devices import Device
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import INTERPRETED
-from farm_workers.measuring.protocol import LAUNCHES_NOTHING, Checked, Failure, Loaded, Round, Scripted
+from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round, Scripted
 
 _SAMPLES, _FEWEST_SAMPLES, _SECONDS = 40, 3, 0.25
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
@@ -71,13 +71,17 @@ class DoBench:
         return found[0] if len(found) == 1 else found
 
     def _time(self, work: _Work) -> list[Round]:
-        timer = self._device.make_timer("gpu", "cold")
+        try:
+            return self._rounds(work, "gpu") or self._rounds(work, "wall")  # a line may run on the CPU
+        finally:
+            self._device.step_aside()
+
+    def _rounds(self, work: _Work, timer_name: str) -> list[Round]:
+        timer = self._device.make_timer(timer_name, "cold")
         rounds = [timer.take(work, _SAMPLES, _SECONDS)]  # type: ignore[arg-type]
-        if not rounds[0].samples_us:
-            raise Failure("untimed", LAUNCHES_NOTHING.partition(";")[0])
-        if (missing := _FEWEST_SAMPLES - len(rounds[0].samples_us)) > 0:
-            rounds.append(timer.take(work, missing, math.inf))  # type: ignore[arg-type]
-        return rounds
+        if 0 < len(rounds[0].samples_us) < _FEWEST_SAMPLES:
+            rounds.append(timer.take(work, _FEWEST_SAMPLES - len(rounds[0].samples_us), math.inf))  # type: ignore[arg-type]
+        return [taken for taken in rounds if taken.samples_us]
 
 
 class ScriptedGroup:
@@ -91,6 +95,7 @@ class ScriptedGroup:
     def rehearse(self, name: str, *_: str) -> Any:
         self._flags.apply()
         self._device.seed(self._seed)
+        self._device.step_aside()
         self._do_bench.seen.clear()
         returned = self._plot.function(**self._plot.arguments(self._params, name))
         self._device.synchronize()

@@ -49,14 +49,16 @@ class Session:
         self._flags.apply()
         self.device.check_health()
 
-    def open(self, location: dict[str, Any], runs_as: str | None, is_scout: bool) -> str | None:
+    def open(self, location: dict[str, Any], plot: str | None, is_scout: bool) -> str | None:
         """Imports the one module that this process serves. Returns its hash, if it is an installed one."""
         assert self.device
         if is_scout:
             self._scout = Scout()
         else:
             self._compiling = Compiling(self._stall, self.device.time_candidate_ms)
-        self._source = LoadedSource(Location(**location), runs_as, self.device, is_scout)
+        self._source = LoadedSource(Location(**location), plot, self.device, is_scout)
+        if self._scout:
+            self._scout.leaves_kernels_out = True
         self._flags = Flags.capture()
         return self._source.installed_hash()
 

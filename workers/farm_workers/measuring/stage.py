@@ -15,9 +15,15 @@ _LONGEST_FLUSH_S = 5e-5  # any more may be another process's time
 class Stage:
     def __init__(self, l2_bytes: int) -> None:
         self.recorder = Recorder()
-        self._buffer = torch.empty(2 * l2_bytes // 8, dtype=torch.uint64, device="cuda")
-        self._word = self._buffer[:1]
+        self._l2_bytes = l2_bytes
+        self._buffers: tuple[torch.Tensor, torch.Tensor] | None = None
+        self._buffer("cold")
         self._driver = ctypes.CDLL("libcuda.so.1")
+
+    def step_aside(self) -> None:
+        """Until the next sample, for code that reads torch's memory counts or keeps its own time."""
+        self.recorder.stop()
+        self._buffers = None
 
     @functools.cached_property
     def flush_s(self) -> float:
@@ -45,12 +51,18 @@ class Stage:
 
     def open(self, cache: str) -> None:
         """Sets the cache, with a kernel that also marks the sample's start in the records."""
-        (self._buffer if cache == "cold" else self._word).fill_(0)
+        self._buffer(cache).fill_(0)
 
     def close(self) -> None:
-        self._word.fill_(0)
+        self._buffer("warm").fill_(0)
 
     def poison(self, address: int, size: int) -> None:
         """All ones is NaN in every float format."""
         if error := self._driver.cuMemsetD32_v2(ctypes.c_uint64(address), -1, ctypes.c_size_t(size // 4)):
             raise RuntimeError(f"cannot fill free memory: CUDA error {error}")
+
+    def _buffer(self, cache: str) -> torch.Tensor:
+        if self._buffers is None:
+            whole = torch.empty(2 * self._l2_bytes // 8, dtype=torch.uint64, device="cuda")
+            self._buffers = whole[:1], whole
+        return self._buffers[cache == "cold"]
