@@ -81,7 +81,8 @@ def backward(
     )
     if partial is not None:
         sums = (dw if dw_dtype else None, db if db_dtype else None)
-        at_once, columns = (512, 8) if width <= 2048 else (256, 32)
+        # The wider the rows, the fewer programs share a column.
+        at_once, columns = (16, 512) if is_streamed else (512, 8) if width <= 2048 else (256, 32)
         layer_norm_sum_partials[(cdiv(width, columns), 2)](
             partial, *sums, programs, width, at_once, columns, early, num_warps=8, launch_pdl=early
         )
