@@ -1,0 +1,96 @@
+import torch
+
+from farm_kernels.arguments import FLOAT_DTYPES, require_tensor
+from farm_kernels.sparse import gradients
+from farm_kernels.sparse.pattern import Pattern
+
+SDDMM_SCHEDULES = ("rows", "entries", "tiles")
+SPMM_SCHEDULES = ("rows", "tiles")
+
+
+def sddmm(a: torch.Tensor, b: torch.Tensor, pattern: Pattern, *, schedule: str | None = None) -> torch.Tensor:
+    """The dot product of a row of a [B, M, K] and a row of b [B, N, K] at each stored position, as [B, nnz].
+
+    `schedule` is `rows`, `entries` or `tiles`, for the forward pass. The default picks one.
+    """
+    _require_pattern(pattern)
+    _require_schedule(schedule, SDDMM_SCHEDULES)
+    a = _operand("a", a, ("B", pattern.shape[0], "K"), pattern.device)
+    b = _operand("b", b, (a.shape[0], pattern.shape[1], a.shape[2]), a.device, a.dtype)
+    return gradients.Sddmm.apply(a, b, pattern, schedule)
+
+
+def masked_matmul(
+    a: torch.Tensor, b: torch.Tensor, mask: torch.Tensor | Pattern | None = None, *, schedule: str | None = None
+) -> torch.Tensor:
+    """a [B, M, K] times b [B, K, N].
+
+    With a boolean mask, [M, N] or [B, M, N], it is −inf where that is false. With a `Pattern` it is the values
+    [B, nnz] at the stored positions, and `schedule` is `sddmm`'s.
+    """
+    if isinstance(mask, Pattern):
+        a = _operand("a", a, ("B", mask.shape[0], "K"), mask.device)
+        b = _operand("b", b, (a.shape[0], a.shape[2], mask.shape[1]), a.device, a.dtype)
+        return sddmm(a, b.mT, mask, schedule=schedule)
+    if schedule is not None:
+        raise ValueError(f"schedule is {schedule!r}; it must be None unless mask is a Pattern")
+    a = _operand("a", a, ("B", "M", "K"), None)
+    b = _operand("b", b, (a.shape[0], a.shape[2], "N"), a.device, a.dtype)
+    if mask is not None:
+        require_tensor("mask", mask, dtypes=(torch.bool,), device=a.device)
+        shape = (a.shape[0], a.shape[1], b.shape[2])
+        _require_shape("mask", mask, shape if mask.ndim > 2 else shape[1:])
+    return gradients.DenseProduct.apply(a, b, mask)
+
+
+def softmax(values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
+    """The softmax of values [B, nnz] over each row's stored entries. Under autocast it is fp32, as torch's is."""
+    _require_pattern(pattern)
+    require_tensor("values", values, device=pattern.device)
+    _require_shape("values", values, ("B", pattern.nnz))
+    return gradients.Softmax.apply(values.float() if torch.is_autocast_enabled(values.device.type) else values, pattern)
+
+
+def spmm(values: torch.Tensor, pattern: Pattern, dense: torch.Tensor, *, schedule: str | None = None) -> torch.Tensor:
+    """The sparse matrices with values [B, nnz] times dense [B, N, K], as [B, M, K]. An empty row gives zeros.
+
+    `schedule` is `rows` or `tiles`, for the forward pass. The default picks one.
+    """
+    _require_pattern(pattern)
+    _require_schedule(schedule, SPMM_SCHEDULES)
+    values = _operand("values", values, ("B", pattern.nnz), pattern.device)
+    dense = _operand("dense", dense, (values.shape[0], pattern.shape[1], "K"), values.device, values.dtype)
+    return gradients.Spmm.apply(values, dense, pattern, schedule)
+
+
+def _operand(
+    name: str,
+    tensor: torch.Tensor,
+    shape: tuple[int | str, ...],
+    device: torch.device | None,
+    dtype: torch.dtype | None = None,
+) -> torch.Tensor:
+    """Checked, and in autocast's dtype if that is on."""
+    require_tensor(name, tensor, device=device)
+    _require_shape(name, tensor, shape)
+    if torch.is_autocast_enabled(tensor.device.type):
+        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    require_tensor(name, tensor, dtypes=FLOAT_DTYPES if dtype is None else (dtype,))
+    return tensor
+
+
+def _require_shape(name: str, tensor: torch.Tensor, shape: tuple[int | str, ...]) -> None:
+    """A letter in `shape` stands for any size."""
+    sizes = zip(tensor.shape, shape, strict=False)
+    if tensor.ndim != len(shape) or any(not isinstance(wanted, str) and size != wanted for size, wanted in sizes):
+        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be [{', '.join(map(str, shape))}]")
+
+
+def _require_pattern(pattern: Pattern) -> None:
+    if not isinstance(pattern, Pattern):
+        raise ValueError(f"pattern must be a Pattern, as from Pattern.from_mask, not {type(pattern).__name__}")
+
+
+def _require_schedule(schedule: str | None, names: tuple[str, ...]) -> None:
+    if schedule is not None and schedule not in names:
+        raise ValueError(f"schedule is {schedule!r}; it must be None or one of {', '.join(names)}")

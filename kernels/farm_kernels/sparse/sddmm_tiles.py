@@ -1,0 +1,61 @@
+"""SDDMM on tensor cores: each tile that has entries is computed whole, and its stored cells are written."""
+
+import torch
+import triton
+import triton.language as tl
+
+from farm_kernels.sparse.configs import Product
+from farm_kernels.sparse.layout import Layout, runs_of
+from farm_kernels.sparse.products import tile_of_product
+from farm_kernels.sparse.runs import RUN, locate
+from farm_kernels.sparse.strides import with_a_contiguous_axis
+
+
+def by_tiles(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout, config: Product) -> None:
+    a, b = with_a_contiguous_axis(a), with_a_contiguous_axis(b)
+    batches, rows, depth = a.shape
+    sddmm_tiles[(batches * layout.tiles,)](
+        a, b, out, layout.corners, runs_of(layout), *a.stride(), *b.stride(),
+        layout.entries, layout.tiles, rows, layout.columns, depth,
+        layout.tile_rows, layout.tile_columns, config.depth, config.split,
+        num_warps=config.warps, num_stages=config.stages,
+    )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=["entries", "tiles"])
+def sddmm_tiles(
+    a_ptr: tl.tensor,
+    b_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    corners_ptr: tl.tensor,
+    runs_ptr: tl.tensor,
+    a_batch_stride: tl.tensor,
+    a_row_stride: tl.tensor,
+    a_depth_stride: tl.tensor,
+    b_batch_stride: tl.tensor,
+    b_row_stride: tl.tensor,
+    b_depth_stride: tl.tensor,
+    entries: tl.tensor,
+    tiles: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    depth: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    SPLIT: tl.constexpr,
+) -> None:
+    batch, tile = (tl.program_id(0) // tiles).to(tl.int64), (tl.program_id(0) % tiles).to(tl.int64)
+    row = tl.multiple_of(tl.load(corners_ptr + 2 * tile), ROWS) + tl.arange(0, ROWS)[:, None]
+    column = tl.multiple_of(tl.load(corners_ptr + 2 * tile + 1), COLUMNS) + tl.arange(0, COLUMNS)[None, :]
+    RUNS: tl.constexpr = COLUMNS // RUN
+    run = tl.arange(0, ROWS)[:, None, None] + tl.arange(0, RUNS)[None, :, None] * ROWS
+    runs = tl.load(runs_ptr + tile * (RUNS * ROWS) + run)
+
+    a_rows = a_ptr + batch * a_batch_stride + row.to(tl.int64) * a_row_stride
+    b_rows = b_ptr + batch * b_batch_stride + column.to(tl.int64) * b_row_stride
+    total = tile_of_product(
+        a_rows, b_rows, row < rows, column < columns, a_depth_stride, b_depth_stride, depth, DEPTH, SPLIT
+    )
+    entry, is_stored = locate(runs, tl.arange(0, RUN)[None, None, :])
+    tl.store(out_ptr + batch * entries + entry, total.reshape(ROWS, RUNS, RUN), is_stored)

@@ -1,0 +1,131 @@
+"""SpMM on tensor cores: the values of each tile that has entries are spread out among zeros, and multiplied whole."""
+
+import torch
+import triton
+import triton.language as tl
+
+from farm_kernels.launching import cdiv
+from farm_kernels.sparse.configs import Product
+from farm_kernels.sparse.layout import Layout, runs_of
+from farm_kernels.sparse.products import is_spoilt, multiply_add
+from farm_kernels.sparse.runs import RUN, locate
+from farm_kernels.sparse.strides import with_a_contiguous_axis
+
+_ADDED_ROWS = 8
+
+
+def by_tiles(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layout: Layout, config: Product) -> None:
+    dense = with_a_contiguous_axis(dense)
+    batches, rows, width = out.shape
+    height, pieces, cuts = layout.tile_rows, layout.pieces.shape[0], layout.cuts.shape[0]
+    slices = cdiv(width, config.columns)
+    partial = out.new_empty((batches, layout.partial_sums, height, width), dtype=torch.float32) if cuts else None
+    spmm_tiles[(batches * pieces * slices,)](
+        values, dense, out, partial, layout.pieces, layout.corners, runs_of(layout), values.stride(0), *dense.stride(),
+        pieces, layout.partial_sums, rows, layout.columns, width,
+        height, layout.tile_columns, config.columns, config.split, config.stages, num_warps=config.warps,
+    )  # fmt: skip
+    if cuts:
+        spmm_add_pieces[(batches * cuts * (height // _ADDED_ROWS) * slices,)](
+            partial, out, layout.cuts, cuts, layout.partial_sums, rows, width, height, _ADDED_ROWS, config.columns
+        )
+
+
+@triton.jit(do_not_specialize=["values_batch_stride", "pieces", "partial_sums"])
+def spmm_tiles(
+    values_ptr: tl.tensor,
+    dense_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    pieces_ptr: tl.tensor,
+    corners_ptr: tl.tensor,
+    runs_ptr: tl.tensor,
+    values_batch_stride: tl.tensor,
+    dense_batch_stride: tl.tensor,
+    dense_row_stride: tl.tensor,
+    dense_feature_stride: tl.tensor,
+    pieces: tl.tensor,
+    partial_sums: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    width: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SPLIT: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:
+    RUNS: tl.constexpr = COLUMNS // RUN
+    slices = tl.cdiv(width, WIDTH)
+    batch = (tl.program_id(0) // slices // pieces).to(tl.int64)
+    piece_ptr = pieces_ptr + 4 * (tl.program_id(0) // slices % pieces)
+    first_row, first_tile, end_tile = tl.load(piece_ptr), tl.load(piece_ptr + 1), tl.load(piece_ptr + 2)
+    features = tl.program_id(0) % slices * WIDTH + tl.arange(0, WIDTH)[None, :]
+    row, cell = tl.arange(0, ROWS)[:, None], tl.arange(0, RUN)
+    values_ptr += batch * values_batch_stride
+    dense_ptr += batch * dense_batch_stride + features.to(tl.int64) * dense_feature_stride
+    corners_ptr += 2 * first_tile.to(tl.int64) + 1
+    runs_ptr += first_tile.to(tl.int64) * (RUNS * ROWS) + row
+    steps = (end_tile - first_tile) * RUNS
+
+    total = tl.zeros([ROWS, WIDTH], tl.float32)
+    for step in tl.range(steps, num_stages=STAGES):
+        column = _first_column(corners_ptr, step, RUNS) + cell[:, None]
+        entry, is_stored = locate(tl.load(runs_ptr + tl.cast(step, tl.int64) * ROWS), cell[None, :])
+        weights = tl.load(values_ptr + entry, is_stored, other=0.0)
+        inside = (column < columns) & (features < width)
+        dense = tl.load(dense_ptr + column.to(tl.int64) * dense_row_stride, inside, other=0.0)
+        total = multiply_add(weights, dense, total, SPLIT)
+
+    # A cell that is not stored counts as zero, and zero times NaN or infinity is NaN. So then only stored cells count.
+    if is_spoilt(total):
+        total = tl.zeros_like(total)
+        for index in range(steps * RUN):
+            run = tl.load(runs_ptr + tl.cast(index // RUN, tl.int64) * ROWS)
+            one_entry, is_one = locate(run, index % RUN)
+            one_column = _first_column(corners_ptr, index // RUN, RUNS) + index % RUN
+            source = dense_ptr + one_column.to(tl.int64) * dense_row_stride
+            fetched = tl.load(source, (one_column < columns) & (features < width), other=0.0).to(tl.float32)
+            weight = tl.load(values_ptr + one_entry, is_one, other=0.0).to(tl.float32)
+            total = tl.where(is_one, total + weight * fetched, total)
+
+    is_whole = True
+    if partial_ptr is not None:
+        partial_sum = tl.load(piece_ptr + 3)
+        is_whole = partial_sum < 0
+        target = partial_ptr + ((batch * partial_sums + partial_sum) * ROWS + row) * width + features
+        tl.store(target, total, (partial_sum >= 0) & (features < width))
+    out_row = first_row + row
+    tl.store(out_ptr + (batch * rows + out_row) * width + features, total, (out_row < rows) & (features < width) & is_whole)
+
+
+@triton.jit
+def _first_column(corners_ptr: tl.tensor, step: tl.tensor, RUNS: tl.constexpr) -> tl.tensor:
+    return tl.multiple_of(tl.load(corners_ptr + 2 * (step // RUNS)) + step % RUNS * RUN, RUN)
+
+
+@triton.jit(do_not_specialize=["cuts", "partial_sums"])
+def spmm_add_pieces(
+    partial_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    cuts_ptr: tl.tensor,
+    cuts: tl.tensor,
+    partial_sums: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    HEIGHT: tl.constexpr,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    slices = tl.cdiv(width, WIDTH)
+    features = tl.program_id(0) % slices * WIDTH + tl.arange(0, WIDTH)[None, :]
+    band = tl.program_id(0) // slices
+    row = band % (HEIGHT // ROWS) * ROWS + tl.arange(0, ROWS)[:, None]
+    strip = band // (HEIGHT // ROWS)
+    batch, cut_ptr = (strip // cuts).to(tl.int64), cuts_ptr + 3 * (strip % cuts)
+    total = tl.zeros([ROWS, WIDTH], tl.float32)
+    for partial_sum in tl.range(tl.load(cut_ptr + 1), tl.load(cut_ptr + 2), loop_unroll_factor=4):
+        source = partial_ptr + ((batch * partial_sums + partial_sum) * HEIGHT + row) * width + features
+        total += tl.load(source, features < width, other=0.0)
+    row += tl.load(cut_ptr)
+    tl.store(out_ptr + (batch * rows + row) * width + features, total, (row < rows) & (features < width))
