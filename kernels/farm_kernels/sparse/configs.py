@@ -30,6 +30,7 @@ class Gather:
     team: int = 1  # slots that share a row
     unroll: int = 1  # entries that a slot has in flight
     sharers: int = 0  # SpMM's programs on one slice of one batch; 0 is one for each block of rows
+    registers: int | None = None  # with no limit given, ptxas saves them by issuing loads a few at a time
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Product:
     split: str | None  # of fp32 operands
     warps: int
     stages: int
+    flipped: bool = False  # see products.py
+    along_runs: bool = True  # SpMM's warps fetch values along a row, which coalesces, or else down the rows
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,12 @@ def gather(work: Work, warps: int, line_bytes: int = _LINE_BYTES, **others: int)
 
 
 def sddmm_entries(work: Work) -> Gather:
-    return gather(work, warps=4)
+    return gather(work, warps=4, registers=80)
 
 
 def sddmm_rows(layout: Layout, work: Work) -> Gather:
     unroll = max(1, min(4, 8 // cdiv(work.width * work.itemsize, _LINE_BYTES)))  # about eight loads in flight
-    return gather(work, warps=4, unroll=unroll, team=_team(layout, work, work.batches, unroll, most=16))
+    return gather(work, warps=4, unroll=unroll, team=_team(layout, work, work.batches, unroll, most=16), registers=96)
 
 
 def spmm_rows(layout: Layout, work: Work) -> Gather:
@@ -147,14 +150,16 @@ def dense_product(rows: int, columns: int, work: Work) -> Product:
 def _product(rows: int, columns: int, work: Work) -> Product:
     if work.itemsize == 2:
         return Product(rows, columns, 64 if work.width > 32 else 32, None, warps=rows // 16, stages=3)
-    # Only 16-bit operands can be transposed on their way from shared memory.
-    return Product(rows, columns, 32, "bf16x6" if work.is_transposed else "tf32x3", warps=4, stages=3)
+    return Product(rows, columns, 32, "tf32x3", warps=4, stages=3, flipped=True)
 
 
 def spmm_tiles(layout: Layout, work: Work) -> Product:
     programs = work.batches * layout.pieces.shape[0] * cdiv(work.width, 128)
     columns = min(128 if programs >= work.card.multiprocessors else 64, max(32, next_power_of_2(work.width)))
-    return Product(layout.tile_rows, columns, RUN, "bf16x6" if work.itemsize == 4 else None, warps=4, stages=3)
+    # Values are found through runs, and each of the two loads gets half of the stages.
+    if work.itemsize == 2:
+        return Product(layout.tile_rows, columns, RUN, None, warps=4, stages=5)
+    return Product(layout.tile_rows, columns, RUN, "tf32x3", warps=4, stages=5, flipped=columns >= 64)
 
 
 # The default schedule is the one with the least estimated time. Rates are one Hopper multiprocessor's, in a microsecond,

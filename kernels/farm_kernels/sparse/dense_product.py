@@ -16,7 +16,7 @@ def multiply(a: torch.Tensor, b: torch.Tensor, mask: torch.Tensor | None, out: t
     mask_strides = (0, 0, 0) if mask is None else mask.expand(out.shape).stride()
     masked_product[(batches * cdiv(rows, config.rows) * cdiv(columns, config.columns),)](
         a, b, mask, out, *a.stride(), *b.stride(), *mask_strides, rows, columns, a.shape[2],
-        config.rows, config.columns, config.depth, config.split, num_warps=config.warps, num_stages=config.stages,
+        config.rows, config.columns, config.depth, config.split, config.flipped, num_warps=config.warps, num_stages=config.stages,
     )  # fmt: skip
 
 
@@ -42,15 +42,18 @@ def masked_product(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     SPLIT: tl.constexpr,
+    FLIPPED: tl.constexpr,
 ) -> None:
     batch, row, column = place_tile(rows, columns, ROWS, COLUMNS)
     a_rows = a_ptr + batch * a_batch_stride + row * a_row_stride
     b_columns = b_ptr + batch * b_batch_stride + column * b_column_stride
     total = tile_of_product(
-        a_rows, b_columns, row < rows, column < columns, a_depth_stride, b_depth_stride, depth, DEPTH, SPLIT
+        a_rows, b_columns, row < rows, column < columns, a_depth_stride, b_depth_stride, depth, DEPTH, SPLIT, FLIPPED
     )
     inside = (row < rows) & (column < columns)
     if mask_ptr is not None:
-        kept = tl.load(mask_ptr + batch * mask_batch_stride + row * mask_row_stride + column * mask_column_stride, inside)
+        kept = tl.load(
+            mask_ptr + batch * mask_batch_stride + row * mask_row_stride + column * mask_column_stride, inside
+        )
         total = tl.where(kept, total, -float("inf"))
     tl.store(out_ptr + (batch * rows + row) * columns + column, total, inside)

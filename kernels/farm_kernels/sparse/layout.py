@@ -49,7 +49,7 @@ def unflatten(tensors: list[torch.Tensor], numbers: list[int]) -> Layout:
 
 
 def runs_of(layout: Layout) -> torch.Tensor:
-    """[tiles, tile_columns / RUN, tile_rows] of int64: a run's bits in the low half, its first entry in the high half.
+    """[tiles, tile_rows, tile_columns / RUN] of int64: a run's bits in the low half, its first entry in the high half.
 
     A layout that keeps none has them made on each call, without the host waiting.
     """
@@ -59,8 +59,10 @@ def runs_of(layout: Layout) -> torch.Tensor:
     rows, columns, corners = layout.entry_rows.long(), layout.entry_columns.long(), layout.corners.long()
     corner_cells = (rows - rows % height) * layout.columns + columns - columns % width
     tile = torch.searchsorted(corners[:, 0] * layout.columns + corners[:, 1], corner_cells)
-    run = (tile * width + columns % width) // RUN * height + rows % height
+    run = ((tile * height + rows % height) * width + columns % width) // RUN
     is_first = run.diff(prepend=run.new_full((1,), -1)) != 0
     first_entry = torch.arange(layout.entries, device=run.device) * is_first
     words = (first_entry << 32) + (torch.ones_like(columns) << columns % RUN)
-    return run.new_zeros(layout.tiles * width // RUN * height).scatter_add_(0, run, words).view(-1, width // RUN, height)
+    return (
+        run.new_zeros(layout.tiles * height * width // RUN).scatter_add_(0, run, words).view(layout.tiles, height, -1)
+    )

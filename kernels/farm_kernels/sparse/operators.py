@@ -3,7 +3,15 @@
 import torch
 
 from farm_kernels.launching import card_of, launcher
-from farm_kernels.sparse import configs, dense_product, row_softmax, sddmm_gathers, sddmm_tiles, spmm_gathers, spmm_tiles
+from farm_kernels.sparse import (
+    configs,
+    dense_product,
+    row_softmax,
+    sddmm_gathers,
+    sddmm_tiles,
+    spmm_gathers,
+    spmm_tiles,
+)
 from farm_kernels.sparse.layout import unflatten
 from farm_kernels.sparse.strides import with_contiguous_rows
 

@@ -2,6 +2,9 @@
 
 An fp32 operand is split into two TF32 parts or three bf16 ones, and the products of parts that matter are summed.
 Triton's own `tf32x3` and `bf16x6` also search every partial product for NaN. Here a tile is searched once, at its end.
+
+Hopper takes the left operand from registers, in any order. The right one's parts go back through shared memory, where
+TF32 must lie along the depth. A FLIPPED kernel computes bᵀ·aᵀ, which spares b both.
 """
 
 import triton
@@ -47,8 +50,13 @@ def tile_of_product(
     depth: tl.tensor,
     DEPTH: tl.constexpr,
     SPLIT: tl.constexpr,
+    FLIPPED: tl.constexpr,
 ) -> tl.tensor:
     """`a_rows` is [rows, 1] pointers and `b_columns` [1, columns]. The strides are along the depth."""
+    if FLIPPED:
+        a_rows, b_columns = tl.trans(b_columns), tl.trans(a_rows)
+        row_inside, column_inside = tl.trans(column_inside), tl.trans(row_inside)
+        a_stride, b_stride = b_stride, a_stride
     inner = tl.arange(0, DEPTH)
     a_tile, b_tile = a_rows + inner[None, :].to(tl.int64) * a_stride, b_columns + inner[:, None].to(tl.int64) * b_stride
     total = tl.zeros([a_rows.shape[0], b_columns.shape[1]], tl.float32)
@@ -64,7 +72,14 @@ def tile_of_product(
                 total += tl.load(a_rows, row_inside, other=0.0) * tl.load(b_columns, column_inside, other=0.0)
                 a_rows += a_stride
                 b_columns += b_stride
-    return total
+    return flip(total, FLIPPED)
+
+
+@triton.jit
+def flip(tile: tl.tensor, FLIPPED: tl.constexpr) -> tl.tensor:
+    if FLIPPED:
+        tile = tl.trans(tile)
+    return tile
 
 
 @triton.jit

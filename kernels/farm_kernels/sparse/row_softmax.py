@@ -54,25 +54,51 @@ def sparse_softmax(
         else:
             _stream_gradient(x_ptr + first, dy_ptr + first, out_ptr + first, last - first)
     else:
-        rank = long_rows + (block - long_rows) * ROWS + tl.arange(0, ROWS)[None, :, None]
-        start = tl.load(spans_ptr + 3 * rank + 1, rank < rows, other=0)
-        end = tl.load(spans_ptr + 3 * rank + 2, rank < rows, other=0)
-        within = tl.arange(0, CHUNKS)[:, None, None] * LANES + tl.arange(0, LANES)[None, None, :]
-        live = within < end - start
+        rank = long_rows + (block - long_rows) * ROWS + tl.arange(0, ROWS)[:, None]
+        entry = tl.load(spans_ptr + 3 * rank + 1, rank < rows, other=0) + tl.arange(0, LANES)[None, :]
+        left = tl.load(spans_ptr + 3 * rank + 2, rank < rows, other=0) - entry
         if dy_ptr is None:
-            x = tl.load(x_ptr + start + within, live, other=-float("inf")).to(tl.float32)
-            powers = tl.exp(x - tl.max(tl.max(x, 0, keep_dims=True), 2, keep_dims=True))
-            out = powers * (1 / _row_sums(powers))
+            _hold_softmax(x_ptr + entry, out_ptr + entry, left, CHUNKS)
         else:
-            y = tl.load(x_ptr + start + within, live, other=0.0).to(tl.float32)
-            dy = tl.load(dy_ptr + start + within, live, other=0.0).to(tl.float32)
-            out = y * (dy - _row_sums(y * dy))
-        tl.store(out_ptr + start + within, out, live)
+            _hold_gradient(x_ptr + entry, dy_ptr + entry, out_ptr + entry, left, CHUNKS)
 
 
 @triton.jit
-def _row_sums(x: tl.tensor) -> tl.tensor:
-    return tl.sum(tl.sum(x, 0, keep_dims=True), 2, keep_dims=True)
+def _hold_softmax(x_ptr: tl.tensor, y_ptr: tl.tensor, left: tl.tensor, CHUNKS: tl.constexpr) -> None:
+    x = _load_chunks(x_ptr, left, CHUNKS, -float("inf"))
+    largest = x[0]
+    for chunk in tl.static_range(1, CHUNKS):
+        largest = tl.maximum(largest, x[chunk])
+    largest = tl.max(largest, 1, keep_dims=True)
+    powers, total = (), tl.zeros(left.shape, tl.float32)
+    for chunk in tl.static_range(CHUNKS):
+        powers += (tl.exp(x[chunk] - largest),)
+        total += powers[chunk]
+    scale = 1 / tl.sum(total, 1, keep_dims=True)
+    for chunk in tl.static_range(CHUNKS):
+        tl.store(y_ptr + chunk * left.shape[1], powers[chunk] * scale, chunk * left.shape[1] < left)
+
+
+@triton.jit
+def _hold_gradient(
+    y_ptr: tl.tensor, dy_ptr: tl.tensor, dx_ptr: tl.tensor, left: tl.tensor, CHUNKS: tl.constexpr
+) -> None:
+    y, dy = _load_chunks(y_ptr, left, CHUNKS, 0.0), _load_chunks(dy_ptr, left, CHUNKS, 0.0)
+    products = tl.zeros(left.shape, tl.float32)
+    for chunk in tl.static_range(CHUNKS):
+        products += y[chunk] * dy[chunk]
+    mean = tl.sum(products, 1, keep_dims=True)
+    for chunk in tl.static_range(CHUNKS):
+        tl.store(dx_ptr + chunk * left.shape[1], y[chunk] * (dy[chunk] - mean), chunk * left.shape[1] < left)
+
+
+@triton.jit
+def _load_chunks(ptr: tl.tensor, left: tl.tensor, CHUNKS: tl.constexpr, other: tl.constexpr) -> tl.tuple:
+    """Chunks of [rows, lanes]. In one wide tile, a row would be spread over all the warps."""
+    chunks = ()
+    for chunk in tl.static_range(CHUNKS):
+        chunks += (tl.load(ptr + chunk * left.shape[1], chunk * left.shape[1] < left, other=other).to(tl.float32),)
+    return chunks
 
 
 @triton.jit

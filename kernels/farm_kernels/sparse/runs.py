@@ -12,7 +12,13 @@ RUN = tl.constexpr(layout.RUN)
 def locate(run: tl.tensor, cell: tl.tensor) -> tuple[tl.tensor, ...]:
     """The entry of a run's cell, and whether it is stored."""
     bits, bit = run.to(tl.uint32), 1 << tl.cast(cell, tl.uint32)
-    return (run >> 32).to(tl.int32) + _count_bits(bits & (bit - 1)).to(tl.int32), (bits & bit) != 0
+    return (run >> 32).to(tl.uint32) + _count_bits(bits & (bit - 1)), (bits & bit) != 0
+
+
+@triton.jit
+def along(ptr: tl.tensor, entry: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """ptr + entry, with a warp's lanes laid along this axis. Being unaligned, the elements are still taken singly."""
+    return tl.max_contiguous(ptr + entry, [2 - AXIS, 1 + AXIS])
 
 
 @triton.jit

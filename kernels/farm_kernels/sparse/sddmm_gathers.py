@@ -24,7 +24,7 @@ def by_rows(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout,
     sddmm_rows[(batches * blocks,)](
         a, b, out, layout.spans, layout.entry_columns, *a.stride()[:2], *b.stride()[:2],
         layout.entries, rows, layout.long_rows, blocks, depth,
-        config.slots, config.team, config.unroll, config.width, num_warps=config.warps,
+        config.slots, config.team, config.unroll, config.width, num_warps=config.warps, maxnreg=config.registers,
     )  # fmt: skip
 
 
@@ -33,7 +33,7 @@ def by_entries(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layo
     batches, _, depth = a.shape
     sddmm_entries[(batches * cdiv(layout.entries, config.slots),)](
         a, b, out, layout.entry_rows, layout.entry_columns, *a.stride()[:2], *b.stride()[:2],
-        layout.entries, depth, config.slots, config.width, num_warps=config.warps,
+        layout.entries, depth, config.slots, config.width, num_warps=config.warps, maxnreg=config.registers,
     )  # fmt: skip
 
 
@@ -65,16 +65,20 @@ def sddmm_rows(
     a_row = a_ptr + batch * a_batch_stride + row.to(tl.int64) * a_row_stride
     b_ptr += batch * b_batch_stride
     out_ptr += batch * entries
+    within = tl.arange(0, UNROLL)[None, :]
     columns = load_entries(columns_ptr, entry, end, UNROLL, 0)
     a_head = _load_chunks(a_row, entry < end, 0, depth, WIDTH)
     for _ in range(0, longest, step):
         following = load_entries(columns_ptr, entry + step, end, UNROLL, 0)
-        dots = ()
+        b_rows, b_heads = (), ()
         for index in tl.static_range(UNROLL):
-            b_row = b_ptr + columns[index].to(tl.int64) * b_row_stride
-            dots += (_dot(a_head, a_row, b_row, index < end - entry, depth, WIDTH),)
+            b_rows += (b_ptr + columns[index].to(tl.int64) * b_row_stride,)
+            b_heads += (_load_chunks(b_rows[index], index < end - entry, 0, depth, WIDTH),)
+        dots = tl.zeros([SLOTS, UNROLL], tl.float32)
         for index in tl.static_range(UNROLL):
-            tl.store(out_ptr + entry + index, dots[index], index < end - entry)
+            dot = _dot(a_head, b_heads[index], a_row, b_rows[index], index < end - entry, depth, WIDTH)
+            dots = tl.where(within == index, dot, dots)
+        tl.store(out_ptr + entry + within, dots, within < end - entry)
         entry += step
         columns = following
 
@@ -103,16 +107,23 @@ def sddmm_entries(
     a_row = a_ptr + batch * a_batch_stride + tl.load(rows_ptr + read).to(tl.int64) * a_row_stride
     b_row = b_ptr + batch * b_batch_stride + tl.load(columns_ptr + read).to(tl.int64) * b_row_stride
     live = tl.full([SLOTS, 1], True, tl.int1)
-    dot = _dot(_load_chunks(a_row, live, 0, depth, WIDTH), a_row, b_row, live, depth, WIDTH)
+    a_head, b_head = _load_chunks(a_row, live, 0, depth, WIDTH), _load_chunks(b_row, live, 0, depth, WIDTH)
+    dot = _dot(a_head, b_head, a_row, b_row, live, depth, WIDTH)
     tl.store(out_ptr + batch * entries + entry, dot, entry < entries)
 
 
 @triton.jit
 def _dot(
-    a_head: tl.tuple, a_row: tl.tensor, b_row: tl.tensor, live: tl.tensor, depth: tl.constexpr, WIDTH: tl.constexpr
+    a_head: tl.tuple,
+    b_head: tl.tuple,
+    a_row: tl.tensor,
+    b_row: tl.tensor,
+    live: tl.tensor,
+    depth: tl.constexpr,
+    WIDTH: tl.constexpr,
 ) -> tl.tensor:
-    """`a_head` is the first chunks of `a_row`, which is all of any but a very long one."""
-    total = _multiply(a_head, _load_chunks(b_row, live, 0, depth, WIDTH))
+    """A head is the first chunks of a row, which is all of any but a very long one."""
+    total = _multiply(a_head, b_head)
     if depth > _CHUNKS * WIDTH:
         for start in range(_CHUNKS * WIDTH, depth, _CHUNKS * WIDTH):
             a_chunks = _load_chunks(a_row, live, start, depth, WIDTH)
@@ -121,7 +132,9 @@ def _dot(
 
 
 @triton.jit
-def _load_chunks(row: tl.tensor, live: tl.tensor, start: tl.tensor, depth: tl.constexpr, WIDTH: tl.constexpr) -> tl.tuple:
+def _load_chunks(
+    row: tl.tensor, live: tl.tensor, start: tl.tensor, depth: tl.constexpr, WIDTH: tl.constexpr
+) -> tl.tuple:
     chunks = ()
     for index in tl.static_range(_CHUNKS):
         if index * WIDTH < depth:

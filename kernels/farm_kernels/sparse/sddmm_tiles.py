@@ -7,7 +7,7 @@ import triton.language as tl
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import tile_of_product
-from farm_kernels.sparse.runs import RUN, locate
+from farm_kernels.sparse.runs import RUN, along, locate
 from farm_kernels.sparse.strides import with_a_contiguous_axis
 
 
@@ -17,7 +17,7 @@ def by_tiles(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout
     sddmm_tiles[(batches * layout.tiles,)](
         a, b, out, layout.corners, runs_of(layout), *a.stride(), *b.stride(),
         layout.entries, layout.tiles, rows, layout.columns, depth,
-        layout.tile_rows, layout.tile_columns, config.depth, config.split,
+        layout.tile_rows, layout.tile_columns, config.depth, config.split, config.flipped,
         num_warps=config.warps, num_stages=config.stages,
     )  # fmt: skip
 
@@ -44,18 +44,29 @@ def sddmm_tiles(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     SPLIT: tl.constexpr,
+    FLIPPED: tl.constexpr,
 ) -> None:
     batch, tile = (tl.program_id(0) // tiles).to(tl.int64), (tl.program_id(0) % tiles).to(tl.int64)
     row = tl.multiple_of(tl.load(corners_ptr + 2 * tile), ROWS) + tl.arange(0, ROWS)[:, None]
     column = tl.multiple_of(tl.load(corners_ptr + 2 * tile + 1), COLUMNS) + tl.arange(0, COLUMNS)[None, :]
-    RUNS: tl.constexpr = COLUMNS // RUN
-    run = tl.arange(0, ROWS)[:, None, None] + tl.arange(0, RUNS)[None, :, None] * ROWS
-    runs = tl.load(runs_ptr + tile * (RUNS * ROWS) + run)
-
     a_rows = a_ptr + batch * a_batch_stride + row.to(tl.int64) * a_row_stride
     b_rows = b_ptr + batch * b_batch_stride + column.to(tl.int64) * b_row_stride
     total = tile_of_product(
-        a_rows, b_rows, row < rows, column < columns, a_depth_stride, b_depth_stride, depth, DEPTH, SPLIT
+        a_rows, b_rows, row < rows, column < columns, a_depth_stride, b_depth_stride, depth, DEPTH, SPLIT, FLIPPED
     )
-    entry, is_stored = locate(runs, tl.arange(0, RUN)[None, None, :])
-    tl.store(out_ptr + batch * entries + entry, total.reshape(ROWS, RUNS, RUN), is_stored)
+    runs_ptr += (tile * ROWS + tl.arange(0, ROWS)[:, None]) * (COLUMNS // RUN)
+    _store_cells(out_ptr + batch * entries, runs_ptr, total)
+
+
+@triton.jit
+def _store_cells(out_ptr: tl.tensor, runs_ptr: tl.tensor, tile: tl.tensor) -> None:
+    """Halves the tile until it is one run wide."""
+    ROWS: tl.constexpr = tile.shape[0]
+    HALF: tl.constexpr = tile.shape[1] // 2
+    if HALF < RUN:
+        entry, is_stored = locate(tl.load(runs_ptr), tl.arange(0, RUN)[None, :])
+        tl.store(along(out_ptr, entry, 1), tile, is_stored)
+    else:
+        left, right = tile.reshape(ROWS, 2, HALF).permute(0, 2, 1).split()
+        _store_cells(out_ptr, runs_ptr, left)
+        _store_cells(out_ptr, runs_ptr + HALF // RUN, right)

@@ -43,7 +43,9 @@ def take_block(
 
 
 @triton.jit
-def load_entries(ptr: tl.tensor, entry: tl.tensor, end: tl.tensor, UNROLL: tl.constexpr, other: tl.constexpr) -> tl.tuple:
+def load_entries(
+    ptr: tl.tensor, entry: tl.tensor, end: tl.tensor, UNROLL: tl.constexpr, other: tl.constexpr
+) -> tl.tuple:
     """A tuple, where a further axis would be spread over threads and need shared memory to come back."""
     loaded = ()
     for index in tl.static_range(UNROLL):

@@ -19,7 +19,7 @@ def by_rows(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layout
     spmm_rows[(batches * cdiv(width, config.width) * sharers,)](
         values, dense, out, layout.spans, layout.entry_columns,
         values.stride(0), dense.stride(0), dense.stride(1), rows, layout.long_rows, blocks, sharers, width,
-        config.slots, config.team, config.unroll, config.width, num_warps=config.warps,
+        config.slots, config.team, config.unroll, config.width, num_warps=config.warps, maxnreg=config.registers,
     )  # fmt: skip
 
 

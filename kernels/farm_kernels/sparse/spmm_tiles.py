@@ -8,7 +8,7 @@ from farm_kernels.launching import cdiv
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import is_spoilt, multiply_add
-from farm_kernels.sparse.runs import RUN, locate
+from farm_kernels.sparse.runs import RUN, along, locate
 from farm_kernels.sparse.strides import with_a_contiguous_axis
 
 _ADDED_ROWS = 8
@@ -23,7 +23,8 @@ def by_tiles(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layou
     spmm_tiles[(batches * pieces * slices,)](
         values, dense, out, partial, layout.pieces, layout.corners, runs_of(layout), values.stride(0), *dense.stride(),
         pieces, layout.partial_sums, rows, layout.columns, width,
-        height, layout.tile_columns, config.columns, config.split, config.stages, num_warps=config.warps,
+        height, layout.tile_columns, config.columns, config.split, config.flipped, config.along_runs,
+        config.stages, num_warps=config.warps,
     )  # fmt: skip
     if cuts:
         spmm_add_pieces[(batches * cuts * (height // _ADDED_ROWS) * slices,)](
@@ -53,37 +54,42 @@ def spmm_tiles(
     COLUMNS: tl.constexpr,
     WIDTH: tl.constexpr,
     SPLIT: tl.constexpr,
+    FLIPPED: tl.constexpr,
+    ALONG_RUNS: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
     RUNS: tl.constexpr = COLUMNS // RUN
+    DOWN: tl.constexpr = 1 if FLIPPED else 0
+    ACROSS: tl.constexpr = 1 - DOWN
     slices = tl.cdiv(width, WIDTH)
     batch = (tl.program_id(0) // slices // pieces).to(tl.int64)
     piece_ptr = pieces_ptr + 4 * (tl.program_id(0) // slices % pieces)
     first_row, first_tile, end_tile = tl.load(piece_ptr), tl.load(piece_ptr + 1), tl.load(piece_ptr + 2)
-    features = tl.program_id(0) % slices * WIDTH + tl.arange(0, WIDTH)[None, :]
-    row, cell = tl.arange(0, ROWS)[:, None], tl.arange(0, RUN)
+    features = tl.expand_dims(tl.program_id(0) % slices * WIDTH + tl.arange(0, WIDTH), DOWN)
+    row, cell = tl.expand_dims(tl.arange(0, ROWS), ACROSS), tl.arange(0, RUN)
     values_ptr += batch * values_batch_stride
     dense_ptr += batch * dense_batch_stride + features.to(tl.int64) * dense_feature_stride
     corners_ptr += 2 * first_tile.to(tl.int64) + 1
-    runs_ptr += first_tile.to(tl.int64) * (RUNS * ROWS) + row
+    runs_ptr += first_tile.to(tl.int64) * (ROWS * RUNS)
     steps = (end_tile - first_tile) * RUNS
 
-    total = tl.zeros([ROWS, WIDTH], tl.float32)
+    total = tl.zeros([WIDTH, ROWS] if FLIPPED else [ROWS, WIDTH], tl.float32)
     for step in tl.range(steps, num_stages=STAGES):
-        column = _first_column(corners_ptr, step, RUNS) + cell[:, None]
-        entry, is_stored = locate(tl.load(runs_ptr + tl.cast(step, tl.int64) * ROWS), cell[None, :])
-        weights = tl.load(values_ptr + entry, is_stored, other=0.0)
+        first_column, runs = _load_step(corners_ptr, runs_ptr, step, row, ROWS, RUNS)
+        entry, is_stored = locate(runs, tl.expand_dims(cell, DOWN))
+        weights = tl.load(along(values_ptr, entry, ACROSS if ALONG_RUNS else DOWN), is_stored, other=0.0)
+        column = first_column + tl.expand_dims(cell, ACROSS)
         inside = (column < columns) & (features < width)
         dense = tl.load(dense_ptr + column.to(tl.int64) * dense_row_stride, inside, other=0.0)
-        total = multiply_add(weights, dense, total, SPLIT)
+        total = multiply_add(dense, weights, total, SPLIT) if FLIPPED else multiply_add(weights, dense, total, SPLIT)
 
     # A cell that is not stored counts as zero, and zero times NaN or infinity is NaN. So then only stored cells count.
     if is_spoilt(total):
         total = tl.zeros_like(total)
         for index in range(steps * RUN):
-            run = tl.load(runs_ptr + tl.cast(index // RUN, tl.int64) * ROWS)
+            one_column, run = _load_step(corners_ptr, runs_ptr, index // RUN, row, ROWS, RUNS)
+            one_column += index % RUN
             one_entry, is_one = locate(run, index % RUN)
-            one_column = _first_column(corners_ptr, index // RUN, RUNS) + index % RUN
             source = dense_ptr + one_column.to(tl.int64) * dense_row_stride
             fetched = tl.load(source, (one_column < columns) & (features < width), other=0.0).to(tl.float32)
             weight = tl.load(values_ptr + one_entry, is_one, other=0.0).to(tl.float32)
@@ -96,12 +102,19 @@ def spmm_tiles(
         target = partial_ptr + ((batch * partial_sums + partial_sum) * ROWS + row) * width + features
         tl.store(target, total, (partial_sum >= 0) & (features < width))
     out_row = first_row + row
-    tl.store(out_ptr + (batch * rows + out_row) * width + features, total, (out_row < rows) & (features < width) & is_whole)
+    tl.store(
+        out_ptr + (batch * rows + out_row) * width + features, total, (out_row < rows) & (features < width) & is_whole
+    )
 
 
 @triton.jit
-def _first_column(corners_ptr: tl.tensor, step: tl.tensor, RUNS: tl.constexpr) -> tl.tensor:
-    return tl.multiple_of(tl.load(corners_ptr + 2 * (step // RUNS)) + step % RUNS * RUN, RUN)
+def _load_step(
+    corners_ptr: tl.tensor, runs_ptr: tl.tensor, step: tl.tensor, row: tl.tensor, ROWS: tl.constexpr, RUNS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """The first column of a step, and each row's run."""
+    tile, run = tl.cast(step // RUNS, tl.int64), step % RUNS
+    first_column = tl.multiple_of(tl.load(corners_ptr + 2 * tile) + run * RUN, RUN)
+    return first_column, tl.load(runs_ptr + tile * (ROWS * RUNS) + run + row * RUNS)
 
 
 @triton.jit(do_not_specialize=["cuts", "partial_sums"])
