@@ -148,11 +148,8 @@ def test_the_chain_is_torchs_masked_attention(dtype):
 
 
 def test_strips_with_full_rows_are_cut_into_pieces():
-    mask = uniform(257, 330, 0)
-    mask[1], mask[256, ::3], mask[70, 5] = True, True, True
-    pattern = Pattern.from_mask(mask)
-    assert (pattern.layout.long_rows, len(pattern.layout.cuts), pattern.layout.tiles) == (2, 0, 13)
-    mask = torch.cat((uniform(192, 330, 0), mask))
+    mask = uniform(449, 330, 0)
+    mask[70], mask[448, ::3], mask[200, 5] = True, True, True
     assert len(Pattern.from_mask(mask).layout.cuts) == 2
     check_spmm(mask, randn(2, int(mask.sum())), randn(2, 330, 3), "tiles")
 

@@ -88,8 +88,9 @@ def spmm_tiles(
         total = tl.zeros_like(total)
         for index in range(steps * RUN):
             one_column, run = _load_step(corners_ptr, runs_ptr, index // RUN, row, ROWS, RUNS)
-            one_column += index % RUN
-            one_entry, is_one = locate(run, index % RUN)
+            one_cell = index & (RUN - 1)
+            one_column += one_cell
+            one_entry, is_one = locate(run, one_cell)
             source = dense_ptr + one_column.to(tl.int64) * dense_row_stride
             fetched = tl.load(source, (one_column < columns) & (features < width), other=0.0).to(tl.float32)
             weight = tl.load(values_ptr + one_entry, is_one, other=0.0).to(tl.float32)
@@ -112,7 +113,7 @@ def _load_step(
     corners_ptr: tl.tensor, runs_ptr: tl.tensor, step: tl.tensor, row: tl.tensor, ROWS: tl.constexpr, RUNS: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     """The first column of a step, and each row's run."""
-    tile, run = tl.cast(step // RUNS, tl.int64), step % RUNS
+    tile, run = tl.cast(step // RUNS, tl.int64), step & (RUNS - 1)
     first_column = tl.multiple_of(tl.load(corners_ptr + 2 * tile) + run * RUN, RUN)
     return first_column, tl.load(runs_ptr + tile * (ROWS * RUNS) + run + row * RUNS)
 
