@@ -168,14 +168,14 @@ def spmm_tiles(layout: Layout, work: Work) -> Product:
 _L2_BYTES = 34e3
 _L1_BYTES = 110e3
 _TILE_FLOPS = {4: 0.65e6, 2: 2e6}  # by the operands' item size
-_TILE_STEP_US = 0.5  # a program alone, for 32 of the depth
+_SDDMM_STEP_US, _SPMM_STEP_US = 0.45, 0.7  # a program of tiles that runs alone, for 32 of the depth
 _GATHER_STEP_US = 0.35  # one dependent load
 _LAUNCH_US = 2.0
 
 
 def sddmm_schedule(layout: Layout, work: Work) -> str:
     gathers_us = 2 * _GATHER_STEP_US + _fetching_us(layout, work, _L2_BYTES) + _transposing_us(layout, work)
-    if layout.runs.numel() and _tiles_us(layout, work, cdiv(work.width, RUN)) < gathers_us:
+    if layout.runs.numel() and _tiles_us(layout, work, cdiv(work.width, RUN), _SDDMM_STEP_US) < gathers_us:
         return "tiles"
     # Keeping a's row in registers pays for one more dependent load only if the row has many entries.
     return "rows" if layout.entries >= 32 * layout.rows and not layout.long_rows else "entries"
@@ -188,7 +188,7 @@ def spmm_schedule(layout: Layout, work: Work) -> str:
     steps = max(layout.longest_short_row / config.team, layout.longest_row / config.slots) / config.unroll
     fetching_us = _fetching_us(layout, work, _L1_BYTES if config.sharers else _L2_BYTES)
     rows_us = max(fetching_us, steps * _GATHER_STEP_US) + _transposing_us(layout, work)
-    tiles_us = _tiles_us(layout, work, layout.longest_piece * layout.tile_columns // RUN)
+    tiles_us = _tiles_us(layout, work, layout.longest_piece * layout.tile_columns // RUN, _SPMM_STEP_US)
     return "tiles" if tiles_us + (_LAUNCH_US if layout.partial_sums else 0) < rows_us else "rows"
 
 
@@ -201,7 +201,7 @@ def _transposing_us(layout: Layout, work: Work) -> float:
     return _LAUNCH_US + moved / (_L2_BYTES * work.card.multiprocessors) if work.is_transposed else 0
 
 
-def _tiles_us(layout: Layout, work: Work, steps: int) -> float:
+def _tiles_us(layout: Layout, work: Work, steps: int, step_us: float) -> float:
     flops = 2 * work.batches * layout.tiles * layout.tile_rows * layout.tile_columns * max(RUN, work.width)
     rate = _TILE_FLOPS[work.itemsize] * work.card.multiprocessors / (1 if work.card.is_hopper_or_later else 3)
-    return max(flops / rate, (steps + 1) * _TILE_STEP_US)
+    return max(flops / rate, (steps + 1) * step_us)

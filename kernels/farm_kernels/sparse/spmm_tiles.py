@@ -12,6 +12,7 @@ from farm_kernels.sparse.runs import RUN, along, locate
 from farm_kernels.sparse.strides import with_a_contiguous_axis
 
 _ADDED_ROWS = 8
+_REDONE_ROWS = tl.constexpr(16)
 
 
 def by_tiles(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layout: Layout, config: Product) -> None:
@@ -83,29 +84,42 @@ def spmm_tiles(
         dense = tl.load(dense_ptr + column.to(tl.int64) * dense_row_stride, inside, other=0.0)
         total = multiply_add(dense, weights, total, SPLIT) if FLIPPED else multiply_add(weights, dense, total, SPLIT)
 
-    # A cell that is not stored counts as zero, and zero times NaN or infinity is NaN. So then only stored cells count.
-    if is_spoilt(total):
-        total = tl.zeros_like(total)
-        for index in range(steps * RUN):
-            one_column, run = _load_step(corners_ptr, runs_ptr, index // RUN, row, ROWS, RUNS)
-            one_cell = index & (RUN - 1)
-            one_column += one_cell
-            one_entry, is_one = locate(run, one_cell)
-            source = dense_ptr + one_column.to(tl.int64) * dense_row_stride
-            fetched = tl.load(source, (one_column < columns) & (features < width), other=0.0).to(tl.float32)
-            weight = tl.load(values_ptr + one_entry, is_one, other=0.0).to(tl.float32)
-            total = tl.where(is_one, total + weight * fetched, total)
-
-    is_whole = True
+    out_ptr += (batch * rows + first_row) * width + features
+    partial_sum = tl.load(piece_ptr + 3)
     if partial_ptr is not None:
-        partial_sum = tl.load(piece_ptr + 3)
-        is_whole = partial_sum < 0
-        target = partial_ptr + ((batch * partial_sums + partial_sum) * ROWS + row) * width + features
-        tl.store(target, total, (partial_sum >= 0) & (features < width))
-    out_row = first_row + row
-    tl.store(
-        out_ptr + (batch * rows + out_row) * width + features, total, (out_row < rows) & (features < width) & is_whole
-    )
+        partial_ptr += (batch * partial_sums + partial_sum) * ROWS * width + features
+    if not is_spoilt(total):
+        _store(out_ptr, partial_ptr, partial_sum, total, row, rows - first_row, features < width, width)
+    else:
+        # Cells that are not stored have counted as zeros, and zero times NaN or infinity is NaN. So the sum is taken
+        # again over stored cells alone, a few rows at a time so as to need no more registers than the product.
+        for first in range(0, ROWS, _REDONE_ROWS):
+            few = first + tl.expand_dims(tl.arange(0, _REDONE_ROWS), ACROSS)
+            redone = tl.zeros((few + features).shape, tl.float32)
+            for step in range(steps):
+                one_column, few_runs = _load_step(corners_ptr, runs_ptr, step, few, ROWS, RUNS)
+                for one_cell in tl.range(RUN, loop_unroll_factor=2):
+                    one_entry, is_one = locate(few_runs, one_cell)
+                    source = dense_ptr + (one_column + one_cell).to(tl.int64) * dense_row_stride
+                    fetched = tl.load(source, is_one & (features < width), other=0.0).to(tl.float32)
+                    redone += tl.load(values_ptr + one_entry, is_one, other=0.0).to(tl.float32) * fetched
+            _store(out_ptr, partial_ptr, partial_sum, redone, few, rows - first_row, features < width, width)
+
+
+@triton.jit
+def _store(
+    out_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    partial_sum: tl.tensor,
+    total: tl.tensor,
+    row: tl.tensor,
+    rows: tl.tensor,
+    inside: tl.tensor,
+    width: tl.tensor,
+) -> None:
+    if partial_ptr is not None:
+        tl.store(partial_ptr + row.to(tl.int64) * width, total, inside & (partial_sum >= 0))
+    tl.store(out_ptr + row.to(tl.int64) * width, total, inside & (row < rows) & (partial_sum < 0))
 
 
 @triton.jit
@@ -113,7 +127,7 @@ def _load_step(
     corners_ptr: tl.tensor, runs_ptr: tl.tensor, step: tl.tensor, row: tl.tensor, ROWS: tl.constexpr, RUNS: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     """The first column of a step, and each row's run."""
-    tile, run = tl.cast(step // RUNS, tl.int64), step & (RUNS - 1)
+    tile, run = tl.cast(step // RUNS, tl.int64), tl.cast(step, tl.int32) % RUNS
     first_column = tl.multiple_of(tl.load(corners_ptr + 2 * tile) + run * RUN, RUN)
     return first_column, tl.load(runs_ptr + tile * (ROWS * RUNS) + run + row * RUNS)
 
