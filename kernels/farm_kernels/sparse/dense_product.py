@@ -44,7 +44,7 @@ def masked_product(
     SPLIT: tl.constexpr,
     FLIPPED: tl.constexpr,
 ) -> None:
-    batch, row, column = place_tile(rows, columns, ROWS, COLUMNS)
+    batch, row, column = place_tile(out_ptr, rows, columns, ROWS, COLUMNS)
     a_rows = a_ptr + batch * a_batch_stride + row * a_row_stride
     b_columns = b_ptr + batch * b_batch_stride + column * b_column_stride
     total = tile_of_product(
@@ -52,8 +52,6 @@ def masked_product(
     )
     inside = (row < rows) & (column < columns)
     if mask_ptr is not None:
-        kept = tl.load(
-            mask_ptr + batch * mask_batch_stride + row * mask_row_stride + column * mask_column_stride, inside
-        )
-        total = tl.where(kept, total, -float("inf"))
+        mask_ptr += batch * mask_batch_stride + row * mask_row_stride
+        total = tl.where(tl.load(mask_ptr + column * mask_column_stride, inside), total, -float("inf"))
     tl.store(out_ptr + (batch * rows + row) * columns + column, total, inside)

@@ -129,7 +129,7 @@ def _load_step(
     """The first column of a step, and each row's run."""
     tile, run = tl.cast(step // RUNS, tl.int64), tl.cast(step, tl.int32) % RUNS
     first_column = tl.multiple_of(tl.load(corners_ptr + 2 * tile) + run * RUN, RUN)
-    return first_column, tl.load(runs_ptr + tile * (ROWS * RUNS) + run + row * RUNS)
+    return first_column, tl.load(runs_ptr + row * RUNS + (tile * (ROWS * RUNS) + run))
 
 
 @triton.jit(do_not_specialize=["cuts", "partial_sums"])

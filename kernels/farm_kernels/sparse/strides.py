@@ -36,17 +36,22 @@ def sparse_transpose(
     columns: tl.tensor,
     SIDE: tl.constexpr,
 ) -> None:
-    batch, row, column = place_tile(rows, columns, SIDE, SIDE)
+    batch, row, column = place_tile(copy_ptr, rows, columns, SIDE, SIDE)
     inside = (row < rows) & (column < columns)
     tile = tl.load(x_ptr + batch * batch_stride + column * column_stride + row, inside)
     tl.store(copy_ptr + (batch * rows + row) * columns + column, tile, inside)
 
 
 @triton.jit
-def place_tile(rows: tl.tensor, columns: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tuple[tl.tensor, ...]:
+def place_tile(
+    out_ptr: tl.tensor, rows: tl.tensor, columns: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """This program's batch, rows and columns, in int64, on a grid of one axis: the others end at 65,535."""
     down, across = tl.cdiv(rows, ROWS), tl.cdiv(columns, COLUMNS)
     strip = tl.program_id(0) // across
     row = (strip % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = (tl.program_id(0) % across).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    # A mask's bytes then come in the vectors of the output, and the tile need not change its layout between the two.
+    VECTOR: tl.constexpr = 128 // out_ptr.dtype.element_ty.primitive_bitwidth
+    column = tl.multiple_of(tl.max_contiguous(column, [1, VECTOR]), [1, VECTOR])
     return (strip // down).to(tl.int64), row, column
