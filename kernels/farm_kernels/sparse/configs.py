@@ -78,8 +78,8 @@ def most_tiles_in_a_piece(tiles: int, strips: int) -> int:
 
 
 def tiles_earn_their_memory(layout: Layout) -> bool:
-    """They take a byte for four cells, so this allows 16 bytes for an entry."""
-    return 64 * layout.entries >= layout.tiles * layout.tile_rows * layout.tile_columns
+    """They take a byte for four cells, so this allows 16 bytes for an entry, or 64 KiB in all."""
+    return layout.tiles * layout.tile_rows * layout.tile_columns <= max(64 * layout.entries, 2**18)
 
 
 # Gathers.
@@ -106,10 +106,13 @@ def sddmm_rows(layout: Layout, work: Work) -> Gather:
 
 def spmm_rows(layout: Layout, work: Work) -> Gather:
     slices = work.batches * cdiv(work.width * work.itemsize, _LINE_BYTES)
-    team = _team(layout, work, slices, unroll=4, most=4)
-    if _slice_stays_in_l1(layout, work):
-        return gather(work, warps=32, unroll=4, team=team, sharers=max(1, work.card.multiprocessors // slices))
-    return gather(work, warps=8, unroll=4, team=team)
+    sharers = max(1, work.card.multiprocessors // slices)
+    is_resident = _slice_stays_in_l1(layout, work, sharers)
+    team = _team(layout, work, slices, unroll=4, most=4 if is_resident else 32)
+    unroll = 8 if work.itemsize == 4 and layout.entries >= 6 * team * layout.rows else 4
+    if is_resident:
+        return gather(work, warps=32, team=team, unroll=unroll, sharers=sharers, registers=64)
+    return gather(work, warps=8, team=team, unroll=unroll, registers=80 if unroll == 8 else 64)
 
 
 def _team(layout: Layout, work: Work, copies: int, unroll: int, most: int) -> int:
@@ -119,13 +122,12 @@ def _team(layout: Layout, work: Work, copies: int, unroll: int, most: int) -> in
     return min(most, useful, next_power_of_2(spare + 1) // 2 or 1)
 
 
-def _slice_stays_in_l1(layout: Layout, work: Work) -> bool:
+def _slice_stays_in_l1(layout: Layout, work: Work, sharers: int) -> bool:
     """Whether one program should have a multiprocessor, and fetch a line of each dense row only once from L2."""
-    slices = work.batches * cdiv(work.width * work.itemsize, _LINE_BYTES)
-    sharers = max(1, work.card.multiprocessors // slices)
     fits = layout.columns * _LINE_BYTES <= 0.75 * work.card.shared_memory_bytes  # the two are one memory
     is_reused = layout.entries >= 2 * sharers * layout.columns
-    return fits and is_reused and 128 * layout.long_rows <= layout.rows
+    keeps_slots_busy = layout.rows >= max(32 * sharers, 128 * layout.long_rows)
+    return fits and is_reused and keeps_slots_busy
 
 
 def softmax(layout: Layout) -> Softmax:
@@ -163,18 +165,19 @@ def spmm_tiles(layout: Layout, work: Work) -> Product:
 
 
 # The default schedule is the one with the least estimated time. Rates are one Hopper multiprocessor's, in a microsecond,
-# and are derived from the card's specification.
+# and are estimates from the card's specification.
 
 _L2_BYTES = 34e3
 _L1_BYTES = 110e3
 _TILE_FLOPS = {4: 0.65e6, 2: 2e6}  # by the operands' item size
 _SDDMM_STEP_US, _SPMM_STEP_US = 0.45, 0.7  # a program of tiles that runs alone, for 32 of the depth
 _GATHER_STEP_US = 0.35  # one dependent load
+_TILE_ENDS_US = 0.6  # that tiles take to start and finish, beyond a gather's
 _LAUNCH_US = 2.0
 
 
 def sddmm_schedule(layout: Layout, work: Work) -> str:
-    gathers_us = 2 * _GATHER_STEP_US + _fetching_us(layout, work, _L2_BYTES) + _transposing_us(layout, work)
+    gathers_us = _fetching_us(layout, work, _L2_BYTES) + _transposing_us(layout, work)
     if layout.runs.numel() and _tiles_us(layout, work, cdiv(work.width, RUN), _SDDMM_STEP_US) < gathers_us:
         return "tiles"
     # Keeping a's row in registers pays for one more dependent load only if the row has many entries.
@@ -204,4 +207,4 @@ def _transposing_us(layout: Layout, work: Work) -> float:
 def _tiles_us(layout: Layout, work: Work, steps: int, step_us: float) -> float:
     flops = 2 * work.batches * layout.tiles * layout.tile_rows * layout.tile_columns * max(RUN, work.width)
     rate = _TILE_FLOPS[work.itemsize] * work.card.multiprocessors / (1 if work.card.is_hopper_or_later else 3)
-    return max(flops / rate, (steps + 1) * step_us)
+    return max(flops / rate, steps * step_us) + _TILE_ENDS_US

@@ -1,0 +1,37 @@
+"""Compiles the sparse family for an H100 and for an sm_86 card, and prints what each kernel takes."""
+
+import json
+
+import torch
+
+import offline_compiler
+from farm_kernels.sparse import Pattern, masked_matmul, sddmm, softmax, spmm
+
+wide = Pattern.from_mask((torch.arange(1024) % 32 == 0).expand(1024, -1))
+mask = torch.eye(1024, dtype=torch.bool)
+mask[0] = True
+uneven = Pattern.from_mask(mask)
+a = torch.empty(8, 1024, 256)
+
+
+def on_hopper():
+    values = torch.empty(8, wide.nnz)
+    for schedule in ("rows", "entries", "tiles"):
+        sddmm(a, a, wide, schedule=schedule)
+    for schedule in ("rows", "tiles"):
+        spmm(values, wide, a, schedule=schedule)
+    softmax(torch.empty(8, uneven.nnz), uneven)
+
+
+def on_ampere():
+    half = a.bfloat16()
+    spmm(half.new_empty(8, uneven.nnz), uneven, half, schedule="tiles")
+    masked_matmul(half, half.mT, mask)
+
+
+report = {}
+for capability, launch in ((90, on_hopper), (86, on_ampere)):
+    launched = offline_compiler.pretend_card(capability)
+    launch()
+    report[capability] = [vars(kernel) for kernel in launched]
+print(json.dumps(report))
