@@ -7,6 +7,7 @@ import torch
 import offline_compiler
 from farm_kernels.sparse import Pattern, masked_matmul, sddmm, softmax, spmm
 
+offline_compiler.pretend_card(90)  # so that CPU tensors are taken
 wide = Pattern.from_mask((torch.arange(1024) % 32 == 0).expand(1024, -1))
 mask = torch.eye(1024, dtype=torch.bool)
 mask[0] = True

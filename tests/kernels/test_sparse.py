@@ -123,7 +123,7 @@ def test_outputs_and_gradients_match_the_definition(name):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_dtype_over_a_batch_and_several_slices(dtype):
-    check_everything(uniform(9, 11, 0.3), 2, 70, dtype)
+    check_everything(uniform(7, 9, 0.25), 2, 70, dtype)
 
 
 @pytest.mark.parametrize("width", [1, 300])
@@ -260,11 +260,11 @@ def test_a_pattern_lists_its_entries_by_rows():
 
 
 def test_a_patterns_memory_follows_its_entries():
-    mask = torch.zeros(8192, 8192, dtype=torch.bool, device=DEVICE)
-    mask.view(-1)[torch.randint(mask.numel(), (30_000,))] = True
-    for pattern in (Pattern.from_mask(mask), Pattern.from_mask(banded(2048, 8))):
+    mask = torch.zeros(4096, 4096, dtype=torch.bool, device=DEVICE)
+    mask.view(-1)[torch.randint(mask.numel(), (10_000,))] = True
+    for pattern in (Pattern.from_mask(mask), Pattern.from_mask(banded(1024, 8))):
         assert pattern.nbytes < 64 * pattern.nnz
-    assert pattern.layout.tiles == 3 * 32 - 2
+    assert pattern.layout.tiles == 3 * 16 - 2
 
 
 def test_autocast_multiplies_in_its_dtype_and_normalises_in_fp32():

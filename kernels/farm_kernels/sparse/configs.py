@@ -164,8 +164,8 @@ def spmm_tiles(layout: Layout, work: Work) -> Product:
     return Product(layout.tile_rows, columns, RUN, "tf32x3", warps=4, stages=5, flipped=columns >= 64)
 
 
-# The default schedule is the one with the least estimated time. Rates are one Hopper multiprocessor's, in a microsecond,
-# and are estimates from the card's specification.
+# The default schedule is the one with the least estimated time. Rates are one Hopper multiprocessor's in a
+# microsecond, estimated from the card's specification.
 
 _L2_BYTES = 34e3
 _L1_BYTES = 110e3

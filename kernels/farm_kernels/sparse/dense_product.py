@@ -16,7 +16,8 @@ def multiply(a: torch.Tensor, b: torch.Tensor, mask: torch.Tensor | None, out: t
     mask_strides = (0, 0, 0) if mask is None else mask.expand(out.shape).stride()
     masked_product[(batches * cdiv(rows, config.rows) * cdiv(columns, config.columns),)](
         a, b, mask, out, *a.stride(), *b.stride(), *mask_strides, rows, columns, a.shape[2],
-        config.rows, config.columns, config.depth, config.split, config.flipped, num_warps=config.warps, num_stages=config.stages,
+        config.rows, config.columns, config.depth, config.split, config.flipped,
+        num_warps=config.warps, num_stages=config.stages,
     )  # fmt: skip
 
 

@@ -70,7 +70,8 @@ def _hold_softmax(x_ptr: tl.tensor, y_ptr: tl.tensor, left: tl.tensor, CHUNKS: t
     for chunk in tl.static_range(1, CHUNKS):
         largest = tl.maximum(largest, x[chunk])
     largest = tl.max(largest, 1, keep_dims=True)
-    powers, total = (), tl.zeros(left.shape, tl.float32)
+    powers: tl.tuple = ()
+    total = tl.zeros(left.shape, tl.float32)
     for chunk in tl.static_range(CHUNKS):
         powers += (tl.exp(x[chunk] - largest),)
         total += powers[chunk]
@@ -95,7 +96,7 @@ def _hold_gradient(
 @triton.jit
 def _load_chunks(ptr: tl.tensor, left: tl.tensor, CHUNKS: tl.constexpr, other: tl.constexpr) -> tl.tuple:
     """Chunks of [rows, lanes]. In one wide tile, a row would be spread over all the warps."""
-    chunks = ()
+    chunks: tl.tuple = ()
     for chunk in tl.static_range(CHUNKS):
         chunks += (tl.load(ptr + chunk * left.shape[1], chunk * left.shape[1] < left, other=other).to(tl.float32),)
     return chunks

@@ -70,7 +70,8 @@ def sddmm_rows(
     a_head = _load_chunks(a_row, entry < end, 0, depth, WIDTH)
     for _ in range(0, longest, step):
         following = load_entries(columns_ptr, entry + step, end, UNROLL, 0)
-        b_rows, b_heads = (), ()
+        b_rows: tl.tuple = ()
+        b_heads: tl.tuple = ()
         for index in tl.static_range(UNROLL):
             b_rows += (b_ptr + columns[index].to(tl.int64) * b_row_stride,)
             b_heads += (_load_chunks(b_rows[index], index < end - entry, 0, depth, WIDTH),)
@@ -135,7 +136,7 @@ def _dot(
 def _load_chunks(
     row: tl.tensor, live: tl.tensor, start: tl.tensor, depth: tl.constexpr, WIDTH: tl.constexpr
 ) -> tl.tuple:
-    chunks = ()
+    chunks: tl.tuple = ()
     for index in tl.static_range(_CHUNKS):
         if index * WIDTH < depth:
             features = start + index * WIDTH + tl.arange(0, WIDTH)[None, :]

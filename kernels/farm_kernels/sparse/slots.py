@@ -47,7 +47,7 @@ def load_entries(
     ptr: tl.tensor, entry: tl.tensor, end: tl.tensor, UNROLL: tl.constexpr, other: tl.constexpr
 ) -> tl.tuple:
     """A tuple, where a further axis would be spread over threads and need shared memory to come back."""
-    loaded = ()
+    loaded: tl.tuple = ()
     for index in tl.static_range(UNROLL):
         loaded += (tl.load(ptr + entry + index, index < end - entry, other=other),)
     return loaded

@@ -58,7 +58,7 @@ def spmm_rows(
         total = tl.zeros([SLOTS, WIDTH], tl.float32)
         columns = load_entries(columns_ptr, entry, end, UNROLL, 0)
         for _ in range(0, longest, step):
-            fetched = ()
+            fetched: tl.tuple = ()
             for index in tl.static_range(UNROLL):
                 source = dense_ptr + columns[index].to(tl.int64) * dense_row_stride
                 fetched += (tl.load(source, (index < end - entry) & inside, other=0.0),)
