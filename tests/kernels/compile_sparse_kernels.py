@@ -27,7 +27,7 @@ def on_hopper():
 def on_ampere():
     half = a.bfloat16()
     spmm(half.new_empty(8, uneven.nnz), uneven, half, schedule="tiles")
-    masked_matmul(half, half.mT, mask)
+    masked_matmul(half[:, :64], half[:, :64].mT, mask[:64, :64])
 
 
 report = {}

@@ -35,7 +35,7 @@ MASKS = {
     "identity": lambda: torch.eye(5, dtype=torch.bool, device=DEVICE),
     "empty rows beside a full one": lambda: with_full_rows(uniform(7, 70, 0), 3),
     "17 by 30": lambda: uniform(17, 30, 0.3),
-    "banded": lambda: banded(131, 1),
+    "banded": lambda: banded(67, 1),
 }
 
 
@@ -118,12 +118,12 @@ def torchs_attention(q, k, v, mask):
 
 @pytest.mark.parametrize("name", MASKS)
 def test_outputs_and_gradients_match_the_definition(name):
-    check_everything(MASKS[name](), 1, 5)
+    check_everything(MASKS[name](), 1, 5 if name == "17 by 30" else 16)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_dtype_over_a_batch_and_several_slices(dtype):
-    check_everything(uniform(7, 9, 0.25), 2, 70, dtype)
+    check_everything(uniform(7, 9, 0.25), 2, 80, dtype)
 
 
 @pytest.mark.parametrize("width", [1, 300])
@@ -157,8 +157,8 @@ def test_strips_with_full_rows_are_cut_into_pieces():
 def test_long_rows_have_a_program_each():
     mask = with_full_rows(uniform(12, 290, 0.01), 2, 11)
     assert Pattern.from_mask(mask).layout.long_rows == 2
-    check_sddmm(mask, randn(1, 12, 8), randn(1, 290, 8), "rows")
-    check_spmm(mask, randn(2, int(mask.sum())), randn(2, 290, 20), "rows")
+    check_sddmm(mask, randn(1, 12, 16), randn(1, 290, 16), "rows")
+    check_spmm(mask, randn(2, int(mask.sum())), randn(2, 290, 16), "rows")
 
 
 def test_a_softmax_streams_a_row_that_begins_with_many_minus_infinities():

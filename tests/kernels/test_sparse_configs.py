@@ -48,5 +48,5 @@ def test_resident_programs_take_blocks_in_turn_with_teams_on_a_row(case):
 )
 def test_the_default_takes_tiles_where_they_are_well_filled(kind, sparsity, for_sddmm, for_spmm):
     layout = Pattern.from_mask(make_mask(kind, 512, sparsity).to(DEVICE)).layout
-    work = configs.Work(batches=32, width=256, itemsize=4, is_transposed=False, card=H100)
+    work = configs.Work(batches=32, width=256, itemsize=4, is_transposed=False, is_aligned=True, card=H100)
     assert (configs.sddmm_schedule(layout, work), configs.spmm_schedule(layout, work)) == (for_sddmm, for_spmm)

@@ -3,7 +3,7 @@
 `benchmarks/tuning/sparse.toml` times the alternatives.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ class Work(NamedTuple):
     width: int
     itemsize: int
     is_transposed: bool  # N is its contiguous axis
+    is_aligned: bool  # else Triton loads its elements singly, and their addresses take many registers
     card: Card
 
 
@@ -55,7 +56,8 @@ class Softmax:
 
 def work_of(operand: torch.Tensor, card: Card) -> Work:
     is_transposed = operand.stride(1) == 1 and operand.stride(2) != 1
-    return Work(operand.shape[0], operand.shape[2], operand.itemsize, is_transposed, card)
+    is_aligned = operand.shape[2] % 16 == 0 and all(stride == 1 or stride % 16 == 0 for stride in operand.stride())
+    return Work(operand.shape[0], operand.shape[2], operand.itemsize, is_transposed, is_aligned, card)
 
 
 # What a pattern settles, before the batch and the width are known.
@@ -92,7 +94,8 @@ _THREADS = 1024  # that a multiprocessor holds, at 64 registers each
 def gather(work: Work, warps: int, line_bytes: int = _LINE_BYTES, **others: int) -> Gather:
     """With one slot for each group of lanes that loads a line, which lets indices be loaded where they are used."""
     line_bytes = min(line_bytes, max(2 * _LANE_BYTES, next_power_of_2(work.width * work.itemsize)))
-    return Gather(32 * warps * _LANE_BYTES // line_bytes, line_bytes // work.itemsize, warps, **others)
+    config = Gather(32 * warps * _LANE_BYTES // line_bytes, line_bytes // work.itemsize, warps, **others)
+    return config if work.is_aligned else replace(config, unroll=cdiv(config.unroll, 4), registers=None)
 
 
 def sddmm_entries(work: Work) -> Gather:
@@ -127,7 +130,7 @@ def _slice_stays_in_l1(layout: Layout, work: Work, sharers: int) -> bool:
     fits = layout.columns * _LINE_BYTES <= 0.75 * work.card.shared_memory_bytes  # the two are one memory
     is_reused = layout.entries >= 2 * sharers * layout.columns
     keeps_slots_busy = layout.rows >= max(32 * sharers, 128 * layout.long_rows)
-    return fits and is_reused and keeps_slots_busy
+    return work.is_aligned and fits and is_reused and keeps_slots_busy
 
 
 def softmax(layout: Layout) -> Softmax:
@@ -152,7 +155,9 @@ def dense_product(rows: int, columns: int, work: Work) -> Product:
 def _product(rows: int, columns: int, work: Work) -> Product:
     if work.itemsize == 2:
         return Product(rows, columns, 64 if work.width > 32 else 32, None, warps=rows // 16, stages=3)
-    return Product(rows, columns, 32, "tf32x3", warps=4, stages=3, flipped=True)
+    # Older cards hold both operands' parts in registers.
+    warps = 4 if work.is_aligned and work.card.is_hopper_or_later else columns // 16
+    return Product(rows, columns, 32, "tf32x3", warps, stages=3, flipped=True)
 
 
 def spmm_tiles(layout: Layout, work: Work) -> Product:
@@ -161,7 +166,8 @@ def spmm_tiles(layout: Layout, work: Work) -> Product:
     # Values are found through runs, and each of the two loads gets half of the stages.
     if work.itemsize == 2:
         return Product(layout.tile_rows, columns, RUN, None, warps=4, stages=5)
-    return Product(layout.tile_rows, columns, RUN, "tf32x3", warps=4, stages=5, flipped=columns >= 64)
+    warps = 4 if work.card.is_hopper_or_later else max(4, columns // 16)
+    return Product(layout.tile_rows, columns, RUN, "tf32x3", warps, stages=5, flipped=columns >= 64)
 
 
 # The default schedule is the one with the least estimated time. Rates are one Hopper multiprocessor's in a
