@@ -31,7 +31,6 @@ def banded(size, reach):
 MASKS = {
     "no entries": lambda: uniform(6, 9, 0),
     "all entries": lambda: uniform(5, 35, 1),
-    "one cell": lambda: uniform(1, 1, 1),
     "identity": lambda: torch.eye(5, dtype=torch.bool, device=DEVICE),
     "empty rows beside a full one": lambda: with_full_rows(uniform(7, 70, 0), 3),
     "17 by 30": lambda: uniform(17, 30, 0.3),
@@ -121,15 +120,18 @@ def test_outputs_and_gradients_match_the_definition(name):
     check_everything(MASKS[name](), 1, 5 if name == "17 by 30" else 16)
 
 
+def test_every_size_may_be_one():
+    check_everything(uniform(1, 1, 1), 1, 1)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_dtype_over_a_batch_and_several_slices(dtype):
     check_everything(uniform(7, 9, 0.25), 2, 80, dtype)
 
 
-@pytest.mark.parametrize("width", [1, 300])
-def test_narrow_and_wide_operands(width):
+def test_rows_too_wide_for_registers():
     mask = uniform(5, 7, 0.4)
-    check_schedules(mask, randn(1, 5, width), randn(1, 7, width), randn(1, int(mask.sum())))
+    check_schedules(mask, randn(1, 5, 300), randn(1, 7, 300), randn(1, int(mask.sum())))
 
 
 @pytest.mark.parametrize(("batches", "m", "n", "width"), [(0, 3, 4, 2), (2, 0, 4, 2), (2, 3, 0, 2), (1, 3, 4, 0)])

@@ -11,8 +11,6 @@ from farm_kernels.sparse import functional, torch_formats
 from farm_kernels.sparse.masks import make_mask
 from farm_kernels.sparse.pattern import Pattern
 
-Tensors = tuple[torch.Tensor, ...]
-
 
 @farm.benchmark
 def sddmm(
@@ -165,6 +163,8 @@ def _diagonal_product(a: torch.Tensor, b: torch.Tensor, csr: torch.Tensor) -> to
 @_sampler("csr_batched", _zeros_as(torch_formats.to_batched_csr))
 def _batched_product(a: torch.Tensor, b: torch.Tensor, csr: torch.Tensor) -> torch.Tensor:
     _require_fp32(a)
+    if a.requires_grad:
+        raise farm.Skip("torch has no gradient for a batch of sampled products")
     return torch.sparse.sampled_addmm(csr, a, b, beta=0.0)
 
 
@@ -202,7 +202,7 @@ def _hybrid_softmax(coo: torch.Tensor) -> torch.Tensor:
 # torch's SpMM.
 
 
-def _matrix_as(convert: Callable[..., torch.Tensor]) -> Callable[..., Tensors]:
+def _matrix_as(convert: Callable[..., torch.Tensor]) -> Callable[..., tuple[torch.Tensor, ...]]:
     return lambda values, mask, dense: (convert(values, mask), dense)
 
 
