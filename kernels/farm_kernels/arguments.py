@@ -13,18 +13,28 @@ def require_tensor(
     name: str,
     tensor: torch.Tensor,
     *,
-    shape: Sequence[int] | None = None,
+    shape: Sequence[int | str] | None = None,
     dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
     device: torch.device | None = None,
     needs_triton: bool = True,
 ) -> None:
+    """A letter in `shape` stands for any size."""
     if not isinstance(tensor, torch.Tensor):
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dtype not in dtypes:
         raise ValueError(f"{name} has dtype {tensor.dtype}; it must be {' or '.join([str(one) for one in dtypes])}")
-    if shape is not None and tuple(tensor.shape) != tuple(shape):
-        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be {list(shape)}")
+    if shape is not None and not _fits(tensor.shape, shape):
+        raise ValueError(
+            f"{name} has shape {list(tensor.shape)}; it must be [{', '.join([str(one) for one in shape])}]"
+        )
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}; it must be on {device}")
     if needs_triton and not tensor.is_cuda and not INTERPRETED:
         raise ValueError(f"{name} is on {tensor.device}; it must be on a CUDA device, unless TRITON_INTERPRET=1")
+
+
+def _fits(sizes: Sequence[int], shape: Sequence[int | str]) -> bool:
+    if tuple(sizes) == tuple(shape):
+        return True
+    pairs = zip(sizes, shape, strict=False)
+    return len(sizes) == len(shape) and all(isinstance(wanted, str) or size == wanted for size, wanted in pairs)

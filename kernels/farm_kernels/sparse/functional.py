@@ -39,15 +39,14 @@ def masked_matmul(
     if mask is not None:
         require_tensor("mask", mask, dtypes=(torch.bool,), device=a.device)
         shape = (a.shape[0], a.shape[1], b.shape[2])
-        _require_shape("mask", mask, shape if mask.ndim > 2 else shape[1:])
+        require_tensor("mask", mask, dtypes=(torch.bool,), shape=shape if mask.ndim > 2 else shape[1:])
     return gradients.DenseProduct.apply(a, b, mask)
 
 
 def softmax(values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
     """The softmax of values [B, nnz] over each row's stored entries. Under autocast it is fp32, as torch's is."""
     _require_pattern(pattern)
-    require_tensor("values", values, device=pattern.device)
-    _require_shape("values", values, ("B", pattern.nnz))
+    require_tensor("values", values, shape=("B", pattern.nnz), device=pattern.device)
     return gradients.Softmax.apply(values.float() if torch.is_autocast_enabled(values.device.type) else values, pattern)
 
 
@@ -71,19 +70,11 @@ def _operand(
     dtype: torch.dtype | None = None,
 ) -> torch.Tensor:
     """Checked, and in autocast's dtype if that is on."""
-    require_tensor(name, tensor, device=device)
-    _require_shape(name, tensor, shape)
+    require_tensor(name, tensor, shape=shape, device=device)
     if torch.is_autocast_enabled(tensor.device.type):
         return tensor.to(torch.get_autocast_dtype(tensor.device.type))
     require_tensor(name, tensor, dtypes=FLOAT_DTYPES if dtype is None else (dtype,))
     return tensor
-
-
-def _require_shape(name: str, tensor: torch.Tensor, shape: tuple[int | str, ...]) -> None:
-    """A letter in `shape` stands for any size."""
-    sizes = zip(tensor.shape, shape, strict=False)
-    if tensor.ndim != len(shape) or any(not isinstance(wanted, str) and size != wanted for size, wanted in sizes):
-        raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be [{', '.join(map(str, shape))}]")
 
 
 def _require_pattern(pattern: Pattern) -> None:

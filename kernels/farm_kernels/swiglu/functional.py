@@ -20,7 +20,7 @@ def swiglu(
     Any bias may be None. All have x's dtype, except under autocast.
     """
     dtype = _working_dtype(x)
-    _require_weight("w1", w1, ("H", x.shape[-1]), x)
+    _require_like_x("w1", w1, ("H", x.shape[-1]), x)
     _require_like_x("w2", w2, w1.shape, x)
     for name, bias in (("b1", b1), ("b2", b2)):
         if bias is not None:
@@ -33,7 +33,7 @@ def swiglu_packed(
 ) -> torch.Tensor:
     """`swiglu` with w12 [2, H, I] and b12 [2, H]. Its backward pass takes one product fewer."""
     dtype = _working_dtype(x)
-    _require_weight("w12", w12, (2, "H", x.shape[-1]), x)
+    _require_like_x("w12", w12, (2, "H", x.shape[-1]), x)
     if b12 is not None:
         _require_like_x("b12", b12, w12.shape[:2], x)
     return _run(x, w12, b12, None, None, w3, b3, dtype)
@@ -49,7 +49,7 @@ def _run(
     b3: torch.Tensor | None,
     dtype: torch.dtype,
 ) -> torch.Tensor:
-    _require_weight("w3", w3, ("O", w1.shape[-2]), x)
+    _require_like_x("w3", w3, ("O", w1.shape[-2]), x)
     if b3 is not None:
         _require_like_x("b3", b3, w3.shape[:1], x)
     rows = x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
@@ -67,15 +67,7 @@ def _working_dtype(x: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
-def _require_like_x(name: str, tensor: torch.Tensor, shape: torch.Size | None, x: torch.Tensor) -> None:
+def _require_like_x(name: str, tensor: torch.Tensor, shape: tuple[int | str, ...], x: torch.Tensor) -> None:
     device = x.device
     dtypes = FLOAT_DTYPES if torch.is_autocast_enabled(device.type) else (x.dtype,)
     require_tensor(name, tensor, shape=shape, dtypes=dtypes, device=device)
-
-
-def _require_weight(name: str, weight: torch.Tensor, shape: tuple[int | str, ...], x: torch.Tensor) -> None:
-    """A letter in `shape` stands for any size."""
-    _require_like_x(name, weight, None, x)
-    sizes = zip(weight.shape, shape, strict=False)
-    if weight.ndim != len(shape) or any(not isinstance(wanted, str) and size != wanted for size, wanted in sizes):
-        raise ValueError(f"{name} has shape {list(weight.shape)}; it must be [{', '.join(map(str, shape))}]")
