@@ -1,0 +1,5 @@
+"""Two-operand contractions with sums and table look-ups in their indices: products, attention and convolutions."""
+
+from farm_kernels.einsum.functional import einsum
+
+__all__ = ["einsum"]
