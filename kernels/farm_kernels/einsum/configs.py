@@ -39,6 +39,8 @@ _BYTES_BETWEEN_PROGRAMS = 1024
 
 REPACK_WARPS = 4
 REDUCTION_TILE = 4096
+SHIFT_THREADS = 256
+SHIFT_ITEMS = 4  # for each thread
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,7 @@ def tile_shapes(work: Work, forced: Overrides) -> Iterator[tuple[int, int, int]]
         yield _either(forced.rows, min(next_power_of_2(work.rows), 2048 // depth)), 1, depth
         return
     largest = _LARGEST_AREA if work.has_large_tiles else 128 * 128 if work.itemsize == 2 else 64 * 64
-    for rows in _sides(work.rows, forced.rows):
+    for rows in reversed(_sides(work.rows, forced.rows)):  # a tie goes to the wider tile
         for columns in _sides(work.columns, forced.columns):
             is_thin = max(rows, columns) > (256 if work.has_large_tiles else 128) or (rows < 64 and columns > 128)
             if (rows * columns <= largest and not is_thin) or (forced.rows and forced.columns):

@@ -1,0 +1,97 @@
+"""Shifts each channel of an image by its own amount. The kernels are in shift.cu."""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from farm_kernels.arguments import require_tensor
+from farm_kernels.einsum import nvrtc
+from farm_kernels.einsum.configs import SHIFT_ITEMS, SHIFT_THREADS
+from farm_kernels.einsum.tiles import VECTOR_BYTES
+from farm_kernels.launching import cdiv, launcher
+
+SOURCE = Path(__file__).with_name("shift.cu").read_text()
+
+_DEVICE_TYPE = "cuda"
+_NARROW = 2**30  # a shifted index may be twice its axis's size
+_ELEMENT_TYPES = {2: "unsigned short", 4: "unsigned"}
+_SHIFT_TYPES = {
+    torch.int64: "long long",
+    torch.int32: "int",
+    torch.int16: "short",
+    torch.int8: "signed char",
+    torch.uint8: "unsigned char",
+}
+
+
+class _Arguments(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("x", "shifts", "y")),
+        *((name, ctypes.c_longlong) for name in ("items", "channels", "height", "width")),
+        ("x_strides", ctypes.c_longlong * 4),
+        ("shift_strides", ctypes.c_longlong * 2),
+        ("direction", ctypes.c_longlong),
+    )
+
+
+def shift(x: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+    """y[n, c, h, w] = x[n, c, h + shifts[c, 0], w + shifts[c, 1]], and zero outside. `shifts` holds integers."""
+    require_tensor("x", x, needs_triton=False)
+    if x.ndim != 4:
+        raise ValueError(f"x has shape {list(x.shape)}; it must be [N, C, H, W]")
+    if x.device.type != _DEVICE_TYPE:
+        raise ValueError(f"x is on {x.device}; it must be on a CUDA device")
+    dtypes = tuple(_SHIFT_TYPES)
+    require_tensor("shifts", shifts, shape=(x.shape[1], 2), dtypes=dtypes, device=x.device, needs_triton=False)
+    return _Shift.apply(x, shifts) if torch.is_grad_enabled() and x.requires_grad else _shifted(x, shifts, 1)
+
+
+def definitions(dtype: torch.dtype, shift_dtype: torch.dtype, is_wide: bool) -> tuple[str, ...]:
+    return (
+        f"ELEMENT={_ELEMENT_TYPES[dtype.itemsize]}",
+        f"SHIFT={_SHIFT_TYPES[shift_dtype]}",
+        f"INDEX={'long long' if is_wide else 'int'}",
+        f"THREADS={SHIFT_THREADS}",
+        f"ITEMS={SHIFT_ITEMS}",
+    )
+
+
+def _empty_output(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+@launcher("shift", _empty_output)
+def _shifted(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torch.Tensor:
+    y = _empty_output(x, shifts, direction)
+    if y.numel() == 0:
+        return y
+    shape, strides, length = x.shape, x.stride(), VECTOR_BYTES // x.itemsize
+    by_vectors = strides[3] == 1 and x.data_ptr() % VECTOR_BYTES == 0
+    by_vectors = by_vectors and not (shape[3] | strides[0] | strides[1] | strides[2]) % length
+    items = y.numel() // length if by_vectors else y.numel()
+    last_offset = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    nvrtc.launch(
+        SOURCE,
+        definitions(x.dtype, shifts.dtype, max(last_offset, y.numel()) >= _NARROW),
+        "shift_vectors" if by_vectors else "shift_elements",
+        cdiv(items, SHIFT_THREADS * SHIFT_ITEMS),
+        SHIFT_THREADS,
+        _Arguments(x.data_ptr(), shifts.data_ptr(), y.data_ptr(), items, *shape[1:], strides, shifts.stride(), direction),
+    )
+    return y
+
+
+class _Shift(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(shifts)
+        return _shifted(x, shifts, 1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor, None]:
+        (shifts,) = ctx.saved_tensors
+        return _shifted(dy, shifts, -1), None
