@@ -4,10 +4,11 @@ Only integers and this package's own names go into the text: letters and tables 
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from farm_kernels.einsum.expressions import scalar_digit, scaled, total, vector_digit
 from farm_kernels.einsum.tiles import Access, Means, Side, Span, length
 from farm_kernels.einsum.views import Axis, Extents, View
 
@@ -45,18 +46,9 @@ class Track:
     index: str
 
 
-def total(terms: Iterable[str]) -> str:
-    return " + ".join(terms) or "0"
-
-
-def scaled(expression: str, factor: int) -> str:
-    return expression if factor == 1 else f"{expression} * {factor:d}"
-
-
-def digit(number: str, below: int, base: int, whole: int) -> str:
-    """One digit of a mixed-radix number under `whole`. Dividing by a constant compiles to a multiplication."""
-    quotient = number if below == 1 else f"{number} // {below:d}"
-    return quotient if below * base >= whole else f"{quotient} % {base:d}"
+def _digit(track: Track, below: int, base: int) -> str:
+    digit = scalar_digit if track.span.block == 1 else vector_digit
+    return digit(track.index, below, base, track.span.extent)
 
 
 def starts(source: Source, name: str, side: Side, position: str) -> list[Track]:
@@ -65,21 +57,20 @@ def starts(source: Source, name: str, side: Side, position: str) -> list[Track]:
     tracks = []
     for number, span in enumerate(side):
         if span.letters or span.block > 1:
-            place = digit(position, math.prod(counts[number + 1 :]), span.count, math.prod(counts))
-            start = scaled(place, span.block) if span.count > 1 else "0"
-            tracks.append(Track(span, source.let(f"{name}{number}", start)))
+            place = scalar_digit(position, math.prod(counts[number + 1 :]), span.count, math.prod(counts))
+            tracks.append(Track(span, source.let(f"{name}{number}", scaled(place, span.block))))
     return tracks
 
 
-def lanes(source: Source, name: str, tracks: Sequence[Track], is_fast: bool, every: int = 1) -> list[Track]:
-    """The indices of every `every`th lane of a side, as a row if it `is_fast`, and else as a column."""
+def lanes(source: Source, name: str, tracks: Sequence[Track], is_fast: bool, lane: str | None = None) -> list[Track]:
+    """The indices of a side's lanes, or of those in `lane`: as a row if it `is_fast`, and else as a column."""
     blocks = [track.span.block for track in tracks]
     size = math.prod(blocks)
+    lane = source.index(lane or f"tl.arange(0, {size:d})")
     spread = []
     for number, track in enumerate(tracks):
         if track.span.block > 1:
-            lane = scaled(source.index(f"tl.arange(0, {size // every:d})"), every)
-            within = digit(lane, math.prod(blocks[number + 1 :]), track.span.block, size)
+            within = vector_digit(lane, math.prod(blocks[number + 1 :]), track.span.block, size)
             index = f"({track.index} + {within})[{'None, :' if is_fast else ':, None'}]"
             track = replace(track, index=source.let(f"{name}_{track.index}", index))
         spread.append(track)
@@ -92,7 +83,7 @@ def _letters(tracks: Sequence[Track], extents: Extents) -> dict[str, str]:
         below = track.span.extent
         for letter in track.span.letters:
             below //= extents[letter]
-            values[letter] = digit(track.index, below, extents[letter], track.span.extent)
+            values[letter] = _digit(track, below, extents[letter])
     return values
 
 
@@ -134,7 +125,7 @@ class Address:
     def load(self, slow: int, fast: int) -> str:
         pointers, mask, index = self._finish()
         if self._realigned:
-            pointers = f"tl.broadcast_to({pointers}, [{slow:d}, {fast // 8:d}])"
+            pointers = f"tl.broadcast_to({pointers}, [{slow:d}, {fast // 2:d}])"
             return f"load_realigned({pointers}, {index}, {self._realigned.size:d}, {mask})"
         return f"tl.load(tl.broadcast_to({pointers}, [{slow:d}, {fast:d}]){f', {mask}, other=0.0' if mask else ''})"
 
@@ -172,7 +163,7 @@ class Address:
         offsets, below = [], 1
         for extent, stride in runs:
             if stride:
-                offsets.append(scaled(digit(track.index, below, extent, track.span.extent), stride))
+                offsets.append(scaled(_digit(track, below, extent), stride))
             below *= extent
         return offsets[::-1]
 
@@ -204,8 +195,10 @@ class Loader:
             self._tracks += tracks
             return
         is_fast = any(track.span is span for track in tracks for span in self._fast)
-        every = 8 if is_fast and self._access.means == Means.REALIGNED else 1
-        self._address.add(lanes(self._source, self._name, tracks, is_fast, every))
+        # A realigned tile is loaded as words, each of which has the index of its vector's first element.
+        by_words = is_fast and self._access.means == Means.REALIGNED
+        lane = f"(tl.arange(0, {length(self._fast) // 2:d}) // 4 * 8)" if by_words else None
+        self._address.add(lanes(self._source, self._name, tracks, is_fast, lane))
 
     def load(self) -> str:
         slow, fast = length(self._slow), length(self._fast)

@@ -27,7 +27,7 @@ _SLOWDOWN = {Means.ENGINE: 1.0, Means.POINTERS: 1.1, Means.REALIGNED: 1.3}
 _SLOWDOWN_UNDER_64_ROWS = 1.4  # too few for a warpgroup's product
 
 _LEAST_FLOPS_TO_REPACK = 2**27
-_MOST_READS_TO_REALIGN = 4
+_MOST_READS_TO_REALIGN = 2
 # Below both, fetching descriptors takes longer than they save.
 _LEAST_ENGINE_FLOPS = 2**30
 _LEAST_ENGINE_BYTES = 2**24
@@ -55,6 +55,7 @@ class Overrides:
     splits: int | None = None
     resident: int | None = None
     group: int | None = None
+    run: int | None = None
     persistent: bool | None = None
     engine: bool | None = None
     engine_stores: bool | None = None
@@ -98,7 +99,7 @@ class Cut:
     steps: int
     left: Means
     right: Means
-    output: Means
+    looks_up: bool  # in the loop
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Config:
     splits: int  # of the sum, each with a program and a partial result of its own
     resident: int  # programs on a multiprocessor
     persistent: bool  # a program takes many tiles, and loads for the next while it stores the last
-    chunks: int  # that the copy engine stores a tile in, by columns
+    chunks: int  # that a tile is stored in, by columns, so that more shared memory is left for loading
     group: int  # rows of tiles that are taken together, to share operands in the L2 cache
 
 
@@ -138,9 +139,10 @@ def overlaps_launches(card: Card, forced: Overrides) -> bool:
     return card.is_hopper_or_later and _either(forced.overlap, True)
 
 
-def least_run(work: Work) -> int:
+def least_run(work: Work, forced: Overrides) -> int:
     """Of a box along its last letter. Short runs waste less of a tile, but are stored in parts of a sector."""
-    return 4 if work.inner * work.outer >= 4096 else 16
+    summed = work.inner * work.outer
+    return _either(forced.run, 4 if summed >= 4096 else 8 if summed >= 768 else 16)
 
 
 def tile_shapes(work: Work, forced: Overrides) -> Iterator[tuple[int, int, int]]:
@@ -187,14 +189,19 @@ def _config(work: Work, cut: Cut, splits: int, forced: Overrides) -> Config:
     # Pointers take more registers than 4 warps can spare beside 128 accumulators each.
     is_large = area >= _LARGEST_AREA or (area >= 128 * 128 and not (is_by_engine and resident > 1))
     warps = _either(forced.warps, 8 if is_large else 4)
-    persistent = splits == 1 and _either(forced.persistent, is_by_engine and waves > resident and steps > 1)
-    chunks = 2 if persistent and cut.output == Means.ENGINE and cut.columns >= 128 else 1
+    # Long tiles that share a multiprocessor are better dealt out by the card, which evens their load.
+    persists = is_by_engine and waves > resident and steps > 1 and (resident == 1 or steps <= 8)
+    persistent = splits == 1 and _either(forced.persistent, persists)
+    chunks = 2 if persistent and cut.columns >= 128 else 1
 
     room = (work.card.shared_memory_bytes + _BYTES_BETWEEN_PROGRAMS) // resident - _BYTES_BETWEEN_PROGRAMS
     room -= _RESERVED_BYTES + _staging_bytes(work, cut) + (area * work.itemsize // chunks if persistent else 0)
     most_stages = 6 if work.has_large_tiles else 4
     stages = max(2, min(room // _step_bytes(work, cut), most_stages if persistent else min(most_stages, steps + 1)))
-    return Config(warps, _either(forced.stages, stages), splits, resident, persistent, chunks, forced.group or 8)
+    if cut.looks_up:
+        stages = 2 * stages - 1  # Triton gives half of them to the tables
+    group = _either(forced.group, min(16, 2048 // cut.rows))
+    return Config(warps, _either(forced.stages, stages), splits, resident, persistent, chunks, group)
 
 
 def _step_bytes(work: Work, cut: Cut) -> int:
@@ -214,12 +221,12 @@ def estimate_ns(work: Work, cut: Cut, config: Config) -> float:
     area = cut.rows * cut.columns
     step = max(2 * area * cut.depth / _FLOPS, _step_bytes(work, cut) / _LOADED_BYTES, _SHORTEST_STEP_NS)
     step *= max(_SLOWDOWN[cut.left], _SLOWDOWN[cut.right]) * (_SLOWDOWN_UNDER_64_ROWS if cut.rows < 64 else 1)
-    ends = area * (4 if config.splits > 1 else work.itemsize) / _STORED_BYTES
-    ends += 0 if config.persistent else _PIPELINE_FILL_NS
+    summing = cdiv(cut.steps, config.splits) * step
+    storing = area * (4 if config.splits > 1 else work.itemsize) / _STORED_BYTES
     waves = cdiv(cut.tiles * config.splits, work.card.multiprocessors)
     # Programs that share a multiprocessor hide each other's starts and ends.
-    busy = waves * (cdiv(cut.steps, config.splits) * step + ends / config.resident)
-    busy += _PIPELINE_FILL_NS if config.persistent else 0
+    busy = waves * (max(summing, storing) + min(summing, storing) / config.resident)
+    busy += _PIPELINE_FILL_NS * (1 if config.persistent else max(1, waves / config.resident**2))
     memory = work.bytes / _MEMORY_BYTES
     partial_bytes = 4 * config.splits * work.batch * work.rows * work.columns
     reduction = _REDUCTION_NS + partial_bytes / _MEMORY_BYTES if config.splits > 1 else 0

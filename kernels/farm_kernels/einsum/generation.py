@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farm_kernels.einsum.addressing import Address, Loader, Source, coordinates, digit, lanes, scaled, starts
+from farm_kernels.einsum.addressing import Address, Loader, Source, coordinates, lanes, starts
+from farm_kernels.einsum.expressions import scalar_digit, scaled
 from farm_kernels.einsum.planning import Product
 from farm_kernels.einsum.repacking import Repack
-from farm_kernels.einsum.tiles import Access, Means, Span, count, length
+from farm_kernels.einsum.tiles import Means, Span, count, length
 from farm_kernels.einsum.views import Extents, View
 from farm_kernels.launching import cdiv
 
@@ -31,17 +32,18 @@ class Kernel:
 
 def repack_kernel(repack: Repack, leads: bool) -> Kernel:
     """If it `leads`, the next kernel may be set up while it runs."""
-    views = repack.source, repack.target
+    views = repack.source.view, repack.target
     source = Source(repack.extents, _is_wide(repack.extents, views, [repack.batch, repack.rows, repack.columns], 1))
     if leads:
         source.line("let_next_launch()")
     source.let("tile", source.index("tl.program_id(0)"))
     across, down, programs = repack.columns.count, repack.rows.count, repack.programs
-    batch = starts(source, "batch", (repack.batch,), _position(source, "batch", down * across, programs, programs))
+    batch = starts(
+        source, "batch", (repack.batch,), _position(source, "batch", down * across, repack.batch.count, programs)
+    )
     rows = starts(source, "row", (repack.rows,), _position(source, "row", across, down, programs))
     columns = starts(source, "column", (repack.columns,), _position(source, "column", 1, across, programs))
-    access = Access(repack.source, Means.POINTERS, repack.is_transposed)
-    loader = Loader(source, "operand", access, (repack.rows,), (repack.columns,))
+    loader = Loader(source, "operand", repack.source, (repack.rows,), (repack.columns,))
     for tracks in (batch, rows, columns):
         loader.add(tracks)
     tile = loader.load()
@@ -91,7 +93,9 @@ def _accumulate(source: Source, product: Product, is_fp32: bool) -> None:
         loader.add(tracks)
 
     width = length(product.depth if product.is_pointwise else product.columns)
-    source.let("total", f"tl.full([{length(product.rows):d}, {width:d}], 0, tl.float32)")
+    # The grid has no third axis, so both are zero. Told so, ptxas spends two instructions on each register between tiles.
+    zero = "tl.program_id(2).to(tl.float32)" if product.config.persistent else "0"
+    source.let("total", f"tl.full([{length(product.rows):d}, {width:d}], {zero}, tl.float32)")
     steps = count(product.depth)
     bounds = f"{steps:d}"
     if product.config.splits > 1:
@@ -116,21 +120,24 @@ def _store(source: Source, product: Product, tile: str) -> None:
     rows = starts(source, "out_row", product.rows, row_place)
     columns = starts(source, "out_column", product.columns, column_place)
     summed = "tl.sum(total, 1)[:, None]" if product.is_pointwise else "total"
+    parts = ["result"] if product.config.chunks == 1 else ["first_half", "second_half"]
+    source.let(", ".join(parts), summed if len(parts) == 1 else f"halves({summed})")
+    width = length(product.columns) // len(parts)
     if product.output.means == Means.ENGINE:
         *outer, inner = coordinates(source, product.output, batch + rows + columns)
-        block = stored_block(product)
-        parts = ["result"] if product.config.chunks == 1 else ["first_half", "second_half"]
-        source.let(", ".join(parts), summed if len(parts) == 1 else f"halves({summed})")
         for number, part in enumerate(parts):
-            place = ", ".join([*outer, f"{inner} + {number * block[-1]:d}"])
-            source.line(f"output.store([{place}], {part}.to(output.dtype).reshape({block}))")
+            place = ", ".join([*outer, f"{inner} + {number * width:d}"])
+            source.line(f"output.store([{place}], {part}.to(output.dtype).reshape({stored_block(product)}))")
         return
     name = "output"
     if product.config.splits > 1:
         name = source.let("partial", f"output + {scaled('split', product.output.view.elements)}")
-    address = Address(source, name, product.output.view)
-    address.add(batch + lanes(source, name, rows, False) + lanes(source, name, columns, True))
-    address.store(source.let("result", f"{summed}.to(output.dtype.element_ty)"))
+    rows = lanes(source, name, rows, False)
+    for number, part in enumerate(parts):
+        address = Address(source, name, product.output.view)
+        lane = f"tl.arange({number * width:d}, {(number + 1) * width:d})"
+        address.add(batch + rows + lanes(source, name, columns, True, lane))
+        address.store(source.let(part, f"{part}.to(output.dtype.element_ty)"))
 
 
 def stored_block(product: Product) -> list[int]:
@@ -142,20 +149,26 @@ def _places(source: Source, product: Product, tile: str) -> tuple[str, str, str]
     """A tile's position in the batch, down the rows and across the columns."""
     down, across = count(product.rows), count(product.columns)
     group = min(product.config.group, down)
-    batch = source.let(f"{tile}_batch", digit(tile, down * across, product.batch.count, product.tiles))
-    within = source.let(f"{tile}_within", digit(tile, 1, down * across, product.tiles))
-    band = source.let(f"{tile}_band", f"{within} // {group * across:d}")
-    rest = source.let(f"{tile}_rest", f"{within} % {group * across:d}")
-    row, column = f"{rest} % {group:d}", f"{rest} // {group:d}"
-    if last := down % group:
+    area = down * across
+    batch = source.let(f"{tile}_batch", scalar_digit(tile, area, product.batch.count, product.tiles))
+    within = source.let(f"{tile}_within", scalar_digit(tile, 1, area, product.tiles))
+    band = source.let(f"{tile}_band", scalar_digit(within, group * across, cdiv(down, group), area))
+    rest = source.let(f"{tile}_rest", f"{within} - {band} * {group * across:d}")
+
+    def place_in_band(height: int) -> tuple[str, str]:
+        return scalar_digit(rest, 1, height, height * across), scalar_digit(rest, height, across, height * across)
+
+    row, column = place_in_band(group)
+    if down % group:
+        last_row, last_column = place_in_band(down % group)
         is_full = f"{band} < {down // group:d}"
-        row = f"tl.where({is_full}, {row}, {rest} % {last:d})"
-        column = f"tl.where({is_full}, {column}, {rest} // {last:d})"
+        row = f"tl.where({is_full}, {row}, {last_row})"
+        column = f"tl.where({is_full}, {column}, {last_column})" if across > 1 else column
     return batch, source.let(f"{tile}_row", f"{band} * {group:d} + {row}"), source.let(f"{tile}_column", column)
 
 
 def _position(source: Source, name: str, below: int, base: int, whole: int) -> str:
-    return source.let(f"tile_{name}", digit("tile", below, base, whole))
+    return source.let(f"tile_{name}", scalar_digit("tile", below, base, whole))
 
 
 def _is_wide(extents: Extents, views: Sequence[View], spans: Sequence[Span], splits: int) -> bool:

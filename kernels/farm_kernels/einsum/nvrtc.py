@@ -12,7 +12,11 @@ def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[i
 
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
-        options = ["--std=c++17", "--gpu-architecture=sm_{}{}".format(*capability), *(f"-D{one}" for one in definitions)]
+        options = [
+            "--std=c++17",
+            "--gpu-architecture=sm_{}{}".format(*capability),
+            *(f"-D{one}" for one in definitions),
+        ]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if int(status):
             log = bytearray(*_checked(nvrtc.nvrtcGetProgramLogSize(program)))

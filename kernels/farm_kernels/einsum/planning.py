@@ -79,6 +79,8 @@ class _Planner:
         size = (left.elements + right.elements + output.elements) * itemsize
         self.work = Work(batch, rows, columns, inner, outer, itemsize, size, roles.is_pointwise, card)
         self.has_engine = configs.uses_engine(self.work, forced)
+        looked_up = {lookup.letter for axis in left.axes + right.axes for lookup in axis.lookups}
+        self.looks_up = not looked_up.isdisjoint(roles.outer + roles.inner + roles.taps)
         self._boxed: dict[tuple[tuple[str, ...], int], Side] = {}
 
     def repacked(self, view: View, letters: Sequence[str], across: int) -> tuple[Repack | None, View]:
@@ -115,7 +117,7 @@ class _Planner:
         output = Access(self.output, Means.ENGINE, box=box) if box else by_pointers
 
         tiles = work.batch * count(rows) * count(columns)
-        cut = Cut(height, width, step, tiles, count(depth), left.means, right.means, output.means)
+        cut = Cut(height, width, step, tiles, count(depth), left.means, right.means, self.looks_up)
         for config in configs.configs_for(work, cut, self.forced):
             slots = config.resident * work.card.multiprocessors
             programs = min(tiles, slots) if config.persistent else tiles
@@ -130,7 +132,7 @@ class _Planner:
         """An operand's side, and its access as a [side, depth] tile. A flat side wastes none, but needs pointers."""
         if boxes and len(letters) > 1:
             if (letters, size) not in self._boxed:
-                run = size if view.stride_of(letters[-1]) == 1 else configs.least_run(self.work)
+                run = size if view.stride_of(letters[-1]) == 1 else configs.least_run(self.work, self.forced)
                 self._boxed[letters, size] = boxed_side(letters, self.extents, size, run)
             side = self._boxed[letters, size]
             if (access := self._access(view, side, depth)).means == Means.ENGINE:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from farm_kernels.einsum import configs
-from farm_kernels.einsum.tiles import VECTOR_BYTES, Span, span_of
+from farm_kernels.einsum.tiles import VECTOR_BYTES, Access, Means, Span, can_realign, span_of
 from farm_kernels.einsum.views import Axis, Extents, View, dense_strides, merge_letters
 from farm_kernels.launching import cdiv
 
@@ -17,12 +17,11 @@ from farm_kernels.launching import cdiv
 @dataclass(frozen=True)
 class Repack:
     extents: Extents
-    source: View
+    source: Access  # of a [rows, columns] tile
     target: View
     batch: Span
     rows: Span
     columns: Span  # the target's contiguous letter
-    is_transposed: bool  # the source runs along the rows
 
     @property
     def programs(self) -> int:
@@ -61,10 +60,10 @@ def plan_repack(
     layout = list(zip(names, sizes, dense_strides(sizes), strict=True))
     target = View(tuple(Axis((name,), size, stride) for name, size, stride in layout))
     packed = View(tuple(replace(axes[name], size=size, stride=stride) for name, size, stride in layout))
-    return _tiled(source_extents, source, target), packed
+    return _tiled(source_extents, source, target, itemsize), packed
 
 
-def _tiled(extents: Extents, source: View, target: View) -> Repack:
+def _tiled(extents: Extents, source: View, target: View, itemsize: int) -> Repack:
     extents, (source, target) = merge_letters(extents, [source, target])
     *others, inner = target.mentions
     is_transposed = bool(others) and 0 < source.stride_of(others[-1]) < source.stride_of(inner)
@@ -72,4 +71,7 @@ def _tiled(extents: Extents, source: View, target: View) -> Repack:
     # Within one letter the compiler can see that memory is contiguous.
     batch = others[:-1] if is_transposed and extents[others[-1]] >= 4 * rows else []
     spans = span_of(batch, extents), span_of(others[len(batch) :], extents, rows), span_of([inner], extents, columns)
-    return Repack(extents, source, target, *spans, is_transposed)
+    realigns = not is_transposed and can_realign(source, [inner], extents, itemsize)
+    return Repack(
+        extents, Access(source, Means.REALIGNED if realigns else Means.POINTERS, is_transposed), target, *spans
+    )

@@ -79,7 +79,9 @@ def _shifted(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torch.Ten
         "shift_vectors" if by_vectors else "shift_elements",
         cdiv(items, SHIFT_THREADS * SHIFT_ITEMS),
         SHIFT_THREADS,
-        _Arguments(x.data_ptr(), shifts.data_ptr(), y.data_ptr(), items, *shape[1:], strides, shifts.stride(), direction),
+        _Arguments(
+            x.data_ptr(), shifts.data_ptr(), y.data_ptr(), items, *shape[1:], strides, shifts.stride(), direction
+        ),
     )
     return y
 
