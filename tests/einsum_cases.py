@@ -27,7 +27,7 @@ def assert_right(spec, a, b, out_shape=None, tables=None, function=einsum):
     return y
 
 
-def random_case(draw, dtype, plain=False, sizes=(1, 2, 3, 5, 8, 17), most_terms=20_000):
+def random_case(draw, dtype, plain=False, sizes=(1, 2, 3, 5, 8, 17), most_terms=20_000, most_steps=16):
     """The arguments of einsum. Those of a `plain` one suit torch.einsum too."""
     while True:
         extents = {letter: draw.choice(sizes) for letter in draw.sample("abcxyZ", draw.randint(1, 5))}
@@ -39,9 +39,13 @@ def random_case(draw, dtype, plain=False, sizes=(1, 2, 3, 5, 8, 17), most_terms=
         output = [one for one in extents if (draw.random() < 0.6 if one in alone else not plain)]
         draw.shuffle(output)
         shapes = [[size for _, size in axes] for axes in operands]
-        if max(map(math.prod, shapes)) <= 4 * most_terms and len(shapes[0] + shapes[1]) > 1:
+        a, b = ("".join(text for text, _ in axes) for axes in operands)
+        # The interpreter is slow at each program, and at each step of one.
+        batch = math.prod(extents[letter] for letter in output if (letter in a) == (letter in b))
+        summed = sorted(extents[letter] for letter in alone if letter not in output)
+        is_quick = batch * math.prod(summed[:-1]) <= most_steps and max(map(math.prod, shapes)) <= 4 * most_terms
+        if is_quick and len(shapes[0] + shapes[1]) > 1:
             break
-    a, b = ("".join(text for text, _ in axes) for axes in operands)
     tensors = [_laid_out(draw, shape, dtype) for shape in shapes]
     return f"{a},{b}->{''.join(output)}", *tensors, [extents[letter] for letter in output], tables
 

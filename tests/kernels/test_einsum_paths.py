@@ -55,7 +55,7 @@ def test_random_specs_match_the_definition_on_any_path(seed):
 def test_persistent_programs_cover_ragged_tiles_in_uneven_groups(spec, engine):
     a, b = halves(*([{"m": 136, "n": 136, "k": 24}[one] for one in letters] for letters in (spec[:2], spec[3:5])))
     plan = checked_plan(spec, a, b, engine=engine, persistent=True, rows=64, columns=128, depth=16, group=2, resident=1)
-    assert means(plan) == ("EEE" if engine else "PPP")
+    assert means(plan) == ("EEE" if engine else "VVP")
     assert (plan.product.tiles, plan.product.programs, plan.product.config.chunks) == (6, 3, 2)
 
 
@@ -71,7 +71,7 @@ def test_the_engine_serves_letters_that_do_not_merge():
     assert means(checked_plan("nths,hes->nhte", *halves((3, 10, 2, 24), (2, 16, 24)), engine=True, boxes=True)) == "EEE"
 
 
-@pytest.mark.parametrize(("boxes", "expected"), [(True, "EEP"), (False, "EPP")])
+@pytest.mark.parametrize(("boxes", "expected"), [(True, "EEP"), (False, "EVP")])
 @pytest.mark.parametrize("size", [(5, 6), (7, 11)])  # the second overhangs the image
 def test_a_convolution_is_repacked_with_its_channels_innermost(size, boxes, expected):
     x, filters = halves((2, 20, 6, 10), (20, 2, 5, 8))
@@ -83,7 +83,7 @@ def test_a_convolution_is_repacked_with_its_channels_innermost(size, boxes, expe
 
 
 def test_a_long_image_is_repacked_one_batch_at_a_time():
-    plan = checked_plan("nc(h+r),crk->nkh", *halves((2, 16, 515), (16, 2, 3)), (2, 3, 514), repack=True)
+    plan = checked_plan("nc(h+r),crk->nkh", *halves((2, 32, 515), (32, 2, 3)), (2, 3, 514), repack=True)
     assert plan.repacks[1].batch.count == 2
 
 

@@ -21,6 +21,7 @@ BEFORE = """
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
 static struct { unsigned x; } blockIdx, threadIdx;
+static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned bits) {
     return ((unsigned long long)high << 32 | low) >> (bits & 31);
 }
@@ -175,7 +176,8 @@ needs_nvrtc = pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="n
 @needs_nvrtc
 @pytest.mark.parametrize(("capability", "is_wide"), [((8, 0), True), ((9, 0), False)])
 def test_nvrtc_compiles_it(capability, is_wide):
-    cubin = nvrtc.compile_cubin(shifting.SOURCE, shifting.definitions(torch.half, torch.int64, is_wide), capability)
+    definitions = shifting.definitions(torch.half, torch.int64, is_wide, threads=256, items=2)
+    cubin = nvrtc.compile_cubin(shifting.SOURCE, definitions, capability)
     assert cubin.startswith(b"\x7fELF")
     assert b"shift_vectors" in cubin
 

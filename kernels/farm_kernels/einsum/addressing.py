@@ -183,7 +183,9 @@ class Loader:
 
     def __init__(self, source: Source, name: str, access: Access, first: Side, second: Side) -> None:
         self._source, self._name, self._access = source, name, access
-        self._slow, self._fast = (second, first) if access.is_transposed else (first, second)
+        # Triton finds the direction of vectors itself, and before Hopper does not pipeline them past a transposition.
+        self._transposes = access.is_transposed and access.means != Means.VECTORS
+        self._slow, self._fast = (second, first) if self._transposes else (first, second)
         self._tracks: list[Track] = []
         is_realigned = access.means == Means.REALIGNED
         realigned = next(axis for axis in access.view.axes if axis.stride == 1) if is_realigned else None
@@ -208,4 +210,4 @@ class Loader:
             tile += f".reshape({slow:d}, {fast:d})" if len(self._access.box) > 2 else ""
         else:
             tile = self._address.load(slow, fast)
-        return self._source.let(f"{self._name}_tile", f"tl.trans({tile})" if self._access.is_transposed else tile)
+        return self._source.let(f"{self._name}_tile", f"tl.trans({tile})" if self._transposes else tile)

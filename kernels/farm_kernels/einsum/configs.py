@@ -23,7 +23,7 @@ _MEMORY_BYTES = 2800
 _SHORTEST_STEP_NS = 120
 _PIPELINE_FILL_NS = 1000
 _REDUCTION_NS = 2000
-_SLOWDOWN = {Means.ENGINE: 1.0, Means.POINTERS: 1.1, Means.REALIGNED: 1.3}
+_SLOWDOWN = {Means.ENGINE: 1.0, Means.VECTORS: 1.1, Means.POINTERS: 2.0, Means.REALIGNED: 1.3}
 _SLOWDOWN_UNDER_64_ROWS = 1.4  # too few for a warpgroup's product
 
 _LEAST_FLOPS_TO_REPACK = 2**27
@@ -32,6 +32,8 @@ _MOST_READS_TO_REALIGN = 2
 _LEAST_ENGINE_FLOPS = 2**30
 _LEAST_ENGINE_BYTES = 2**24
 
+# With fewer than a program has threads, each thread loads the entries that it needs, and none pass through memory.
+_MOST_LOOKUPS = 64
 _SIDES = (256, 128, 64, 32, 16)
 _LARGEST_AREA = 128 * 256  # 128 accumulators for each thread of 8 warps
 _RESERVED_BYTES = 512  # for barriers
@@ -40,7 +42,7 @@ _BYTES_BETWEEN_PROGRAMS = 1024
 REPACK_WARPS = 4
 REDUCTION_TILE = 4096
 SHIFT_THREADS = 256
-SHIFT_ITEMS = 4  # for each thread
+SHIFT_ITEMS = 2  # for each thread
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Work:
     itemsize: int
     bytes: int  # of the operands and the output
     is_pointwise: bool
+    looks_up: bool  # in the loop
     card: Card
 
     @property
@@ -99,7 +102,7 @@ class Cut:
     steps: int
     left: Means
     right: Means
-    looks_up: bool  # in the loop
+    output: Means
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class Config:
     splits: int  # of the sum, each with a program and a partial result of its own
     resident: int  # programs on a multiprocessor
     persistent: bool  # a program takes many tiles, and loads for the next while it stores the last
-    chunks: int  # that a tile is stored in, by columns, so that more shared memory is left for loading
+    chunks: int  # that a tile is stored in, by columns, to spare shared memory and registers
     group: int  # rows of tiles that are taken together, to share operands in the L2 cache
 
 
@@ -123,9 +126,9 @@ def should_repack(work: Work, reads: float, can_realign: bool, forced: Overrides
     return _either(forced.repack, pays and work.flops >= _LEAST_FLOPS_TO_REPACK and not work.is_pointwise)
 
 
-def repack_tile(inner: int, is_transposed: bool) -> tuple[int, int]:
+def repack_tile(inner: int, is_transposed: bool, looks_up: bool) -> tuple[int, int]:
     columns = min(max(next_power_of_2(inner), 8), 64 if is_transposed else 128)
-    return 4096 // columns, columns
+    return min(4096 // columns, _MOST_LOOKUPS) if looks_up else 4096 // columns, columns
 
 
 def uses_engine(work: Work, forced: Overrides) -> bool:
@@ -168,6 +171,8 @@ def _depth(work: Work, breadth: int) -> int:
     depth = 64 if breadth > 128 else 128 if breadth > 64 else 256
     if not work.has_large_tiles:
         depth = 32 if work.itemsize == 4 else depth // 2
+    if work.looks_up:
+        depth = min(depth, _MOST_LOOKUPS)
     while depth > 16 and cdiv(work.inner, depth) * depth > 1.1 * cdiv(work.inner, 16) * 16:
         depth //= 2
     return depth
@@ -192,13 +197,14 @@ def _config(work: Work, cut: Cut, splits: int, forced: Overrides) -> Config:
     # Long tiles that share a multiprocessor are better dealt out by the card, which evens their load.
     persists = is_by_engine and waves > resident and steps > 1 and (resident == 1 or steps <= 8)
     persistent = splits == 1 and _either(forced.persistent, persists)
-    chunks = 2 if persistent and cut.columns >= 128 else 1
+    is_cramped = persistent or (cut.output == Means.POINTERS and area >= _LARGEST_AREA)
+    chunks = 2 if is_cramped and cut.columns >= 128 else 1
 
     room = (work.card.shared_memory_bytes + _BYTES_BETWEEN_PROGRAMS) // resident - _BYTES_BETWEEN_PROGRAMS
     room -= _RESERVED_BYTES + _staging_bytes(work, cut) + (area * work.itemsize // chunks if persistent else 0)
     most_stages = 6 if work.has_large_tiles else 4
     stages = max(2, min(room // _step_bytes(work, cut), most_stages if persistent else min(most_stages, steps + 1)))
-    if cut.looks_up:
+    if work.looks_up:
         stages = 2 * stages - 1  # Triton gives half of them to the tables
     group = _either(forced.group, min(16, 2048 // cut.rows))
     return Config(warps, _either(forced.stages, stages), splits, resident, persistent, chunks, group)

@@ -93,7 +93,7 @@ def _accumulate(source: Source, product: Product, is_fp32: bool) -> None:
         loader.add(tracks)
 
     width = length(product.depth if product.is_pointwise else product.columns)
-    # The grid has no third axis, so both are zero. Told so, ptxas spends two instructions on each register between tiles.
+    # Zero either way. If it knows that, ptxas spends two instructions on each register between tiles.
     zero = "tl.program_id(2).to(tl.float32)" if product.config.persistent else "0"
     source.let("total", f"tl.full([{length(product.rows):d}, {width:d}], {zero}, tl.float32)")
     steps = count(product.depth)

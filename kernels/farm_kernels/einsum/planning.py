@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from farm_kernels.einsum import configs
 from farm_kernels.einsum.configs import Config, Cut, Overrides, Work
 from farm_kernels.einsum.repacking import Repack, plan_repack
-from farm_kernels.einsum.roles import Roles, assign_roles, should_swap
+from farm_kernels.einsum.roles import assign_roles, should_swap
 from farm_kernels.einsum.tiles import (
     Access,
     Means,
@@ -72,15 +72,14 @@ class _Planner:
         self, left: View, right: View, output: View, extents: Extents, itemsize: int, card: Card, forced: Overrides
     ) -> None:
         self.left, self.right, self.output, self.extents, self.forced = left, right, output, extents, forced
-        self.roles: Roles = assign_roles(left, right, output, extents)
-        roles = self.roles
+        self.roles = roles = assign_roles(left, right, output, extents)
         groups = (roles.batch, roles.rows, roles.columns, roles.inner, roles.outer + roles.taps)
         batch, rows, columns, inner, outer = (span_of(letters, extents).extent for letters in groups)
         size = (left.elements + right.elements + output.elements) * itemsize
-        self.work = Work(batch, rows, columns, inner, outer, itemsize, size, roles.is_pointwise, card)
-        self.has_engine = configs.uses_engine(self.work, forced)
         looked_up = {lookup.letter for axis in left.axes + right.axes for lookup in axis.lookups}
-        self.looks_up = not looked_up.isdisjoint(roles.outer + roles.inner + roles.taps)
+        looks_up = not looked_up.isdisjoint(roles.outer + roles.inner + roles.taps)
+        self.work = Work(batch, rows, columns, inner, outer, itemsize, size, roles.is_pointwise, looks_up, card)
+        self.has_engine = configs.uses_engine(self.work, forced)
         self._boxed: dict[tuple[tuple[str, ...], int], Side] = {}
 
     def repacked(self, view: View, letters: Sequence[str], across: int) -> tuple[Repack | None, View]:
@@ -117,7 +116,7 @@ class _Planner:
         output = Access(self.output, Means.ENGINE, box=box) if box else by_pointers
 
         tiles = work.batch * count(rows) * count(columns)
-        cut = Cut(height, width, step, tiles, count(depth), left.means, right.means, self.looks_up)
+        cut = Cut(height, width, step, tiles, count(depth), left.means, right.means, output.means)
         for config in configs.configs_for(work, cut, self.forced):
             slots = config.resident * work.card.multiprocessors
             programs = min(tiles, slots) if config.persistent else tiles
@@ -148,6 +147,8 @@ class _Planner:
                 if box := engine_box(view, slow, fast, self.extents, self.work.itemsize):
                     return Access(view, Means.ENGINE, is_transposed, box)
         for is_transposed, letters in ((False, inner), (True, across)):
+            if moves_vectors(view, letters, self.extents, self.work.itemsize):
+                return Access(view, Means.VECTORS, is_transposed)
             if self._realigns(view, letters):
                 return Access(view, Means.REALIGNED, is_transposed)
         across_stride, inner_stride = (view.stride_of(one[-1]) if one else 0 for one in (across, inner))

@@ -67,7 +67,7 @@ def _tiled(extents: Extents, source: View, target: View, itemsize: int) -> Repac
     extents, (source, target) = merge_letters(extents, [source, target])
     *others, inner = target.mentions
     is_transposed = bool(others) and 0 < source.stride_of(others[-1]) < source.stride_of(inner)
-    rows, columns = configs.repack_tile(extents[inner], is_transposed)
+    rows, columns = configs.repack_tile(extents[inner], is_transposed, any(axis.lookups for axis in source.axes))
     # Within one letter the compiler can see that memory is contiguous.
     batch = others[:-1] if is_transposed and extents[others[-1]] >= 4 * rows else []
     spans = span_of(batch, extents), span_of(others[len(batch) :], extents, rows), span_of([inner], extents, columns)

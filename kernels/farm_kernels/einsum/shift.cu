@@ -8,13 +8,20 @@
 //   ITEMS    that each thread moves
 
 typedef INDEX Index;
-typedef unsigned INDEX Count;  // divides in fewer instructions
+typedef unsigned INDEX Count;  // so that one comparison checks both ends of an axis
+
+// A division takes longer than moving a vector, so the host works out how to multiply instead.
+struct Divisor {
+    long long value;
+    unsigned factor, bits;
+};
 
 struct Arguments {
     const ELEMENT* x;
     const SHIFT* shifts;
     ELEMENT* y;
-    long long items, channels, height, width;
+    long long items, width;
+    Divisor across, height, channels;  // `across` is the items in a row
     long long x_strides[4], shift_strides[2];
     long long direction;
 };
@@ -28,20 +35,26 @@ struct Origin {
     Index image, channel, row, column;
 };
 
-static __device__ __forceinline__ Index bounded(long long shift, long long size) {
+static __device__ __forceinline__ Index bounded(SHIFT shift, Index size) {
     return (Index)(shift < -size ? -size : shift > size ? size : shift);
 }
 
+// Divides `number`, and returns the remainder.
+static __device__ __forceinline__ Index take_digit(Count& number, const Divisor& divisor) {
+    const Count whole = number;
+    number = sizeof(Count) == 4 ? (__umulhi(whole, divisor.factor) + whole) >> divisor.bits : whole / divisor.value;
+    return whole - number * (Count)divisor.value;
+}
+
 static __device__ __forceinline__ Origin origin_of(const Arguments& given, Count item, int length) {
-    const Count across = (Count)given.width / length, height = given.height, channels = given.channels;
-    const Count line = item / across, plane = line / height;
     Origin origin;
-    origin.image = plane / channels;
-    origin.channel = plane % channels;
+    origin.column = take_digit(item, given.across) * length;
+    origin.row = take_digit(item, given.height);
+    origin.channel = take_digit(item, given.channels);
+    origin.image = item;
     const SHIFT* pair = given.shifts + origin.channel * given.shift_strides[0];
-    const Index down = bounded(pair[0], given.height), along = bounded(pair[given.shift_strides[1]], given.width);
-    origin.row = (Index)(line % height) + (Index)given.direction * down;
-    origin.column = (Index)(item % across) * length + (Index)given.direction * along;
+    origin.row += (Index)given.direction * bounded(pair[0], given.height.value);
+    origin.column += (Index)given.direction * bounded(pair[given.shift_strides[1]], given.width);
     return origin;
 }
 
@@ -88,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shift_vectors(const Argume
     for (int turn = 0; turn < ITEMS; ++turn) {
         const Origin& origin = origins[turn];
         const Index start = origin.column & -LENGTH;
-        const bool has_row = (Count)origin.row < (Count)given.height;
+        const bool has_row = (Count)origin.row < (Count)given.height.value;
         const bool straddles = start != origin.column;
         const Vector* vectors = (const Vector*)(row_of(given, origin) + start);
         if (has_row & ((Count)start < (Count)given.width)) first[turn] = vectors[0];
@@ -108,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shift_elements(const Argum
 #pragma unroll
     for (int turn = 0; turn < ITEMS; ++turn) {
         const Origin origin = origin_of(given, loaded_item(given, turn), 1);
-        if (((Count)origin.row < (Count)given.height) & ((Count)origin.column < (Count)given.width)) {
+        if (((Count)origin.row < (Count)given.height.value) & ((Count)origin.column < (Count)given.width)) {
             values[turn] = row_of(given, origin)[origin.column * (Index)given.x_strides[3]];
         }
     }

@@ -27,10 +27,15 @@ _SHIFT_TYPES = {
 }
 
 
+class _Divisor(ctypes.Structure):
+    _fields_ = (("value", ctypes.c_longlong), ("factor", ctypes.c_uint), ("bits", ctypes.c_uint))
+
+
 class _Arguments(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("x", "shifts", "y")),
-        *((name, ctypes.c_longlong) for name in ("items", "channels", "height", "width")),
+        *((name, ctypes.c_longlong) for name in ("items", "width")),
+        *((name, _Divisor) for name in ("across", "height", "channels")),
         ("x_strides", ctypes.c_longlong * 4),
         ("shift_strides", ctypes.c_longlong * 2),
         ("direction", ctypes.c_longlong),
@@ -49,14 +54,40 @@ def shift(x: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
     return _Shift.apply(x, shifts) if torch.is_grad_enabled() and x.requires_grad else _shifted(x, shifts, 1)
 
 
-def definitions(dtype: torch.dtype, shift_dtype: torch.dtype, is_wide: bool) -> tuple[str, ...]:
+def definitions(
+    dtype: torch.dtype, shift_dtype: torch.dtype, is_wide: bool, threads: int, items: int
+) -> tuple[str, ...]:
     return (
         f"ELEMENT={_ELEMENT_TYPES[dtype.itemsize]}",
         f"SHIFT={_SHIFT_TYPES[shift_dtype]}",
         f"INDEX={'long long' if is_wide else 'int'}",
-        f"THREADS={SHIFT_THREADS}",
-        f"ITEMS={SHIFT_ITEMS}",
+        f"THREADS={threads:d}",
+        f"ITEMS={items:d}",
     )
+
+
+def launch_shift(x: torch.Tensor, shifts: torch.Tensor, direction: int, threads: int, items: int) -> torch.Tensor:
+    """`shift` of checked tensors on the current device, by blocks of `threads` that each move `items`."""
+    y = x.new_empty(x.shape)
+    if y.numel() == 0:
+        return y
+    (_, channels, height, width), strides, vector = x.shape, x.stride(), VECTOR_BYTES // x.itemsize
+    is_aligned = x.data_ptr() % VECTOR_BYTES == 0 and not (width | strides[0] | strides[1] | strides[2]) % vector
+    name, length = ("shift_vectors", vector) if is_aligned and strides[3] == 1 else ("shift_elements", 1)
+    count = y.numel() // length
+    pointers = x.data_ptr(), shifts.data_ptr(), y.data_ptr()
+    divisors = map(_divisor, (width // length, height, channels))
+    arguments = _Arguments(*pointers, count, width, *divisors, strides, shifts.stride(), direction)
+    last_offset = sum((size - 1) * stride for size, stride in zip(x.shape, strides, strict=True))
+    defined = definitions(x.dtype, shifts.dtype, max(last_offset, y.numel()) >= _NARROW, threads, items)
+    nvrtc.launch(SOURCE, defined, name, cdiv(count, threads * items), threads, arguments)
+    return y
+
+
+def _divisor(value: int) -> _Divisor:
+    """n // value is (n + (n * factor >> 32)) >> bits, for any n under 2^31."""
+    bits = (value - 1).bit_length()
+    return _Divisor(value, (((1 << bits) - value) << 32) // value + 1, bits)
 
 
 def _empty_output(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torch.Tensor:
@@ -65,25 +96,7 @@ def _empty_output(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torc
 
 @launcher("shift", _empty_output)
 def _shifted(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torch.Tensor:
-    y = _empty_output(x, shifts, direction)
-    if y.numel() == 0:
-        return y
-    shape, strides, length = x.shape, x.stride(), VECTOR_BYTES // x.itemsize
-    by_vectors = strides[3] == 1 and x.data_ptr() % VECTOR_BYTES == 0
-    by_vectors = by_vectors and not (shape[3] | strides[0] | strides[1] | strides[2]) % length
-    items = y.numel() // length if by_vectors else y.numel()
-    last_offset = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    nvrtc.launch(
-        SOURCE,
-        definitions(x.dtype, shifts.dtype, max(last_offset, y.numel()) >= _NARROW),
-        "shift_vectors" if by_vectors else "shift_elements",
-        cdiv(items, SHIFT_THREADS * SHIFT_ITEMS),
-        SHIFT_THREADS,
-        _Arguments(
-            x.data_ptr(), shifts.data_ptr(), y.data_ptr(), items, *shape[1:], strides, shifts.stride(), direction
-        ),
-    )
-    return y
+    return launch_shift(x, shifts, direction, SHIFT_THREADS, SHIFT_ITEMS)
 
 
 class _Shift(torch.autograd.Function):

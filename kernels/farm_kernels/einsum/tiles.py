@@ -33,6 +33,7 @@ Side = tuple[Span, ...]  # of a tile: a box of its spans' blocks, in row-major o
 
 class Means(enum.Enum):
     ENGINE = enum.auto()  # Hopper's copy engine, through a descriptor
+    VECTORS = enum.auto()  # pointers that are known to reach 16 bytes at a time
     POINTERS = enum.auto()
     REALIGNED = enum.auto()  # aligned vectors, shifted in registers
 
