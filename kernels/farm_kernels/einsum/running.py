@@ -85,7 +85,7 @@ class Launches:
     def __init__(self, plan: Plan, is_fp32: bool) -> None:
         self.plan = plan
         product, config = plan.product, plan.product.config
-        self._repacks = [repack and _Repacker(repack, plan.overlaps) for repack in plan.repacks]
+        self._repacks = [_Repacker(repack, plan.overlaps) if repack else None for repack in plan.repacks]
         follows, leads = plan.overlaps and any(plan.repacks), plan.overlaps and config.splits > 1
         kernel = product_kernel(product, is_fp32, follows, leads)
         self.kernel, self._tables = load(kernel), kernel.tables
