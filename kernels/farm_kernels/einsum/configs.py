@@ -47,7 +47,7 @@ SHIFT_ITEMS = 2  # for each thread
 
 @dataclass(frozen=True)
 class Overrides:
-    """Choices to force, for tuning and tests. None leaves one to the rule."""
+    """Choices to force, for tuning and tests. None leaves one to the rule. Most are fields of `Cut` or `Config`."""
 
     rows: int | None = None
     columns: int | None = None
@@ -57,13 +57,13 @@ class Overrides:
     splits: int | None = None
     resident: int | None = None
     group: int | None = None
-    run: int | None = None
+    run: int | None = None  # see `least_run`
     persistent: bool | None = None
     engine: bool | None = None
     engine_stores: bool | None = None
-    boxes: bool | None = None
+    boxes: bool | None = None  # a side of several letters is a box for the engine, rather than flat for pointers
     repack: bool | None = None
-    realign: bool | None = None
+    realign: bool | None = None  # in the product
     overlap: bool | None = None
 
 
@@ -232,7 +232,8 @@ def estimate_ns(work: Work, cut: Cut, config: Config) -> float:
     waves = cdiv(cut.tiles * config.splits, work.card.multiprocessors)
     # Programs that share a multiprocessor hide each other's starts and ends.
     busy = waves * (max(summing, storing) + min(summing, storing) / config.resident)
-    busy += _PIPELINE_FILL_NS * (1 if config.persistent else max(1, waves / config.resident**2))
+    fill = _PIPELINE_FILL_NS * (2 if work.looks_up else 1)  # the first tiles wait for their tables
+    busy += fill * (1 if config.persistent else max(1, waves / config.resident**2))
     memory = work.bytes / _MEMORY_BYTES
     partial_bytes = 4 * config.splits * work.batch * work.rows * work.columns
     reduction = _REDUCTION_NS + partial_bytes / _MEMORY_BYTES if config.splits > 1 else 0
