@@ -1,12 +1,16 @@
 """Compiles kernels for a card that is not there: launches compile, and do not run.
 
-Use it in a process of its own, without TRITON_INTERPRET.
+It needs a process of its own, without TRITON_INTERPRET, which `printed_by` starts.
 """
 
+import json
+import os
 import re
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -38,6 +42,14 @@ class AbsentDriver:
 
     def get_current_target(self):
         return GPUTarget("cuda", self.capability, 32)
+
+
+def printed_by(script, *arguments):
+    """The JSON that a script of tests/kernels prints."""
+    tests = Path(__file__).parent
+    paths = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths}
+    return json.loads(subprocess.check_output([sys.executable, tests / "kernels" / script, *arguments], env=env))
 
 
 def pretend_card(capability):

@@ -141,3 +141,11 @@ def test_a_long_home_still_gets_a_socket(site):
 def test_with_no_redis_and_no_installer_it_says_how_to_get_one(site):
     bare = {"PATH": "/usr/bin:/bin", "MAMBA_EXE": "", "CONDA_EXE": ""}
     assert "apt-get install redis-server" in site.farm("server", "start", env=bare, expect=3).stderr
+
+
+def test_the_small_matrix_checks_every_family(site):
+    site.farm("run", Path(__file__).parent.parent / "examples" / "families.toml", "--cpus", "1", "-o", "out.parquet")
+    rows = site.rows("out.parquet")
+    assert {(row["status"], row["checked"]) for row in rows} == {("ok", True), ("untimed", True)}
+    interpreted = {row["source"].split(".")[1] for row in rows if row["status"] == "untimed"}
+    assert interpreted == {"layernorm", "linear_attention", "swiglu", "sparse", "einsum"}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from farm.errors import BadInput
 from farm.matrix import planning
+from farm.matrix.plan import Plan
 from farm.records import Case, Measure, Source, Suite, case_id
 from farm.sources.builtins import builtin_benchmarks, builtin_matrices
 
@@ -284,6 +285,13 @@ def test_all_holds_every_built_in_matrix_with_its_own_settings():
     assert {name for name, _ in planned} == set(builtin_benchmarks())
     assert {("gla", Measure(timeout=900)), ("layernorm", Measure())} <= planned
     assert all(path.read_text() in plan.matrix for path in builtin_matrices().values())
+
+
+def test_parameters_keep_each_tables_order_where_they_can():
+    plan = Plan("", "", [])
+    for names in ("bmkd", "bthkvd", "bihds"):
+        plan.add([Suite(names, names, Source(names), Measure())], [(dict.fromkeys(names, 1), (Case("a", "fwd"),))])
+    assert "".join(plan.param_types) == "bmtihkvds"
 
 
 def test_case_ids_never_change():

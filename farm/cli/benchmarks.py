@@ -18,16 +18,20 @@ def list_benchmarks(name: str | None) -> None:
     NAME is a built-in's name, a file, `file.py:name` or `package.module:name`. Default: every built-in.
     """
     import functools
+    from concurrent.futures import ThreadPoolExecutor
 
     from farm.sources.builtins import builtin_benchmarks, builtin_matrices
     from farm.sources.describe import CannotImportHere, describe
     from farm.sources.resolve import resolve, split_reference
 
-    benchmarks_of = functools.cache(lambda where: describe(resolve(where, Path.cwd())))
-    for reference in [name] if name else builtin_benchmarks():
-        shown, where, attribute = ("", reference, "") if reference.endswith(".py") else split_reference(reference)
+    names = [name] if name else builtin_benchmarks()
+    references = [("", one, "") if one.endswith(".py") else split_reference(one) for one in names]
+    with ThreadPoolExecutor() as pool:
+        described = functools.cache(lambda where: pool.submit(describe, resolve(where, Path.cwd())))
+        imports = [described(where) for _, where, _ in references]
+    for (shown, where, attribute), imported in zip(references, imports, strict=True):
         try:
-            found = benchmarks_of(where)
+            found = imported.result()
         except CannotImportHere as reason:
             if name:
                 raise BadInput(f"{where} cannot be imported on this host: {reason}") from None

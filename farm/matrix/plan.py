@@ -44,8 +44,10 @@ class Plan:
         count = 0
         for params, cases in points:
             count += 1
+            if not params.keys() <= self._kinds.keys():
+                self._kinds = {name: self._kinds.get(name, set()) for name in _merged(list(self._kinds), list(params))}
             for name, value in params.items():
-                self._kinds.setdefault(name, set()).add(_kind(value))
+                self._kinds[name].add(_kind(value))
             key = canonical_json(params)
             for index, overlapping in overlaps.items():
                 self._add_group(index, overlapping, key, cases)
@@ -103,6 +105,15 @@ class Plan:
             sizes = tuple(map(len, parts))
             has_baseline = any(case.provider == self.suites[index].baseline for case in cases)
             yield from (Group(index, params, own, Part(at, sizes, has_baseline)) for at, own in enumerate(parts))
+
+
+def _merged(known: list[str], names: list[str]) -> list[str]:
+    """A new name goes before the known ones that follow it, so that each table's columns keep their order."""
+    order = list(known)
+    for at, name in enumerate(names):
+        if name not in known:
+            order.insert(min((order.index(later) for later in names[at:] if later in known), default=len(order)), name)
+    return order
 
 
 def _split(cases: tuple[Case, ...]) -> list[tuple[Case, ...]]:

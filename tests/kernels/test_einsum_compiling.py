@@ -1,20 +1,10 @@
 """What the interpreter cannot show of einsum: that its kernels fit real cards, and take their fast paths."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-from offline_compiler import SHARED_MEMORY_BYTES
-
-HERE = Path(__file__).parent
+from offline_compiler import SHARED_MEMORY_BYTES, printed_by
 
 
 def test_every_path_compiles_to_pipelined_products_that_fit():
-    paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-    env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths}
-    kernels = json.loads(subprocess.check_output([sys.executable, HERE / "compile_einsum.py"], env=env))
+    kernels = printed_by("compile_einsum.py")
 
     def those_with(feature):
         return {name for name, kernel in kernels.items() if kernel[feature]}

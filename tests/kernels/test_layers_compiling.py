@@ -1,25 +1,14 @@
-"""What the interpreter cannot show: that the kernels compile for real cards, and fit them."""
-
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""What the interpreter cannot show: that the layers' kernels compile for real cards, and fit them."""
 
 import pytest
 
-from offline_compiler import SHARED_MEMORY_BYTES
-
-HERE = Path(__file__).parent
+from offline_compiler import SHARED_MEMORY_BYTES, printed_by
 
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("capability", [86, 90])
 def test_every_kernel_compiles_and_fits_in_shared_memory(capability):
-    paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-    env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths}
-    printed = subprocess.check_output([sys.executable, HERE / "compile_every_kernel.py", str(capability)], env=env)
-    kernels = json.loads(printed)
+    kernels = printed_by("compile_layers.py", str(capability))
     assert len({kernel["name"] for kernel in kernels}) == 17
     assert [kernel for kernel in kernels if kernel["shared_bytes"] > SHARED_MEMORY_BYTES[capability]] == []
     assert [kernel for kernel in kernels if kernel["miscompiled_products"]] == []

@@ -1,4 +1,4 @@
-"""Compiles each family for the card named by its argument, and prints what each kernel takes."""
+"""Compiles LayerNorm, linear attention and SwiGLU for the card that its argument names, and prints what each takes."""
 
 import json
 import sys
