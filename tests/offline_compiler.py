@@ -3,6 +3,7 @@
 It needs a process of its own, without TRITON_INTERPRET, which `printed_by` starts.
 """
 
+import functools
 import json
 import os
 import re
@@ -70,15 +71,23 @@ def pretend_card(capability):
     return launched
 
 
+@functools.cache
 def _usage(kernel):
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", _dump(kernel, "-res-usage")).groups())
+    findings = [], 0
+    # Disassembling takes longer than compiling a small kernel.
+    if "wgmma" in kernel.asm["ptx"] or (stack and "mma" in kernel.asm["ptx"]):
+        sass = _dump(kernel, "-sass")
+        findings = products_with_unset_descriptors(sass), _spills_beside_products(instructions(sass))
+    return Compiled(kernel.name, kernel.metadata.shared, registers, stack, *findings)
+
+
+def _dump(kernel, option):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "-sass", file.name]
-        report = subprocess.check_output(command, text=True)
-    registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", report).groups()
-    findings = products_with_unset_descriptors(report), _spills_beside_products(instructions(report))
-    return Compiled(kernel.name, kernel.metadata.shared, int(registers), int(stack), *findings)
+        command = [triton.knobs.nvidia.cuobjdump.path, option, file.name]
+        return subprocess.run(command, text=True, capture_output=True, check=True).stdout
 
 
 def _spills_beside_products(code):

@@ -10,13 +10,13 @@ from farm.matrix.axes import Axis
 from farm.matrix.schema import Bench, Matrix
 from farm.matrix.text import Place
 from farm.records import Measure
-from farm.sources.describe import CannotImportHere, Description, describe
+from farm.sources.describe import CannotImportHere, Description, Settings, describe
 from farm.sources.resolve import Code, as_script
 
 Plots = dict[str, Description]  # by attribute
 
 
-def describe_script(code: Code, settings: dict[str, str], notify: Callable[[str], None]) -> tuple[Code, Plots]:
+def describe_script(code: Code, settings: Settings, notify: Callable[[str], None]) -> tuple[Code, Plots]:
     """It runs as `python SCRIPT` would run it, or if that fails, without what is under its main guard."""
     try:
         runs_as, found = "main", describe(as_script(code, "main"), settings)
@@ -30,14 +30,14 @@ def describe_script(code: Code, settings: dict[str, str], notify: Callable[[str]
     return as_script(code, runs_as), found
 
 
-def device_settings(selection: str | None) -> dict[str, str]:
+def device_settings(selection: str | None) -> Settings:
     """Scripts often test their kernels as they load, so they get the least used of the selected cards."""
     cards = gpus.visible_gpus() if selection is None else gpus.select_gpus(selection)
     card = min(cards, key=gpus.count_processes, default=None)
-    return {"CUDA_VISIBLE_DEVICES": card.uuid} if card else {"TRITON_INTERPRET": "1"}
+    return (("CUDA_VISIBLE_DEVICES", card.uuid) if card else ("TRITON_INTERPRET", "1"),)
 
 
-def _without_main(code: Code, settings: dict[str, str], problem: Exception) -> Plots:
+def _without_main(code: Code, settings: Settings, problem: Exception) -> Plots:
     with suppress(BadInput, CannotImportHere):
         found = describe(as_script(code, "module"), settings)
         if found and not any(one.plot and one.plot.lacks_arguments for one in found.values()):

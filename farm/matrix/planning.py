@@ -16,7 +16,7 @@ from farm.matrix.text import find_matrices
 from farm.matrix.variants import against as variants_against
 from farm.matrix.variants import freeze_variants
 from farm.records import Case, Suite, Variant
-from farm.sources.describe import CannotImportHere, Description, describe
+from farm.sources.describe import CannotImportHere, Description, Settings, describe
 from farm.sources.resolve import Code, resolve, split_reference
 
 MAX_CASES = 5_000_000
@@ -47,7 +47,7 @@ def plan_run(
     paths = find_matrices(matrix_name)
     overrides = [parse_override(setting) for setting in settings]
     is_script = paths[0].suffix == ".py"
-    device = device_settings(gpus) if is_script else {}
+    device = device_settings(gpus) if is_script else ()
     with ThreadPoolExecutor(max_workers=4) as pool:
         described = functools.cache(lambda code: pool.submit(describe, code, device))
         if is_script:
@@ -112,7 +112,7 @@ def _read_toml(
 
 
 def _read_script(
-    path: Path, against: str | None, device: dict[str, str], notify: Notify, meanwhile: Meanwhile, described: Described
+    path: Path, against: str | None, device: Settings, notify: Notify, meanwhile: Meanwhile, described: Described
 ) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
     folder = path.absolute().parent
     with ThreadPoolExecutor(max_workers=1) as pool:

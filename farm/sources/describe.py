@@ -21,6 +21,8 @@ from farm.parameters import Parameter, parameters_of
 from farm.sources.bundle import mentions, unpack
 from farm.sources.resolve import Code
 
+Settings = tuple[tuple[str, str], ...]  # environment variables
+
 _IMPORT_TIMEOUT_S = 600  # a module may build an extension as it loads
 _NO_GPU_WORDS = ("cuda", "nvidia", "gpu", "active drivers")
 
@@ -60,11 +62,8 @@ class _Report(msgspec.Struct):
     host_lacks_something: bool = False
 
 
-def describe(code: Code, settings: dict[str, str] | None = None) -> dict[str, Description]:
-    """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it.
-
-    `settings` are added to the child's environment.
-    """
+def describe(code: Code, settings: Settings = ()) -> dict[str, Description]:
+    """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it."""
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         # An extension that is built on import is built where this host's workers will look for it.
         builds = code.bundle is not None and mentions(code.bundle, b"cpp_extension")
@@ -73,7 +72,7 @@ def describe(code: Code, settings: dict[str, str] | None = None) -> dict[str, De
         location = Location(code.source.module, str(folder) if folder else None, code.source.root, code.source.packages)
         orders = msgspec.json.encode([location, code.source.runs_as, builds]).decode()
         command = [sys.executable, "-P", "-m", "farm.sources.describe", str(reply), orders]
-        environment = {name: value for name, value in os.environ.items() if name != "FARM_URL"} | (settings or {})
+        environment = {name: value for name, value in os.environ.items() if name != "FARM_URL"} | dict(settings)
         quiet = subprocess.DEVNULL
         try:
             child = subprocess.run(
