@@ -17,7 +17,9 @@ from farm.ledger import runs
 from farm.records import Case, Group, Measure, Source, Suite
 from farm_workers.attempt import Attempt
 from farm_workers.groups import GroupRun
+from farm_workers.lookahead import Lookahead
 from farm_workers.pool import Code, Pool
+from farm_workers.stand import Equipment
 from scratch_site import Site, naps, scratch_site, until, visits
 
 
@@ -106,8 +108,8 @@ def queue_cost(site: Site) -> str:
     cases = 1500
     os.environ["TEST_FOLDER"] = str(site.folder)
     suite = Suite("nap", "nap", Source("naps"), Measure())
-    pool, code = Pool(None, lambda: None), Code("bare", suite.source, str(site.folder))
-    nowhere = SimpleNamespace(begin=lambda *_: None, record=lambda *_: None)
+    pool, code = Pool(None, lambda: None), Code("bare", suite.variant(""), str(site.folder))
+    equipment = Equipment(pool, Lookahead(pool), None, SimpleNamespace(begin=lambda *_, **__: None))
     pool.check_health()
     site.farm("workers", "start", "--cpus", "1")
     bare, queued = [], []
@@ -115,7 +117,7 @@ def queue_cost(site: Site) -> str:
         started = time.perf_counter()
         for case in range(cases):
             group = Group(0, f'{{"case":{case},"seconds":0.0}}', (Case("quick", "fwd"),))
-            GroupRun(pool, None, code, suite, group, nowhere).measure([Attempt(0, group.cases[0], 0)])
+            GroupRun(equipment, {"": code}, suite, group, lambda *_: None).measure([Attempt(0, group.cases[0])])
         bare.append((time.perf_counter() - started) / cases * 1e3)
         queued.append(finish(site, naps(cases).replace("sleep", "quick")) / cases * 1e3)
     pool.end_all()

@@ -22,6 +22,8 @@ def scratch_site() -> Iterator[Site]:
     with tempfile.TemporaryDirectory(prefix="farm-") as folder:
         site = Site(Path(folder), find_or_install(print))
         site.copy("naps.py")
+        with (site.folder / "naps.py").open("a") as benchmark:
+            benchmark.write("import torch\n")  # on import, as a real benchmark does
         try:
             yield site
         finally:

@@ -11,7 +11,7 @@ from farm.sources import bundle
 from farm.sources.resolve import resolve
 
 BENCHMARK = """
-import farm, torch
+import farm
 from pathlib import Path
 
 @farm.benchmark

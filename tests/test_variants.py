@@ -15,13 +15,14 @@ from farm.sources.resolve import resolve
 from farm.sources.revisions import resolve_at
 
 BENCH = """
-    import os, sys, torch, farm
+    import os, sys, farm
     from kernels import speed
 
     @farm.benchmark
     def napping(n: int = 1):
         with open(os.environ["TEST_FOLDER"] + "/loads.log", "a") as log:
             print(speed.SECONDS, os.getpid(), sys.prefix, os.environ.get("FLAVOUR"), file=log)
+        import torch
         return farm.Inputs(torch.ones(n))
 
     napping.reference("ours")(speed.nap)

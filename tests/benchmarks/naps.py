@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import psutil
-import torch
 
 import farm
 
@@ -15,6 +14,8 @@ FOLDER = Path(os.environ.get("TEST_FOLDER", "/nonexistent"))
 
 @farm.benchmark
 def nap(case: int, seconds: float = 0.0) -> farm.Inputs:
+    import torch  # here, which spares each submit two seconds
+
     if FOLDER.is_dir():
         with (FOLDER / "visits.log").open("a") as log:
             log.write(f"{case} {os.getpid()}\n")
