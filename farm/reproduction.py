@@ -15,8 +15,8 @@ from farm import gpus, records
 from farm.claims import claim
 from farm.errors import BadInput, ExitCode, unknown
 from farm.loading import Location
+from farm.results.columns import Row
 from farm.results.reading import read_files, rows_of, values_of
-from farm.results.rows import Row
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.resolve import Code, resolve, split_reference
 

@@ -13,8 +13,8 @@ from farm.records import FAILED
 from farm.regression.kernels import kernel_changes, kernels_of
 from farm.regression.matching import match
 from farm.regression.ratios import Limits, judge, medians_of
+from farm.results.columns import Row
 from farm.results.reading import parameter_order, rows_of
-from farm.results.rows import Row
 from farm.tables.sections import COLUMNS, Setting
 from farm.tables.tuning import is_timed
 from farm.tables.words import cause, some_of

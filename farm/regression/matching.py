@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from farm.errors import BadInput
-from farm.results.rows import Row
+from farm.results.columns import Row
 from farm.tables.sections import Setting
 from farm.tables.words import spell_case
 

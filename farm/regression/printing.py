@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from farm.errors import ExitCode
 from farm.regression.comparison import DOUBTFUL, FAILING, VERDICTS, Change, Comparison
+from farm.results.columns import Row
 from farm.results.parsing import parsed
-from farm.results.rows import Row
 from farm.tables.escaping import markdown, plain
 from farm.tables.exports import Record
 from farm.tables.markdown import table_line
@@ -68,10 +68,15 @@ def change_records(comparison: Comparison) -> Iterator[Record]:
         low, high = change.interval or (None, None)
         yield {
             "verdict": change.verdict,
-            **{name: row[name] for name in ("case_id", "benchmark", "mode", "provider")},
+            "case_id": row["case_id"],
+            "benchmark": row["benchmark"],
+            "mode": row["mode"],
+            "provider": row["provider"],
             "params": parsed(row["params"]),
             "config": parsed(row["config"] or "{}"),
-            **{name: row[name] for name in ("gpu_name", "timer", "cache")},
+            "gpu_name": row["gpu_name"],
+            "timer": row["timer"],
+            "cache": row["cache"],
             "base_variant": base.get("variant"),
             "new_variant": new.get("variant"),
             "base_status": base.get("status"),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from farm.reporting.drawing import INK, Drawing
 from farm.reporting.looks import Looks
 from farm.reporting.scales import log_scale
-from farm.results.rows import Row
+from farm.results.columns import Row
 from farm.tables.metrics import TIME
 from farm.tables.sections import Rival, Section
 from farm.tables.words import figure, spell_point

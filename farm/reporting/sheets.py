@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from farm.results.rows import Row
+from farm.results.columns import Row
 from farm.tables.escaping import html
 from farm.tables.grid import Cell, grid_of
 from farm.tables.metrics import Metric

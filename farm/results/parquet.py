@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from farm.errors import BadInput
 from farm.files import replacing
 from farm.records import Run
-from farm.results.rows import Row, param_columns
+from farm.results.columns import Row, param_columns
 
 FILE_FORMAT = 1
 

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from farm.errors import BadInput
+from farm.results.columns import Row
 from farm.results.parquet import COLUMN_TYPES, FILE_FORMAT
 from farm.results.parsing import parsed
-from farm.results.rows import Row
 
 _NEVER_NULL = ("benchmark", "provider", "mode", "params", "status")
 _REQUIRED = (*_NEVER_NULL, "median_us")

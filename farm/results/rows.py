@@ -3,16 +3,14 @@
 import functools
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from msgspec.structs import asdict
 
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.records import UNTUNED, Case, Group, Result, Run, Suite, canonical_json, case_id
+from farm.results.columns import Row, param_columns
 from farm.statistics import quantile
-
-Row = dict[str, Any]  # by column; a missing one is null
 
 _SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
 
@@ -31,21 +29,6 @@ def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
             if group.part is None or group.part.index == len(group.part.sizes) - 1:
                 yield from _group_rows(run, group, parts, columns, environment)
                 parts = []
-
-
-def param_columns(run: Run) -> dict[str, str]:
-    """Each parameter's column. DuckDB ignores case, so names that differ only in case get a suffix."""
-    columns: dict[str, str] = {}
-    taken: set[str] = set()
-    reserved = {f"param_{name}".casefold() for name in run.param_types}
-    for name in sorted(run.param_types, key=lambda name: (name != name.lower(), name)):
-        column, number = f"param_{name}", 1
-        while column.casefold() in taken or (number > 1 and column.casefold() in reserved):
-            number += 1
-            column = f"param_{name}_{number}"
-        taken.add(column.casefold())
-        columns[name] = column
-    return {name: columns[name] for name in run.param_types}
 
 
 def _group_rows(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from farm.records import FAILED, Run
-from farm.results.rows import Row
+from farm.results.columns import Row
 from farm.tables.escaping import plain
 from farm.tables.metrics import TIME_AND_SPEEDUP, value_or
 from farm.tables.notes import Notes

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from farm.errors import BadInput
+from farm.results.columns import Row
 from farm.results.reading import ResultFile, rows_of
-from farm.results.rows import Row
 from farm.tables.tuning import is_candidate, is_timed, merit
 
 _CONTEST = ("run_id", "benchmark", "provider", "mode", "variant", "gpu_model", "params")

@@ -29,7 +29,6 @@ def markdown(text: str) -> str:
     return _LINK.sub(r"\g<0>&#8288;", escaped)
 
 
-@functools.lru_cache(4096)
 def spreadsheet(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running it as a formula."""
     text = plain(text)

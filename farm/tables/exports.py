@@ -1,7 +1,6 @@
 """A record for each case, as CSV or JSON for other programs."""
 
-import csv
-import io
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -53,25 +52,30 @@ def as_json(records: Sequence[Record]) -> str:
 
 def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
     """`params` becomes a column for each parameter."""
-    columns: dict[str, list[Any]] = {}
+    columns: dict[str, list[str]] = {}
     for name in records[0] if records else ():
         values = [record[name] for record in records]
         if name == "params":
             for key in in_order((key for point in values for key in point), order):
-                columns[spreadsheet(f"param_{key}")] = _fields([point.get(key) for point in values])
+                columns[f"param_{key}"] = _fields([point.get(key) for point in values])
         else:
             columns[name] = _fields(values)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    return text.getvalue().removesuffix("\n")
+    return "\n".join(map(",".join, [map(_field, columns), *zip(*columns.values(), strict=True)]))
 
 
-def _fields(values: list[Any]) -> list[Any]:
+def _fields(values: list[Any]) -> list[str]:
+    """The csv module's writer would take twice as long, since most columns hold few distinct values."""
     kinds = set(map(type, values))
     if kinds <= {float, type(None)}:  # several times as quick as repr
         return msgspec.json.encode(values).decode()[1:-1].replace("null", "").split(",")
     if kinds & {dict, list}:
         values = [(spell_value(value) if value else "") if type(value) in (dict, list) else value for value in values]
-    elif str not in kinds:
-        return values
-    return [spreadsheet(value) if type(value) is str else value for value in values]
+    return list(map(_field, values))
+
+
+@functools.lru_cache(4096, typed=True)
+def _field(value: object) -> str:
+    if type(value) is not str:
+        return "" if value is None else str(value)
+    text = spreadsheet(value)  # which leaves no line breaks
+    return '"{}"'.format(text.replace('"', '""')) if "," in text or '"' in text else text

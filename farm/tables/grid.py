@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from farm.records import RETRIED
+from farm.results.columns import Row
 from farm.results.parsing import parsed
-from farm.results.rows import Row
 from farm.tables.metrics import Metric
 from farm.tables.sections import Point, Section
 from farm.tables.words import spell_config, spell_value

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from farm.records import RETRIED
-from farm.results.rows import Row
+from farm.results.columns import Row
 from farm.tables.words import cause, counted, spell_inputs, spell_rival
 
 _MOST_WARNINGS = 1000  # their texts hold no figures, so few are distinct

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from farm.results.columns import Row
 from farm.results.parsing import parsed
-from farm.results.rows import Row
 from farm.tables.metrics import VALUE, Metric, labelled_value
 from farm.tables.scripts import ScriptPlot
 from farm.tables.tuning import tier

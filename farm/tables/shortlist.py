@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from farm.results.rows import Row
+from farm.results.columns import Row
 from farm.tables.tuning import is_candidate, merit
 
 _MOST_FINALISTS = 8

@@ -2,7 +2,7 @@
 
 import math
 
-from farm.results.rows import Row
+from farm.results.columns import Row
 
 
 def is_candidate(row: Row) -> bool:

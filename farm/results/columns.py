@@ -1,0 +1,22 @@
+"""What those who write rows and those who read them share. Readers do without the ledger, which is slow to import."""
+
+from typing import Any
+
+from farm.records import Run
+
+Row = dict[str, Any]  # by column; a missing one is null
+
+
+def param_columns(run: Run) -> dict[str, str]:
+    """Each parameter's column. DuckDB ignores case, so names that differ only in case get a suffix."""
+    columns: dict[str, str] = {}
+    taken: set[str] = set()
+    reserved = {f"param_{name}".casefold() for name in run.param_types}
+    for name in sorted(run.param_types, key=lambda name: (name != name.lower(), name)):
+        column, number = f"param_{name}", 1
+        while column.casefold() in taken or (number > 1 and column.casefold() in reserved):
+            number += 1
+            column = f"param_{name}_{number}"
+        taken.add(column.casefold())
+        columns[name] = column
+    return {name: columns[name] for name in run.param_types}
