@@ -30,7 +30,7 @@ def best(files: tuple[Path, ...], output_format: str, **filters: Any) -> None:
 
     (opened,) = answers.open_files(files, **filters)
     contests = contests_of(opened)
-    order = list(dict.fromkeys(name for file in opened for name in parameter_order(file.table)))
+    order = parameter_order(file.table for file in opened)
     if output_format == "text":
         screen = Screen.standard_output()
         screen.print(best_formats.text_lines(screen, contests, order))

@@ -1,8 +1,6 @@
 """Expands one `[[bench]]` table into points, each with its cases."""
 
-import functools
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from farm.matrix.schema import Bench
 from farm.matrix.text import Place
 from farm.parameters import Parameter
 from farm.records import UNTUNED, Case, canonical_json
+from farm.results.parsing import parsed
 from farm.sources.describe import Description
 
 Point = tuple[dict[str, Any], tuple[Case, ...]]
@@ -205,7 +204,4 @@ class Expansion:
 
 
 def _config(case: Case) -> dict[str, Any]:
-    return _parsed(case.config)
-
-
-_parsed = functools.lru_cache(2**16)(json.loads)
+    return parsed(case.config)

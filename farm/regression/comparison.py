@@ -93,7 +93,7 @@ def compare_each(
         surroundings += [f"{words} ({name})" if len(others) > 1 else words for words in _surroundings(base, new)]
     if not any(change.interval or change.verdict in ("broken", "fixed") for change in changes):
         raise BadInput(_why_nothing(changes, clashes))
-    order = list(dict.fromkeys(name for table in (*others.values(), base) for name in parameter_order(table)))
+    order = parameter_order([*others.values(), base])
     return Comparison(changes, limits, order, surroundings)
 
 

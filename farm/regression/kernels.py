@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from farm.results.reading import values_of
-from farm.tables.words import some_of
+from farm.tables.words import shortened, some_of
 
 _FACTS = {"launches": "launches", "registers": "registers", "shared_memory_bytes": "bytes of shared memory"}
 _LONGEST_NAME = 100
@@ -30,14 +30,10 @@ def kernel_changes(base: Kernels, new: Kernels) -> tuple[str, ...]:
     before, after = ({name or "": facts for name, *facts in side} for side in (base, new))
     changes = []
     for words, side, other in (("no longer launches", before, after), ("now launches", after, before)):
-        if names := [_short(name) for name in side if name not in other]:
+        if names := [shortened(name, _LONGEST_NAME) for name in side if name not in other]:
             changes.append(f"{words} {some_of(names)}")
     for name in filter(after.__contains__, before):
         facts = zip(_FACTS.values(), before[name], after[name], strict=True)
         if moved := [f"{old:,} → {now:,} {fact}" for fact, old, now in facts if None not in (old, now) and old != now]:
-            changes.append(f"{_short(name)}: {', '.join(moved)}")
+            changes.append(f"{shortened(name, _LONGEST_NAME)}: {', '.join(moved)}")
     return tuple(changes)
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

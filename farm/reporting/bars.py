@@ -1,12 +1,12 @@
 """Bars for a list of shapes, each with its value and its 20–80% range."""
 
-from farm.reporting.drawing import BAD, GRID, INK, LETTER, MARGIN, MUTED, WIDTH, Drawing, shortened
+from farm.reporting.drawing import BAD, GRID, INK, LETTER, MARGIN, MUTED, WIDTH, Drawing
 from farm.reporting.looks import Looks
 from farm.reporting.panels import Panel
 from farm.reporting.readings import extents_of, readings_at, tip_lines
 from farm.tables.metrics import Metric
 from farm.tables.sections import Section
-from farm.tables.words import spell_point
+from farm.tables.words import shortened, spell_point
 
 _PITCH = 12
 _LONGEST_LABEL = 22

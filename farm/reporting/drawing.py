@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from farm.reporting.looks import Look
 from farm.reporting.scales import Scale, spell_tick
 from farm.tables.escaping import html
+from farm.tables.words import shortened
 
 WIDTH = 440
 MARGIN = 14
@@ -125,10 +126,6 @@ class Drawing:
             self.text(x + 12, self.height, name, INK)
             self._parts.append("</g>")
             x += width
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _owner(look: Look | None) -> str:

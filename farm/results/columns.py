@@ -7,6 +7,11 @@ from farm.records import Run
 Row = dict[str, Any]  # by column; a missing one is null
 
 
+def grouped_timer(timer: str | None) -> str | None:
+    """`events` is the gpu timer's fallback, which single rivals may need, so they still meet the others."""
+    return "gpu" if timer == "events" else timer
+
+
 def param_columns(run: Run) -> dict[str, str]:
     """Each parameter's column. DuckDB ignores case, so names that differ only in case get a suffix."""
     columns: dict[str, str] = {}

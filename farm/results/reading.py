@@ -79,9 +79,10 @@ def has_column(files: Sequence[ResultFile], column: str) -> bool:
     return any(file.table[column].null_count < len(file.table) for file in files)
 
 
-def parameter_order(table: pa.Table) -> list[str]:
+def parameter_order(tables: Iterable[pa.Table]) -> list[str]:
     """The parameters in the matrix's order, which the columns keep and the sorted `params` does not."""
-    names = [column.removeprefix("param_") for column in table.column_names if column.startswith("param_")]
+    columns = (column for table in tables for column in table.column_names)
+    names = [column.removeprefix("param_") for column in columns if column.startswith("param_")]
     return list(dict.fromkeys(spelling for name in names for spelling in (name, re.sub(r"_\d+$", "", name))))
 
 

@@ -14,7 +14,7 @@ from farm.tables.scripts import script_plots
 from farm.tables.sections import Pivot
 from farm.tables.shortlist import Shortlist
 from farm.tables.terminal import note_lines, section_lines
-from farm.tables.words import counted
+from farm.tables.words import as_argument, counted
 
 _MAX_LINES = 120
 _MAX_NOTES = 10
@@ -61,6 +61,6 @@ class Summary:
         if passed_over := self._shortlist.passed_over:
             yield f"Not shown: {counted(passed_over, 'other tuning candidate')}."
         file = self._file or "FILE"
-        command = shlex.join(["farm", "best", f"./{file}" if file.startswith("-") else file])
+        command = shlex.join(["farm", "best", as_argument(file)])
         before = "" if self._file else f"After `farm collect FILE --run {self._run.id}`, "
         yield plain(f"{before}`{command}` gives each shape's winner and its gain.")

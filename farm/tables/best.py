@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from farm.errors import BadInput
-from farm.results.columns import Row
+from farm.results.columns import Row, grouped_timer
 from farm.results.reading import ResultFile, rows_of
 from farm.tables.tuning import is_candidate, is_timed, merit
 
@@ -55,7 +55,7 @@ def _timed_alike(rows: list[Row]) -> Iterator[list[Row]]:
     """A matrix may tune one shape under several timers or cache modes. Rows with no time go with the first."""
     parts: dict[tuple[str | None, str | None], list[Row]] = defaultdict(list)
     for row in filter(is_timed, rows):
-        parts["gpu" if row["timer"] == "events" else row["timer"], row["cache"]].append(row)
+        parts[grouped_timer(row["timer"]), row["cache"]].append(row)
     first, *others = parts.values() or [[]]
     yield first + [row for row in rows if not is_timed(row)]
     yield from others

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from farm.results.columns import grouped_timer
 from farm.results.parsing import parsed
 from farm.tables.best import Contest
 from farm.tables.escaping import plain
@@ -107,10 +108,7 @@ def _table(screen: Screen, contests: list[Contest], order: Sequence[str]) -> Ite
 def _places(contests: Sequence[Contest]) -> list[str]:
     """For each, as much of its setting and origin as tells it from the others."""
     spellings = {"timer": "({} timer)", "cache": "({} cache)", "file": "in {}", "run_id": "run {}"}
-    facts = [
-        contest.row | {"file": contest.file} | ({"timer": "gpu"} if contest.row["timer"] == "events" else {})
-        for contest in contests
-    ]
+    facts = [contest.row | {"file": contest.file, "timer": grouped_timer(contest.row["timer"])} for contest in contests]
     varying = [name for name in spellings if len({one[name] for one in facts} - {None}) > 1]
     if len({(one["file"], one["run_id"]) for one in facts}) == len({one["file"] for one in facts}):
         varying = [name for name in varying if name != "run_id"]

@@ -28,7 +28,7 @@ def load(files: Sequence[ResultFile], columns: Iterable[str], most_notes: float)
         for row in rows_of(file.table, names):
             pivot.add(row, path)
             notes.add(row, path)
-    order = list(dict.fromkeys(name for file in files for name in parameter_order(file.table)))
+    order = parameter_order(file.table for file in files)
     return Results(pivot.sections(order, plots), notes, order)
 
 

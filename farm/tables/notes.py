@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from farm.records import RETRIED
 from farm.results.columns import Row
-from farm.tables.words import cause, counted, spell_inputs, spell_rival
+from farm.tables.words import as_argument, cause, counted, spell_inputs, spell_rival
 
 _MOST_WARNINGS = 1000  # their texts hold no figures, so few are distinct
 _LISTED_CASES = 3
@@ -92,4 +92,4 @@ def repro_command(row: Row, file: str | None) -> str:
     """Empty where there is no file to take the case from."""
     if not file or not row["case_id"]:
         return ""
-    return shlex.join(["farm", "repro", f"./{file}" if file.startswith("-") else file, row["case_id"]])
+    return shlex.join(["farm", "repro", as_argument(file), row["case_id"]])

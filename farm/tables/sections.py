@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from farm.results.columns import Row
+from farm.results.columns import Row, grouped_timer
 from farm.results.parsing import parsed
 from farm.tables.metrics import VALUE, Metric, labelled_value
 from farm.tables.scripts import ScriptPlot
@@ -190,8 +190,8 @@ class Pivot:
             self.left_out += 1
             return
         setting = Setting.of(row)
-        if setting.timer == "events":  # the gpu timer's fallback, which single rivals may need
-            setting = setting._replace(timer="gpu")
+        if (timer := grouped_timer(setting.timer)) != setting.timer:
+            setting = setting._replace(timer=timer)
         config, rival = row.get("config") or "{}", (row["provider"], row.get("variant"))
         for point in twins:
             if rival not in point.lines.get(config, ()) and (

@@ -23,6 +23,15 @@ def some_of(names: Iterable[str], most: int = 3, between: str = ", ") -> str:
     return between.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def as_argument(file: str) -> str:
+    """So that a command does not take it for an option."""
+    return f"./{file}" if file.startswith("-") else file
+
+
 def spell_value(value: Any) -> str:
     return str(value) if type(value) in (str, int, float) else json.dumps(value, ensure_ascii=False)
 

@@ -20,6 +20,10 @@ class Card:
     shared_memory_bytes: int  # the most that one program may have
     is_hopper_or_later: bool
 
+    @property
+    def has_hoppers_shared_memory(self) -> bool:
+        return self.shared_memory_bytes >= 227 * 1024
+
 
 @functools.cache
 def card_of(device: torch.device) -> Card:
@@ -39,10 +43,13 @@ def copy_engine_serves(tensors: Sequence[torch.Tensor]) -> bool:
     if not is_aligned or not card_of(tensors[0].device).is_hopper_or_later:
         return False
     if tensors[0].is_cuda:
-        # Triton makes descriptors with the driver, which needs a context. Autograd's thread may have none yet,
-        # and any call to the runtime gives it one.
-        torch.cuda.is_current_stream_capturing()
+        ensure_context()
     return True
+
+
+def ensure_context() -> None:
+    """Descriptors are made with the driver, which needs a context. Autograd's thread may have none yet."""
+    torch.cuda.is_current_stream_capturing()  # any call to the runtime gives it one
 
 
 def launcher(

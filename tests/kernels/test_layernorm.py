@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from farm_kernels.layernorm import LayerNorm, layer_norm
-from kernel_checks import DEVICE, DTYPES, error, precise, randn
+from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 2e-6, torch.float16: 6e-4, torch.bfloat16: 5e-3}
 
@@ -138,15 +138,7 @@ def test_autocast_gives_fp32_as_torch_does():
 @pytest.mark.parametrize("width", [512, 12288])
 def test_a_cuda_graph_replays_the_same_bits(width):
     arguments, dy = inputs(3000, width, dtype=torch.bfloat16), randn(3000, width, dtype=torch.bfloat16)
-    expected = [one.detach() for one in results(layer_norm, arguments, dy)]
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = results(layer_norm, [one.detach().requires_grad_() for one in arguments], dy)
-    for _ in range(20):
-        for one in captured:
-            one.detach().fill_(torch.nan)
-        graph.replay()
-        assert all(map(torch.equal, captured, expected))
+    assert_replays_the_same_bits(lambda: results(layer_norm, [one.detach().requires_grad_() for one in arguments], dy))
 
 
 @pytest.mark.gpu

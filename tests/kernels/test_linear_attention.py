@@ -9,7 +9,7 @@ import torch
 from farm_kernels import launching
 from farm_kernels import linear_attention as ours
 from farm_kernels.linear_attention import chunk_scan, configs, reference
-from kernel_checks import DEVICE, DTYPES, error, precise, randn
+from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 GATED = ["chunk_gla", "fused_chunk_gla", "fused_recurrent_gla"]
@@ -283,15 +283,7 @@ def test_offsets_past_two_to_the_31(name):
 @pytest.mark.parametrize("name", EVERY[:5])
 def test_a_cuda_graph_replays_the_same_bits(name):
     tensors, upstream = inputs(name, b=8, t=1000), {}
-    expected = {part: one.detach() for part, one in results(getattr(ours, name), tensors, upstream).items()}
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = results(getattr(ours, name), tensors, upstream)
-    for _ in range(10):
-        for one in captured.values():
-            one.detach().fill_(torch.nan)
-        graph.replay()
-        assert all(torch.equal(captured[part], one) for part, one in expected.items())
+    assert_replays_the_same_bits(lambda: list(results(getattr(ours, name), tensors, upstream).values()))
 
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="on Hopper, the other tests take this path")

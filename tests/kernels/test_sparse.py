@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from farm_kernels.sparse import Pattern, masked_matmul, sddmm, softmax, spmm
-from kernel_checks import DEVICE, DTYPES, error, precise, randn
+from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 1e-6, torch.float16: 6e-4, torch.bfloat16: 5e-3}
 SDDMM_SCHEDULES = ["rows", "entries", "tiles"]
@@ -353,15 +353,7 @@ def test_a_cuda_graph_replays_the_same_bits(density):
         sums = [spmm(scores[0], pattern, inputs[2], schedule=one) for one in SPMM_SCHEDULES]
         return *scores, *sums, *results(lambda *x: attention(*x, pattern), (q, k, v), lambda _: upstream)
 
-    expected = [one.detach() for one in everything()]
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = everything()
-    for _ in range(20):
-        for one in captured:
-            one.detach().fill_(torch.nan)
-        graph.replay()
-        assert all(map(torch.equal, captured, expected))
+    assert_replays_the_same_bits(everything)
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from farm_kernels import launching
 from farm_kernels.swiglu import SwiGLU, benchmark, configs, passes, product, swiglu, swiglu_packed
 from farm_kernels.swiglu.reference import decomposed_swiglu, eager_swiglu
-from kernel_checks import DEVICE, DTYPES, error, precise, randn
+from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 3e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 HALVES = DTYPES[1:]
@@ -312,15 +312,7 @@ def test_sizes_that_fill_the_card(shape, dtype, bias):
 def test_a_cuda_graph_replays_the_same_bits():
     operands = inputs(4728, 1536, 2736, 1536, torch.bfloat16)
     dy = upstream(operands)
-    expected = [one.detach() for one in results(swiglu, operands, dy)]
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = results(swiglu, [one.detach().requires_grad_() for one in operands], dy)
-    for _ in range(20):
-        for one in captured:
-            one.detach().fill_(torch.nan)
-        graph.replay()
-        assert all(map(torch.equal, captured, expected))
+    assert_replays_the_same_bits(lambda: results(swiglu, [one.detach().requires_grad_() for one in operands], dy))
 
 
 @pytest.mark.gpu

@@ -88,7 +88,7 @@ class Work:
 
     @property
     def has_large_tiles(self) -> bool:
-        return self.itemsize == 2 and self.card.shared_memory_bytes >= 227 * 1024
+        return self.itemsize == 2 and self.card.has_hoppers_shared_memory
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ _PREAMBLE = """\
 import triton
 import triton.language as tl
 
-from farm_kernels.einsum.primitives import halves, let_next_launch, load_realigned, wait_for_previous
+from farm_kernels.einsum.primitives import let_next_launch, load_realigned, wait_for_previous
+from farm_kernels.primitives import halves
 
 
 @triton.jit

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from farm_kernels.launching import ensure_context
+
 
 def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[int, int]) -> bytes:
     from cuda.bindings import nvrtc
@@ -35,7 +37,7 @@ def launch(
     """Launches a kernel that takes one structure, on the current device and stream."""
     from cuda.bindings import driver
 
-    torch.cuda.is_current_stream_capturing()  # gives autograd's thread the context that the driver needs
+    ensure_context()
     function = _function(source, definitions, name, torch.cuda.current_device())
     stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)
     parameters = (ctypes.c_void_p * 1)(ctypes.addressof(argument))

@@ -4,27 +4,20 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from farm_kernels.launching import INTERPRETED
-
-_HAS_ASSEMBLY = tl.constexpr(not INTERPRETED)
+from farm_kernels.primitives import HAS_ASSEMBLY
 
 
 @triton.jit
 def let_next_launch() -> None:
-    if _HAS_ASSEMBLY:
+    if HAS_ASSEMBLY:
         gdc_launch_dependents()
 
 
 @triton.jit
 def wait_for_previous() -> None:
     """Until it has ended and its writes can be seen. A kernel that is launched early touches no memory before this."""
-    if _HAS_ASSEMBLY:
+    if HAS_ASSEMBLY:
         gdc_wait()
-
-
-@triton.jit
-def halves(tile: tl.tensor) -> tuple[tl.tensor, ...]:
-    return tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
 
 
 @triton.jit

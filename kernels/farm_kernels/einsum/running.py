@@ -18,7 +18,7 @@ from farm_kernels.einsum.repacking import Repack
 from farm_kernels.einsum.spec import parse
 from farm_kernels.einsum.tiles import VECTOR_BYTES, Access
 from farm_kernels.einsum.views import Memory, dense_strides, view_of
-from farm_kernels.launching import Card, card_of
+from farm_kernels.launching import Card, card_of, ensure_context
 
 _BY_RULE = Overrides()
 
@@ -103,7 +103,7 @@ class Launches:
         splits = self.plan.product.config.splits
         tensors.append(a.new_empty((splits, output.numel()), dtype=torch.float32) if splits > 1 else output)
         if a.is_cuda and any(self._descriptors):
-            torch.cuda.is_current_stream_capturing()  # gives autograd's thread the context that descriptors need
+            ensure_context()
         arguments = [
             TensorDescriptor(tensor, *described) if described else tensor
             for tensor, described in zip(tensors, self._descriptors, strict=True)

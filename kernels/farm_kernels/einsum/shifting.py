@@ -44,9 +44,7 @@ class _Arguments(ctypes.Structure):
 
 def shift(x: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
     """y[n, c, h, w] = x[n, c, h + shifts[c, 0], w + shifts[c, 1]], and zero outside. `shifts` holds integers."""
-    require_tensor("x", x, needs_triton=False)
-    if x.ndim != 4:
-        raise ValueError(f"x has shape {list(x.shape)}; it must be [N, C, H, W]")
+    require_tensor("x", x, shape=("N", "C", "H", "W"), needs_triton=False)
     if x.device.type != _DEVICE_TYPE:
         raise ValueError(f"x is on {x.device}; it must be on a CUDA device")
     dtypes = tuple(_SHIFT_TYPES)

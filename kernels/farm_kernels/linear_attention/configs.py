@@ -6,8 +6,6 @@ import torch
 
 from farm_kernels.launching import card_of, next_power_of_2
 
-_HOPPER_SHARED_BYTES = 227 * 1024
-
 
 @dataclass(frozen=True)
 class Config:
@@ -42,7 +40,7 @@ def config_for(kernel: str, k: torch.Tensor, v: torch.Tensor, g: torch.Tensor | 
     card = card_of(k.device)
     if k.dtype != torch.bfloat16:
         config = Config(64, 64, 4, 1 if kernel == "gradients" else 2)
-    elif card.shared_memory_bytes < _HOPPER_SHARED_BYTES:
+    elif not card.has_hoppers_shared_memory:
         config = Config(64 if kernel == "gradients" or (g is not None and g.itemsize > 2) else 128, 64, 4, 2)
     else:
         config = _ROOMY[kernel]

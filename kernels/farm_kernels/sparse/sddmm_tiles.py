@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from farm_kernels.primitives import halves
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import tile_of_product
@@ -61,12 +62,11 @@ def sddmm_tiles(
 @triton.jit
 def _store_cells(out_ptr: tl.tensor, runs_ptr: tl.tensor, tile: tl.tensor) -> None:
     """Halves the tile until it is one run wide."""
-    ROWS: tl.constexpr = tile.shape[0]
     HALF: tl.constexpr = tile.shape[1] // 2
     if HALF < RUN:
         entry, is_stored = locate(tl.load(runs_ptr), tl.arange(0, RUN)[None, :])
         tl.store(along(out_ptr, entry, 1), tile, is_stored)
     else:
-        left, right = tile.reshape(ROWS, 2, HALF).permute(0, 2, 1).split()
+        left, right = halves(tile)
         _store_cells(out_ptr, runs_ptr, left)
         _store_cells(out_ptr, runs_ptr + HALF // RUN, right)

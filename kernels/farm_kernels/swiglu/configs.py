@@ -34,7 +34,7 @@ _UNFUSED = Config(128, 64, 0, warps=8, stages=1, chunks=1, fused=False)
 
 
 def suits_engine(dtype: torch.dtype, card: Card) -> bool:
-    return dtype.itemsize == 2 and card.shared_memory_bytes >= 227 * 1024
+    return dtype.itemsize == 2 and card.has_hoppers_shared_memory
 
 
 def config_for(kernel: str, dtype: torch.dtype, by_engine: bool) -> Config:

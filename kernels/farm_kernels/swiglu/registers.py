@@ -3,9 +3,7 @@
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import INTERPRETED
-
-_HAS_ASSEMBLY = tl.constexpr(not INTERPRETED)
+from farm_kernels.primitives import HAS_ASSEMBLY, halves
 
 
 @triton.jit
@@ -13,7 +11,7 @@ def cut_columns(tile: tl.tensor, PARTS: tl.constexpr) -> tuple[tl.tensor, ...]:
     if PARTS == 1:
         parts = (tile,)
     else:
-        left, right = tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
+        left, right = halves(tile)
         parts = cut_columns(left, PARTS // 2) + cut_columns(right, PARTS // 2)
     return parts
 
@@ -28,7 +26,7 @@ def pack(tile: tl.tensor) -> tl.tensor:
 @triton.jit
 def round_and_pack(tile: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """`pack(tile.to(dtype))` of an fp32 tile, in one instruction for each word where the compiler takes three."""
-    if _HAS_ASSEMBLY:
+    if HAS_ASSEMBLY:
         low, high = tile.reshape(tile.shape[0], tile.shape[1] // 2, 2).split()
         CODE: tl.constexpr = "cvt.rn.bf16x2.f32 $0, $1, $2;" if dtype == tl.bfloat16 else "cvt.rn.f16x2.f32 $0, $1, $2;"
         words = tl.inline_asm_elementwise(CODE, "=r,r,r", [high, low], tl.uint32, is_pure=True, pack=1)
