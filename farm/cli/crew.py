@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from contextlib import ExitStack
 
 from farm import launcher
@@ -69,6 +70,12 @@ class Crew:
     def wait_until_ready(self) -> None:
         for supervisor, seats in self._started:
             launcher.wait_until_ready(self._ledger, supervisor, seats, notify)
+
+    def dismiss(self) -> None:
+        """Begins to stop the workers, whose processes take a while to let go of their cards."""
+        stopping = threading.Thread(target=self._stop)
+        stopping.start()
+        self._stack.callback(stopping.join)
 
     def _start(self, gpus: list[Gpu], cpus: int) -> None:
         if seats := launcher.claim_seats(gpus, cpus):

@@ -74,12 +74,14 @@ def run(
 
         from farm.cli.waiting import conclude, wait_for
         from farm.ledger.runs import cancel
+        from farm.results import parquet
 
         crew.wait_until_ready()
         queued = queue_plan(ledger, plan)
         name = re.sub(r"[^\w.-]+", "_", plan.name)[:100]
         file = output or Path(f"{name}-{queued.id}.parquet")
         try:
+            parquet.get_ready()
             wait_for(ledger, queued, worker_timeout, when_stuck=crew.start_missing)
         except KeyboardInterrupt:
             cancel(ledger, queued)
@@ -89,6 +91,7 @@ def run(
         except Unavailable:
             conclude(ledger, queued, file)
             raise
+        crew.dismiss()
         code = conclude(ledger, queued, file)
         if against is not None:
             click.echo()

@@ -58,6 +58,11 @@ _OUTCOME = {
 COLUMN_TYPES = dict.fromkeys(_IDENTITY, _TEXT) | _OUTCOME  # apart from the parameters' own
 
 
+def get_ready() -> None:
+    """pyarrow imports pandas, where it is installed, at its first conversion. That can be done while a run goes on."""
+    pa.array([])
+
+
 def write_parquet(path: Path, run: Run, rows: Iterable[Row]) -> None:
     """Streams the rows into a new file, which then takes the place of `path`."""
     schema = _schema(run)

@@ -8,7 +8,7 @@ import ctypes
 import functools
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from farm_workers.measuring.timeline import Record
 _MEMCPY, _MEMSET, _CONCURRENT_KERNEL = _KINDS = 1, 2, 10
 _FLUSH_FORCED = 1
 _BUFFER_BYTES = 2**16
+# CUPTI copies and clears a whole buffer on the card at each flush. Its pool of 250 such holds 500,000 records.
+_DEVICE_BUFFER_SIZE, _DEVICE_BUFFER_BYTES = 0, 2**16
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}
 # The leading fields of cupti_activity.h's records, which later versions only add to.
 _KERNEL = struct.Struct("<6xH8xQQ44xii8xI8xQ")  # registers, start, end, static and dynamic shared, correlation, name
@@ -44,6 +46,8 @@ class Recorder:
         """
         library = self._library
         if library and not self._enabled and not library.cuptiActivityRegisterCallbacks(*self._callbacks):
+            size, width = _Size(_DEVICE_BUFFER_BYTES), _Size(ctypes.sizeof(_Size))
+            library.cuptiActivitySetAttribute(_DEVICE_BUFFER_SIZE, ctypes.byref(width), ctypes.byref(size))
             self._enabled = [kind for kind in _KINDS if not library.cuptiActivityEnable(kind)]
         records = self._records = []
         try:
@@ -73,23 +77,26 @@ class Recorder:
             return
         arguments = ctypes.c_void_p(address), _Size(filled), ctypes.byref(at)
         next_record = self._library.cuptiActivityGetNextRecord
+        name_at = functools.cache(_name_at)  # the launches of a kernel share one string
         while not next_record(*arguments):
             assert at.value
-            if record := _parse(buffer, at.value - address):
+            if record := _parse(buffer, at.value - address, name_at):
                 records.append(record)
 
 
-def _parse(buffer: ctypes.Array, offset: int) -> Record | None:
+def _parse(buffer: ctypes.Array, offset: int, name_at: Callable[[int], str]) -> Record | None:
     (kind,) = struct.unpack_from("<I", buffer, offset)
     if kind == _CONCURRENT_KERNEL:
         registers, start, end, static, dynamic, launch, name = _KERNEL.unpack_from(buffer, offset)
-        return Record(
-            launch, start, end, _readable(ctypes.string_at(name) if name else b""), registers, static + dynamic
-        )
+        return Record(launch, start, end, name_at(name), registers, static + dynamic)
     if kind in (_MEMCPY, _MEMSET):
         direction, start, end, launch = _TRANSFER.unpack_from(buffer, offset)
         return Record(launch, start, end, "Memset" if kind == _MEMSET else _COPIES.get(direction, "Memcpy"))
     return None
+
+
+def _name_at(address: int) -> str:
+    return _readable(ctypes.string_at(address)) if address else ""
 
 
 @functools.lru_cache(4096)
