@@ -15,7 +15,7 @@ from pathlib import Path
 from farm_workers.measuring.timeline import Record
 
 _MEMCPY, _MEMSET, _CONCURRENT_KERNEL = _KINDS = 1, 2, 10
-_FLUSH_FORCED = 1
+_FLUSH_COMPLETE, _FLUSH_FORCED = 0, 1
 _BUFFER_BYTES = 2**16
 # CUPTI copies and clears a whole buffer on the card at each flush. Its pool of 250 such holds 500,000 records.
 _DEVICE_BUFFER_SIZE, _DEVICE_BUFFER_BYTES = 0, 2**16
@@ -54,7 +54,7 @@ class Recorder:
             yield records
         finally:
             if library and self._enabled:
-                library.cuptiActivityFlushAll(_FLUSH_FORCED)
+                library.cuptiActivityFlushAll(_FLUSH_COMPLETE)  # a forced one stalls the next launch
             self._records = None
         records.sort()
 
