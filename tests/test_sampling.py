@@ -10,6 +10,7 @@ from farm_workers import sampling, warning_texts
 from farm_workers.attempt import Attempt
 from farm_workers.doubts import with_doubts
 from farm_workers.measuring.protocol import Ceiling, KernelTime, Round
+from farm_workers.measuring.scrubbing import Scrubbing
 from farm_workers.measuring.timeline import MARK, Record, between_marks, kernel_times
 from sites import by_provider, with_eight_gpus
 
@@ -42,6 +43,15 @@ def sample_alone(generator, time_us, spread, measure):
 def test_sampling_stops_at_the_precision_or_a_limit(time_us, spread, measure, count):
     generator = random.Random(0)
     assert len(sample_alone(generator, time_us, spread, measure)) == count
+
+
+@pytest.mark.parametrize(("last_round", "is_settled"), [([100, 100], False), ([100, 116], True), ([115, 117], True)])
+def test_sampling_goes_on_if_the_last_round_contradicts_the_first(last_round, is_settled):
+    attempt = Attempt(0, Case("one", "fwd"))
+    for samples in ([116] * 10, last_round):
+        attempt.add_round(Round("gpu", "cold", samples))
+    assert sampling.is_settled(attempt, Measure()) == is_settled
+    assert sampling.next_round(attempt, Measure()) == (2 if is_settled else 28)
 
 
 def test_a_median_called_precise_nearly_always_is():
@@ -127,3 +137,9 @@ def test_the_cards_state_and_ceilings_reach_the_rows_and_the_table(site):
     site.write("shared", "")
     row, table = run()
     assert all(warning in row["warnings"] and warning in table for warning in of_the_card)
+
+
+def test_memory_that_is_given_back_is_waited_for_once():
+    scrubbing = Scrubbing()
+    waits = [scrubbing.seconds_for(gigabytes * 10**9) for gigabytes in (0, 20, 20, 25, 10)]
+    assert waits == pytest.approx([0, 0.08, 0, 0.02, 0.04])

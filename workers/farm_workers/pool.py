@@ -12,6 +12,7 @@ from farm.loading import Location
 from farm.records import Suite, Variant
 from farm_workers.interpreters import environment_for
 from farm_workers.measuring.protocol import Failure, Versions
+from farm_workers.measuring.scrubbing import AFTER_A_PROCESS_S
 from farm_workers.processes import ForkServer, MeasuringProcess, Unhealthy
 
 Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]  # a variant's python and env
@@ -94,6 +95,12 @@ class Pool:
                 process.ask("unload", NoneType, _HEALTH_S)
             except Failure:
                 process.end()
+
+    def wait_for_scrubbing(self) -> None:
+        """Of the memory of processes that have just ended. Starting a new one takes longer."""
+        ended_s = time.monotonic() - max(server.reaped_at for server in self._servers.values())
+        if self._gpu and ended_s < AFTER_A_PROCESS_S:
+            time.sleep(AFTER_A_PROCESS_S - ended_s)
 
     def count_alive(self) -> int:
         processes = [*(opened.process for opened in self._opened.values()), self._spare]

@@ -30,6 +30,7 @@ class Unhealthy(Exception):
 
 class ForkServer:
     def __init__(self, python: str, environment: dict[str, str]) -> None:
+        self.reaped_at = float("-inf")
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
@@ -49,7 +50,9 @@ class ForkServer:
 
     def reap(self, pid: int) -> int:
         """Kills the process and its group. Returns its exit status, or minus the signal that ended it."""
-        return self._ask(b"reap %d" % pid, [], _REAP_S)
+        status = self._ask(b"reap %d" % pid, [], _REAP_S)
+        self.reaped_at = time.monotonic()
+        return status
 
     def close(self) -> None:
         self._control.close()

@@ -33,7 +33,15 @@ def is_settled(attempt: Attempt, measure: Measure) -> bool:
 
 def _is_precise(attempt: Attempt, measure: Measure) -> bool:
     samples = attempt.samples_us
-    return len(samples) >= max(measure.min_samples, _FEWEST_FOR_INTERVAL) and _is_within(samples, measure.precision)
+    has_enough = len(samples) >= max(measure.min_samples, _FEWEST_FOR_INTERVAL)
+    return has_enough and _is_within(samples, measure.precision) and not _has_moved(attempt, measure)
+
+
+def _has_moved(attempt: Attempt, measure: Measure) -> bool:
+    """A short last round cannot widen the interval, even if it shows that the rounds before it were disturbed."""
+    median = quantile(sorted(attempt.samples_us), 0.5)
+    nearest = min((abs(sample - median) for sample in attempt.rounds[-1].samples_us), default=0)
+    return nearest > _NOISY * max(measure.precision * median, _TICK_US)
 
 
 def may_go_on(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:

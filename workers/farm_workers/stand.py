@@ -82,6 +82,7 @@ class Stand:
 
     def ask_about(self, attempt: Attempt, step: str, answer: type[Answer], **arguments: Any) -> Answer:
         assert self._process
+        self._pool.wait_for_scrubbing()
         case, started = attempt.case, time.monotonic()
         arguments |= {"provider": case.provider, "mode": case.mode, "config": case.config}
         # Sampling stops short of the timeout by itself, so a round is cut off only if it alone takes that long.

@@ -13,6 +13,7 @@ from farm_workers.measuring import autotuning, ceilings, internals
 from farm_workers.measuring.graphs import GraphTimer
 from farm_workers.measuring.interpreter import Interpreter
 from farm_workers.measuring.protocol import Ceiling, Failure
+from farm_workers.measuring.scrubbing import Scrubbing
 from farm_workers.measuring.stage import Stage
 from farm_workers.measuring.timers import HeldTimer, Timer, WallTimer
 
@@ -85,6 +86,9 @@ class Device:
     def release_memory(self, keep_some: bool = True) -> None:
         pass
 
+    def wait_for_scrubbing(self) -> None:
+        """Of the memory that this process has given back, on anyone's orders."""
+
 
 class Cpu(Device):
     torch_device = torch.device("cpu")
@@ -119,6 +123,7 @@ class Gpu(Device):
         self._generator, self._default_stream = torch.cuda.default_generators[0], torch.cuda.default_stream()
         self._memory_before = self._group_peak = 0
         self._padding: torch.Tensor | None = None
+        self._scrubbing = Scrubbing()
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
@@ -181,6 +186,10 @@ class Gpu(Device):
         self._group_peak = 0
         if not keep_some or _memory("reserved_bytes")["current"] > kept:
             torch.cuda.empty_cache()
+
+    def wait_for_scrubbing(self) -> None:
+        if seconds := self._scrubbing.seconds_for(_memory("reserved_bytes")["freed"]):
+            time.sleep(seconds)
 
     def _allocate(self, size: int) -> torch.Tensor:
         return torch.empty(-(-size // 4), dtype=torch.int32, device=self.torch_device)

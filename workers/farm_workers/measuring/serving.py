@@ -36,7 +36,10 @@ def serve(channel: socket.socket) -> None:
 
     session = Session(stall)
     while line := requests.readline():
-        send(_answer(session, json.loads(line)))
+        answer = _answer(session, json.loads(line))
+        if session.device:
+            session.device.wait_for_scrubbing()  # before any process is asked to time something
+        send(answer)
         if isinstance(session.device, Gpu):
             spin_until_readable(channel)
 
