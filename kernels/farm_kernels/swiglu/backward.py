@@ -104,15 +104,13 @@ def _apply_slopes(context: tl.tuple, patch: tl.tuple, products: tl.tuple, slopes
     _, gradients_ptr, partial_ptr, rows = context
     row, down, across, inside = patch
     dhidden = products[0].to(tl.float32)
-    da, db = dhidden * slopes[0].to(tl.float32), dhidden * slopes[1].to(tl.float32)
     pointers = gradients_ptr + row * (2 * H) + (down * (2 * H) + across)
-    tl.store(pointers, da, inside)
-    tl.store(pointers + H, db, inside)
-    if partial_ptr is not None:
-        sums = tl.sum(tl.join(da, db), 0)  # both in one exchange between warps
-        columns = across.reshape(across.shape[1], 1)
-        own_partial = partial_ptr + row // down.shape[0] * (2 * H)
-        tl.store(own_partial + columns + tl.arange(0, 2)[None, :] * H, sums, (columns < H) & (row < rows))
+    for band in tl.static_range(2):  # one at a time, for want of registers
+        gradient = dhidden * slopes[band].to(tl.float32)
+        tl.store(pointers + band * H, gradient, inside)
+        if partial_ptr is not None:
+            own_partial = partial_ptr + row // down.shape[0] * (2 * H) + band * H
+            tl.store(own_partial + across, tl.sum(gradient, 0, keep_dims=True), (across < H) & (row < rows))
 
 
 @triton.jit(do_not_specialize=["rows"])

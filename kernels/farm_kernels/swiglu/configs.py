@@ -26,7 +26,7 @@ class Config:
 BY_ENGINE = {
     "inference": Config(128, 256, 64, warps=8, stages=4, chunks=4, deferred=True, most_pieces=4),
     "forward": Config(128, 256, 64, warps=8, stages=4, chunks=4, deferred=True, most_pieces=4),
-    "backward": Config(128, 256, 64, warps=8, stages=4, chunks=8, deferred=True, most_pieces=4),
+    "backward": Config(128, 256, 64, warps=8, stages=4, chunks=4, deferred=True, most_pieces=4),
 }
 _BY_POINTERS = Config(128, 128, 32, warps=8, stages=4, chunks=4, resident=2, group=8)
 _FP32 = Config(64, 64, 32, warps=4, stages=3, chunks=1, resident=2, group=8)
