@@ -17,7 +17,7 @@ from farm_workers.measuring.timeline import Record
 _MEMCPY, _MEMSET, _CONCURRENT_KERNEL = _KINDS = 1, 2, 10
 _FLUSH_COMPLETE, _FLUSH_FORCED = 0, 1
 _BUFFER_BYTES = 2**16
-# CUPTI copies and clears a whole buffer on the card at each flush. Its pool of 250 such holds 500,000 records.
+# A small buffer on the card is a little quicker to flush. CUPTI's pool of 250 such holds 500,000 records.
 _DEVICE_BUFFER_SIZE, _DEVICE_BUFFER_BYTES = 0, 2**16
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}
 # The leading fields of cupti_activity.h's records, which later versions only add to.
