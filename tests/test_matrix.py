@@ -287,11 +287,15 @@ def test_all_holds_every_built_in_matrix_with_its_own_settings():
     assert all(path.read_text() in plan.matrix for path in builtin_matrices().values())
 
 
-def test_parameters_keep_each_tables_order_where_they_can():
+@pytest.mark.parametrize(
+    ("tables", "order"),
+    [(("bmkd", "bthkvd", "bihds"), "bmtihkvds"), (("nk", "nh", "nhwk"), "nhwk"), (("ab", "", "bca"), "abc")],
+)
+def test_parameters_keep_each_tables_order_where_they_can(tables, order):
     plan = Plan("", "", [])
-    for names in ("bmkd", "bthkvd", "bihds"):
+    for names in tables:
         plan.add([Suite(names, names, Source(names), Measure())], [(dict.fromkeys(names, 1), (Case("a", "fwd"),))])
-    assert "".join(plan.param_types) == "bmtihkvds"
+    assert "".join(plan.param_types) == order
 
 
 def test_case_ids_never_change():

@@ -1,8 +1,8 @@
 """The cases of a run, each once and in order, and how they fall into batches."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +30,8 @@ class Plan:
     shadowed: int = 0  # cases dropped because an earlier table has them with other settings
     workers: int | None = None  # if it is known that no more will come
     _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
-    _kinds: dict[str, set[str]] = field(default_factory=dict)
+    _kinds: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    _orders: dict[tuple[str, ...], None] = field(default_factory=dict)  # of the parameters, as the tables have them
 
     def add(self, suites: list[Suite], points: Iterable[Point]) -> int:
         """Adds every point to each of the suites, and returns how many points there were."""
@@ -44,8 +45,7 @@ class Plan:
         count = 0
         for params, cases in points:
             count += 1
-            if not params.keys() <= self._kinds.keys():
-                self._kinds = {name: self._kinds.get(name, set()) for name in _merged(list(self._kinds), list(params))}
+            self._orders[tuple(params)] = None
             for name, value in params.items():
                 self._kinds[name].add(_kind(value))
             key = canonical_json(params)
@@ -70,7 +70,7 @@ class Plan:
 
     @property
     def param_types(self) -> dict[str, Any]:
-        return {name: _column_type(kinds - {"NoneType"}) for name, kinds in self._kinds.items()}
+        return {name: _column_type(self._kinds[name] - {"NoneType"}) for name in _merged(self._orders)}
 
     def groups(self) -> Iterator[Group]:
         for index in range(len(self.suites)):
@@ -107,13 +107,14 @@ class Plan:
             yield from (Group(index, params, own, Part(at, sizes, has_baseline)) for at, own in enumerate(parts))
 
 
-def _merged(known: list[str], names: list[str]) -> list[str]:
-    """A new name goes before the known ones that follow it, so that each table's columns keep their order."""
-    order = list(known)
-    for at, name in enumerate(names):
-        if name not in known:
-            order.insert(min((order.index(later) for later in names[at:] if later in known), default=len(order)), name)
-    return order
+def _merged(orders: Iterable[Sequence[str]]) -> list[str]:
+    """One order that keeps each of these. Where they contradict each other, the earlier wins."""
+    merged, left = [], [order for order in orders if order]
+    while left:
+        heads = (order[0] for order in left if not any(order[0] in other[1:] for other in left))
+        merged.append(next(heads, left[0][0]))
+        left = [rest for order in left if (rest := [name for name in order if name != merged[-1]])]
+    return merged
 
 
 def _split(cases: tuple[Case, ...]) -> list[tuple[Case, ...]]:
