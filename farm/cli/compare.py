@@ -82,7 +82,7 @@ def compare(
 ) -> None:
     """Say which cases got slower or faster between two result files.
 
-    With one file, it compares that file's variants: each later one against the first.
+    With one file, it compares that file's variants: each against `base`, or else against the first.
 
     Exits 1 if a case is slower, missing or no longer ok; 4 if the worst is inconclusive; 2 if nothing matches.
     markdown suits a pull request's comment; csv and json give a record for each case.

@@ -1,6 +1,7 @@
 """The comparison of two tables of results, as a pure function."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ FAILING = ("slower", "broken", "missing")
 DOUBTFUL = ("inconclusive", "incomparable")
 VERDICTS = (*FAILING, *DOUBTFUL, "faster", "fixed", "added", "same", "untimed")  # the worst first
 
-_NEVER_RAN = ("ImportError", "ModuleNotFoundError", "the variant ")  # what it lacks says nothing of its code
+# A base that lacks a module, or does not take the new matrix's parameters, says nothing of its code.
+_NEVER_RAN = re.compile(r"ImportError|ModuleNotFoundError|the variant |unknown |TypeError: .* argument")
 _COLUMNS = [*(name for name in COLUMNS if name not in ("warnings", "baseline")), "median_us"]
 _SURROUNDINGS = {
     "gpu_name": "GPU",
@@ -151,7 +153,7 @@ def _without_times(old: Row | None, new: Row | None, clashes: Sequence[str]) -> 
         return "untimed", ["it is no longer timed"] if is_timed(old) else ()
     if old["status"] == "ok" or (old["status"] == "untimed" and new["status"] in FAILED):
         return "broken", why
-    if new["status"] == "ok" and old["variant"] and (old["detail"] or "").startswith(_NEVER_RAN):
+    if new["status"] == "ok" and old["variant"] and _NEVER_RAN.match(old["detail"] or ""):
         return "inconclusive", [f"the base could not run: {cause(old['detail'])}"]
     return ("fixed" if new["status"] == "ok" else "untimed"), ()
 

@@ -51,3 +51,24 @@ def test_a_run_can_print_the_comparison_and_take_its_exit_code(file, capsys):
     assert compare_variants(file(old=100, new=103), 0.02) is ExitCode.CASE_FAILED
     gc.set_threshold(*threshold)
     assert "Failed: 1 slower" in capsys.readouterr().out
+
+
+def test_the_base_is_known_when_it_lacks_the_first_case_or_the_rows_are_sorted(file, tmp_path):
+    assert "a (base → new)" in farm("compare", file(new=150, base=100), expect=1).stdout
+    rows = [case("added", variant="later"), case("a", 100, variant="old"), case("a", 150, variant="later")]
+    assert "a (old → later)" in farm("compare", write(tmp_path / "b.parquet", rows), expect=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("detail", "code"),
+    [
+        ("unknown parameter 'k'. Choose from: n", 2),
+        ("TypeError: b() missing 1 required positional argument: 'k'", 2),
+        ("ModuleNotFoundError: No module named 'built'", 2),
+        ("IndexError: list index out of range", 0),
+    ],
+)
+def test_a_base_that_cannot_take_the_matrix_is_not_called_fixed(tmp_path, detail, code):
+    rows = [case("a", "error", variant="base", detail=detail), case("a", variant="new")]
+    done = farm("compare", write(tmp_path / "a.parquet", rows), expect=code)
+    assert ("1 fixed" in done.stdout) == (code == 0)
