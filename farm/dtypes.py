@@ -35,3 +35,9 @@ def dtype_name(spelling: object) -> str:
     if name is None:
         raise ValueError(unknown("dtype", spelling, _ALIASES))
     return name
+
+
+def is_dtype(value: object) -> bool:
+    """Whether it is one of torch's dtype objects, and has a spelling here."""
+    kind = type(value)
+    return (kind.__module__, kind.__name__) == ("torch", "dtype") and str(value).removeprefix("torch.") in _ALIASES

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from farm.dtypes import dtype_name
+from farm.dtypes import dtype_name, is_dtype
 
 _KINDS = ("dtype", "int", "float", "bool", "str")
 _NOT_FINITE = ("inf", "-inf", "nan")
@@ -66,8 +66,7 @@ def _parameter(declared: inspect.Parameter) -> Parameter:
     required = declared.default is declared.empty
     default = None if required else str(declared.default).removeprefix("torch.")
     if declared.annotation is declared.empty:
-        is_dtype = type(declared.default).__name__ == "dtype" and type(declared.default).__module__ == "torch"
-        return Parameter(declared.name, "dtype" if is_dtype else "any", default=default)
+        return Parameter(declared.name, "dtype" if is_dtype(declared.default) else "any", default=default)
     # Annotations are read as text, since postponed ones may name modules that are not imported.
     annotation = declared.annotation
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)

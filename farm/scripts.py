@@ -5,10 +5,12 @@ import importlib
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
 from farm.loading import Location, import_module
 
@@ -69,10 +71,21 @@ class Plot:
         """The script's own objects for the values that a row spells. Any other value is from `--set`."""
         if provider not in self.lines:
             raise BadInput(unknown("line", provider, self.lines))
-        known = [pair for point in self.points for pair in zip(self.settings.x_names, point, strict=True)]
-        own = {(name, repr(spelled(value))): value for name, value in [*known, *self.constants.items()]}
+        own = {(name, repr(spelled(value))): value for name, value in self._values}
         given = {name: own.get((name, repr(value)), value) for name, value in params.items()}
-        return given | {self.settings.line_arg: self.lines[provider]}
+        dtypes = {name: getattr(sys.modules["torch"], params[name]) for name in self.dtype_names & params.keys()}
+        return given | dtypes | {self.settings.line_arg: self.lines[provider]}
+
+    @property
+    def dtype_names(self) -> set[str]:
+        """The parameters whose values are all torch's dtypes, so that `--set` can name others."""
+        others = {name for name, value in self._values if not is_dtype(value)}
+        return {name for name, _ in self._values} - others
+
+    @property
+    def _values(self) -> list[tuple[str, Any]]:
+        swept = [pair for point in self.points for pair in zip(self.settings.x_names, point, strict=True)]
+        return [*swept, *self.constants.items()]
 
 
 def attribute_for(runs_as: str, number: int) -> str:

@@ -96,6 +96,20 @@ def test_each_plot_sees_what_it_would_have_seen_in_the_script(running_site):
     assert [(row["benchmark"], row["value"]) for row in rows] == [("loop", 132), ("loop-2", 38)]
 
 
+def test_set_gives_a_script_a_dtype_that_it_did_not_name(running_site):
+    script = """
+        import torch
+        from triton.testing import Benchmark, perf_report
+
+        @perf_report(Benchmark(["n"], [1], "way", ["only"], ["only"], "sizes", {"dtype": torch.float32}))
+        def bench(n, way, dtype):
+            return dtype.itemsize
+    """
+    running_site.write("sizes.py", script)
+    rows = running_site.collect(running_site.farm("submit", "sizes.py", "--set", "dtype=bf16,double").stdout.strip())
+    assert [(row["param_dtype"], row["value"]) for row in rows] == [("bfloat16", 2), ("float64", 8)]
+
+
 def test_a_main_guard_that_needs_arguments_is_left_out(site):
     guard = "import argparse; parser = argparse.ArgumentParser(); parser.add_argument('x'); parser.parse_args()"
     text = (EXAMPLES / "old_script.py").read_text()

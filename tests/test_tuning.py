@@ -42,8 +42,8 @@ def test_filters_see_tuning_keys_and_leave_other_providers_alone(tmp_path, monke
         *((1, "torch"), (1, "tuned", "float16", 2), (1, "tuned", "bfloat16", 2), (1, "tuned", "float16", 4)),
         (2, "torch"),
         *((9, "torch"), (9, "tuned", "float16", 2)),
-        *((8, "tuned", "float16", 50), (8, "tuned", "bfloat16", 50)),
     ]
+    assert planned(tmp_path, monkeypatch, text)[-2:] == [(8, "tuned", "float16", 50), (8, "tuned", "bfloat16", 50)]
 
 
 @pytest.mark.parametrize(

@@ -119,9 +119,13 @@ class Expansion:
     def _with_overrides(self, rule: _Rule) -> list[dict[str, Any]]:
         """An included point takes the values of `--set` where it has none, and is dropped where it has others."""
         points = [rule.params]
-        for override in (one for one in self._overrides if not one.is_for_tuning(self._bench)):
+        for override in self._overrides:
             axis = override.axis
-            if override.key.startswith("provider") and override.key in CASE_KEYS:
+            if override.key not in CASE_KEYS and override.is_for_tuning(self._bench):
+                rows = axis.normalised({name: self._tuned[name] for name in axis.names}).rows
+                configs = (dict(zip(axis.names, row, strict=True)) for row in rows)
+                points = points if any(rule.config | one == one | rule.config for one in configs) else []
+            elif override.key.startswith("provider") and override.key in CASE_KEYS:
                 points = points if rule.provider in (None, *self.providers) else []
             elif override.key in CASE_KEYS:
                 points = points if rule.mode in (None, *self._bench.modes) else []
