@@ -119,3 +119,15 @@ def test_a_large_answer_on_a_gpu_is_judged_alike(dtype):
     for last, truths_last in [(1.0, 1.0), (9.0, 1.0), (NAN, 1.0), (INF, INF)]:
         actual[-1], truth[-1] = last, truths_last
         assert relative_error(actual, truth) == pytest.approx(relative_error(actual.cpu(), truth.cpu()), rel=1e-2)
+
+
+@pytest.mark.parametrize("poison", [0x7F, 0xFF])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.bfloat16, torch.float32])
+def test_an_element_that_was_never_written_is_found_and_named(dtype, poison):
+    right = torch.ones(4, dtype=dtype)
+    truth, partly_written = Truth(Outcome(right), None, [dtype], None), right.clone()
+    assert truth.judge(Outcome(partly_written)) == 0
+    partly_written[3:].view(torch.uint8).fill_(poison)
+    with pytest.raises(Failure) as failure:
+        truth.judge(Outcome(partly_written))
+    assert "never written" in failure.value.detail

@@ -26,6 +26,8 @@ FLOORS = {
 _EXACT = (torch.bool, torch.int32, torch.int64)  # masks and indices, where near is no better than far
 _CAP = 10  # times the floor: a sloppy reference must not let zeros pass
 _CHUNK = 2**25  # elements compared at once, which bounds the memory that a check takes
+_UNWRITTEN = "elements that were never written look like this"
+_AS_LARGE_AS_POISON = 1e20
 
 
 @dataclass(frozen=True)
@@ -145,10 +147,11 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
     for name, got, wanted in properties:
         if got != wanted:
             raise Failure("wrong", f"{place} has {name} {got}, and the reference's has {wanted}")
+    if part.dtype == torch.bool and (_dense(part).view(torch.uint8) > 1).any():  # poison would pass for True
+        raise Failure("wrong", f"{place} holds bytes that are neither True nor False ({_UNWRITTEN})")
     error = relative_error(part, expected.value)
     if not math.isfinite(error):
-        hint = "elements that were never written look like this"
-        raise Failure("wrong", f"{place} differs from the reference in where it is NaN or infinite ({hint})")
+        raise Failure("wrong", f"{place} differs from the reference in where it is NaN or infinite ({_UNWRITTEN})")
     if error > expected.allowed:
         detail = f"{place} has a relative error of {error:.3g}, and {expected.allowed:.3g} is allowed"
         if expected.reference_error > expected.allowed:
@@ -156,6 +159,8 @@ def _judge_part(place: str, part: Any, expected: _Expected | None) -> float:
                 f". The reference is off by {expected.reference_error:.3g} from itself on finer inputs, "
                 "as at a kink or where the true value is 0; change the inputs, or set tolerance="
             )
+        elif error > _AS_LARGE_AS_POISON:
+            detail += f" ({_UNWRITTEN})"
         elif part.dtype == torch.float32 and 1e-4 < error < 3e-3:
             detail += " (TF32, the default of tl.dot, gives errors of this size)"
         raise Failure("wrong", detail, rel_error=error)
