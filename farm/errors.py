@@ -33,7 +33,9 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in valid}
     if not by_folded:
         return f"unknown {kind} {name!r}; there are none"
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.5)
+    typed = str(name).casefold()
+    completions = [candidate for candidate in by_folded if candidate.startswith(typed)]
+    nearest = completions if len(completions) == 1 else difflib.get_close_matches(typed, by_folded, n=1, cutoff=0.5)
     suggestion = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     choices = list(by_folded.values())
     listed = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")

@@ -55,6 +55,7 @@ def run_case(case: FoundCase, selection: str | None, debug: bool, wrapper: Seque
     orders = {
         "uuid": gpu and gpu.uuid,
         "location": vars(Location(code.source.module, str(code.origin) if code.origin else None, code.source.root)),
+        "benchmark": row["benchmark"],
         "attribute": case.attribute,
         "params": json.loads(row["params"]),
         "seed": row["seed"] or 0,

@@ -41,6 +41,8 @@ def test_the_printed_line_joins_a_worker_and_the_password_shows_nowhere(site, re
         down = other.farm("--url", url, "status", expect=3)
         logs = [path.read_text() for home in (site.home, other.home) for path in home.rglob("*.log")]
         assert password not in str([started.stderr, row, wrong.stderr, down.stderr, arguments, logs, site.workers()])
+        site.farm("server", "stop")
+        assert f"add --bind 127.0.0.1:{port}" in site.farm("server", "start").stderr
     finally:
         other.close()
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.errors import BadInput
+from farm.errors import BadInput, unknown
 from farm.matrix import planning
 from farm.matrix.plan import Plan
 from farm.records import Case, Measure, Source, Suite, case_id
@@ -296,6 +296,11 @@ def test_parameters_keep_each_tables_order_where_they_can(tables, order):
     for names in tables:
         plan.add([Suite(names, names, Source(names), Measure())], [(dict.fromkeys(names, 1), (Case("a", "fwd"),))])
     assert "".join(plan.param_types) == order
+
+
+def test_the_one_name_that_completes_a_mistake_is_suggested():
+    runs = ["20261225-152234-d112b0", "20261225-152112-4f0c0e"]
+    assert f"Did you mean {runs[1]!r}?" in unknown("run", "20261225-152112", runs)
 
 
 def test_case_ids_never_change():

@@ -40,7 +40,8 @@ def list_benchmarks(name: str | None) -> None:
         if attribute and attribute not in found:
             raise BadInput(unknown("benchmark", attribute, found))
         if not found:
-            raise BadInput(f"{where} has no benchmarks. Decorate a function with @farm.benchmark.")
+            script = f"If it is a perf_report script, `farm run {where} --dry-run` lists its cases."
+            raise BadInput(f"{where} has no benchmarks. Decorate a function with @farm.benchmark. {script}")
         for title, description in ({shown: found[attribute]} if attribute else found).items():
             _print(title, description)
     if not name:

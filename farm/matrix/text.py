@@ -70,7 +70,8 @@ def find_matrices(name: str) -> list[Path]:
         return [builtins[name]]
     if name == ALL and builtins:
         return list(builtins.values())
-    beside = sorted(str(file) for file in (path if path.is_dir() else path.parent).glob("*.toml"))
+    files = (path if path.is_dir() else path.parent).glob("*.toml")
+    beside = sorted(str(file) for file in files if file.name != "pyproject.toml")
     raise BadInput(unknown("matrix", name, [*beside, *builtins, ALL]))
 
 

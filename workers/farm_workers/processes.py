@@ -66,7 +66,7 @@ class ForkServer:
             return int(self._control.recv(64))
         except (OSError, ValueError):
             self.close()
-            raise Unhealthy("the process that imports torch ended or hung; the supervisor's log may say why") from None
+            raise Unhealthy("the process that imports torch ended or hung; `farm workers logs` may say why") from None
 
 
 class MeasuringProcess:

@@ -29,6 +29,7 @@ _SAMPLES, _ROUNDS, _ROUND_S = 10, 3, 0.1
 class Orders:
     uuid: str | None
     location: dict[str, Any]
+    benchmark: str
     attribute: str
     params: dict[str, Any]
     seed: int
@@ -63,7 +64,7 @@ def _run(orders: Orders, device: Device) -> None:
     plot = orders.attribute if is_plot(orders.attribute) else None
     source = LoadedSource(Location(**orders.location), plot, device, is_frozen=False)
     settings = orders.params | json.loads(config)
-    print(orders.attribute, name, mode, *(f"{key}={value}" for key, value in settings.items()), flush=True)
+    print(orders.benchmark, name, mode, *(f"{key}={value}" for key, value in settings.items()), flush=True)
     group = source.group(orders.attribute, orders.params, orders.seed)
     if not isinstance(group, Group):
         checked = (_stopping_at_first_call(group.check) if orders.debug else group.check)(name)
