@@ -37,7 +37,12 @@ def dtype_name(spelling: object) -> str:
     return name
 
 
+def is_dtype_name(text: str) -> bool:
+    """Whether it is torch's own name for one, and no alias."""
+    return text in _ALIASES
+
+
 def is_dtype(value: object) -> bool:
     """Whether it is one of torch's dtype objects, and has a spelling here."""
     kind = type(value)
-    return (kind.__module__, kind.__name__) == ("torch", "dtype") and str(value).removeprefix("torch.") in _ALIASES
+    return (kind.__module__, kind.__name__) == ("torch", "dtype") and is_dtype_name(str(value).removeprefix("torch."))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from farm.dtypes import dtype_name
+from farm.dtypes import is_dtype_name
 from farm.errors import BadInput, unknown
 from farm.matrix.text import Place
 from farm.matrix.where import Where
@@ -62,7 +62,7 @@ def _compile(text: str, files: Sequence[ResultFile]) -> Callable[[str, str | Non
         for name, value in point.items():
             spellings.setdefault(name, set()).update([] if value is None else [str(value)])
     parameters = {
-        name: Parameter(name, "dtype" if values and all(map(_is_dtype, values)) else "any", optional=True)
+        name: Parameter(name, "dtype" if values and all(map(is_dtype_name, values)) else "any", optional=True)
         for name, values in spellings.items()
     }
     text = " ".join(text.split("\n")).strip()
@@ -82,10 +82,3 @@ def _parameters_in(text: str) -> set[str]:
     functions = [node.func for node in nodes if isinstance(node, ast.Call)]
     bare = {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions} - {"provider", "mode"}
     return bare | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-
-
-def _is_dtype(text: str) -> bool:
-    try:
-        return dtype_name(text) == text
-    except ValueError:
-        return False

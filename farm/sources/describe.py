@@ -142,7 +142,8 @@ def _described_plots(plots: dict[str, scripts.Plot], early_end: str | None) -> d
         own = PlotDescription(
             name, x_names, scripts.spelled(plot.points), constants, plot.lacks_arguments, looks, notice
         )
-        parameters = [Parameter(one, "dtype" if one in plot.dtype_names else "any") for one in (*x_names, *constants)]
+        dtype_names = plot.dtype_names
+        parameters = [Parameter(one, "dtype" if one in dtype_names else "any") for one in (*x_names, *constants)]
         described[attribute] = Description("", parameters, False, list(plot.lines), None, plot=own)
     return described
 
