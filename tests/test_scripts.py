@@ -145,7 +145,7 @@ def test_an_extension_builds_once_and_a_killed_build_hangs_nobody(site):
         f"""\
         #!/bin/sh
         case "$*" in *" -c "*)
-            echo compiling >> {site.folder}/compiler.log
+            echo compiling $$ >> {site.folder}/compiler.log
             while [ -e {site.folder}/hold ]; do sleep 0.1; done
         esac
         exec c++ "$@"
@@ -159,6 +159,8 @@ def test_an_extension_builds_once_and_a_killed_build_hangs_nobody(site):
     until(log.exists)
     os.kill(site.workers()[0]["pid"], signal.SIGKILL)
     until(lambda: log.read_text().count("compiling") == 2)
+    # Left alive, the first compiler would write the second's object file.
+    assert int(log.read_text().split()[1]) not in [process.pid for process in site.processes()]
     site.farm("workers", "start", "--cpus", "1")
     until(lambda: [worker["state"] for worker in site.workers()] == ["busy"] * 2)
     hold.unlink()

@@ -49,7 +49,7 @@ class ForkServer:
         return self._ask(b"fork", [channel, output], _FORK_S)
 
     def reap(self, pid: int) -> int:
-        """Kills the process and its group. Returns its exit status, or minus the signal that ended it."""
+        """Kills the process and its session. Returns its exit status, or minus the signal that ended it."""
         status = self._ask(b"reap %d" % pid, [], _REAP_S)
         self.reaped_at = time.monotonic()
         return status

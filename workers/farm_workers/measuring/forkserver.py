@@ -78,6 +78,11 @@ def _kill(pid: int) -> None:
     for kill in (os.killpg, os.kill):
         with suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
+    # ninja gives each compiler a group of its own, but they stay in the process's session.
+    for other in (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()):
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(other) == pid:
+                os.killpg(os.getpgid(other), signal.SIGKILL)
 
 
 if __name__ == "__main__":
