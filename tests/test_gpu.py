@@ -1,5 +1,9 @@
 """The whole farm on a real card."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 
 from sites import by_provider
@@ -38,6 +42,7 @@ def test_each_fault_costs_one_row(site):
         "endless": "timeout",
         "wrong_answer": "wrong",
         "half_written": "wrong",
+        "writes_only_once": "wrong",
         "out_of_memory": "oom",
         "launches_nothing": "untimed",
     }
@@ -45,3 +50,21 @@ def test_each_fault_costs_one_row(site):
     assert len(rows["side_stream"]["kernels"]) == 1
     assert "waits for the GPU" in rows["synchronizes"]["warnings"][0]
     assert "changes its inputs" in rows["in_place"]["warnings"][0]
+
+
+GROUPS_OF_GROWING_SIZE = """
+import torch
+from farm_workers.measuring.memory import Memory
+memory, reserved = Memory(2**36), []
+for mebibytes in (1000, 1100, 1200, 1400, 2000, 10, 20):
+    tensors = [torch.empty(mebibytes * 2**19, dtype=torch.uint8, device="cuda") for _ in range(2)]
+    tensors.clear()
+    memory.keep_for_next_group()
+    reserved.append(torch.cuda.memory_reserved() // 2**20)
+print(reserved)
+"""
+
+
+def test_memory_is_kept_for_a_larger_group_and_given_back_after_a_smaller():
+    reserved = json.loads(subprocess.check_output([sys.executable, "-c", GROUPS_OF_GROWING_SIZE]))
+    assert reserved == [1500, 1500, 1500, 1500, 3000, 256, 256]

@@ -19,6 +19,13 @@ if TYPE_CHECKING:
     from farm.cli.crew import Crew
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NEEDED_LATER = (
+    "farm.ledger.tasks",
+    "celery.app.amqp",
+    "kombu.transport.redis",
+    "farm.cli.waiting",
+    "farm.results.parquet",
+)
 
 
 @click.command()
@@ -101,7 +108,7 @@ def run(
 
 def _get_ready(crew: "Crew") -> None:
     crew.start_early()
-    for needed_later in ("farm.ledger.tasks", "farm.cli.waiting", "farm.results.parquet"):
+    for needed_later in _NEEDED_LATER:
         importlib.import_module(needed_later)
 
 

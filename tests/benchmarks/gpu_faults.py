@@ -1,10 +1,14 @@
 """Providers that fail on a GPU in each way, between providers that are right."""
 
+import itertools
+
 import torch
 import triton
 import triton.language as tl
 
 import farm
+
+calls = itertools.count()
 
 
 @triton.jit
@@ -63,6 +67,14 @@ def side_stream(x):
 @doubling.provider("synchronizes")
 def synchronizes(x):
     return x * (2 + 0 * x[0].item())
+
+
+@doubling.provider("writes_only_once")
+def writes_only_once(x):
+    scratch = torch.zeros(3 * len(x), device=x.device)  # so that the output does not get the first free block
+    y = double(x) if next(calls) == 0 else torch.empty_like(x)
+    del scratch
+    return y
 
 
 @doubling.provider("launches_nothing", check=False)

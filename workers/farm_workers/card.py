@@ -11,6 +11,7 @@ from farm_workers.measuring.protocol import Ceiling, Failure
 from farm_workers.processes import MeasuringProcess
 
 _READ_EVERY_S = 0.01  # in some sandboxes, NVML takes longer than a round
+_COUNT_EVERY_S = 0.1  # no process gets to use a card sooner
 _CEILING_S = 60
 
 
@@ -25,15 +26,16 @@ class Card:
         self._gpu, self._own_processes = gpu, own_processes
         self._clock: gpus.Clock | None = None
         self._is_shared = False
-        self._read_at = float("-inf")
+        self._read_at = self._counted_at = float("-inf")
         self._ceilings: dict[str | None, Ceiling | None] = {}
 
     def read(self) -> Reading:
         now = time.monotonic()
         if now - self._read_at > _READ_EVERY_S:
             self._clock, self._read_at = gpus.read_clock(self._gpu), now
+        if now - self._counted_at > (_READ_EVERY_S if self._is_shared else _COUNT_EVERY_S):
             # Counted, since in a container NVML gives the host's process ids.
-            self._is_shared = gpus.count_processes(self._gpu) > self._own_processes()
+            self._is_shared, self._counted_at = gpus.count_processes(self._gpu) > self._own_processes(), now
         warnings = [warning_texts.THROTTLED] if self._clock and self._clock.is_throttled else []
         warnings += [warning_texts.OTHER_PROCESS] if self._is_shared else []
         return Reading(self._clock.sm_mhz if self._clock else None, warnings)

@@ -57,6 +57,8 @@ def main() -> None:
         shift.persistently(lambda: leases.abandon(ledger, seat.id))
     keeper = _vital_thread(Keeper(ledger, shift, pool, pulse).keep)
     _vital_thread(lambda: _exit_when_told(ledger, shift, pool, keeper))
+    options = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    controller = app.WorkController(hostname=seat.name, pool_cls="threads", concurrency=1, queues=queues, **options)
     try:
         runner.get_ready()
     except Stopping:
@@ -64,8 +66,7 @@ def main() -> None:
     with suppress(Unavailable):
         roster.announce(ledger, shift.record())
     log.info("ready on %s, serving %s", f"{seat.gpu.name} {seat.gpu.uuid}" if seat.gpu else "the CPU", ledger.address)
-    options = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-    app.WorkController(hostname=seat.name, pool_cls="threads", concurrency=1, queues=queues, **options).start()
+    controller.start()
     log.error("Celery has stopped")
     shift.stopping.set()
     threading.Event().wait()

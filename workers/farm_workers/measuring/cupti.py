@@ -8,7 +8,7 @@ import ctypes
 import functools
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,10 +21,12 @@ _BUFFER_BYTES = 2**16
 _DEVICE_BUFFER_SIZE, _DEVICE_BUFFER_BYTES = 0, 2**16
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}
 # The leading fields of cupti_activity.h's records, which later versions only add to.
+_KIND = struct.Struct("<I")
 _KERNEL = struct.Struct("<6xH8xQQ44xii8xI8xQ")  # registers, start, end, static and dynamic shared, correlation, name
 _TRANSFER = struct.Struct("<4xB11xQQ12xI")  # kind of copy, start, end, correlation
 
 _Size = ctypes.c_size_t
+_Buffer = ctypes.Array[ctypes.c_uint64]
 _REQUEST = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(_Size), ctypes.POINTER(_Size))
 _COMPLETE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, _Size, _Size)
 
@@ -33,9 +35,9 @@ class Recorder:
     def __init__(self) -> None:
         self._library = _load_library()
         self._enabled: list[int] = []
-        self._records: list[Record] | None = None
-        self._lent: dict[int, ctypes.Array[ctypes.c_uint64]] = {}
-        self._callbacks = _REQUEST(self._lend_buffer), _COMPLETE(self._read_buffer)
+        self._lent: dict[int, _Buffer] = {}
+        self._returned: list[tuple[_Buffer, int]] | None = None  # with how far each is filled
+        self._callbacks = _REQUEST(self._lend_buffer), _COMPLETE(self._take_buffer_back)
 
     @contextmanager
     def recording(self) -> Iterator[list[Record]]:
@@ -49,13 +51,16 @@ class Recorder:
             size, width = _Size(_DEVICE_BUFFER_BYTES), _Size(ctypes.sizeof(_Size))
             library.cuptiActivitySetAttribute(_DEVICE_BUFFER_SIZE, ctypes.byref(width), ctypes.byref(size))
             self._enabled = [kind for kind in _KINDS if not library.cuptiActivityEnable(kind)]
-        records = self._records = []
+        records: list[Record] = []
+        returned = self._returned = []
         try:
             yield records
         finally:
             if library and self._enabled:
                 library.cuptiActivityFlushAll(_FLUSH_COMPLETE)  # a forced one stalls the next launch
-            self._records = None
+            self._returned = None
+        for buffer, filled in returned:  # not in the callback, whose thread has slept and runs at half the speed
+            records += self._read(buffer, filled)
         records.sort()
 
     def stop(self) -> None:
@@ -70,29 +75,26 @@ class Recorder:
         self._lent[ctypes.addressof(buffer)] = buffer
         address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
 
-    def _read_buffer(self, _context: int, _stream: int, address: int, _size: int, filled: int) -> None:
+    def _take_buffer_back(self, _context: int, _stream: int, address: int, _size: int, filled: int) -> None:
+        buffer, returned = self._lent.pop(address, None), self._returned
+        if buffer is not None and returned is not None:
+            returned.append((buffer, filled))
+
+    def _read(self, buffer: _Buffer, filled: int) -> Iterator[Record]:
         assert self._library
-        buffer, records, at = self._lent.pop(address, None), self._records, ctypes.c_void_p()
-        if buffer is None or records is None:
-            return
+        address, at = ctypes.addressof(buffer), ctypes.c_uint64()
         arguments = ctypes.c_void_p(address), _Size(filled), ctypes.byref(at)
-        next_record = self._library.cuptiActivityGetNextRecord
+        next_record, content = self._library.cuptiActivityGetNextRecord, memoryview(buffer)
         name_at = functools.cache(_name_at)  # the launches of a kernel share one string
         while not next_record(*arguments):
-            assert at.value
-            if record := _parse(buffer, at.value - address, name_at):
-                records.append(record)
-
-
-def _parse(buffer: ctypes.Array, offset: int, name_at: Callable[[int], str]) -> Record | None:
-    (kind,) = struct.unpack_from("<I", buffer, offset)
-    if kind == _CONCURRENT_KERNEL:
-        registers, start, end, static, dynamic, launch, name = _KERNEL.unpack_from(buffer, offset)
-        return Record(launch, start, end, name_at(name), registers, static + dynamic)
-    if kind in (_MEMCPY, _MEMSET):
-        direction, start, end, launch = _TRANSFER.unpack_from(buffer, offset)
-        return Record(launch, start, end, "Memset" if kind == _MEMSET else _COPIES.get(direction, "Memcpy"))
-    return None
+            offset = at.value - address
+            (kind,) = _KIND.unpack_from(content, offset)
+            if kind == _CONCURRENT_KERNEL:
+                registers, start, end, static, dynamic, launch, name = _KERNEL.unpack_from(content, offset)
+                yield Record(launch, start, end, name_at(name), registers, static + dynamic)
+            elif kind in (_MEMCPY, _MEMSET):
+                direction, start, end, launch = _TRANSFER.unpack_from(content, offset)
+                yield Record(launch, start, end, "Memset" if kind == _MEMSET else _COPIES.get(direction, "Memcpy"))
 
 
 def _name_at(address: int) -> str:

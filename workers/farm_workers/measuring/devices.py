@@ -12,14 +12,12 @@ import torch
 from farm_workers.measuring import autotuning, ceilings, internals
 from farm_workers.measuring.graphs import GraphTimer
 from farm_workers.measuring.interpreter import Interpreter
+from farm_workers.measuring.memory import Memory
 from farm_workers.measuring.protocol import Ceiling, Failure
-from farm_workers.measuring.scrubbing import Scrubbing
 from farm_workers.measuring.stage import Stage
 from farm_workers.measuring.timers import HeldTimer, Timer, WallTimer
 
 _M_PERTURB = -6
-_CACHED_BYTES_KEPT = 2**30
-_PADDING_BYTES = 7 * 2**21  # an odd number of the driver's pages
 _TIMERS: dict[str, Callable[[Stage, str], Timer]] = {"gpu": HeldTimer, "graph": GraphTimer, "wall": WallTimer}
 
 
@@ -62,9 +60,6 @@ class Device:
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         """The rate of a matrix product in this dtype, or with none, of a copy."""
         return None
-
-    def poison_outputs(self, output_bytes: Sequence[int]) -> None:
-        """Only the blocks that `torch.empty` would return for these."""
 
     def shift_allocations(self, placement: int) -> None:
         """From now on, tensors lie elsewhere than under any other number."""
@@ -119,11 +114,8 @@ class Gpu(Device):
         if str(properties.uuid) != uuid.removeprefix("GPU-"):
             raise Failure("error", f"CUDA opened GPU-{properties.uuid} in place of {uuid}")
         self._stage = Stage(properties.L2_cache_size)
-        self._l2_bytes, self._most_kept_bytes = properties.L2_cache_size, properties.total_memory // 4
+        self._l2_bytes, self._memory = properties.L2_cache_size, Memory(properties.total_memory)
         self._generator, self._default_stream = torch.cuda.default_generators[0], torch.cuda.default_stream()
-        self._memory_before = self._group_peak = 0
-        self._padding: torch.Tensor | None = None
-        self._scrubbing = Scrubbing()
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
@@ -154,49 +146,31 @@ class Gpu(Device):
         rate = ceilings.product_tflops(timer, getattr(torch, dtype)) if dtype else ceilings.copy_gbps(timer)
         return Ceiling(rate, self._l2_bytes)
 
-    def poison_outputs(self, output_bytes: Sequence[int]) -> None:
-        for block in [self._allocate(size) for size in output_bytes]:
-            block.fill_(-1)
-
     def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
         # Blocks for the outputs are cached first, since new memory from the driver could not be poisoned.
-        blocks = [self._allocate(size) for size in output_bytes]
+        blocks = [torch.empty(size, dtype=torch.uint8, device=self.torch_device) for size in output_bytes]
         blocks.clear()
         for address, size in internals.free_blocks():
             self._stage.poison(address, size)
         internals.synchronize()
 
     def shift_allocations(self, placement: int) -> None:
-        self._padding = None
-        if placement:
-            torch.cuda.empty_cache()
-            self._padding = self._allocate(placement * _PADDING_BYTES)
+        self._memory.shift(placement)
 
     def start_counting_memory(self) -> None:
-        allocated = _memory("allocated_bytes")
-        self._memory_before, self._group_peak = allocated["current"], max(self._group_peak, allocated["peak"])
-        torch.cuda.reset_peak_memory_stats(0)
+        self._memory.start_counting()
 
     def peak_memory(self) -> int | None:
-        return _memory("allocated_bytes")["peak"] - self._memory_before
+        return self._memory.peak()
 
     def release_memory(self, keep_some: bool = True) -> None:
-        """Getting memory from the driver takes longer than a case, so what the next group is likely to need is kept."""
-        kept = max(_CACHED_BYTES_KEPT, min(3 * self._group_peak, self._most_kept_bytes))
-        self._group_peak = 0
-        if not keep_some or _memory("reserved_bytes")["current"] > kept:
-            torch.cuda.empty_cache()
+        if keep_some:
+            self._memory.keep_for_next_group()
+        else:
+            self._memory.release_all()
 
     def wait_for_scrubbing(self) -> None:
-        if seconds := self._scrubbing.seconds_for(_memory("reserved_bytes")["freed"]):
-            time.sleep(seconds)
-
-    def _allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(-(-size // 4), dtype=torch.int32, device=self.torch_device)
-
-
-def _memory(kind: str) -> dict[str, int]:
-    return torch.cuda.memory_stats_as_nested_dict(0)[kind]["all"]  # the flat form takes ten times as long
+        self._memory.wait_for_scrubbing()
 
 
 def open_device(uuid: str | None) -> Device:

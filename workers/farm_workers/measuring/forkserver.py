@@ -5,6 +5,7 @@ When that socket closes, however the worker ended, it kills every measuring proc
 """
 
 import faulthandler
+import functools
 import gc
 import os
 import signal
@@ -16,14 +17,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from farm_workers.lifetime import end_with_parent
-from farm_workers.measuring import triton_hooks
+from farm_workers.measuring import internals, triton_hooks
 from farm_workers.measuring.serving import serve
 
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv.pop()))
     children: set[int] = set()
-    triton_hooks.preload()
     gc.freeze()
     with suppress(OSError):
         while True:
@@ -39,9 +39,19 @@ def main() -> None:
                 answer = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
                 children.remove(pid)
             control.send(b"%d" % answer)
+            _preload_for_later_forks()
     for pid in children:
         _kill(pid)
     os._exit(0)
+
+
+@functools.cache
+def _preload_for_later_forks() -> None:
+    """Only after the first, which the whole run is waiting for."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES"):
+        triton_hooks.preload()
+        internals.preload()
+        gc.freeze()
 
 
 def _fork(control: socket.socket, channel: int, output: int) -> int:

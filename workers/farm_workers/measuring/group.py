@@ -26,7 +26,7 @@ from farm_workers.measuring.snapshot import Snapshot
 from farm_workers.measuring.timers import Timer
 
 INTERPRETED = "it ran in Triton's interpreter; timing it needs a GPU"
-_WORTH_JUDGING_S = 0.03  # a round this long is judged in any case, so that a slow case needs no other for it
+_SLOW_CALL_S = 0.01
 _LEFT_OUT_OF_GRAPH = ". A CUDA graph leaves out a kernel that is not launched on torch's current stream"
 
 
@@ -36,6 +36,7 @@ class _Rival:
     timer: Timer
     truth: Truth | None
     flags: Flags  # as the provider left them
+    is_slow: bool  # its first round is judged too, so that it needs no other for that
 
 
 class Group:
@@ -99,7 +100,8 @@ class Group:
             first_call_s = time.perf_counter() - started
             flags = Flags.capture()
             error = truth.judge(outcome) if truth else None
-        self._rivals[name, mode, config] = _Rival(call, self._device.make_timer(timer, cache), truth, flags)
+        is_slow = first_call_s > _SLOW_CALL_S
+        self._rivals[name, mode, config] = _Rival(call, self._device.make_timer(timer, cache), truth, flags, is_slow)
         was_interpreted = self._device.interpreted_launches() > launches
         return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
 
@@ -114,16 +116,17 @@ class Group:
         may_be_last: bool = True,
     ) -> Round:
         rival = self._rivals[name, mode, config]
-        launches, started = self._device.interpreted_launches(), time.perf_counter()
-        if rival.truth:
-            self._device.poison_outputs(rival.truth.output_bytes)
+        launches = self._device.interpreted_launches()
+        truth = rival.truth if may_be_last or rival.is_slow else None
+        if truth:
+            self._device.poison_free_memory(truth.output_bytes)
         with self._turn(rival.call, rival.flags), _no_garbage_collection():
             self._device.start_counting_memory()
             taken = _take_round(rival, count, seconds, compilations)
             taken.peak_memory_bytes = self._device.peak_memory()
-            taken.was_judged = may_be_last or not rival.truth or time.perf_counter() - started > _WORTH_JUDGING_S
+            taken.was_judged = truth is rival.truth
             try:
-                taken.rel_error = rival.truth.judge(rival.call.outcome()) if rival.truth and taken.was_judged else None
+                taken.rel_error = truth.judge(rival.call.outcome()) if truth else None
             except Failure as wrong:
                 wrong.detail = f"right at first, but not in a timed call: {wrong.detail}"
                 wrong.detail += _LEFT_OUT_OF_GRAPH if taken.timer == "graph" else ""

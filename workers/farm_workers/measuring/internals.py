@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -25,6 +25,12 @@ def refusing_to_synchronize() -> Iterator[None]:
         yield
     finally:
         torch.cuda.set_sync_debug_mode(before)
+
+
+def preload() -> None:
+    """Imports what a process's first backward pass would, which is all of sympy."""
+    with suppress(ImportError):
+        import torch.fx.experimental.symbolic_shapes  # noqa: F401
 
 
 def is_in_backward() -> bool:

@@ -1,10 +1,13 @@
 """Tensors nested in tuples, lists and dicts."""
 
 import copy
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+
+_CONTAINERS = (dict, tuple, list)
 
 
 def leaves(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -29,31 +32,32 @@ def differentiable(nest: Any) -> dict[str, torch.Tensor]:
 
 def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], nest: Any) -> Any:
     """A tensor that stands twice is mapped once. A container with no tensors stays the object that it is."""
-    mapped: dict[int, torch.Tensor] = {}
+    return _mapped(function, nest, {})
 
-    def visit(item: Any) -> Any:
-        if isinstance(item, torch.Tensor):
-            if id(item) not in mapped:
-                mapped[id(item)] = function(item)
-            return mapped[id(item)]
-        if not isinstance(item, dict | tuple | list) or not tensors(item):
-            return item
-        if isinstance(item, dict):
-            same_kind = copy.copy(item)
-            same_kind.update({key: visit(value) for key, value in item.items()})
-            return same_kind
-        items = [visit(value) for value in item]
-        return item._make(items) if hasattr(item, "_make") else type(item)(items)
 
-    try:
-        return visit(nest)
-    finally:
-        mapped.clear()  # `visit` is in a cycle, which would hold the tensors until the next collection
+def _mapped(function: Callable[[torch.Tensor], torch.Tensor], item: Any, known: dict[int, torch.Tensor]) -> Any:
+    if isinstance(item, torch.Tensor):
+        if id(item) not in known:
+            known[id(item)] = function(item)
+        return known[id(item)]
+    if not isinstance(item, _CONTAINERS):
+        return item
+    before = item.values() if isinstance(item, dict) else item
+    after = [_mapped(function, value, known) for value in before]
+    if all(map(operator.is_, before, after)):
+        return item
+    if isinstance(item, dict):
+        same_kind = copy.copy(item)
+        same_kind.update(dict(zip(item, after, strict=True)))
+        return same_kind
+    return item._make(after) if hasattr(item, "_make") else type(item)(after)
 
 
 def fresh_leaves(nest: Any, keep_grad: bool = True) -> Any:
     """New tensors on the same memory, with no history."""
-    return map_tensors(lambda tensor: tensor.detach().requires_grad_(keep_grad and tensor.requires_grad), nest)
+    return map_tensors(
+        lambda one: one.detach().requires_grad_() if keep_grad and one.requires_grad else one.detach(), nest
+    )
 
 
 def copies(nest: Any) -> Any:

@@ -17,13 +17,14 @@ from farm_workers.measuring.protocol import Failure
 from farm_workers.measuring.session import Session
 
 _MAX_DETAIL = 6000
+_ENCODER = json.JSONEncoder(default=vars, check_circular=False)
 
 
 def serve(channel: socket.socket) -> None:
     requests = channel.makefile("rb")
 
     def send(message: dict[str, Any]) -> None:
-        channel.sendall(json.dumps(message, default=vars).encode() + b"\n")
+        channel.sendall(_ENCODER.encode(message).encode() + b"\n")
 
     @contextmanager
     def stall(choices: dict[str, str]) -> Iterator[None]:
@@ -36,7 +37,7 @@ def serve(channel: socket.socket) -> None:
 
     session = Session(stall)
     while line := requests.readline():
-        answer = _answer(session, json.loads(line))
+        answer = _answer(session, json.loads(line.decode()))
         if session.device:
             session.device.wait_for_scrubbing()  # before any process is asked to time something
         send(answer)

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from operator import attrgetter
 from typing import NamedTuple
 
 from farm_workers.measuring.protocol import KernelTime
@@ -9,6 +10,7 @@ from farm_workers.measuring.protocol import KernelTime
 MARK = "FillFunctor<unsigned long>"  # in the name of the kernel that fills uint64, which users' code has no use for
 _MAX_KERNELS = 64
 _OVERLAP_NS = 5000  # a dependent launch may start a little before the kernel ahead of it ends
+_START, _END = attrgetter("start_ns"), attrgetter("end_ns")
 
 
 class Record(NamedTuple):
@@ -25,24 +27,9 @@ class Record(NamedTuple):
 class Work(NamedTuple):
     """What one call launched."""
 
-    opened_ns: int  # when the hold and the flush were over
     records: list[Record]
-
-    @property
-    def has_escaped(self) -> bool:
-        """Whether some of it ran on a stream that did not wait for the hold."""
-        return any(record.start_ns < self.opened_ns - _OVERLAP_NS for record in self.records)
-
-    @property
-    def time_us(self) -> float:
-        """From first start to last end. After an escape the hold lies in between, so only busy time counts."""
-        if not self.has_escaped:
-            return (max(one.end_ns for one in self.records) - min(one.start_ns for one in self.records)) / 1e3
-        busy_ns = reached = 0
-        for start, end in sorted((one.start_ns, one.end_ns) for one in self.records):
-            busy_ns += max(0, end - max(start, reached))
-            reached = max(reached, end)
-        return busy_ns / 1e3
+    time_us: float
+    has_escaped: bool  # some of it ran on a stream that did not wait for the hold
 
 
 def between_marks(records: list[Record], calls: int) -> list[Work] | None:
@@ -50,9 +37,25 @@ def between_marks(records: list[Record], calls: int) -> list[Work] | None:
     marks = [index for index, record in enumerate(records) if MARK in record.name]
     if len(marks) != 2 * calls:
         return None
-    pairs = zip(marks[::2], marks[1::2], strict=True)
-    works = [Work(records[opened].end_ns, records[opened + 1 : closed]) for opened, closed in pairs]
-    return works if all(0 < one.start_ns <= one.end_ns for work in works for one in work.records) else None
+    works = []
+    for opened, closed in zip(marks[::2], marks[1::2], strict=True):
+        launched = records[opened + 1 : closed]
+        if not all(0 < one.start_ns <= one.end_ns for one in launched):
+            return None
+        works.append(_work(launched, records[opened].end_ns) if launched else Work([], 0.0, False))
+    return works
+
+
+def _work(records: list[Record], opened_ns: int) -> Work:
+    """From first start to last end. After an escape the hold lies in between, so only busy time counts."""
+    first_ns = min(map(_START, records))
+    if first_ns >= opened_ns - _OVERLAP_NS:
+        return Work(records, (max(map(_END, records)) - first_ns) / 1e3, False)
+    busy_ns = reached = 0
+    for one in sorted(records, key=_START):
+        busy_ns += max(0, one.end_ns - max(one.start_ns, reached))
+        reached = max(reached, one.end_ns)
+    return Work(records, busy_ns / 1e3, True)
 
 
 def kernel_times(works: list[Work]) -> list[KernelTime]:

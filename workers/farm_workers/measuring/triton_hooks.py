@@ -62,14 +62,12 @@ class Compilation:
 
 
 def preload() -> None:
-    """Does once, before forking, what Triton does at a process's first launch: it hashes all of its own files."""
+    """Does what Triton does at a process's first launch: it hashes all of its own files, and imports Gluon."""
     with suppress(ImportError, AttributeError):
-        import triton.language
         import triton.runtime.cache
-        import triton.testing
 
-        if not triton.knobs.runtime.interpret:
-            triton.runtime.cache.triton_key()
+        triton.runtime.cache.triton_key()
+        import triton.experimental.gluon
 
 
 def intercept_compiling(handle: Callable[[Compilation], Any]) -> bool:

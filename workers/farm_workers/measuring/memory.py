@@ -1,0 +1,66 @@
+"""The card's memory as torch's allocator holds it: what a call takes, and what is kept for the next group."""
+
+import time
+from contextlib import suppress
+
+import torch
+
+from farm_workers.measuring.scrubbing import Scrubbing
+
+_MEBI = 2**20
+_ALWAYS_KEPT, _SMALLEST_RESERVE, _OVERFLOW = 1024 * _MEBI, 256 * _MEBI, 64 * _MEBI
+_PADDING = 14 * _MEBI  # an odd number of the driver's pages
+
+
+class Memory:
+    def __init__(self, total_bytes: int) -> None:
+        self._total = total_bytes
+        self._before = self._group_peak = self._reserved = 0
+        self._padding: torch.Tensor | None = None
+        self._scrubbing = Scrubbing()
+
+    def start_counting(self) -> None:
+        allocated = _counts()["allocated_bytes"]
+        self._before, self._group_peak = allocated["current"], max(self._group_peak, allocated["peak"])
+        torch.cuda.reset_peak_memory_stats(0)
+
+    def peak(self) -> int:
+        return _counts()["allocated_bytes"]["peak"] - self._before
+
+    def shift(self, placement: int) -> None:
+        self._padding = None
+        if placement:
+            self.release_all()
+            self._padding = _allocate(placement * _PADDING)
+
+    def keep_for_next_group(self) -> None:
+        """Getting memory from the driver takes longer than a case, so one block is kept, with room to grow."""
+        counts = _counts()
+        lasting, reserved = counts["allocated_bytes"]["current"], counts["reserved_bytes"]["current"]
+        used = max(self._group_peak, counts["allocated_bytes"]["peak"]) - lasting
+        wanted, largest = max(3 * used // 2, _SMALLEST_RESERVE), self._total // 8
+        is_outgrown = reserved > self._reserved + _OVERFLOW and wanted <= largest
+        if is_outgrown or reserved - lasting > max(_ALWAYS_KEPT, min(3 * used, self._total // 4)):
+            torch.cuda.empty_cache()
+            with suppress(torch.OutOfMemoryError):
+                _allocate(min(wanted, largest))
+            self._reserved = _counts()["reserved_bytes"]["current"]
+        self._group_peak = 0
+        torch.cuda.reset_peak_memory_stats(0)
+
+    def release_all(self) -> None:
+        self._group_peak = self._reserved = 0
+        torch.cuda.empty_cache()
+
+    def wait_for_scrubbing(self) -> None:
+        if seconds := self._scrubbing.seconds_for(_counts()["reserved_bytes"]["freed"]):
+            time.sleep(seconds)
+
+
+def _allocate(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def _counts() -> dict[str, dict[str, int]]:
+    counts = torch.cuda.memory_stats_as_nested_dict(0)  # the flat form takes ten times as long
+    return {kind: counts[kind]["all"] for kind in ("allocated_bytes", "reserved_bytes")}
