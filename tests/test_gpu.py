@@ -55,9 +55,10 @@ def test_each_fault_costs_one_row(site):
 GROUPS_OF_GROWING_SIZE = """
 import torch
 from farm_workers.measuring.memory import Memory
-memory, reserved = Memory(2**36), []
-for mebibytes in (1000, 1100, 1200, 1400, 2000, 10, 20):
+memory, reserved, lasting = Memory(2**36), [], []
+for mebibytes in (1000, 1100, 1200, 1400, 2000, 10, 20, 400, 420):
     tensors = [torch.empty(mebibytes * 2**19, dtype=torch.uint8, device="cuda") for _ in range(2)]
+    lasting += tensors[1:] if mebibytes == 400 else []
     tensors.clear()
     memory.keep_for_next_group()
     reserved.append(torch.cuda.memory_reserved() // 2**20)
@@ -66,5 +67,6 @@ print(reserved)
 
 
 def test_memory_is_kept_for_a_larger_group_and_given_back_after_a_smaller():
+    """The group of 400 leaves a tensor behind, so the block that it outgrew is not replaced until the next."""
     reserved = json.loads(subprocess.check_output([sys.executable, "-c", GROUPS_OF_GROWING_SIZE]))
-    assert reserved == [1500, 1500, 1500, 1500, 3000, 256, 256]
+    assert reserved == [1500, 1500, 1500, 1500, 3000, 256, 256, 456, 830]

@@ -60,17 +60,6 @@ def test_a_median_called_precise_nearly_always_is():
     assert statistics.fmean(abs(median - 100) <= 0.5 for median in medians) > 0.9
 
 
-@pytest.mark.parametrize(
-    ("times_us", "spread", "is_repeated"),
-    [((100, 100.5), 0.002, False), ((100, 101.5), 0.002, True), ((100, 100), 0.05, True), ((100,), 0.05, False)],
-)
-def test_variants_are_measured_again_if_they_differ_or_are_too_noisy_to_tell(times_us, spread, is_repeated):
-    twins = [Attempt(0, Case("one", "fwd", variant=str(number))) for number in range(len(times_us))]
-    for attempt, time_us in zip(twins, times_us, strict=True):
-        attempt.add_round(Round("gpu", "cold", [time_us * (1 + spread * step / 5) for step in range(-5, 6)]))
-    assert sampling.unlike_twins(twins, Measure()) == (twins if is_repeated else [])
-
-
 def call(first_launch, opened_at, *spans):
     work = [Record(first_launch + 1 + at, start, end, "work", 32, 1024) for at, (start, end) in enumerate(spans)]
     return [Record(first_launch, 1, opened_at, MARK), *work, Record(first_launch + 9, 10**6, 10**6 + 1, MARK)]

@@ -23,14 +23,14 @@ class Attempt:
     checked: Checked | None = None
     timer: str | None = None  # in place of the matrix's, which it cannot have
     rounds: list[Round] = field(default_factory=list)  # of the present pass
-    earlier_rounds: list[Round] = field(default_factory=list)
+    earlier_passes: list[list[Round]] = field(default_factory=list)
     calls: list[Scripted] = field(default_factory=list)  # of a script's function
     clocks_mhz: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def samples_us(self) -> list[float]:
-        return [sample for taken in self.rounds for sample in taken.samples_us]
+        return _samples_of(self.rounds)
 
     @property
     def host_us(self) -> list[float]:
@@ -39,19 +39,27 @@ class Attempt:
     @property
     def every_sample_us(self) -> list[float]:
         """Of all passes."""
-        return [sample for taken in self.earlier_rounds + self.rounds for sample in taken.samples_us]
+        return _samples_of(self._every_round)
+
+    @property
+    def pass_medians_us(self) -> list[float]:
+        return [statistics.median(_samples_of(rounds)) for rounds in (*self.earlier_passes, self.rounds)]
+
+    @property
+    def _every_round(self) -> list[Round]:
+        return [taken for rounds in (*self.earlier_passes, self.rounds) for taken in rounds]
 
     @property
     def median_us(self) -> float:
         return statistics.median(self.every_sample_us)
 
     def add_round(self, taken: Round) -> None:
-        if any(one.timer != taken.timer for one in self.earlier_rounds + self.rounds):
-            self.earlier_rounds, self.rounds = [], []  # samples of two timers do not mix
+        if any(one.timer != taken.timer for one in self._every_round):
+            self.earlier_passes, self.rounds = [], []  # samples of two timers do not mix
         self.rounds.append(taken)
 
     def start_pass(self) -> None:
-        self.earlier_rounds, self.rounds = self.earlier_rounds + self.rounds, []
+        self.earlier_passes, self.rounds = [*self.earlier_passes, self.rounds], []
 
     def without_time(self) -> Result:
         return self._result("ok", None)
@@ -66,7 +74,7 @@ class Attempt:
 
     def timed(self, loaded: Loaded) -> Result:
         assert self.checked
-        self.earlier_rounds, self.rounds = [], self.earlier_rounds + self.rounds
+        self.earlier_passes, self.rounds = [], self._every_round
         last, samples = self.rounds[-1], self.samples_us
         longest = max(reversed(self.rounds), key=lambda taken: len(taken.samples_us))
         host_us = statistics.median(self.host_us)
@@ -105,3 +113,7 @@ class Attempt:
             values=middle.values if middle else None,
             value_label=middle.label if middle else None,
         )
+
+
+def _samples_of(rounds: list[Round]) -> list[float]:
+    return [sample for taken in rounds for sample in taken.samples_us]

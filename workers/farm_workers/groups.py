@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from farm.records import RETRIED, Case, Group, Result, Suite
-from farm_workers import sampling, warning_texts
+from farm_workers import sampling, twins, warning_texts
 from farm_workers.attempt import Attempt
 from farm_workers.doubts import with_doubts
 from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Checked, Failure, Round, Scripted
@@ -16,7 +16,7 @@ from farm_workers.stand import CannotLoad, Equipment, Stand
 
 Deliver = Callable[[Attempt, Result, Stand], None]
 
-_MOST_PASSES = 5
+_THOROUGH_S = 4  # for a mode's further passes
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +35,24 @@ class GroupRun:
         for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
             rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
             rivals = self._take_pass([attempt for attempt in rivals if self._survives(attempt, self._check)])
-            for _ in range(_MOST_PASSES - 1):
-                if not (doubtful := sampling.unlike_twins(rivals, self._measure)):
-                    break
-                # Where its tensors lie moves a kernel by a percent, and each variant has tensors of its own.
-                for variant in {attempt.case.variant for attempt in doubtful}:
-                    self._stands[variant].move_inputs()
-                for attempt in doubtful:
-                    attempt.start_pass()
-                again = self._take_pass([attempt for attempt in doubtful if self._survives(attempt, self._bring_up)])
-                rivals = [attempt for attempt in rivals if attempt in again or attempt not in doubtful]
+            rivals = self._take_further_passes(rivals)
             medians = {attempt.case: attempt.median_us for attempt in rivals}
             for attempt in rivals:
                 self._finish(attempt, self._timed(attempt, medians))
         for stand in self._stands.values():
             stand.log_output()
+
+    def _take_further_passes(self, rivals: list[Attempt]) -> list[Attempt]:
+        """Returns those that are still timed."""
+        thorough_until = time.monotonic() + (_THOROUGH_S if self._card else 0)
+        while doubtful := twins.in_doubt(rivals, self._measure, time.monotonic() < thorough_until):
+            for variant in dict.fromkeys(attempt.case.variant for attempt in doubtful):
+                self._stands[variant].move_inputs()
+            for attempt in doubtful:
+                attempt.start_pass()
+            again = self._take_pass([attempt for attempt in doubtful if self._survives(attempt, self._bring_up)])
+            rivals = [attempt for attempt in rivals if attempt in again or attempt not in doubtful]
+        return rivals
 
     def _take_pass(self, rivals: list[Attempt]) -> list[Attempt]:
         """Returns those that are timed."""

@@ -5,13 +5,13 @@ from farm.statistics import median_interval, quantile
 from farm_workers.attempt import Attempt
 
 ROUND_S = 0.05  # short, so that rivals see the same heat and clock
+TICK_US = 0.032  # of the GPU's clock for timestamps
 
 _FEWEST_FOR_INTERVAL = 10
 _FIRST_ROUND, _LATER_ROUND = 10, 30
 _LATER_ROUND_US = 6000  # of samples, which repay the round's own cost
 _COMPANY_ROUND = 2  # for a case that is known well enough, and goes on only because its rivals do
-_TICK_US = 0.032  # of the GPU's clock for timestamps
-_UNLIKE, _UNCERTAIN, _CLEAR_LOSS = 1.01, 1.02, 1.1
+_CLEAR_LOSS = 1.1
 _NOISY = 4  # times the precision asked
 
 
@@ -22,7 +22,7 @@ def next_round(attempt: Attempt, measure: Measure) -> int:
     elif _is_precise(attempt, measure):
         wanted = _COMPANY_ROUND
     else:
-        wanted = min(max(int(_LATER_ROUND_US / max(attempt.samples_us[-1], _TICK_US)), _FIRST_ROUND // 2), _LATER_ROUND)
+        wanted = min(max(int(_LATER_ROUND_US / max(attempt.samples_us[-1], TICK_US)), _FIRST_ROUND // 2), _LATER_ROUND)
     return min(wanted, measure.max_samples - len(attempt.samples_us))
 
 
@@ -41,31 +41,13 @@ def _has_moved(attempt: Attempt, measure: Measure) -> bool:
     """A short last round cannot widen the interval, even if it shows that the rounds before it were disturbed."""
     median = quantile(sorted(attempt.samples_us), 0.5)
     nearest = min((abs(sample - median) for sample in attempt.rounds[-1].samples_us), default=0)
-    return nearest > _NOISY * max(measure.precision * median, _TICK_US)
+    return nearest > _NOISY * max(measure.precision * median, TICK_US)
 
 
 def may_go_on(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:
     if _is_clear_loser(attempt, rivals, measure):
         return False
     return not (attempt.rounds[-1].was_judged and is_at_limit(attempt, measure))
-
-
-def unlike_twins(rivals: list[Attempt], measure: Measure) -> list[Attempt]:
-    """The variants of each case whose times differ or may differ, if there is time to measure them again."""
-    twins: dict[tuple[str, str], list[Attempt]] = {}
-    for attempt in (one for one in rivals if one.case.variant):
-        twins.setdefault((attempt.case.provider, attempt.case.config), []).append(attempt)
-    unlike = []
-    for attempts in twins.values():
-        has_time = all(attempt.spent_s < measure.timeout / 4 for attempt in attempts)
-        unlike += attempts if has_time and len(attempts) > 1 and _may_differ(attempts) else []
-    return unlike
-
-
-def _may_differ(twins: list[Attempt]) -> bool:
-    medians = [attempt.median_us for attempt in twins]
-    ends = [end for attempt in twins for end in median_interval(sorted(attempt.every_sample_us))]
-    return max(medians) > _UNLIKE * min(medians) + _TICK_US or max(ends) > _UNCERTAIN * min(ends) + 2 * _TICK_US
 
 
 def _is_clear_loser(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:
@@ -86,10 +68,10 @@ def is_at_limit(attempt: Attempt, measure: Measure) -> bool:
 
 
 def is_noisy(samples_us: list[float], measure: Measure) -> bool:
-    return not _is_within(samples_us, _NOISY * max(measure.precision, Measure().precision), _NOISY * _TICK_US)
+    return not _is_within(samples_us, _NOISY * max(measure.precision, Measure().precision), _NOISY * TICK_US)
 
 
-def _is_within(samples_us: list[float], share: float, floor_us: float = _TICK_US) -> bool:
+def _is_within(samples_us: list[float], share: float, floor_us: float = TICK_US) -> bool:
     ordered = sorted(samples_us)
     low, high = median_interval(ordered)
     return (high - low) / 2 <= max(share * quantile(ordered, 0.5), 1.01 * floor_us)

@@ -155,7 +155,10 @@ class Gpu(Device):
         internals.synchronize()
 
     def shift_allocations(self, placement: int) -> None:
+        if placement:
+            self._stage.step_aside()
         self._memory.shift(placement)
+        self._stage.get_ready()
 
     def start_counting_memory(self) -> None:
         self._memory.start_counting()

@@ -15,7 +15,7 @@ _PADDING = 14 * _MEBI  # an odd number of the driver's pages
 class Memory:
     def __init__(self, total_bytes: int) -> None:
         self._total = total_bytes
-        self._before = self._group_peak = self._reserved = 0
+        self._before = self._group_peak = self._reserved = self._lasting = 0
         self._padding: torch.Tensor | None = None
         self._scrubbing = Scrubbing()
 
@@ -38,13 +38,14 @@ class Memory:
         counts = _counts()
         lasting, reserved = counts["allocated_bytes"]["current"], counts["reserved_bytes"]["current"]
         used = max(self._group_peak, counts["allocated_bytes"]["peak"]) - lasting
+        # A tensor that outlives its group, as cuBLAS's workspace does, would hold all of the block that it lies in.
+        is_settled, self._lasting = lasting < self._lasting + _MEBI, lasting
         wanted, largest = max(3 * used // 2, _SMALLEST_RESERVE), self._total // 8
-        is_outgrown = reserved > self._reserved + _OVERFLOW and wanted <= largest
+        is_outgrown = is_settled and reserved > self._reserved + _OVERFLOW and wanted <= largest
         if is_outgrown or reserved - lasting > max(_ALWAYS_KEPT, min(3 * used, self._total // 4)):
-            torch.cuda.empty_cache()
-            with suppress(torch.OutOfMemoryError):
-                _allocate(min(wanted, largest))
-            self._reserved = _counts()["reserved_bytes"]["current"]
+            self.release_all()
+            if is_settled:
+                self._reserve(min(wanted, largest))
         self._group_peak = 0
         torch.cuda.reset_peak_memory_stats(0)
 
@@ -55,6 +56,11 @@ class Memory:
     def wait_for_scrubbing(self) -> None:
         if seconds := self._scrubbing.seconds_for(_counts()["reserved_bytes"]["freed"]):
             time.sleep(seconds)
+
+    def _reserve(self, size: int) -> None:
+        with suppress(torch.OutOfMemoryError):
+            _allocate(size)
+        self._reserved = _counts()["reserved_bytes"]["current"]
 
 
 def _allocate(size: int) -> torch.Tensor:

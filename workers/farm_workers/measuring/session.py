@@ -37,6 +37,7 @@ class Session:
         self._source: LoadedSource | None = None
         self._flags = Flags.capture()
         self._group: Group | ScriptedGroup | None = None
+        self._attribute: str | None = None  # of the last group's benchmark
         self._compiling: Compiling | None = None
         self._scout: Scout | None = None
 
@@ -71,6 +72,9 @@ class Session:
     ) -> Loaded:
         assert self._source and self.device
         self.unload()
+        if attribute != self._attribute:  # what a benchmark sets up once must not lie in the last one's reserve
+            self._attribute = attribute
+            self.device.release_memory(keep_some=False)
         self.device.shift_allocations(placement)
         if self._compiling:
             self._compiling.is_ahead = compile_ahead

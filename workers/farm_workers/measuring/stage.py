@@ -17,8 +17,12 @@ class Stage:
         self.recorder = Recorder()
         self._l2_bytes = l2_bytes
         self._buffers: tuple[torch.Tensor, torch.Tensor] | None = None
-        self._buffer("cold")
         self._driver = ctypes.CDLL("libcuda.so.1")
+        self.get_ready()
+
+    def get_ready(self) -> None:
+        """Takes its memory now, so that no call is charged with it."""
+        self._buffer("cold")
 
     def step_aside(self) -> None:
         """Until the next sample, for code that reads torch's memory counts or keeps its own time."""
