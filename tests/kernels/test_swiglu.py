@@ -210,6 +210,21 @@ def test_hoppers_tiles_are_deferred_and_its_last_wave_is_cut_up(small_hopper, sh
     assert [(tiling.deferred, tiling.pieces) for tiling in small_hopper] == schedules
 
 
+@pytest.mark.parametrize("shape", [(1100, 264, 88, 264), (1100, 64, 88, 64)])
+def test_a_long_product_is_split_into_launches(small_hopper, monkeypatch, shape):
+    for kernel, config in configs.BY_ENGINE.items():
+        monkeypatch.setitem(configs.BY_ENGINE, kernel, dataclasses.replace(config, most_steps=1))
+    assert_right(inputs(*shape, torch.float16, True))
+    assert [(tiling.deferred, tiling.pieces) for tiling in small_hopper] == [(shape[1] > 64, 4)] * 2
+
+
+@pytest.mark.parametrize(
+    ("tiles", "steps", "ends"), [(0, 5, [0]), (8, 5, [8]), (9, 5, [8, 9]), (20, 5, [8, 16, 20]), (9, 99, [4, 8, 9])]
+)
+def test_launches_hold_whole_waves_and_every_tile_once(tiles, steps, ends):
+    assert product._stretches(tiles, 4, steps, 10) == list(zip([0, *ends], ends, strict=False))
+
+
 @pytest.mark.skipif(DEVICE == "cuda", reason="these tiles are too small for the card")
 @pytest.mark.parametrize("steps", [2, 3, 7])
 def test_every_chunk_gets_its_turn_whatever_the_length_of_the_sum(small_hopper, monkeypatch, steps):

@@ -57,21 +57,24 @@ def preactivation_gradients(
     return gradients, sums
 
 
-@triton.jit(do_not_specialize=["rows", "whole_tiles"])
+@triton.jit(do_not_specialize=["rows", "first_tile", "end_tile", "first_cut_tile"])
 def swiglu_backward(
     dy: tl.tensor,
     w3: tl.tensor,
     narrow_w3: tl.tensor,
     band_stride: tl.tensor,
     rows: tl.tensor,
-    whole_tiles: tl.tensor,
+    first_tile: tl.tensor,
+    end_tile: tl.tensor,
+    first_cut_tile: tl.tensor,
     slopes_ptr: tl.tensor,
     gradients_ptr: tl.tensor,
     partial_ptr: tl.tensor,
     T: tl.constexpr,
 ) -> None:
     context = (slopes_ptr, gradients_ptr, partial_ptr, rows)
-    multiply(dy, w3, narrow_w3, band_stride, rows, whole_tiles, context, _fetch_slopes, _apply_slopes, T)
+    share = (first_tile, end_tile, first_cut_tile)
+    multiply(dy, w3, narrow_w3, band_stride, rows, share, context, _fetch_slopes, _apply_slopes, T)
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -20,6 +20,7 @@ class Config:
     group: int = 16  # rows of tiles that are taken together, to share operands in the L2 cache
     most_pieces: int = 1  # that a tile of the last, partial wave may be cut into
     fused: bool = True  # backward only: if not, cuBLAS takes the product and a kernel of its own the epilogue
+    most_steps: int = 2048  # along the sum, that a program takes in one launch
 
 
 # For 16-bit operands that the copy engine can load, in Hopper's 227 KiB of shared memory.

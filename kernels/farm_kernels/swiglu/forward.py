@@ -45,14 +45,16 @@ def hidden_and_slopes(
     return hidden, slopes
 
 
-@triton.jit(do_not_specialize=["rows", "whole_tiles", "w2_is_first"])
+@triton.jit(do_not_specialize=["rows", "first_tile", "end_tile", "first_cut_tile", "w2_is_first"])
 def swiglu_forward(
     x: tl.tensor,
     weights: tl.tensor,
     narrow_weights: tl.tensor,
     band_stride: tl.tensor,
     rows: tl.tensor,
-    whole_tiles: tl.tensor,
+    first_tile: tl.tensor,
+    end_tile: tl.tensor,
+    first_cut_tile: tl.tensor,
     b1_ptr: tl.tensor,
     b2_ptr: tl.tensor,
     hidden_ptr: tl.tensor,
@@ -61,7 +63,8 @@ def swiglu_forward(
     T: tl.constexpr,
 ) -> None:
     context = (b1_ptr, b2_ptr, hidden_ptr, slopes_ptr, w2_is_first)
-    multiply(x, weights, narrow_weights, band_stride, rows, whole_tiles, context, _fetch_biases, _activate, T)
+    share = (first_tile, end_tile, first_cut_tile)
+    multiply(x, weights, narrow_weights, band_stride, rows, share, context, _fetch_biases, _activate, T)
 
 
 @triton.jit

@@ -89,9 +89,22 @@ def launch_product(
         pieces,
         piece_stages,
     )
-    kernel[(min(slots, tiles * pieces),)](
-        *sources, rows, whole_tiles, *epilogue_arguments, tiling, num_warps=config.warps, num_stages=config.stages
-    )
+    launch = kernel[(min(slots, tiles * pieces),)]
+    for first, end in _stretches(whole_tiles, slots, cdiv(length, config.depth), config.most_steps):
+        share = (first, end, whole_tiles if end == whole_tiles else tiles)
+        launch(*sources, rows, *share, *epilogue_arguments, tiling, num_warps=config.warps, num_stages=config.stages)
+
+
+def _stretches(tiles: int, slots: int, steps: int, most_steps: int) -> list[tuple[int, int]]:
+    """The first tile and the end of each launch.
+
+    Programs share operands in the L2 cache only while they keep in step. They drift apart, until a launch ends.
+    """
+    waves = cdiv(tiles, slots)
+    if waves * steps <= most_steps:
+        return [(0, tiles)]
+    size = slots * cdiv(waves, cdiv(waves * steps, most_steps))
+    return [(first, min(first + size, tiles)) for first in range(0, tiles, size)]
 
 
 @triton.jit
@@ -101,27 +114,31 @@ def multiply(
     narrow_right: tl.tensor,
     band_stride: tl.tensor,
     rows: tl.tensor,
-    whole_tiles: tl.tensor,
+    share: tl.tuple,
     context: tl.tuple,
     fetch: tl.constexpr,
     finish: tl.constexpr,
     T: tl.constexpr,
 ) -> None:
-    """Takes the arguments that `launch_product` passes, and an epilogue."""
+    """Takes the arguments that `launch_product` passes, and an epilogue.
+
+    The `share` is the first whole tile, the end of the whole tiles, and the first of those that are cut into pieces.
+    """
     program = tl.program_id(0)
+    own_first, end, first_cut = share[0] + program, share[1], share[2]
     if T.pieces > 1:
         # Pieces go first: the programs that have one then end later, and their last stores miss the others'.
-        tile = whole_tiles + program // T.pieces
+        tile = first_cut + program // T.pieces
         if tile < tl.cdiv(rows, T.rows) * tl.cdiv(T.width, T.columns):
             row, column = _corner(tile, rows, T)
             column += program % T.pieces * (T.columns // T.pieces)
             operands = (left, narrow_right, band_stride, rows)
             _one_tile(operands, row, column, context, fetch, finish, T.pieces, T.piece_stages, T)
     if T.deferred:
-        if program < whole_tiles:
-            _deferred_tiles((left, right, band_stride, rows), whole_tiles, context, fetch, finish, T)
+        if own_first < end:
+            _deferred_tiles((left, right, band_stride, rows), own_first, end, context, fetch, finish, T)
     else:
-        for tile in range(program, whole_tiles, tl.num_programs(0)):
+        for tile in range(own_first, end, tl.num_programs(0)):
             row, column = _corner(tile, rows, T)
             _one_tile((left, right, band_stride, rows), row, column, context, fetch, finish, 1, None, T)
 
@@ -149,7 +166,8 @@ def _one_tile(
 @triton.jit
 def _deferred_tiles(
     operands: tl.tuple,
-    tiles: tl.tensor,
+    first: tl.tensor,
+    end: tl.tensor,
     context: tl.tuple,
     fetch: tl.constexpr,
     finish: tl.constexpr,
@@ -159,7 +177,7 @@ def _deferred_tiles(
     INTERVAL: tl.constexpr = STEPS // T.chunks
     CHUNK: tl.constexpr = T.columns // T.chunks
     dtype: tl.constexpr = operands[0].dtype
-    program, rows = tl.program_id(0), operands[3]
+    rows = operands[3]
 
     # The first tile has none before it. It works off one chunk from past the last row, to fetch for the next.
     held_row, held_chunk = rows, 0
@@ -168,17 +186,17 @@ def _deferred_tiles(
     total = tl.full([T.rows, T.bands * T.columns], 0, tl.float32)
     programs = tl.num_programs(0)
     # Programs take turns, or all would reach for memory at once. At step 0 no product is running to hide a chunk.
-    turn = INTERVAL - 1 - program % tl.maximum(INTERVAL - 1, 1)
-    tile, step, row, column = program - programs, STEPS - 1, 0, 0
+    turn = INTERVAL - 1 - first % tl.maximum(INTERVAL - 1, 1)
+    tile, step, row, column = first - programs, STEPS - 1, 0, 0
     # One flat loop, so that loading runs ahead into the next tile. Triton's own flattening loses the pipeline here.
-    for _ in range(tl.cdiv(tiles - program, programs) * STEPS):
+    for _ in range(tl.cdiv(end - first, programs) * STEPS):
         step = tl.where(step == STEPS - 1, 0, step + 1)
         if step == 0:
             tile += programs
             row, column = _corner(tile, rows, T)
         total = _step(operands, row, column, step * T.depth, total, T)
         is_last = step >= (T.chunks - 1) * INTERVAL
-        if (step % INTERVAL == turn) & (step < T.chunks * INTERVAL) & (is_last | (tile != program)):
+        if (step % INTERVAL == turn) & (step < T.chunks * INTERVAL) & (is_last | (tile != first)):
             products = (unpack(pin(held[0]), dtype), unpack(pin(held[(T.bands - 1) * T.chunks]), dtype))
             ready = [unpack(one, dtype) for one in fetched]
             _finish_chunk(products, ready, held_row, held_chunk * CHUNK, rows, context, finish, T)
