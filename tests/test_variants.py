@@ -89,9 +89,9 @@ def test_unchanged_code_has_one_hash_and_a_new_benchmark_file_runs_on_the_old_pa
     site = repository
     git(site, "rm", "-q", "--cached", "benchmarks/bench.py")
     git(site, "commit", "-qm", "Second")
-    done = site.farm(
-        "run", "matrix.toml", "--against", "HEAD", "--threshold", "100%", "--cpus", "1", "-o", "out.parquet"
-    )
+    limits = "--threshold", "100%", "--drift", "7%", "--drift-us", "3"
+    done = site.farm("run", "matrix.toml", "--against", "HEAD", *limits, "--cpus", "1", "-o", "out.parquet")
+    assert "Threshold 100%, drift 7% or 3 µs" in " ".join(done.stdout.split())
     assert "HEAD has no benchmarks/bench.py" in done.stderr
     assert "the same in every variant" in done.stderr
     assert len({row["source_hash"] for row in site.rows("out.parquet")}) == 1
@@ -192,7 +192,8 @@ def test_another_interpreter_needs_no_farm_and_a_broken_one_costs_its_own_rows(r
 def test_bad_variants_are_named(repository):
     site = repository
     assert "has no revision 'nowhere'" in site.farm("run", "matrix.toml", "--against", "nowhere", expect=2).stderr
-    assert "only with --against" in site.farm("run", "matrix.toml", "--threshold", "1%", expect=2).stderr
+    for flag in ("--threshold", "--drift", "--drift-us"):
+        assert f"{flag} counts only with --against" in site.farm("run", "matrix.toml", flag, "0", expect=2).stderr
     for variants, words in [
         ("{ rev = 'main' }", "it needs a name"),
         ("{ name = 'a' }, { name = 'a' }", "named 'a' already"),

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ def _microseconds(_: click.Context, __: click.Parameter, value: float | None) ->
     return value
 
 
-threshold_option = click.option(
+_threshold = click.option(
     "--threshold",
     default="5%",
     show_default=True,
@@ -41,25 +42,29 @@ threshold_option = click.option(
     callback=_percentage,
     help="The smallest change that counts.",
 )
-
-
-@click.command()
-@click.argument("base", type=click.Path(path_type=Path))
-@click.argument("new", type=click.Path(path_type=Path), required=False)
-@threshold_option
-@click.option(
+_drift = click.option(
     "--drift",
     metavar="PERCENT",
     callback=_percentage,
     help="How far the same code's time may move. Default: 2% between files, 0.5% between variants.",
 )
-@click.option(
+_drift_us = click.option(
     "--drift-us",
     type=float,
     metavar="MICROSECONDS",
     callback=_microseconds,
     help="The same for short kernels, where it is more. Default: 0.3 between files, 0.1 between variants.",
 )
+
+
+def limit_options(command: Callable[..., None]) -> Callable[..., None]:
+    return _threshold(_drift(_drift_us(command)))
+
+
+@click.command()
+@click.argument("base", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path), required=False)
+@limit_options
 @click.option(
     "--across",
     multiple=True,
@@ -92,9 +97,9 @@ def compare(
     raise SystemExit(found.exit_code)
 
 
-def compare_variants(file: Path, threshold: float) -> ExitCode:
+def compare_variants(file: Path, threshold: float, drift: float | None, drift_us: float | None) -> ExitCode:
     """Prints what `farm compare FILE` does. Raises BadInput if nothing can be compared."""
-    found = _comparison(file, None, threshold, None, None, (), where=None)
+    found = _comparison(file, None, threshold, drift, drift_us, (), where=None)
     _print(found, "text", everything=False)
     return found.exit_code
 

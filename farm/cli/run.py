@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from farm.cli import options
-from farm.cli.compare import compare_variants, threshold_option
+from farm.cli.compare import compare_variants, limit_options
 from farm.cli.options import notify
 from farm.cli.submit import print_plan, queue_plan
 from farm.cli.workers import choose_devices
@@ -37,7 +37,7 @@ _NEEDED_LATER = (
 @click.option("--wait", is_flag=True, expose_value=False, hidden=True)
 @options.settings
 @options.against
-@threshold_option
+@limit_options
 @options.worker_timeout
 @options.url
 def run(
@@ -49,6 +49,8 @@ def run(
     settings: tuple[str, ...],
     against: str | None,
     threshold: float,
+    drift: float | None,
+    drift_us: float | None,
     worker_timeout: float,
     url: str | None,
 ) -> None:
@@ -60,8 +62,8 @@ def run(
     """
     from farm.matrix.planning import plan_run
 
-    if against is None and click.get_current_context().get_parameter_source("threshold") != ParameterSource.DEFAULT:
-        raise BadInput("--threshold counts only with --against. For a matrix's variants, give it to `farm compare`.")
+    if against is None:
+        _refuse_limits()
     if not dry_run:
         options.require_writable(output or Path("results.parquet"))
     if gpus is not None or cpus is not None:
@@ -102,8 +104,15 @@ def run(
         code = conclude(ledger, queued, file)
         if against is not None:
             click.echo()
-            code = compare_variants(file, threshold)
+            code = compare_variants(file, threshold, drift, drift_us)
         raise SystemExit(code)
+
+
+def _refuse_limits() -> None:
+    for name in ("threshold", "drift", "drift_us"):
+        if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+            flag = "--" + name.replace("_", "-")
+            raise BadInput(f"{flag} counts only with --against. For a matrix's variants, give it to `farm compare`.")
 
 
 def _get_ready(crew: "Crew") -> None:
