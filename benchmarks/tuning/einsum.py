@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 import torch
+from copying import copy_of
 
 import farm
 from farm_kernels.einsum import benchmark, configs
@@ -31,9 +32,7 @@ def cuda(
 
 
 def tunable(built_in: Any, ours: Any) -> Any:
-    copy = farm.benchmark(built_in.make_inputs)
-    copy.providers, copy.reference_name = dict(built_in.providers), built_in.reference_name
-    del copy.providers[ours.__name__]
+    copy = copy_of(built_in, [name for name in built_in.providers if name != ours.__name__])
     copy.provider(ours.__name__)(ours)
     return copy
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from copying import copy_of
 
-import farm
 from farm_kernels.launching import card_of, cdiv
 from farm_kernels.sparse import benchmark as built_in
 from farm_kernels.sparse import configs, row_softmax, sddmm_gathers, sddmm_tiles, spmm_gathers, spmm_tiles
@@ -17,19 +17,10 @@ Layouts = dict[str, Layout]  # by the tile's shape
 TILES = {"64x64": (64, 64), "64x128": (64, 128), "128x64": (128, 64), "128x128": (128, 128)}
 
 
-def _like(benchmark: Any) -> Any:
-    """The same inputs, reference and default."""
-    copy = farm.benchmark(benchmark.make_inputs)
-    for add, name in ((copy.reference, "dense"), (copy.provider, "default")):
-        provider = benchmark.providers[name]
-        add(name, prepare=provider.prepare, finish=provider.finish)(provider.function)
-    return copy
-
-
-sddmm = _like(built_in.sddmm)
-masked_matmul = _like(built_in.masked_matmul)
-sparse_softmax = _like(built_in.sparse_softmax)
-spmm = _like(built_in.spmm)
+sddmm = copy_of(built_in.sddmm, ["default"])
+masked_matmul = copy_of(built_in.masked_matmul, ["default"])
+sparse_softmax = copy_of(built_in.sparse_softmax, ["default"])
+spmm = copy_of(built_in.spmm, ["default"])
 
 
 @dataclasses.dataclass

@@ -3,15 +3,13 @@
 from typing import Any
 
 import torch
+from copying import copy_of
 
-import farm
 from farm_kernels.swiglu import benchmark, configs, swiglu_packed
 
 CHOSEN = dict(configs.BY_ENGINE)
 
-swiglu = farm.benchmark(benchmark.swiglu.make_inputs)
-swiglu.reference("eager")(benchmark.swiglu.providers["eager"].function)
-swiglu.provider("liger")(benchmark.liger)
+swiglu = copy_of(benchmark.swiglu, ["liger"])
 
 
 def configured(kernels: list[str]) -> Any:
