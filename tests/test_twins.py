@@ -38,7 +38,19 @@ def measured(generator, times_us, by_place=0.0, by_sample=0.002, is_thorough=Tru
 )
 def test_passes_go_on_while_variants_differ_or_are_too_noisy_to_tell(times_us, by_sample, hasty, thorough):
     attempts = [measured(random.Random(0), times_us, 0, by_sample, is_thorough)[0] for is_thorough in (False, True)]
-    assert [len(attempt.pass_medians_us) for attempt in attempts] == [hasty, thorough]
+    assert [attempt.passes for attempt in attempts] == [hasty, thorough]
+
+
+def test_passes_end_although_a_change_of_timer_drops_their_samples():
+    attempts = [Attempt(0, Case("one", "fwd", variant=name)) for name in ("base", "new")]
+    asked = []
+    for timer in ["gpu", "events"] * 3:
+        for attempt, time_us in zip(attempts, (100, 110), strict=True):
+            attempt.add_round(Round(timer, "cold", [time_us] * 10))
+        asked.append(bool(twins.in_doubt(attempts, Measure(), is_thorough=False)))
+        for attempt in attempts:
+            attempt.start_pass()
+    assert asked == [True] * 4 + [False] * 2
 
 
 def verdicts(time_us, factor, by_place):

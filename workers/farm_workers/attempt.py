@@ -23,6 +23,7 @@ class Attempt:
     checked: Checked | None = None
     timer: str | None = None  # in place of the matrix's, which it cannot have
     rounds: list[Round] = field(default_factory=list)  # of the present pass
+    passes: int = 1  # with those whose samples were dropped
     earlier_passes: list[list[Round]] = field(default_factory=list)
     calls: list[Scripted] = field(default_factory=list)  # of a script's function
     clocks_mhz: list[int] = field(default_factory=list)
@@ -59,6 +60,7 @@ class Attempt:
         self.rounds.append(taken)
 
     def start_pass(self) -> None:
+        self.passes += 1
         self.earlier_passes, self.rounds = [*self.earlier_passes, self.rounds], []
 
     def without_time(self) -> Result:

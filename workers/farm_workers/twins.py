@@ -32,7 +32,7 @@ def in_doubt(rivals: list[Attempt], measure: Measure, is_thorough: bool) -> list
 
 
 def _needs_another_pass(twins: list[Attempt], is_thorough: bool) -> bool:
-    passes = max(len(attempt.pass_medians_us) for attempt in twins)
+    passes = max(attempt.passes for attempt in twins)
     medians = [attempt.median_us for attempt in twins]
     least, gap = min(medians), max(medians) - min(medians)
     if is_thorough and passes < _FEWEST_PASSES and least < _FEELS_ITS_PLACE_US:

@@ -59,7 +59,7 @@ class Recorder:
             if library and self._enabled:
                 library.cuptiActivityFlushAll(_FLUSH_COMPLETE)  # a forced one stalls the next launch
             self._returned = None
-        for buffer, filled in returned:  # not in the callback, whose thread has slept and runs at half the speed
+        for buffer, filled in returned:  # not in the callback, whose thread wakes with cold caches
             records += self._read(buffer, filled)
         records.sort()
 
