@@ -97,7 +97,9 @@ def compare(
     raise SystemExit(found.exit_code)
 
 
-def compare_variants(file: Path, threshold: float, drift: float | None, drift_us: float | None) -> ExitCode:
+def compare_variants(
+    file: Path, threshold: float, drift: float | None = None, drift_us: float | None = None
+) -> ExitCode:
     """Prints what `farm compare FILE` does. Raises BadInput if nothing can be compared."""
     found = _comparison(file, None, threshold, drift, drift_us, (), where=None)
     _print(found, "text", everything=False)
