@@ -11,7 +11,6 @@ from farm_workers.measuring.stage import Stage
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 20
 _BUDGET_MS = 5
 _ROUGH_ENOUGH_MS = 50  # beside this, the cache and the launch make no difference
-_TOO_SLOW_TO_REPEAT_MS = 200  # and beside this, neither does being the first launch
 _OWN_LAUNCHES_S = 3e-5  # for the flush and two events
 
 
@@ -20,11 +19,8 @@ def time_candidate_ms(stage: Stage, launch: Callable[[], object]) -> list[float]
     stage.recorder.stop()
     internals.synchronize()
     launch()  # compiles it
-    launched = time.perf_counter()
     internals.synchronize()
     started = time.perf_counter()
-    if (waited_ms := (started - launched) * 1e3) > _TOO_SLOW_TO_REPEAT_MS:
-        return [waited_ms]
     launch()
     host_s = time.perf_counter() - started + _OWN_LAUNCHES_S
     internals.synchronize()
