@@ -17,6 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from descriptors import instructions, products_with_unset_descriptors
+from operand_registers import writes_to_running_operands
 
 SHARED_MEMORY_BYTES = {86: 99 * 1024, 90: 227 * 1024}
 
@@ -78,7 +79,9 @@ def _usage(kernel):
     # Disassembling takes longer than compiling a small kernel.
     if "wgmma" in kernel.asm["ptx"] or (stack and "mma" in kernel.asm["ptx"]):
         sass = _dump(kernel, "-sass")
-        findings = products_with_unset_descriptors(sass), _spills_beside_products(instructions(sass))
+        code = instructions(sass)
+        miscompiled = products_with_unset_descriptors(sass) + writes_to_running_operands(code)
+        findings = miscompiled, _spills_beside_products(code)
     return Compiled(kernel.name, kernel.metadata.shared, registers, stack, *findings)
 
 

@@ -6,8 +6,15 @@ import re
 import torch
 import triton
 
+import farm
 import offline_compiler
 from farm_kernels.einsum import benchmark, einsum
+
+
+def filters_gradient():
+    x, dy = torch.empty(8, 256, 1032, dtype=torch.half), torch.empty(8, 256, 1024, dtype=torch.half)
+    return farm.Inputs("nc(h+r),nkh->crk", x, dy, (256, 2, 256))
+
 
 CASES = {
     90: {
@@ -16,6 +23,8 @@ CASES = {
         "boxed": lambda: benchmark.einsum_convolution(8, 256, [19, 22, 22], 640),
         "gathered": lambda: benchmark.einsum_convolution(8, 640, [7, 36, 36], 384, dtype=torch.bfloat16),
         "shifted": lambda: benchmark.einsum_shift_convolution(8, 256, 32, 32, 512),
+        "held": lambda: benchmark.einsum_shift_convolution(8, 128, 64, 64, 256),
+        "gradient": filters_gradient,
     },
     86: {
         "gathered": lambda: benchmark.einsum_convolution(8, 128, [64, 64], 256),
@@ -28,7 +37,7 @@ def describe(kernel):
     ptx, ir = kernel.asm["ptx"], kernel.asm["ttgir"]
     return {
         "warpgroup_products": "wgmma.mma_async" in ptx,
-        "overlaps_products": "pendings = 1" in ir,
+        "overlaps_products": bool(re.search("pendings = [1-9]", ir)),
         "engine_loads": "cp.async.bulk.tensor" in ptx and "complete_tx" in ptx,
         "vector_copies": "cp.async.cg" in ptx,
         "waiting_loads": " tt.load " in ir,

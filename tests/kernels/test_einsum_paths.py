@@ -103,6 +103,22 @@ def test_every_shift_within_a_vector_and_past_either_end(width, repack, expected
     assert (plan.repacks[1].source if repack else plan.product.right).means.name[0] == expected
 
 
+@pytest.mark.parametrize("splits", [1, 2])
+def test_shifted_tiles_are_fetched_ahead_over_several_steps(splits):
+    tables = {"sh": table([one % 3 - 1 for one in range(70)]), "sw": table([one % 23 - 11 for one in range(70)])}
+    plan = checked_plan(SHIFTED, *halves((2, 70, 3, 16), (70, 8)), (2, 8, 3, 16), tables, depth=16, splits=splits)
+    assert (means(plan)[1], plan.product.depth[1].count, plan.product.config.splits) == ("R", 5, splits)
+
+
+@pytest.mark.parametrize("engine", [False, True])
+@pytest.mark.parametrize(("looked_up", "entries"), [("c", 24), ("n", 5)])
+def test_persistent_programs_hold_the_filters(engine, looked_up, entries):
+    spec, tables = f"nch(w + sw[{looked_up}]),ck->nkhw", {"sw": table([one % 7 - 3 for one in range(entries)])}
+    forced = {"engine": engine, "persistent": True, "resident": 1, "columns": 32, "depth": 32}
+    product = checked_plan(spec, *halves((5, 24, 2, 16), (24, 8)), (5, 8, 2, 16), tables, **forced).product
+    assert (product.config.holds_left, product.tiles, product.programs) == (True, 5, 3)
+
+
 def test_a_filters_gradient_is_realigned_along_the_sum():
     plan = checked_plan("nc(h+r),nkh->crk", *halves((2, 3, 32), (2, 8, 24)), (3, 11, 8))
     assert means(plan)[0] == "R"

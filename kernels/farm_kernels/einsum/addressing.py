@@ -3,13 +3,14 @@
 Only integers and this package's own names go into the text: letters and tables are known by their positions.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from farm_kernels.einsum.expressions import scalar_digit, scaled, total, vector_digit
-from farm_kernels.einsum.tiles import Access, Means, Side, Span, length
+from farm_kernels.einsum.tiles import Access, Side, Span
 from farm_kernels.einsum.views import Axis, Extents, View
 
 
@@ -107,26 +108,44 @@ class Address:
         self._lookups: list[list[str]] = [[] for _ in self._checked]
         self._variables = 0
 
-    def add(self, tracks: Sequence[Track]) -> None:
+    def branch(self) -> "Address":
+        """One to add more tracks to, which leaves this one as it is."""
+        return copy.deepcopy(self, {id(shared): shared for shared in (self._source, self._view, *self._view.axes)})
+
+    def entries(self, tracks: Sequence[Track]) -> list[str]:
+        """The loads from tables that these tracks need."""
+        loads = []
+        for track in tracks:
+            values = _letters([track], self._source.extents)
+            tail = f", {track.index} < {track.span.extent:d}, other=0" if track.span.extent % track.span.block else ""
+            lookups = [one for axis in self._checked for one in axis.lookups if one.letter in values]
+            for one in lookups:
+                loads.append(f"tl.load(table{one.table:d} + {scaled(values[one.letter], one.stride)}{tail})")
+        return loads
+
+    def add(self, tracks: Sequence[Track], entries: Sequence[str] = ()) -> None:
+        """`entries` are the results of those loads, if they are made already."""
+        loaded = iter(entries or self.entries(tracks))
         if offsets := [offset for track in tracks for offset in self._offsets(track)]:
             self._pointers = self._let("at", f"{self._pointers} + ({total(offsets)})")
         for track in tracks:
             if (limit := self._limit(track.span)) is not None:
                 self._masks.append(self._let("inside", f"{track.index} < {limit:d}"))
             values = _letters([track], self._source.extents)
-            tail = f", {track.index} < {track.span.extent:d}, other=0" if track.span.extent % track.span.block else ""
             for axis, sums, lookups in zip(self._checked, self._sums, self._lookups, strict=True):
                 sums += [self._let("index", values[letter]) for letter in axis.letters if letter in values]
-                for one in axis.lookups:
-                    if one.letter in values:
-                        entry = f"table{one.table:d} + {scaled(values[one.letter], one.stride)}"
-                        lookups.append(self._let("entry", f"tl.load({entry}{tail}).to(tl.int64)"))
+                mentions = [one for one in axis.lookups if one.letter in values]
+                lookups += [self._let("entry", f"{next(loaded)}.to(tl.int64)") for _ in mentions]
+
+    def only_if(self, condition: str) -> None:
+        self._masks.append(f"({condition})")
 
     def load(self, slow: int, fast: int) -> str:
+        """The tile, or what `realign` makes it from."""
         pointers, mask, index = self._finish()
         if self._realigned:
             pointers = f"tl.broadcast_to({pointers}, [{slow:d}, {fast // 2:d}])"
-            return f"load_realigned({pointers}, {index}, {self._realigned.size:d}, {mask})"
+            return f"fetch_straddled({pointers}, {index}, {self._realigned.size:d}, {mask})"
         return f"tl.load(tl.broadcast_to({pointers}, [{slow:d}, {fast:d}]){f', {mask}, other=0.0' if mask else ''})"
 
     def store(self, tile: str) -> None:
@@ -176,38 +195,3 @@ class Address:
     def _let(self, kind: str, expression: str) -> str:
         self._variables += 1
         return self._source.let(f"{self._name}_{kind}{self._variables}", expression)
-
-
-class Loader:
-    """Loads a [first, second] tile of an operand, where one of the two sides moves with the loop."""
-
-    def __init__(self, source: Source, name: str, access: Access, first: Side, second: Side) -> None:
-        self._source, self._name, self._access = source, name, access
-        # Triton finds the direction of vectors itself, and before Hopper does not pipeline them past a transposition.
-        self._transposes = access.is_transposed and access.means != Means.VECTORS
-        self._slow, self._fast = (second, first) if self._transposes else (first, second)
-        self._tracks: list[Track] = []
-        is_realigned = access.means == Means.REALIGNED
-        realigned = next(axis for axis in access.view.axes if axis.stride == 1) if is_realigned else None
-        self._address = Address(source, name, access.view, realigned)
-
-    def add(self, tracks: Sequence[Track]) -> None:
-        """Takes the batch, or all of one side."""
-        if self._access.means == Means.ENGINE:
-            self._tracks += tracks
-            return
-        is_fast = any(track.span is span for track in tracks for span in self._fast)
-        # A realigned tile is loaded as words, each of which has the index of its vector's first element.
-        by_words = is_fast and self._access.means == Means.REALIGNED
-        lane = f"(tl.arange(0, {length(self._fast) // 2:d}) // 4 * 8)" if by_words else None
-        self._address.add(lanes(self._source, self._name, tracks, is_fast, lane))
-
-    def load(self) -> str:
-        slow, fast = length(self._slow), length(self._fast)
-        if self._access.means == Means.ENGINE:
-            place = ", ".join(coordinates(self._source, self._access, self._tracks))
-            tile = f"{self._name}.load([{place}])"
-            tile += f".reshape({slow:d}, {fast:d})" if len(self._access.box) > 2 else ""
-        else:
-            tile = self._address.load(slow, fast)
-        return self._source.let(f"{self._name}_tile", f"tl.trans({tile})" if self._transposes else tile)

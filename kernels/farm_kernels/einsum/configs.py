@@ -1,6 +1,6 @@
 """Every choice of tile and path. They are made by rule, so that a first call compiles only what it runs.
 
-The rule lists the tiles that fit, and takes the one that a rough model of an H100 finds quickest.
+The rule lists the tiles that fit, and takes the one that estimates.py finds quickest.
 benchmarks/tuning/einsum.toml times the alternatives.
 """
 
@@ -8,34 +8,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from farm_kernels.einsum.tiles import Means
+from farm_kernels.einsum.tiles import Access, Means
 from farm_kernels.launching import Card, cdiv, next_power_of_2
 
 Value = TypeVar("Value")
 
-# For one multiprocessor, in a nanosecond.
-_FLOPS = 5800
-_LOADED_BYTES = 70
-_STORED_BYTES = 60
-# For the card.
-_MEMORY_BYTES = 2800
-
-_SHORTEST_STEP_NS = 120
-_PIPELINE_FILL_NS = 1000
-_REDUCTION_NS = 2000
-_SLOWDOWN = {Means.ENGINE: 1.0, Means.VECTORS: 1.1, Means.POINTERS: 2.0, Means.REALIGNED: 1.3}
-_SLOWDOWN_UNDER_64_ROWS = 1.4  # too few for a warpgroup's product
-
 _LEAST_FLOPS_TO_REPACK = 2**27
 _MOST_READS_TO_REALIGN = 2
-# Below both, fetching descriptors takes longer than they save.
-_LEAST_ENGINE_FLOPS = 2**30
-_LEAST_ENGINE_BYTES = 2**24
+_LONGEST_OVERLAPPED_NS = 70_000
 
 # With fewer than a program has threads, each thread loads the entries that it needs, and none pass through memory.
 _MOST_LOOKUPS = 64
+_DEEPEST_HELD = 128  # a sum with look-ups that is this short takes one step, so that an operand may be held
 _SIDES = (256, 128, 64, 32, 16)
 _LARGEST_AREA = 128 * 256  # 128 accumulators for each thread of 8 warps
+_MOST_STAGES = 6
 _RESERVED_BYTES = 512  # for barriers
 _BYTES_BETWEEN_PROGRAMS = 1024
 
@@ -98,11 +85,20 @@ class Cut:
     rows: int
     columns: int
     depth: int
+    row_tiles: int
     tiles: int
     steps: int
-    left: Means
-    right: Means
-    output: Means
+    left: Access
+    right: Access
+    output: Access
+
+    @property
+    def area(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def is_by_engine(self) -> bool:
+        return self.left.means == self.right.means == Means.ENGINE
 
 
 @dataclass(frozen=True)
@@ -114,10 +110,16 @@ class Config:
     persistent: bool  # a program takes many tiles, and loads for the next while it stores the last
     chunks: int  # that a tile is stored in, by columns, to spare shared memory and registers
     group: int  # rows of tiles that are taken together, to share operands in the L2 cache
+    holds_left: bool  # a persistent program loads the left operand once
+    registers: int | None  # for each thread, at most
 
 
 def _either(forced: Value | None, ruled: Value) -> Value:
     return ruled if forced is None else forced
+
+
+def _choices(forced: Value | None, ruled: list[Value]) -> list[Value]:
+    return ruled if forced is None else [forced]
 
 
 def should_repack(work: Work, reads: float, can_realign: bool, forced: Overrides) -> bool:
@@ -131,15 +133,21 @@ def repack_tile(inner: int, is_transposed: bool, looks_up: bool) -> tuple[int, i
     return min(4096 // columns, _MOST_LOOKUPS) if looks_up else 4096 // columns, columns
 
 
-def uses_engine(work: Work, forced: Overrides) -> bool:
-    pays = work.flops >= _LEAST_ENGINE_FLOPS or work.bytes >= _LEAST_ENGINE_BYTES
+def engine_choices(work: Work, forced: Overrides) -> list[bool]:
     can = work.card.is_hopper_or_later and work.itemsize == 2 and not work.is_pointwise
-    return can and _either(forced.engine, pays)
+    return _choices(forced.engine, [False, True]) if can else [False]
 
 
-def overlaps_launches(card: Card, forced: Overrides) -> bool:
-    """Whether a kernel is set up on the card while the one before it still runs."""
-    return card.is_hopper_or_later and _either(forced.overlap, True)
+def box_choices(forced: Overrides) -> list[bool]:
+    return _choices(forced.boxes, [True, False])
+
+
+def overlaps_launches(card: Card, estimate: float, forced: Overrides) -> bool:
+    """Whether a kernel is set up on the card while the one before it still runs.
+
+    That saves a microsecond, but has made long products a tenth slower.
+    """
+    return card.is_hopper_or_later and _either(forced.overlap, estimate < _LONGEST_OVERLAPPED_NS)
 
 
 def least_run(work: Work, forced: Overrides) -> int:
@@ -172,69 +180,78 @@ def _depth(work: Work, breadth: int) -> int:
     if not work.has_large_tiles:
         depth = 32 if work.itemsize == 4 else depth // 2
     if work.looks_up:
-        depth = min(depth, _MOST_LOOKUPS)
+        is_short = work.has_large_tiles and work.inner * work.outer <= _DEEPEST_HELD
+        depth = _DEEPEST_HELD if is_short else min(depth, _MOST_LOOKUPS)
     while depth > 16 and cdiv(work.inner, depth) * depth > 1.1 * cdiv(work.inner, 16) * 16:
         depth //= 2
     return depth
 
 
 def configs_for(work: Work, cut: Cut, forced: Overrides) -> Iterator[Config]:
-    """With the sum whole, and split to fill the card."""
+    """With the sum whole, and split to fill the card; with a program for each tile, and with persistent ones."""
     filling = max(1, min(work.card.multiprocessors // cut.tiles, cut.steps // 2))
-    for wanted in [forced.splits] if forced.splits else sorted({1, filling}):
-        yield _config(work, cut, cdiv(cut.steps, cdiv(cut.steps, wanted)), forced)  # so that none is empty
+    for wanted in _choices(forced.splits, sorted({1, filling})):
+        splits = cdiv(cut.steps, cdiv(cut.steps, wanted))  # so that none is empty
+        waves = count_waves(work, cut, splits)
+        may_persist = waves > 1 and (cut.is_by_engine or _can_hold_left(work, cut))
+        persistences = _choices(forced.persistent, [False, True] if may_persist else [False])
+        for persistent in persistences if splits == 1 else [False]:
+            for resident in _choices(forced.resident, _residencies(work, cut, waves, persistent)):
+                yield _config(work, cut, splits, persistent, resident, forced)
 
 
-def _config(work: Work, cut: Cut, splits: int, forced: Overrides) -> Config:
-    area, steps = cut.rows * cut.columns, cdiv(cut.steps, splits)
-    waves = cdiv(cut.tiles * splits, work.card.multiprocessors)
-    most_resident = 1 if area >= _LARGEST_AREA or not work.has_large_tiles else 2 if area > 64 * 64 else 3
-    resident = _either(forced.resident, min(most_resident, waves))
-    is_by_engine = cut.left == cut.right == Means.ENGINE
+def count_waves(work: Work, cut: Cut, splits: int) -> int:
+    return cdiv(cut.tiles * splits, work.card.multiprocessors)
+
+
+def operand_sides(work: Work, cut: Cut) -> list[tuple[int, Access]]:
+    """The left operand's and the right one's, across the depth."""
+    return [(cut.rows, cut.left), (cut.rows if work.is_pointwise else cut.columns, cut.right)]
+
+
+def _can_hold_left(work: Work, cut: Cut) -> bool:
+    return work.batch == cut.row_tiles == cut.steps == 1 and cut.right.means == Means.REALIGNED != cut.left.means
+
+
+def _residencies(work: Work, cut: Cut, waves: int, persistent: bool) -> list[int]:
+    if cut.area >= _LARGEST_AREA or not work.has_large_tiles:
+        return [1]
+    most = 2 if cut.area >= 128 * 128 else 3 if cut.area > 64 * 64 else 4
+    if cut.right.means == Means.REALIGNED and cut.columns * cut.depth > (8192 if most == 2 else 4096):
+        return [1 if most == 2 else min(2, waves)]  # each thread holds over four pairs of vectors
+    if not persistent:
+        return [min(most, waves)]
+    return [resident for resident in ([1, 2] if most == 2 else [most - 1]) if resident < waves] or [1]
+
+
+def _config(work: Work, cut: Cut, splits: int, persistent: bool, resident: int, forced: Overrides) -> Config:
     # Pointers take more registers than 4 warps can spare beside 128 accumulators each.
-    is_large = area >= _LARGEST_AREA or (area >= 128 * 128 and not (is_by_engine and resident > 1))
+    is_large = cut.area >= _LARGEST_AREA or (cut.area >= 128 * 128 and not (cut.is_by_engine and resident > 1))
     warps = _either(forced.warps, 8 if is_large else 4)
-    # Long tiles that share a multiprocessor are better dealt out by the card, which evens their load.
-    persists = is_by_engine and waves > resident and steps > 1 and (resident == 1 or steps <= 8)
-    persistent = splits == 1 and _either(forced.persistent, persists)
-    is_cramped = persistent or (cut.output == Means.POINTERS and area >= _LARGEST_AREA)
-    chunks = 2 if is_cramped and cut.columns >= 128 else 1
+    is_cramped = persistent or (cut.output.means == Means.POINTERS and cut.area >= _LARGEST_AREA)
+    # Where warps lie side by side, halving the columns would take more shared memory than it spares.
+    chunks = 2 if is_cramped and cut.columns >= 128 and cut.rows >= 16 * warps else 1
+    stored_bytes = cut.area * work.itemsize // chunks if persistent else 0
+    useful_stages = _MOST_STAGES if persistent else cdiv(cut.steps, splits) + 1
+    stages = _either(forced.stages, _stages(work, cut, resident, stored_bytes, useful_stages))
+    # In a single wave, neighbours should share the larger operand: their loads of it are then served together.
+    shares_left = count_waves(work, cut, splits) == 1 and work.rows >= work.columns
+    group = _either(forced.group, 1 if shares_left else min(16, 2048 // cut.rows))
+    holds_left = persistent and _can_hold_left(work, cut)
+    registers = min(255, 256 // (resident * warps) * 8) if cut.right.means == Means.REALIGNED else None
+    return Config(
+        warps, 1 if holds_left else stages, splits, resident, persistent, chunks, group, holds_left, registers
+    )
 
+
+def _stages(work: Work, cut: Cut, resident: int, stored_bytes: int, useful: int) -> int:
+    if cut.left.means == Means.REALIGNED:
+        return 1  # with more, Triton 3.6 refills the registers that a running product reads
+    is_realigned = cut.right.means == Means.REALIGNED  # it is fetched into registers, and has one buffer
+    left, right = (side * cut.depth * work.itemsize for side, _ in operand_sides(work, cut))
+    stage_bytes = left if is_realigned else left + right
     room = (work.card.shared_memory_bytes + _BYTES_BETWEEN_PROGRAMS) // resident - _BYTES_BETWEEN_PROGRAMS
-    room -= _RESERVED_BYTES + _staging_bytes(work, cut) + (area * work.itemsize // chunks if persistent else 0)
-    most_stages = 6 if work.has_large_tiles else 4
-    stages = max(2, min(room // _step_bytes(work, cut), most_stages if persistent else min(most_stages, steps + 1)))
-    if work.looks_up:
-        stages = 2 * stages - 1  # Triton gives half of them to the tables
-    group = _either(forced.group, min(16, 2048 // cut.rows))
-    return Config(warps, _either(forced.stages, stages), splits, resident, persistent, chunks, group)
-
-
-def _step_bytes(work: Work, cut: Cut) -> int:
-    sides = (cut.rows, cut.left), (cut.rows if work.is_pointwise else cut.columns, cut.right)
-    return sum(side * (2 if means == Means.REALIGNED else 1) for side, means in sides) * cut.depth * work.itemsize
-
-
-def _staging_bytes(work: Work, cut: Cut) -> int:
-    """For operands that pass through registers on their way to the tensor cores."""
-    if work.itemsize == 4:
-        return 2 * _step_bytes(work, cut)  # the two parts of each number
-    sides = (cut.rows, cut.left), (cut.columns, cut.right)
-    return sum(side for side, means in sides if means == Means.REALIGNED) * cut.depth * work.itemsize
-
-
-def estimate_ns(work: Work, cut: Cut, config: Config) -> float:
-    area = cut.rows * cut.columns
-    step = max(2 * area * cut.depth / _FLOPS, _step_bytes(work, cut) / _LOADED_BYTES, _SHORTEST_STEP_NS)
-    step *= max(_SLOWDOWN[cut.left], _SLOWDOWN[cut.right]) * (_SLOWDOWN_UNDER_64_ROWS if cut.rows < 64 else 1)
-    summing = cdiv(cut.steps, config.splits) * step
-    storing = area * (4 if config.splits > 1 else work.itemsize) / _STORED_BYTES
-    waves = cdiv(cut.tiles * config.splits, work.card.multiprocessors)
-    # Programs that share a multiprocessor hide each other's starts and ends.
-    busy = waves * (max(summing, storing) + min(summing, storing) / config.resident)
-    fill = _PIPELINE_FILL_NS * (2 if work.looks_up else 1)  # the first tiles wait for their tables
-    busy += fill * (1 if config.persistent else max(1, waves / config.resident**2))
-    memory = work.bytes / _MEMORY_BYTES
-    partial_bytes = 4 * config.splits * work.batch * work.rows * work.columns
-    reduction = _REDUCTION_NS + partial_bytes / _MEMORY_BYTES if config.splits > 1 else 0
-    return max(busy, memory) + min(busy, memory) / 4 + reduction
+    room -= _RESERVED_BYTES + stored_bytes + (right if is_realigned else 0)
+    room -= 2 * stage_bytes if work.itemsize == 4 else 0  # the two parts of each number
+    stages = max(2, min(room // stage_bytes, useful, _MOST_STAGES if work.has_large_tiles else 4))
+    return 2 * stages - 1 if work.looks_up and not is_realigned else stages  # Triton gives half of them to the tables

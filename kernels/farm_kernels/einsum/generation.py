@@ -1,10 +1,12 @@
 """Writes the Triton source of a plan's kernels. Sizes and strides are constants in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from farm_kernels.einsum.addressing import Address, Loader, Source, coordinates, lanes, starts
+from farm_kernels.einsum.addressing import Address, Source, Track, coordinates, lanes, starts
 from farm_kernels.einsum.expressions import scalar_digit, scaled
+from farm_kernels.einsum.operands import Loader
 from farm_kernels.einsum.planning import Product
 from farm_kernels.einsum.repacking import Repack
 from farm_kernels.einsum.tiles import Means, Span, count, length
@@ -15,7 +17,7 @@ _PREAMBLE = """\
 import triton
 import triton.language as tl
 
-from farm_kernels.einsum.primitives import let_next_launch, load_realigned, wait_for_previous
+from farm_kernels.einsum.primitives import fetch_straddled, let_next_launch, realign, wait_for_previous
 from farm_kernels.primitives import halves
 
 
@@ -66,7 +68,9 @@ def product_kernel(product: Product, is_fp32: bool, follows: bool, leads: bool) 
     if leads:
         source.line("let_next_launch()")
     first = source.index("tl.program_id(0)")
-    if config.persistent:
+    if config.holds_left:
+        _multiply_by_held(source, product, first)
+    elif config.persistent:
         # A counter of its own keeps the stores' addresses out of the loading stages, which run ahead.
         source.let("stored", f"{first} - {product.programs:d}")
         with source.block(f"for tile in tl.range({first}, {product.tiles:d}, {product.programs:d}, flatten=True)"):
@@ -97,22 +101,70 @@ def _accumulate(source: Source, product: Product, is_fp32: bool) -> None:
     # Zero either way. If it knows that, ptxas spends two instructions on each register between tiles.
     zero = "tl.program_id(2).to(tl.float32)" if product.config.persistent else "0"
     source.let("total", f"tl.full([{length(product.rows):d}, {width:d}], {zero}, tl.float32)")
-    steps = count(product.depth)
-    bounds = f"{steps:d}"
-    if product.config.splits > 1:
-        share = cdiv(steps, product.config.splits)
-        source.let("split", source.index("tl.program_id(1)"))
-        bounds = f"split * {share:d}, tl.minimum((split + 1) * {share:d}, {steps:d})"
-    with source.block(f"for step in range({bounds})"):
-        depth = starts(source, "depth", product.depth, source.index("step"))
-        left.add(depth)
-        right.add(depth)
-        a, b = left.load(), right.load()
+    with _steps(source, product, left, right) as (a, b):
         if product.is_pointwise:
             source.line(f"total += {a}.to(tl.float32) * {b}.to(tl.float32)")
         else:
             precision = ', input_precision="tf32x3"' if is_fp32 else ""
             source.let("total", f"tl.dot({a}, {b}, total{precision})")
+
+
+@contextmanager
+def _steps(source: Source, product: Product, *loaders: Loader) -> Iterator[list[str]]:
+    """The loop over the depth, and each operand's tile in it.
+
+    Triton's pipeline would take a realigned tile through shared memory twice. So it is fetched into registers a step
+    ahead, and its tables are read two steps ahead.
+    """
+    steps = count(product.depth)
+    first, end = "0", f"{steps:d}"
+    if product.config.splits > 1:
+        share = cdiv(steps, product.config.splits)
+        source.let("split", source.index("tl.program_id(1)"))
+        first = source.let("first_step", f"split * {share:d}")
+        end = source.let("end_step", f"tl.minimum(first_step + {share:d}, {steps:d})")
+
+    def depth_at(name: str, step: str) -> list[Track]:
+        return starts(source, f"{name}_depth", product.depth, source.let(f"{name}_step", source.index(step)))
+
+    early = [loader for loader in loaders if loader.is_realigned and steps > 1]
+    for loader in early:
+        loader.look_up(depth := depth_at("opening", first))
+        loader.fetch(depth)
+        loader.look_up(depth_at("second", f"tl.minimum({first} + 1, {steps - 1:d})"))
+
+    def tile_of(loader: Loader) -> str:
+        if loader not in early:
+            loader.add(depth_at("this", "step"))
+            return loader.load()
+        tile = loader.take_fetched()
+        loader.fetch(depth_at("next", "step + 1"), f"step + 1 < {end}")
+        loader.look_up(depth_at("later", f"tl.minimum(step + 2, {steps - 1:d})"))
+        return tile
+
+    with source.block(f"for step in range({first}, {end})"):
+        yield [tile_of(loader) for loader in loaders]
+
+
+def _multiply_by_held(source: Source, product: Product, first: str) -> None:
+    """The left operand is one tile, which is loaded once. The next right one is on its way while a result is stored."""
+    depth = starts(source, "depth", product.depth, "0")
+    left = Loader(source, "left", product.left, product.rows, product.depth)
+    left.add(starts(source, "row", product.rows, "0"))
+    left.add(depth)
+
+    def fetch(tile: str) -> Loader:
+        right = Loader(source, "right", product.right, product.depth, product.columns)
+        place = source.let("fetched", f"tl.minimum({tile}, {product.tiles - 1:d})")  # tables are read in any case
+        right.add(starts(source, "column", product.columns, place))
+        right.fetch(depth, f"{tile} < {product.tiles:d}")
+        return right
+
+    held, right = left.load(), fetch(first)
+    with source.block(f"for tile in range({first}, {product.tiles:d}, {product.programs:d})"):
+        source.let("total", f"tl.dot({held}, {right.take_fetched()})")
+        fetch(f"tile + {product.programs:d}")
+        _store(source, product, "tile")
 
 
 def _store(source: Source, product: Product, tile: str) -> None:

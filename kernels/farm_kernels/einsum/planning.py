@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from farm_kernels.einsum import configs
 from farm_kernels.einsum.configs import Config, Cut, Overrides, Work
+from farm_kernels.einsum.estimates import estimate_ns
 from farm_kernels.einsum.repacking import Repack, plan_repack
 from farm_kernels.einsum.roles import assign_roles, should_swap
 from farm_kernels.einsum.tiles import (
@@ -63,8 +64,8 @@ def plan_contraction(
     right_repack, right = given.repacked(given.right, given.roles.columns, given.work.rows)
     extents, (left, right, output) = merge_letters(extents, [left, right, output])
     candidates = _Planner(left, right, output, extents, itemsize, card, forced).products()
-    _, product = min(candidates, key=lambda candidate: candidate[0])
-    return Plan(swaps, (left_repack, right_repack), product, configs.overlaps_launches(card, forced))
+    estimate, product = min(candidates, key=lambda candidate: candidate[0])
+    return Plan(swaps, (left_repack, right_repack), product, configs.overlaps_launches(card, estimate, forced))
 
 
 class _Planner:
@@ -79,7 +80,6 @@ class _Planner:
         looked_up = {lookup.letter for axis in left.axes + right.axes for lookup in axis.lookups}
         looks_up = not looked_up.isdisjoint(roles.outer + roles.inner + roles.taps)
         self.work = Work(batch, rows, columns, inner, outer, itemsize, size, roles.is_pointwise, looks_up, card)
-        self.has_engine = configs.uses_engine(self.work, forced)
         self._boxed: dict[tuple[tuple[str, ...], int], Side] = {}
 
     def repacked(self, view: View, letters: Sequence[str], across: int) -> tuple[Repack | None, View]:
@@ -95,38 +95,40 @@ class _Planner:
 
     def products(self) -> Iterator[tuple[float, Product]]:
         """Each with its estimated time."""
-        boxings = [True, False] if self.forced.boxes is None else [self.forced.boxes]
         for shape in configs.tile_shapes(self.work, self.forced):
-            for boxes in boxings if self.has_engine else [False]:
-                yield from self._products_of(*shape, boxes)
+            for engine in configs.engine_choices(self.work, self.forced):
+                for boxes in configs.box_choices(self.forced) if engine else [False]:
+                    yield from self._products_of(*shape, engine, boxes)
 
-    def _products_of(self, height: int, width: int, step: int, boxes: bool) -> Iterator[tuple[float, Product]]:
+    def _products_of(
+        self, height: int, width: int, step: int, engine: bool, boxes: bool
+    ) -> Iterator[tuple[float, Product]]:
         roles, extents, work = self.roles, self.extents, self.work
         depth = span_of(roles.outer, extents), span_of(roles.inner, extents, step), span_of(roles.taps, extents)
-        rows, left = self._operand(self.left, roles.rows, height, depth, boxes)
+        rows, left = self._operand(self.left, roles.rows, height, depth, engine, boxes)
         if roles.is_pointwise:
             columns: Side = (span_of([], extents),)
-            right = self._access(self.right, rows, depth)
+            right = self._access(self.right, rows, depth, engine)
         else:
-            columns, turned = self._operand(self.right, roles.columns, width, depth, boxes)
+            columns, turned = self._operand(self.right, roles.columns, width, depth, engine, boxes)
             right = Access(turned.view, turned.means, not turned.is_transposed, turned.box)
-        stores = self.has_engine and self.forced.engine_stores is not False
+        stores = engine and self.forced.engine_stores is not False
         box = engine_box(self.output, rows, columns, extents, work.itemsize) if stores else ()
         by_pointers = Access(self.output, Means.POINTERS)
         output = Access(self.output, Means.ENGINE, box=box) if box else by_pointers
 
         tiles = work.batch * count(rows) * count(columns)
-        cut = Cut(height, width, step, tiles, count(depth), left.means, right.means, output.means)
+        cut = Cut(height, width, step, count(rows), tiles, count(depth), left, right, output)
         for config in configs.configs_for(work, cut, self.forced):
             slots = config.resident * work.card.multiprocessors
             programs = min(tiles, slots) if config.persistent else tiles
             accesses = left, right, by_pointers if config.splits > 1 else output
             sides = span_of(roles.batch, extents), rows, columns, depth
             product = Product(extents, *sides, *accesses, roles.is_pointwise, config, programs)
-            yield configs.estimate_ns(work, cut, config), product
+            yield estimate_ns(work, cut, config), product
 
     def _operand(
-        self, view: View, letters: tuple[str, ...], size: int, depth: Side, boxes: bool
+        self, view: View, letters: tuple[str, ...], size: int, depth: Side, engine: bool, boxes: bool
     ) -> tuple[Side, Access]:
         """An operand's side, and its access as a [side, depth] tile. A flat side wastes none, but needs pointers."""
         if boxes and len(letters) > 1:
@@ -134,15 +136,15 @@ class _Planner:
                 run = size if view.stride_of(letters[-1]) == 1 else configs.least_run(self.work, self.forced)
                 self._boxed[letters, size] = boxed_side(letters, self.extents, size, run)
             side = self._boxed[letters, size]
-            if (access := self._access(view, side, depth)).means == Means.ENGINE:
+            if (access := self._access(view, side, depth, engine)).means == Means.ENGINE:
                 return side, access
         side = (span_of(letters, self.extents, size),)
-        return side, self._access(view, side, depth)
+        return side, self._access(view, side, depth, engine)
 
-    def _access(self, view: View, side: Side, depth: Side) -> Access:
+    def _access(self, view: View, side: Side, depth: Side, engine: bool) -> Access:
         inner, across = tiled_letters(depth), tiled_letters(side)
         # Past the sum's end both tiles must be zero, or an infinity in one would meet the other's zero.
-        if self.has_engine and inner and view.own_axis(inner[-1], self.extents):
+        if engine and inner and view.own_axis(inner[-1], self.extents):
             for is_transposed, slow, fast in ((False, side, depth), (True, depth, side)):
                 if box := engine_box(view, slow, fast, self.extents, self.work.itemsize):
                     return Access(view, Means.ENGINE, is_transposed, box)

@@ -90,7 +90,12 @@ class Launches:
         kernel = product_kernel(product, is_fp32, follows, leads)
         self.kernel, self._tables = load(kernel), kernel.tables
         self._grid = (product.programs, config.splits)
-        self._options = {"num_warps": config.warps, "num_stages": config.stages, "launch_pdl": follows}
+        self._options = {
+            "num_warps": config.warps,
+            "num_stages": config.stages,
+            "launch_pdl": follows,
+            "maxnreg": config.registers,
+        }
         self._descriptors = [
             _descriptor(product.left, [block for _, block in product.left.box]),
             _descriptor(product.right, [block for _, block in product.right.box]),
