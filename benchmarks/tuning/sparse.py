@@ -75,8 +75,16 @@ def by_entries(
 
 
 @sddmm.provider("rows", prepare=_planned)
-def by_rows(a: torch.Tensor, b: torch.Tensor, planner: Planner, team: int = 4, unroll: int = 1) -> torch.Tensor:
-    config = configs.gather(_work(b), warps=4, team=team, unroll=unroll, registers=128)
+def by_rows(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    planner: Planner,
+    warps: int = 4,
+    line_bytes: int = 128,
+    team: int = 4,
+    unroll: int = 1,
+) -> torch.Tensor:
+    config = configs.gather(_work(b), warps, line_bytes, team=team, unroll=unroll, registers=min(128, 2048 // warps))
     return _sample(sddmm_gathers.by_rows, a, b, planner.layout(), config)
 
 
@@ -107,13 +115,16 @@ def sum_by_rows(
     resident: int = 0,
     team: int = 1,
     unroll: int = 4,
+    chunks: int = 1,
 ) -> torch.Tensor:
     """`resident` programs stay on each multiprocessor. With 0 there is a program for each block of rows."""
     work = _work(dense)
-    slices = work.batches * cdiv(work.width * work.itemsize, line_bytes)
+    slices = work.batches * cdiv(work.row_bytes, line_bytes * chunks)
     sharers = resident and max(1, resident * work.card.multiprocessors // slices)
-    registers = min(96, 2048 // warps)
-    config = configs.gather(work, warps, line_bytes, team=team, unroll=unroll, sharers=sharers, registers=registers)
+    registers = min(128, 2048 // warps)
+    config = configs.gather(
+        work, warps, line_bytes, chunks=chunks, team=team, unroll=unroll, sharers=sharers, registers=registers
+    )
     return _sum(spmm_gathers.by_rows, values, dense, planner.layout(), config)
 
 

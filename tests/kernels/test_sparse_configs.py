@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from farm_kernels.launching import Card
-from farm_kernels.sparse import Pattern, configs, sddmm_tiles, spmm_gathers, spmm_tiles
+from farm_kernels.sparse import Pattern, configs, schedules, sddmm_tiles, spmm_gathers, spmm_tiles
 from farm_kernels.sparse.masks import make_mask
 from farm_kernels.sparse.planning import plan
 from kernel_checks import DEVICE, error, randn
@@ -38,15 +38,23 @@ def test_wide_tiles_in_either_split(case, split, flipped):
 def test_resident_programs_take_blocks_in_turn_with_teams_on_a_row(case):
     _, layout, values, b, sums = case
     out = torch.full_like(sums, torch.nan, dtype=torch.float32)
-    spmm_gathers.by_rows(values, b, out, layout, configs.Gather(64, 32, warps=16, team=2, unroll=4, sharers=2))
+    spmm_gathers.by_rows(
+        values, b, out, layout, configs.Gather(64, 16, chunks=2, warps=16, team=2, unroll=4, sharers=2)
+    )
     assert error(out, sums) < 1e-6
 
 
 @pytest.mark.parametrize(
     ("kind", "sparsity", "for_sddmm", "for_spmm"),
-    [("uniform", 0.5, "tiles", "tiles"), ("uniform", 0.995, "entries", "rows"), ("banded", 0.95, "tiles", "tiles")],
+    [
+        ("uniform", 0.5, "tiles", "tiles"),
+        ("uniform", 0.95, "rows", "rows"),
+        ("uniform", 0.995, "entries", "rows"),
+        ("banded", 0.9, "tiles", "tiles"),
+        ("full_rows", 0.98, "entries", "rows"),
+    ],
 )
 def test_the_default_takes_tiles_where_they_are_well_filled(kind, sparsity, for_sddmm, for_spmm):
-    layout = Pattern.from_mask(make_mask(kind, 512, sparsity).to(DEVICE)).layout
-    work = configs.Work(batches=32, width=256, itemsize=4, is_transposed=False, is_aligned=True, card=H100)
-    assert (configs.sddmm_schedule(layout, work), configs.spmm_schedule(layout, work)) == (for_sddmm, for_spmm)
+    layout = Pattern.from_mask(make_mask(kind, 1024, sparsity).to(DEVICE)).layout
+    work = configs.Work(batches=8, width=256, itemsize=4, is_transposed=False, is_aligned=True, card=H100)
+    assert (schedules.for_sddmm(layout, work), schedules.for_spmm(layout, work)) == (for_sddmm, for_spmm)

@@ -227,4 +227,9 @@ def _diagonal_spmm(matrix: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
 def _batched_spmm(matrix: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
     if not matrix.is_cuda:
         raise farm.Skip("torch multiplies a batch of CSR matrices on a GPU only")
-    return torch.bmm(matrix, dense)
+    try:
+        return torch.bmm(matrix, dense)
+    except RuntimeError as error:
+        if "batched CSR" not in str(error):
+            raise
+        raise farm.Skip("this torch cannot multiply a batch of CSR matrices; `csr` takes the whole batch") from None

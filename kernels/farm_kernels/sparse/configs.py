@@ -1,4 +1,4 @@
-"""Tile sizes, and the choice among schedules. They follow rules, so that a first call compiles only what it runs.
+"""Each schedule's tiles. They follow rules, so that a first call compiles only what it runs.
 
 `benchmarks/tuning/sparse.toml` times the alternatives.
 """
@@ -22,12 +22,17 @@ class Work(NamedTuple):
     is_aligned: bool  # else Triton loads its elements singly, and their addresses take many registers
     card: Card
 
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.itemsize
+
 
 @dataclass(frozen=True)
 class Gather:
     slots: int
     width: int  # features that a slot loads at once, 16 bytes to a lane
     warps: int
+    chunks: int = 1  # of that width, that make SpMM's slice
     team: int = 1  # slots that share a row
     unroll: int = 1  # entries that a slot has in flight
     sharers: int = 0  # SpMM's programs on one slice of one batch; 0 is one for each block of rows
@@ -88,12 +93,15 @@ def tiles_earn_their_memory(layout: Layout) -> bool:
 
 _LINE_BYTES = 128
 _LANE_BYTES = 16
-_THREADS = 1024  # that a multiprocessor holds, at 64 registers each
+_WARP_BYTES = 32 * _LANE_BYTES
+_THREADS = 512  # for each multiprocessor; sharing rows to get more costs more than it gains
+_L2_ROOM_BYTES = 24 * 2**20
+_FULL = 0.9  # of the multiprocessors
 
 
 def gather(work: Work, warps: int, line_bytes: int = _LINE_BYTES, **others: int) -> Gather:
     """With one slot for each group of lanes that loads a line, which lets indices be loaded where they are used."""
-    line_bytes = min(line_bytes, max(2 * _LANE_BYTES, next_power_of_2(work.width * work.itemsize)))
+    line_bytes = min(line_bytes, max(2 * _LANE_BYTES, next_power_of_2(work.row_bytes)))
     config = Gather(32 * warps * _LANE_BYTES // line_bytes, line_bytes // work.itemsize, warps, **others)
     return config if work.is_aligned else replace(config, unroll=cdiv(config.unroll, 4), registers=None)
 
@@ -103,34 +111,39 @@ def sddmm_entries(work: Work) -> Gather:
 
 
 def sddmm_rows(layout: Layout, work: Work) -> Gather:
-    unroll = max(1, min(4, 8 // cdiv(work.width * work.itemsize, _LINE_BYTES)))  # about eight loads in flight
-    return gather(work, warps=4, unroll=unroll, team=_team(layout, work, work.batches, unroll, most=16), registers=96)
+    unroll = max(1, min(4, 16 // cdiv(work.row_bytes, _LINE_BYTES)))  # about 16 loads in flight
+    config = gather(work, warps=4, unroll=unroll, registers=128)
+    return replace(config, team=max(4, _team(layout, work, config, work.batches)))
 
 
 def spmm_rows(layout: Layout, work: Work) -> Gather:
-    slices = work.batches * cdiv(work.width * work.itemsize, _LINE_BYTES)
-    sharers = max(1, work.card.multiprocessors // slices)
-    is_resident = _slice_stays_in_l1(layout, work, sharers)
-    team = _team(layout, work, slices, unroll=4, most=4 if is_resident else 32)
-    unroll = 8 if work.itemsize == 4 and layout.entries >= 6 * team * layout.rows else 4
-    if is_resident:
-        return gather(work, warps=32, team=team, unroll=unroll, sharers=sharers, registers=64)
-    return gather(work, warps=8, team=team, unroll=unroll, registers=80 if unroll == 8 else 64)
+    """Wide slices spare loads of indices and values. Narrow ones spread a long row over more multiprocessors."""
+    line_bytes = min(_LINE_BYTES if is_uneven(layout, work) else _WARP_BYTES, next_power_of_2(work.row_bytes) // 2)
+    chunks = 2 if work.is_aligned and line_bytes >= _LINE_BYTES else 1
+    unroll = 4 if work.itemsize == 4 or chunks == 1 else 2  # 16-bit lanes have twice the sums to hold
+    config = gather(work, 32, max(_LINE_BYTES, line_bytes), chunks=chunks, unroll=unroll, registers=64)
+    slices, multiprocessors = work.batches * cdiv(work.width, config.width * chunks), work.card.multiprocessors
+    team = _team(layout, work, config, slices)
+    if not layout.long_rows and slices * layout.rows * team < multiprocessors * config.slots:
+        return replace(config, warps=8, slots=config.slots // 4, team=min(team, config.slots // 4), registers=128)
+    # Programs that stay on one slice find more of it in L1, but then every slice is in L2 at once.
+    sharers = multiprocessors // slices
+    fits = work.batches * layout.columns * work.row_bytes <= _L2_ROOM_BYTES
+    stays = fits and not layout.long_rows and sharers * slices >= _FULL * multiprocessors
+    return replace(config, team=team, sharers=sharers if stays else 0)
 
 
-def _team(layout: Layout, work: Work, copies: int, unroll: int, most: int) -> int:
+def _team(layout: Layout, work: Work, config: Gather, copies: int) -> int:
     """Rows are shared while the card has threads to spare and a row has entries for them."""
-    spare = work.card.multiprocessors * _THREADS * _LANE_BYTES // (_LINE_BYTES * copies * layout.rows)
-    useful = next_power_of_2(cdiv(layout.longest_short_row, unroll))
-    return min(most, useful, next_power_of_2(spare + 1) // 2 or 1)
+    lanes = 32 * config.warps // config.slots
+    spare = work.card.multiprocessors * _THREADS // (lanes * copies * layout.rows)
+    useful = next_power_of_2(cdiv(layout.longest_short_row, config.unroll))
+    return min(config.slots, useful, next_power_of_2(spare + 1) // 2 or 1)
 
 
-def _slice_stays_in_l1(layout: Layout, work: Work, sharers: int) -> bool:
-    """Whether one program should have a multiprocessor, and fetch a line of each dense row only once from L2."""
-    fits = layout.columns * _LINE_BYTES <= 0.75 * work.card.shared_memory_bytes  # the two are one memory
-    is_reused = layout.entries >= 2 * sharers * layout.columns
-    keeps_slots_busy = layout.rows >= max(32 * sharers, 128 * layout.long_rows)
-    return work.is_aligned and fits and is_reused and keeps_slots_busy
+def is_uneven(layout: Layout, work: Work) -> bool:
+    """Whether one row is over half of a multiprocessor's share of the entries."""
+    return layout.long_rows > 0 and 2 * layout.longest_row * work.card.multiprocessors > work.batches * layout.entries
 
 
 def softmax(layout: Layout) -> Softmax:
@@ -161,56 +174,12 @@ def _product(rows: int, columns: int, work: Work) -> Product:
 
 
 def spmm_tiles(layout: Layout, work: Work) -> Product:
-    programs = work.batches * layout.pieces.shape[0] * cdiv(work.width, 128)
-    columns = min(128 if programs >= work.card.multiprocessors else 64, max(32, next_power_of_2(work.width)))
+    strips = work.batches * layout.pieces.shape[0]
+    filling = [side for side in (128, 64) if strips * cdiv(work.width, side) >= _FULL * work.card.multiprocessors]
+    columns = min(max(filling, default=32 if work.itemsize == 4 else 64), max(32, next_power_of_2(work.width)))
     # Values are found through runs, and each of the two loads gets half of the stages.
     if work.itemsize == 2:
         return Product(layout.tile_rows, columns, RUN, None, warps=4, stages=5)
+    # `dense` does not lie along the depth, as TF32 must, and turning it takes longer than the products.
     warps = 4 if work.card.is_hopper_or_later else max(4, columns // 16)
-    return Product(layout.tile_rows, columns, RUN, "tf32x3", warps, stages=5, flipped=columns >= 64)
-
-
-# The default schedule is the one with the least estimated time. Rates are one Hopper multiprocessor's in a
-# microsecond, estimated from the card's specification.
-
-_L2_BYTES = 34e3
-_L1_BYTES = 110e3
-_TILE_FLOPS = {4: 0.65e6, 2: 2e6}  # by the operands' item size
-_SDDMM_STEP_US, _SPMM_STEP_US = 0.45, 0.7  # a program of tiles that runs alone, for 32 of the depth
-_GATHER_STEP_US = 0.35  # one dependent load
-_TILE_ENDS_US = 0.6  # that tiles take to start and finish, beyond a gather's
-_LAUNCH_US = 2.0
-
-
-def sddmm_schedule(layout: Layout, work: Work) -> str:
-    gathers_us = _fetching_us(layout, work, _L2_BYTES) + _transposing_us(layout, work)
-    if layout.runs.numel() and _tiles_us(layout, work, cdiv(work.width, RUN), _SDDMM_STEP_US) < gathers_us:
-        return "tiles"
-    # Keeping a's row in registers pays for one more dependent load only if the row has many entries.
-    return "rows" if layout.entries >= 32 * layout.rows and not layout.long_rows else "entries"
-
-
-def spmm_schedule(layout: Layout, work: Work) -> str:
-    if not layout.runs.numel():
-        return "rows"
-    config = spmm_rows(layout, work)
-    steps = max(layout.longest_short_row / config.team, layout.longest_row / config.slots) / config.unroll
-    fetching_us = _fetching_us(layout, work, _L1_BYTES if config.sharers else _L2_BYTES)
-    rows_us = max(fetching_us, steps * _GATHER_STEP_US) + _transposing_us(layout, work)
-    tiles_us = _tiles_us(layout, work, layout.longest_piece * layout.tile_columns // RUN, _SPMM_STEP_US)
-    return "tiles" if tiles_us + (_LAUNCH_US if layout.partial_sums else 0) < rows_us else "rows"
-
-
-def _fetching_us(layout: Layout, work: Work, rate: float) -> float:
-    return work.batches * layout.entries * max(32, work.width * work.itemsize) / (rate * work.card.multiprocessors)
-
-
-def _transposing_us(layout: Layout, work: Work) -> float:
-    moved = 2 * work.batches * layout.columns * work.width * work.itemsize
-    return _LAUNCH_US + moved / (_L2_BYTES * work.card.multiprocessors) if work.is_transposed else 0
-
-
-def _tiles_us(layout: Layout, work: Work, steps: int, step_us: float) -> float:
-    flops = 2 * work.batches * layout.tiles * layout.tile_rows * layout.tile_columns * max(RUN, work.width)
-    rate = _TILE_FLOPS[work.itemsize] * work.card.multiprocessors / (1 if work.card.is_hopper_or_later else 3)
-    return max(flops / rate, steps * step_us) + _TILE_ENDS_US
+    return Product(layout.tile_rows, columns, RUN, "bf16x6", warps, stages=5)

@@ -7,6 +7,7 @@ from farm_kernels.sparse import (
     configs,
     dense_product,
     row_softmax,
+    schedules,
     sddmm_gathers,
     sddmm_tiles,
     spmm_gathers,
@@ -31,7 +32,7 @@ def sddmm(
         return out.zero_()
     layout = unflatten(tensors, numbers)
     work = configs.work_of(b, card_of(a.device))
-    schedule = schedule or configs.sddmm_schedule(layout, work)
+    schedule = schedule or schedules.for_sddmm(layout, work)
     if schedule == "tiles":
         sddmm_tiles.by_tiles(a, b, out, layout, configs.sddmm_tiles(layout, work))
     elif schedule == "rows":
@@ -56,7 +57,7 @@ def spmm(
         return out.zero_()
     layout, values = unflatten(tensors, numbers), with_contiguous_rows(values)
     work = configs.work_of(dense, card_of(dense.device))
-    if (schedule or configs.spmm_schedule(layout, work)) == "tiles":
+    if (schedule or schedules.for_spmm(layout, work)) == "tiles":
         spmm_tiles.by_tiles(values, dense, out, layout, configs.spmm_tiles(layout, work))
     else:
         spmm_gathers.by_rows(values, dense, out, layout, configs.spmm_rows(layout, work))

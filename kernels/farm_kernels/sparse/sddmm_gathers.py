@@ -65,7 +65,8 @@ def sddmm_rows(
     a_row = a_ptr + batch * a_batch_stride + row.to(tl.int64) * a_row_stride
     b_ptr += batch * b_batch_stride
     out_ptr += batch * entries
-    within = tl.arange(0, UNROLL)[None, :]
+    # A column for each of a slot's lanes, or the results would reach their stores through shared memory.
+    lane = tl.arange(0, WIDTH * a_ptr.dtype.element_ty.primitive_bitwidth // 128)[None, :]
     columns = load_entries(columns_ptr, entry, end, UNROLL, 0)
     a_head = _load_chunks(a_row, entry < end, 0, depth, WIDTH)
     for _ in range(0, longest, step):
@@ -75,11 +76,9 @@ def sddmm_rows(
         for index in tl.static_range(UNROLL):
             b_rows += (b_ptr + columns[index].to(tl.int64) * b_row_stride,)
             b_heads += (_load_chunks(b_rows[index], index < end - entry, 0, depth, WIDTH),)
-        dots = tl.zeros([SLOTS, UNROLL], tl.float32)
         for index in tl.static_range(UNROLL):
             dot = _dot(a_head, b_heads[index], a_row, b_rows[index], index < end - entry, depth, WIDTH)
-            dots = tl.where(within == index, dot, dots)
-        tl.store(out_ptr + entry + within, dots, within < end - entry)
+            tl.store(out_ptr + entry + index + lane, dot, (lane == 0) & (index < end - entry))
         entry += step
         columns = following
 

@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from farm_kernels.launching import cdiv
 from farm_kernels.primitives import halves
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
@@ -15,8 +16,9 @@ from farm_kernels.sparse.strides import with_a_contiguous_axis
 def by_tiles(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout, config: Product) -> None:
     a, b = with_a_contiguous_axis(a), with_a_contiguous_axis(b)
     batches, rows, depth = a.shape
+    has_every_tile = layout.tiles == cdiv(rows, layout.tile_rows) * cdiv(layout.columns, layout.tile_columns)
     sddmm_tiles[(batches * layout.tiles,)](
-        a, b, out, layout.corners, runs_of(layout), *a.stride(), *b.stride(),
+        a, b, out, None if has_every_tile else layout.corners, runs_of(layout), *a.stride(), *b.stride(),
         layout.entries, layout.tiles, rows, layout.columns, depth,
         layout.tile_rows, layout.tile_columns, config.depth, config.split, config.flipped,
         num_warps=config.warps, num_stages=config.stages,
@@ -48,8 +50,13 @@ def sddmm_tiles(
     FLIPPED: tl.constexpr,
 ) -> None:
     batch, tile = (tl.program_id(0) // tiles).to(tl.int64), (tl.program_id(0) % tiles).to(tl.int64)
-    row = tl.multiple_of(tl.load(corners_ptr + 2 * tile), ROWS) + tl.arange(0, ROWS)[:, None]
-    column = tl.multiple_of(tl.load(corners_ptr + 2 * tile + 1), COLUMNS) + tl.arange(0, COLUMNS)[None, :]
+    if corners_ptr is None:  # which spares the wait for a load
+        across = tl.cdiv(columns, COLUMNS)
+        first_row, first_column = tile.to(tl.int32) // across * ROWS, tile.to(tl.int32) % across * COLUMNS
+    else:
+        first_row, first_column = tl.load(corners_ptr + 2 * tile), tl.load(corners_ptr + 2 * tile + 1)
+    row = tl.multiple_of(first_row, ROWS) + tl.arange(0, ROWS)[:, None]
+    column = tl.multiple_of(first_column, COLUMNS) + tl.arange(0, COLUMNS)[None, :]
     a_rows = a_ptr + batch * a_batch_stride + row.to(tl.int64) * a_row_stride
     b_rows = b_ptr + batch * b_batch_stride + column.to(tl.int64) * b_row_stride
     total = tile_of_product(
