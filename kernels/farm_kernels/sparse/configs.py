@@ -112,7 +112,7 @@ def sddmm_entries(work: Work) -> Gather:
 
 def sddmm_rows(layout: Layout, work: Work) -> Gather:
     unroll = max(1, min(4, 16 // cdiv(work.row_bytes, _LINE_BYTES)))  # about 16 loads in flight
-    config = gather(work, warps=4, unroll=unroll, registers=128)
+    config = gather(work, warps=4, unroll=unroll, registers=128 if work.width <= 512 else 168)
     return replace(config, team=max(4, _team(layout, work, config, work.batches)))
 
 
