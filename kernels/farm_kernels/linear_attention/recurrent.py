@@ -6,6 +6,7 @@ import triton.language as tl
 
 from farm_kernels.launching import cdiv, next_power_of_2
 from farm_kernels.linear_attention.sequences import UNSPECIALISED, Sequences, extent
+from farm_kernels.primitives import rounded_product
 
 _STATE_ELEMENTS = 2048  # in a program of one warp, which needs no barriers
 _STAGES = 4
@@ -66,6 +67,12 @@ def _load(pointer: tl.tensor, at: tl.tensor, columns: tl.tensor, width: tl.const
 
 
 @triton.jit
+def _dot(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    terms = rounded_product(x, y) if x.shape[1] <= 32 else x * y
+    return tl.sum(terms, 1, keep_dims=True)
+
+
+@triton.jit
 def _fetch(pointer: tl.tensor, at: tl.tensor, columns: tl.tensor, width: tl.constexpr, exists: tl.tensor) -> tl.tensor:
     """For the short vectors, which Triton does not fetch ahead by itself."""
     return tl.load(pointer + at * width + columns, (columns < width) & exists, other=0.0)
@@ -120,11 +127,11 @@ def recurrent_outputs(
         decay = tl.exp(_load(g_ptr, at, keys, K))
         if REVERSE:
             state += k * (v * scale)
-            o = tl.sum(q * state, 1, keep_dims=True)
+            o = _dot(q, state)
             state *= decay
         else:
             state = state * decay + k * v
-            o = tl.sum(q * state, 1, keep_dims=True) * scale
+            o = _dot(q, state) * scale
         tl.store(o_ptr + at * V + values, o, values < V)
     if final_ptr is not None:
         tl.store(final_ptr + own_state, state, inside)
@@ -175,9 +182,9 @@ def recurrent_key_gradients(
             q, k, g = next_q.to(tl.float32) * scale, next_k.to(tl.float32), next_g.to(tl.float32)
             next_q, next_k, next_g = _fetch_keys(q_ptr, k_ptr, g_ptr, at - H, keys, K, step + 1 < tokens)
             v, do = _load(v_ptr, at, values, V), _load(do_ptr, at, values, V)
-            dk = tl.sum(state * v, 1, keep_dims=True)
+            dk = _dot(state, v)
             dg += _load(ending_ptr, at, keys, K) - tl.where(step == 0, 0.0, k * dk)
-            tl.store(dk_ptr + at * K + keys, dk + q * tl.sum(v * do, 1, keep_dims=True), keys < K)
+            tl.store(dk_ptr + at * K + keys, dk + q * _dot(v, do), keys < K)
             tl.store(dg_ptr + at * K + keys, dg, keys < K)
             state = (state + q * do) * tl.exp(g)
     else:
@@ -190,12 +197,12 @@ def recurrent_key_gradients(
             next_q, next_k, next_g = _fetch_keys(q_ptr, k_ptr, g_ptr, at + H, keys, K, step + 1 < tokens)
             v, do = _load(v_ptr, at, values, V), _load(do_ptr, at, values, V)
             state *= tl.exp(g)
-            dq = tl.sum(state * do, 1, keep_dims=True) * scale
+            dq = _dot(state, do) * scale
             ending = q * dq
             if final_gradient_ptr is not None:  # noqa: SIM102, one is decided while compiling and one while running
                 if step == tokens - 1:
                     final_gradient = tl.load(final_gradient_ptr + own_state, inside, other=0.0)
-                    ending += tl.sum(state * final_gradient, 1, keep_dims=True)
+                    ending += _dot(state, final_gradient)
             tl.store(ending_ptr + at * K + keys, ending, keys < K)
-            tl.store(dq_ptr + at * K + keys, dq + k * (scale * tl.sum(v * do, 1, keep_dims=True)), keys < K)
+            tl.store(dq_ptr + at * K + keys, dq + k * (scale * _dot(v, do)), keys < K)
             state += k * v

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv
+from farm_kernels.primitives import rounded_product
 from farm_kernels.sparse.configs import Gather
 from farm_kernels.sparse.layout import Layout
 from farm_kernels.sparse.slots import count_blocks, load_entries, take_block
@@ -145,7 +146,10 @@ def _load_chunks(
 
 @triton.jit
 def _multiply(a_chunks: tl.tuple, b_chunks: tl.tuple) -> tl.tensor:
-    total = a_chunks[0].to(tl.float32) * b_chunks[0].to(tl.float32)
-    for index in tl.static_range(1, len(a_chunks)):
-        total += a_chunks[index].to(tl.float32) * b_chunks[index].to(tl.float32)
+    if len(a_chunks) == 1:
+        total = rounded_product(a_chunks[0], b_chunks[0])
+    else:
+        total = a_chunks[0].to(tl.float32) * b_chunks[0].to(tl.float32)
+        for index in tl.static_range(1, len(a_chunks)):
+            total += a_chunks[index].to(tl.float32) * b_chunks[index].to(tl.float32)
     return total
