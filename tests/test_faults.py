@@ -1,5 +1,6 @@
 """Workers, supervisors and servers that die, and users who change their minds."""
 
+import os
 import signal
 
 import psutil
@@ -122,9 +123,11 @@ def test_ctrl_c_writes_what_is_done_and_leaves_nothing_running(site):
     assert site.processes() == []
 
 
-def test_workers_can_exit_when_idle(site):
+def test_workers_can_exit_when_idle_but_not_while_they_start(site):
     run = site.submit(naps(3, seconds=0.3))
-    done = site.farm("workers", "start", "--cpus", "1", "--foreground", "--exit-when-idle", "1")
+    site.write("slow/sitecustomize.py", "import sys, time\ntime.sleep(3 * ('farm_workers.worker' in sys.orig_argv))\n")
+    slow = {"PYTHONPATH": os.pathsep.join(filter(None, [str(site.folder / "slow"), site.env.get("PYTHONPATH")]))}
+    done = site.farm("workers", "start", "--cpus", "1", "--foreground", "--exit-when-idle", "1", env=slow)
     assert "no work for 1 s" in done.stderr
     assert site.status(run)["counts"] == {"ok": 3}
 

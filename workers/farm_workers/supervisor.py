@@ -25,6 +25,7 @@ from farm_workers.shift import worker_record
 _TICK_S = 0.2
 _FROZEN_S = 30
 _STARTING_S = 120
+_IMPORTING_S = 30  # before a worker's first pulse, which do not count as idle
 _STOP_S = 10
 _LONGEST_PAUSE_S = 30
 
@@ -79,7 +80,7 @@ class _Post:
             pass_fds=[self._their_pulse, self.seat.claim],
             process_group=0,  # Ctrl-C goes to the supervisor alone
         )
-        self._patience_s, self.idle_s = _STARTING_S, 0.0
+        self._patience_s, self.idle_s = _STARTING_S, -_IMPORTING_S
 
 
 def main() -> None:
