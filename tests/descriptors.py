@@ -7,30 +7,22 @@ It misses a stale descriptor whose upper word is right.
 
 import re
 
-_INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z0-9_.x]+)([^;]*);")
+from machine_code import successors
+
 _UPPER_WORD = re.compile(r"0x(40000040|80000020|c0000010)\b|-0x(7fffffe0|3ffffff0)\b|0x(7fffffdf|3fffffef)\b")
 
 
-def instructions(sass):
-    return [(int(at, 16), guard, name, operands) for at, guard, name, operands in _INSTRUCTION.findall(sass)]
-
-
-def products_with_unset_descriptors(sass):
-    code = instructions(sass)
-    index_at = {at: index for index, (at, *_) in enumerate(code)}
+def products_with_unset_descriptors(code):
+    following = successors(code)
     holding = {0: frozenset()}  # before each instruction
     queue = [0]
     while queue:
         index = queue.pop()
-        _, guard, name, operands = code[index]
+        _, _, name, operands = code[index]
         after = _after(name, operands, holding[index])
-        is_branch = name.startswith("BRA")
-        following = [index_at[int(re.search(r"0x(\w+)", operands)[1], 16)]] if is_branch else []
-        if guard or "," in operands or not (is_branch or name == "EXIT"):
-            following.append(index + 1)
-        for successor in following:
+        for successor in following[index]:
             merged = holding.get(successor, after) & after
-            if successor < len(code) and holding.get(successor) != merged:
+            if holding.get(successor) != merged:
                 holding[successor] = merged
                 queue.append(successor)
     products = [(index, code[index]) for index in sorted(holding) if code[index][2].startswith("HGMMA")]

@@ -16,7 +16,8 @@ from pathlib import Path
 import triton
 from triton.backends.compiler import GPUTarget
 
-from descriptors import instructions, products_with_unset_descriptors
+from descriptors import products_with_unset_descriptors
+from machine_code import branch_target, instructions
 from operand_registers import writes_to_running_operands
 
 SHARED_MEMORY_BYTES = {86: 99 * 1024, 90: 227 * 1024}
@@ -78,9 +79,8 @@ def _usage(kernel):
     findings = [], 0
     # Disassembling takes longer than compiling a small kernel.
     if "wgmma" in kernel.asm["ptx"] or (stack and "mma" in kernel.asm["ptx"]):
-        sass = _dump(kernel, "-sass")
-        code = instructions(sass)
-        miscompiled = products_with_unset_descriptors(sass) + writes_to_running_operands(code)
+        code = instructions(_dump(kernel, "-sass"))
+        miscompiled = products_with_unset_descriptors(code) + writes_to_running_operands(code)
         findings = miscompiled, _spills_beside_products(code)
     return Compiled(kernel.name, kernel.metadata.shared, registers, stack, *findings)
 
@@ -95,7 +95,7 @@ def _dump(kernel, option):
 
 def _spills_beside_products(code):
     """Loads and stores of local memory in the innermost loop around any product."""
-    jumps = [(int(re.search(r"0x(\w+)", operands)[1], 16), at) for at, _, name, operands in code if name[:3] == "BRA"]
+    jumps = [(branch_target(operands), at) for at, _, name, operands in code if name[:3] == "BRA"]
     loops = sorted((range(start, end) for start, end in jumps), key=len)
     products = [at for at, _, name, _ in code if name.startswith(("HMMA", "HGMMA"))]
     innermost = {next((loop for loop in loops if at in loop), range(0)) for at in products}

@@ -5,20 +5,21 @@ Triton 3.6 lets such products run on into the next turn of a pipelined loop, and
 
 import re
 
+from machine_code import successors
+
 _MOST_RUNNING = 8
 
 
 def writes_to_running_operands(code):
-    """`code` is what `descriptors.instructions` gives."""
-    index_at = {at: index for index, (at, *_) in enumerate(code)}
+    following = successors(code)
     found, seen = set(), set()
     queue = [(0, (frozenset(),))]  # the registers of each running group of products; the last is still open
     while queue:
         index, groups = state = queue.pop()
-        if index == len(code) or state in seen:
+        if state in seen:
             continue
         seen.add(state)
-        at, guard, name, text = code[index]
+        at, _, name, text = code[index]
         operands = [one.strip() for one in text.split(",")]
         if name.startswith("HGMMA"):
             groups = (*groups[:-1], groups[-1] | _registers(operands[1], 4))
@@ -27,10 +28,7 @@ def writes_to_running_operands(code):
             groups = groups[-1 - int(operands[1], 16) :]
         elif not name.startswith(("ST", "RED")) and any(_registers(operands[0], 1) & group for group in groups):
             found.add(hex(at))
-        if is_branch := name.startswith("BRA"):
-            queue.append((index_at[int(re.search(r"0x(\w+)", text)[1], 16)], groups))
-        if guard or len(operands) > 1 or not (is_branch or name == "EXIT"):
-            queue.append((index + 1, groups))
+        queue += [(successor, groups) for successor in following[index]]
     return sorted(found)
 
 

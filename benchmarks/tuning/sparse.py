@@ -75,16 +75,8 @@ def by_entries(
 
 
 @sddmm.provider("rows", prepare=_planned)
-def by_rows(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    planner: Planner,
-    warps: int = 4,
-    line_bytes: int = 128,
-    team: int = 4,
-    unroll: int = 1,
-) -> torch.Tensor:
-    config = configs.gather(_work(b), warps, line_bytes, team=team, unroll=unroll, registers=min(128, 2048 // warps))
+def by_rows(a: torch.Tensor, b: torch.Tensor, planner: Planner, team: int = 4, unroll: int = 1) -> torch.Tensor:
+    config = configs.gather(_work(b), warps=4, team=team, unroll=unroll, registers=128)
     return _sample(sddmm_gathers.by_rows, a, b, planner.layout(), config)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from descriptors import instructions
+from machine_code import instructions
 from offline_compiler import SHARED_MEMORY_BYTES, printed_by
 from operand_registers import writes_to_running_operands
 
