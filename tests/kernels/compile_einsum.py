@@ -37,7 +37,8 @@ def describe(kernel):
     ptx, ir = kernel.asm["ptx"], kernel.asm["ttgir"]
     return {
         "warpgroup_products": "wgmma.mma_async" in ptx,
-        "overlaps_products": bool(re.search("pendings = [1-9]", ir)),
+        "overlaps_products": "pendings = 1" in ir,
+        "leaves_products_running": bool(re.search("pendings = [1-9]", ir)),
         "engine_loads": "cp.async.bulk.tensor" in ptx and "complete_tx" in ptx,
         "vector_copies": "cp.async.cg" in ptx,
         "waiting_loads": " tt.load " in ir,

@@ -35,6 +35,6 @@ def test_every_path_compiles_to_pipelined_products_that_fit():
     assert those_with("engine_loads") == on_hopper - {"90 split product", "90 held product"}
     # A realigned tile passes through registers, which a product that is still running must not be reading.
     realigned = {"90 shifted product", "90 held product", "90 gradient product"}
-    assert those_with("overlaps_products") == on_hopper - realigned
+    assert those_with("overlaps_products") == those_with("leaves_products_running") == on_hopper - realigned
     assert those_with("waiting_loads") == set(kernels) - products | realigned
     assert those_with("vector_copies") == products - realigned - {"90 large product", "90 boxed product"}

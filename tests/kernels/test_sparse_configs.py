@@ -35,26 +35,29 @@ def test_wide_tiles_in_either_split(case, split, flipped):
     assert error(out, sums) < 1e-6
 
 
-def test_resident_programs_take_blocks_in_turn_with_teams_on_a_row(case):
+@pytest.mark.parametrize(("width", "chunks"), [(32, 1), (16, 2)])
+def test_resident_programs_take_blocks_in_turn_with_teams_on_a_row(case, width, chunks):
     _, layout, values, b, sums = case
     out = torch.full_like(sums, torch.nan, dtype=torch.float32)
-    spmm_gathers.by_rows(
-        values, b, out, layout, configs.Gather(64, 16, chunks=2, warps=16, team=2, unroll=4, sharers=2)
-    )
+    config = configs.Gather(64, width, chunks=chunks, warps=16, team=2, unroll=4, sharers=2)
+    spmm_gathers.by_rows(values, b, out, layout, config)
     assert error(out, sums) < 1e-6
 
 
 @pytest.mark.parametrize(
-    ("kind", "sparsity", "for_sddmm", "for_spmm"),
+    ("batches", "size", "kind", "sparsity", "for_sddmm", "for_spmm"),
     [
-        ("uniform", 0.5, "tiles", "tiles"),
-        ("uniform", 0.95, "rows", "rows"),
-        ("uniform", 0.995, "entries", "rows"),
-        ("banded", 0.9, "tiles", "tiles"),
-        ("full_rows", 0.98, "entries", "rows"),
+        (32, 512, "uniform", 0.5, "tiles", "tiles"),
+        (32, 512, "uniform", 0.995, "entries", "rows"),
+        (32, 512, "banded", 0.95, "tiles", "rows"),
+        (8, 1024, "uniform", 0.5, "tiles", "tiles"),
+        (8, 1024, "uniform", 0.95, "rows", "rows"),
+        (8, 1024, "uniform", 0.995, "entries", "rows"),
+        (8, 1024, "banded", 0.9, "tiles", "tiles"),
+        (8, 1024, "full_rows", 0.98, "entries", "rows"),
     ],
 )
-def test_the_default_takes_tiles_where_they_are_well_filled(kind, sparsity, for_sddmm, for_spmm):
-    layout = Pattern.from_mask(make_mask(kind, 1024, sparsity).to(DEVICE)).layout
-    work = configs.Work(batches=8, width=256, itemsize=4, is_transposed=False, is_aligned=True, card=H100)
+def test_the_default_takes_tiles_where_they_are_well_filled(batches, size, kind, sparsity, for_sddmm, for_spmm):
+    layout = Pattern.from_mask(make_mask(kind, size, sparsity).to(DEVICE)).layout
+    work = configs.Work(batches=batches, width=256, itemsize=4, is_transposed=False, is_aligned=True, card=H100)
     assert (schedules.for_sddmm(layout, work), schedules.for_spmm(layout, work)) == (for_sddmm, for_spmm)
