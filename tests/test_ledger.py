@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from farm.errors import Unavailable
 from farm.ledger import keys, leases, roster, runs, submission
 from farm.matrix.plan import Plan
 from farm.records import Case, Environment, Measure, Result, Source, Suite, Worker
@@ -133,6 +134,45 @@ def test_after_an_outage_leases_are_extended_before_any_is_reaped(ledger):
     leases.sweep(ledger)
     lease.renew()
     assert take_task(ledger) is None
+
+
+def upset(ledger, how):
+    with ledger.redis() as client:
+        if how == "forgets the script":
+            client.script_flush()
+        elif how == "drops connections":
+            client.client_kill_filter(_type="normal", skipme=True)
+
+
+@pytest.mark.parametrize("how", ["nothing", "forgets the script", "drops connections"])
+@pytest.mark.parametrize("before_case", [0, 1])
+def test_results_that_were_not_waited_for_are_all_recorded(site, ledger, how, before_case):
+    run = submit(ledger, 1)
+    lease = leases.take_lease(ledger, take_task(ledger), "a/1", False)
+    for case in (0, 1):
+        lease.begin(case)
+        if case == before_case:
+            upset(site.ledger(), how)
+        lease.post_result(case, Result("skipped", detail=str(case)), ENVIRONMENT)
+    lease.release(finished=True)
+    assert [row["detail"] for row in read_rows(ledger, run)] == ["0", "1"]
+
+
+def test_a_batch_is_not_finished_while_a_result_is_refused(ledger):
+    run = submit(ledger, 1)
+    lease = leases.take_lease(ledger, take_task(ledger), "a/1", False)
+    with ledger.redis() as client:
+        client.config_set("maxmemory", 1)
+        lease.post_result(0, Result("skipped"), ENVIRONMENT)
+        with pytest.raises(Unavailable, match="out of memory"):
+            lease.release(finished=True)
+        client.config_set("maxmemory", 0)
+    lease.confirm()
+    assert [row["status"] for row in read_rows(ledger, run)] == ["skipped", "pending"]
+    runs.cancel(ledger, run)
+    lease.post_result(1, Result("skipped"), ENVIRONMENT)
+    with pytest.raises(leases.LeaseLost):
+        lease.confirm()
 
 
 def test_a_cpu_leaves_cases_alone_while_there_is_a_gpu_worker(ledger):

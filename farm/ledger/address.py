@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from redis.connection import parse_url
-
 from farm.errors import BadInput
 
 
@@ -33,6 +31,8 @@ class Address:
 
     @property
     def options(self) -> dict[str, Any]:
+        from redis.connection import parse_url
+
         return dict(parse_url(self.url))
 
     def __str__(self) -> str:

@@ -1,4 +1,7 @@
-"""The connection to the ledger: runs its operations, and turns Redis's failures into words."""
+"""The connection to the ledger: runs its operations, and turns Redis's failures into words.
+
+Importing redis takes a tenth of a second, so that waits until a supervisor or a worker has started its children.
+"""
 
 import json
 import logging
@@ -8,16 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
 from farm.errors import Unavailable
 from farm.ledger import keys
 from farm.ledger.address import Address
 
 if TYPE_CHECKING:
     from celery import Celery
+
+Argument = str | bytes | int
 
 _TIMEOUT_S = 3
 _CANNOT_WRITE = "cannot write to its disk, which may be full. It takes no changes until it can."
@@ -31,6 +32,10 @@ class Unreachable(Unavailable):
 
 class Ledger:
     def __init__(self, address: Address) -> None:
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
         self.address = address
         self._client = redis.Redis.from_url(
             address.url,
@@ -40,9 +45,12 @@ class Ledger:
             protocol=2,
         )
         self._script = self._client.register_script(keys.as_lua() + Path(__file__).with_name("ledger.lua").read_text())
+        self.script_hash: str = self._script.sha
 
     @contextmanager
     def redis(self) -> Iterator[Any]:
+        import redis
+
         try:
             yield self._client
         except redis.AuthenticationError:
@@ -52,7 +60,7 @@ class Ledger:
         except redis.ResponseError as error:
             raise Unavailable(f"the server at {self.address} {_refusal(error)}") from None
 
-    def call(self, operation: str, *arguments: str | bytes | int) -> Any:
+    def call(self, operation: str, *arguments: Argument) -> Any:
         """Runs an operation of ledger.lua, and publishes the tasks that it asks for."""
         with self.redis():
             reply = json.loads(self._script(args=[operation, *arguments]))
@@ -62,7 +70,9 @@ class Ledger:
 
     def disk_problem(self) -> str | None:
         """A server that cannot write takes no heartbeats either, so its workers only seem to be gone."""
-        with self.redis() as client, suppress(redis.ResponseError):
+        from redis import ResponseError
+
+        with self.redis() as client, suppress(ResponseError):
             if client.info("persistence").get("aof_last_write_status") == "err":
                 return f"The server at {self.address} {_CANNOT_WRITE}"
         return None
@@ -80,16 +90,19 @@ class Ledger:
 
     def _publish(self, sends: dict[str, str]) -> None:
         from kombu.exceptions import KombuError
+        from redis import RedisError
 
         from farm.ledger.tasks import publish
 
         try:
             publish(self.celery, sends)
-        except (KombuError, redis.RedisError, OSError) as error:
+        except (KombuError, RedisError, OSError) as error:
             log.info("could not publish a task, so a sweep will send it again: %s", error)
 
 
 def _refusal(error: Exception) -> str:
+    import redis
+
     if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
         return "is out of memory. Collect finished runs and remove them with `farm rm`, or raise its maxmemory."
     if "MISCONF" in str(error):

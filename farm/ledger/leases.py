@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from farm.errors import Unavailable
 from farm.ledger import keys
-from farm.ledger.connection import Ledger
+from farm.ledger.connection import Argument, Ledger
+from farm.ledger.outbox import Outbox
 from farm.ledger.runs import by_case
 from farm.records import FORMAT, Batch, Environment, Part, Result
 
@@ -42,6 +44,7 @@ class Lease:
     generations: dict[int, int]
     deaths: dict[int, int]  # by case: the workers that were lost while it ran
     recorded: frozenset[str]
+    outbox: Outbox = field(compare=False)
 
     def is_recorded(self, case: int) -> bool:
         return f"{case}:{self.generations.get(case, 0)}" in self.recorded
@@ -51,7 +54,7 @@ class Lease:
 
     def begin(self, case: int) -> None:
         """Notes which case to blame if this worker dies."""
-        self._call("begin", case)
+        self._post("begin", case)
 
     @property
     def number(self) -> int:
@@ -60,12 +63,22 @@ class Lease:
 
     def record(self, case: int, result: Result, environment: Environment, part: Part | None = None) -> bool:
         """Returns False, having recorded nothing, if it is the last result that the parts of its point lack."""
+        self.confirm()
         parts = [" ".join(map(str, (self.number - part.index, *part.sizes)))] if part else []
         return (
             self._call("record", case, self.generations.get(case, 0), *_stored(result, environment), *parts) != "last"
         )
 
+    def post_result(self, case: int, result: Result, environment: Environment) -> None:
+        """As `record`, without waiting for the server. The batch is not finished until `confirm` has returned."""
+        self._post("record", case, self.generations.get(case, 0), *_stored(result, environment))
+
+    def confirm(self) -> None:
+        if not all(self.outbox.confirm()):
+            raise LeaseLost
+
     def record_final(self, entries: Sequence[Entry]) -> None:
+        self.confirm()
         places = [(one.batch, one.case, one.generation, one.earlier_status or "") for one in entries]
         stored = [_stored(one.result, one.environment) for one in entries]
         self._call(
@@ -86,9 +99,19 @@ class Lease:
 
     def release(self, finished: bool, hand_on: bool = True) -> None:
         """A worker that is about to exit does not hand on, since it might take its own task with it."""
+        try:
+            self.outbox.confirm()
+        except Unavailable:
+            if finished:  # else the batch is taken again anyway
+                raise
         self.ledger.call("release", self.ref, self.token, int(finished), int(hand_on))
 
-    def _call(self, operation: str, *arguments: str | bytes | int) -> Any:
+    def _post(self, operation: str, *arguments: Argument) -> None:
+        if self.outbox.is_overdue:
+            self.confirm()
+        self.outbox.post(operation, self.ref, self.token, *arguments)
+
+    def _call(self, operation: str, *arguments: Argument) -> Any:
         if not (reply := self.ledger.call(operation, self.ref, self.token, *arguments)):
             raise LeaseLost
         return reply
@@ -111,7 +134,8 @@ def take_lease(ledger: Ledger, ref: str, token: str, is_gpu: bool) -> Lease | No
         return None
     batch = msgspec.json.decode(granted["batch"], type=Batch)
     generations, deaths = (by_case(kind, granted["progress"]) for kind in ("generation", "deaths"))
-    return Lease(ledger, ref, token, batch, generations, deaths, frozenset(granted["recorded"].split()))
+    recorded = frozenset(granted["recorded"].split())
+    return Lease(ledger, ref, token, batch, generations, deaths, recorded, Outbox(ledger))
 
 
 def sweep(ledger: Ledger) -> dict[str, int]:

@@ -88,6 +88,7 @@ class BatchRunner:
         try:
             finished = self._take_turn(lease, shift.persistently(lambda: self._read_run(leases.run_of(ref))))
             self._pool.unload()
+            shift.persistently(lease.confirm)
         except (LeaseLost, BadInput):
             log.info("dropped batch %s: it was cancelled, removed or given to another worker", ref)
         finally:

@@ -41,12 +41,12 @@ class Recorder:
         held_back: list[Entry] = []
 
         def record(number: int, result: Result, environment: Environment, part: Part | None = group.part) -> None:
-            if self._shift.persistently(lambda: lease.record(number, result, environment, part)):
-                self._equipment.queue.forget_begun()
-            else:
-                held_back.append(
-                    Entry(lease.number, number, lease.generations.get(number, 0), None, result, environment)
-                )
+            if part is None:
+                self._shift.persistently(lambda: lease.post_result(number, result, environment))
+            elif not self._shift.persistently(lambda: lease.record(number, result, environment, part)):
+                generation = lease.generations.get(number, 0)
+                return held_back.append(Entry(lease.number, number, generation, None, result, environment))
+            self._equipment.queue.forget_begun()
 
         attempts = []
         for number, case in cases:

@@ -92,12 +92,14 @@ def main() -> None:
     if orders.parent is not None:
         end_with_parent(orders.parent, signal.SIGTERM)
     start_logging("supervisor", to_file=False, to_stderr=True)
-    ledger = Ledger(Address(os.environ["FARM_URL"]))
     posts = [_Post(orders, index) for index in range(len(orders.seats))]
-    with suppress(Unavailable):  # at once, so that CPU workers leave the GPUs' cases alone
-        for seat in orders.seats:
-            roster.announce(ledger, worker_record(seat, os.getpid(), "starting"))
+    for post in posts:
+        post.tend()
+    ledger = Ledger(Address(os.environ["FARM_URL"]))
     try:
+        with suppress(Unavailable):  # before any is ready, so that CPU workers leave the GPUs' cases alone
+            for seat in orders.seats:
+                roster.announce(ledger, worker_record(seat, os.getpid(), "starting"))
         _supervise(orders, posts, stopping)
     finally:
         _stop([post.process for post in posts if post.process])

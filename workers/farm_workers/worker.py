@@ -35,13 +35,13 @@ def main() -> None:
     orders = msgspec.json.decode(os.environ["FARM_ORDERS"], type=Orders)
     seat = orders.seats[index]
     start_logging(seat.name, to_file=True, to_stderr=orders.foreground)
-    ledger = Ledger(Address(os.environ["FARM_URL"]))
     shift = Shift(seat)
     pool = Pool(seat.gpu, shift.interrupt)
     with suppress(OSError):  # the health check will say why
         pool.start_server()
     from farm.ledger.tasks import RUN_BATCH, make_app  # only now, so that Celery and torch load side by side
 
+    ledger = Ledger(Address(os.environ["FARM_URL"]))
     queues = keys.queues(routing.routes_of(seat.gpu.name if seat.gpu else None))
     runner = BatchRunner(ledger, shift, pool, queues)
     app = make_app(ledger.address)
