@@ -14,6 +14,7 @@ from farm.records import Variant
 _PACKAGES = ("farm", "farm_workers", "farm_kernels")
 _OF_THE_WORKER = ("FARM_URL", "FARM_ORDERS")
 _OF_ITS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"  # spares compilers most of their page faults; the user's own value wins
 
 
 def environment_for(gpu: Gpu | None, variant: Variant | None) -> dict[str, str]:
@@ -24,6 +25,8 @@ def environment_for(gpu: Gpu | None, variant: Variant | None) -> dict[str, str]:
         environment["PATH"] = os.pathsep.join([str(Path(python).parent), environment.get("PATH", os.defpath)])
     if gpu is None:  # threads that spin after their turn would slow the next process, on a busy host many times over
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    else:
+        environment["GLIBC_TUNABLES"] = ":".join(filter(None, [_HUGE_PAGES, environment.get("GLIBC_TUNABLES")]))
     if variant and variant.env:
         environment |= dict(variant.env) | {VARIANT_ENVIRONMENT: repr(variant.env)}
     if python or (variant and "PYTHONPATH" in dict(variant.env)):

@@ -71,7 +71,10 @@ def _compile(jobs: Sequence[Compilation], queue: int) -> None:
         job = jobs[_NUMBER.unpack(number)[0]]
         if held := claim_kernel(job):
             with held, suppress(Exception):  # the measuring process will meet the same error, and report it
-                job.run_with_launcher()
+                kernel = job.run()
+                if launcher := claim(f"launcher-{job.launcher_name}"):  # many kernels share one
+                    with launcher:
+                        job.build_launcher(kernel)
 
 
 def _waiting(queue: int) -> int:

@@ -59,7 +59,9 @@ class Compiling:
             while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
                 time.sleep(0.005)
             with held or nullcontext():
-                return compilation.run_with_launcher()
+                kernel = compilation.run()
+            compilation.build_launcher(kernel)
+            return kernel
 
     def _quantiles_ms(self, launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
         ordered = sorted(self._time_candidate_ms(launch))

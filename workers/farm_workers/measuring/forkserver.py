@@ -5,8 +5,6 @@ When that socket closes, however the worker ended, it kills every measuring proc
 """
 
 import faulthandler
-import functools
-import gc
 import os
 import signal
 import socket
@@ -17,14 +15,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from farm_workers.lifetime import end_with_parent
-from farm_workers.measuring import internals, triton_hooks
-from farm_workers.measuring.serving import serve
+from farm_workers.measuring import preloading
 
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv.pop()))
     children: set[int] = set()
-    gc.freeze()
+    preloading.for_every_fork()
     with suppress(OSError):
         while True:
             request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
@@ -39,19 +36,10 @@ def main() -> None:
                 answer = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
                 children.remove(pid)
             control.send(b"%d" % answer)
-            _preload_for_later_forks()
+            preloading.for_later_forks()
     for pid in children:
         _kill(pid)
     os._exit(0)
-
-
-@functools.cache
-def _preload_for_later_forks() -> None:
-    """Only after the first, which the whole run is waiting for."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES"):
-        triton_hooks.preload()
-        internals.preload()
-        gc.freeze()
 
 
 def _fork(control: socket.socket, channel: int, output: int) -> int:
@@ -66,6 +54,8 @@ def _fork(control: socket.socket, channel: int, output: int) -> int:
 
 
 def _become_measuring_process(parent: int, channel: int, output: int) -> NoReturn:
+    from farm_workers.measuring.serving import serve
+
     try:
         os.setsid()  # so that whatever it starts can be killed with it
         end_with_parent(parent, signal.SIGKILL)

@@ -27,7 +27,7 @@ def refusing_to_synchronize() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(before)
 
 
-def preload() -> None:
+def import_for_backward() -> None:
     """Imports what a process's first backward pass would, which is all of sympy."""
     with suppress(ImportError):
         import torch.fx.experimental.symbolic_shapes  # noqa: F401

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import platform
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 
 from farm.loading import Location
-from farm_workers.measuring import devices, internals, triton_hooks
+from farm_workers.measuring import devices, internals
 from farm_workers.measuring.compiling import Compiling, Stall
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import Group
@@ -42,11 +41,8 @@ class Session:
         self._scout: Scout | None = None
 
     def start(self, uuid: str | None) -> Versions:
-        with ThreadPoolExecutor(1) as meanwhile:
-            if uuid:
-                meanwhile.submit(triton_hooks.preload)
-            self.device = devices.open_device(uuid)
-            self.device.check_health()
+        self.device = devices.open_device(uuid)
+        self.device.check_health()
         return _VERSIONS
 
     def check_health(self) -> None:

@@ -7,9 +7,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 Benchmarker = Callable[..., Sequence[float]]  # takes a launch and `quantiles`
 
@@ -29,10 +30,11 @@ class Compilation:
     @functools.cached_property
     def name(self) -> str:
         """The same in every process that would write the same files."""
-        import triton
+        return _name_in_cache(self.source.hash(), repr(self.settings))
 
-        identity = [triton.knobs.cache.dir, triton.__version__, self.source.hash(), repr(self.settings)]
-        return hashlib.sha256("\0".join(identity).encode()).hexdigest()[:32]
+    @property
+    def launcher_name(self) -> str:
+        return _name_in_cache(repr(list(self.source.signature.values())))
 
     def cached(self) -> Any:
         """The kernel, if it is in Triton's cache on disk."""
@@ -51,23 +53,43 @@ class Compilation:
     def run(self) -> Any:
         return self.compile(self.source, **self.settings)
 
-    def run_with_launcher(self) -> Any:
+    def build_launcher(self, kernel: Any) -> None:
         """Triton 3.6 also builds a C module for each signature, at the first launch."""
         import triton
 
-        kernel = self.run()
         with suppress(Exception):  # the launch will say what is wrong
             triton.runtime.driver.active.launcher_cls(self.source, kernel.metadata)
-        return kernel
 
 
-def preload() -> None:
-    """Does what Triton does at a process's first launch: it hashes all of its own files, and imports Gluon."""
+def _name_in_cache(*parts: str) -> str:
+    import triton
+
+    return hashlib.sha256("\0".join([triton.knobs.cache.dir, triton.__version__, *parts]).encode()).hexdigest()[:32]
+
+
+# What Triton does at a process's first launch. None of it starts CUDA.
+
+
+def hash_own_files() -> None:
     with suppress(ImportError, AttributeError):
         import triton.runtime.cache
 
         triton.runtime.cache.triton_key()
-        import triton.experimental.gluon
+
+
+def build_driver_module() -> None:
+    with suppress(Exception):  # the launch will say what is wrong
+        from triton.backends.nvidia.driver import CudaUtils
+
+        CudaUtils()
+
+
+def import_gluon() -> None:
+    with suppress(ImportError):
+        import triton.experimental.gluon  # noqa: F401
+
+
+# Hooks.
 
 
 def intercept_compiling(handle: Callable[[Compilation], Any]) -> bool:
@@ -163,8 +185,9 @@ def only_name_candidates(refuse: Callable[..., Any]) -> None:
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = refuse
 
 
-def watch_interpreter(before_launch: Callable[[list[torch.Tensor], int], None]) -> None:
+def watch_interpreter(before_launch: Callable[[list["torch.Tensor"], int], None]) -> None:
     """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
+    import torch
     from triton.runtime import autotuner, interpreter
 
     launch = interpreter.GridExecutor.__call__
