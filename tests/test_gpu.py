@@ -56,7 +56,7 @@ GROUPS_OF_GROWING_SIZE = """
 import torch
 from farm_workers.measuring.memory import Memory
 memory, reserved, lasting = Memory(2**36), [], []
-for mebibytes in (1000, 1100, 1200, 1400, 2000, 10, 20, 400, 420):
+for mebibytes in (100, 300, 500, 10, 3000, 12000, 10, 400, 420):
     tensors = [torch.empty(mebibytes * 2**19, dtype=torch.uint8, device="cuda") for _ in range(2)]
     lasting += tensors[1:] if mebibytes == 400 else []
     tensors.clear()
@@ -66,7 +66,27 @@ print(reserved)
 """
 
 
-def test_memory_is_kept_for_a_larger_group_and_given_back_after_a_smaller():
+def test_up_to_an_eighth_of_the_card_is_kept_for_later_groups():
     """The group of 400 leaves a tensor behind, so the block that it outgrew is not replaced until the next."""
     reserved = json.loads(subprocess.check_output([sys.executable, "-c", GROUPS_OF_GROWING_SIZE]))
-    assert reserved == [1500, 1500, 1500, 1500, 3000, 256, 256, 456, 830]
+    assert reserved == [400, 400, 2000, 2000, 8192, 14192, 256, 456, 1880]
+
+
+POISON_IN_A_LARGE_RESERVE = """
+import torch
+from farm_workers.measuring.devices import Gpu
+device, MEBI = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}"), 2**20
+def poisoned_mebibytes(*sizes):
+    torch.zeros(4096, MEBI, dtype=torch.uint8, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    torch.empty(1000 * MEBI, dtype=torch.uint8, device="cuda")
+    device.poison_free_memory([100 * MEBI], *sizes)
+    return int((torch.empty(4096, MEBI, dtype=torch.uint8, device="cuda").amin(1) == 255).sum())
+print([poisoned_mebibytes(), poisoned_mebibytes(300 * MEBI)])
+"""
+
+
+def test_poison_reaches_past_all_that_a_group_or_a_call_has_used_and_not_much_further():
+    of_group, of_call = json.loads(subprocess.check_output([sys.executable, "-c", POISON_IN_A_LARGE_RESERVE]))
+    assert 1500 <= of_group <= 1700
+    assert 600 <= of_call <= 700

@@ -64,8 +64,14 @@ class Device:
     def shift_allocations(self, placement: int) -> None:
         """From now on, tensors lie elsewhere than under any other number."""
 
-    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
-        """`torch.empty` could otherwise return the block that holds a rival's right answer."""
+    def bytes_handed_out(self) -> int:
+        return 0
+
+    def poison_free_memory(self, output_bytes: Sequence[int], call_bytes: int = 0) -> None:
+        """`torch.empty` could otherwise return the block that holds a rival's right answer.
+
+        `call_bytes` is all that the call allocates, if that is known.
+        """
 
     @contextmanager
     def poisoning_allocations(self) -> Iterator[None]:
@@ -146,11 +152,11 @@ class Gpu(Device):
         rate = ceilings.product_tflops(timer, getattr(torch, dtype)) if dtype else ceilings.copy_gbps(timer)
         return Ceiling(rate, self._l2_bytes)
 
-    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
-        # Blocks for the outputs are cached first, since new memory from the driver could not be poisoned.
-        blocks = [torch.empty(size, dtype=torch.uint8, device=self.torch_device) for size in output_bytes]
-        blocks.clear()
-        for address, size in internals.free_blocks():
+    def bytes_handed_out(self) -> int:
+        return self._memory.handed_out()
+
+    def poison_free_memory(self, output_bytes: Sequence[int], call_bytes: int = 0) -> None:
+        for address, size in self._memory.blocks_in_reach(output_bytes, call_bytes):
             self._stage.poison(address, size)
         internals.synchronize()
 

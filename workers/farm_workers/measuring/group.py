@@ -36,6 +36,7 @@ class _Rival:
     timer: Timer
     truth: Truth | None
     flags: Flags  # as the provider left them
+    allocated_bytes: int  # by its first call
     is_slow: bool  # its first round is judged too, so that it needs no other for that
 
 
@@ -93,15 +94,16 @@ class Group:
         if truth:
             self._device.poison_free_memory(truth.output_bytes)
         with self._turn(call, self._flags):
-            started = time.perf_counter()
+            handed_out, started = self._device.bytes_handed_out(), time.perf_counter()
             with self._device.poisoning_allocations():
                 outcome = call.first()
             self._device.synchronize()
             first_call_s = time.perf_counter() - started
-            flags = Flags.capture()
+            flags, allocated = Flags.capture(), self._device.bytes_handed_out() - handed_out
             error = truth.judge(outcome) if truth else None
-        is_slow = first_call_s > _SLOW_CALL_S
-        self._rivals[name, mode, config] = _Rival(call, self._device.make_timer(timer, cache), truth, flags, is_slow)
+        self._rivals[name, mode, config] = _Rival(
+            call, self._device.make_timer(timer, cache), truth, flags, allocated, first_call_s > _SLOW_CALL_S
+        )
         was_interpreted = self._device.interpreted_launches() > launches
         return Checked(truth is not None, error, first_call_s, INTERPRETED if was_interpreted else None)
 
@@ -119,7 +121,7 @@ class Group:
         launches = self._device.interpreted_launches()
         truth = rival.truth if may_be_last or rival.is_slow else None
         if truth:
-            self._device.poison_free_memory(truth.output_bytes)
+            self._device.poison_free_memory(truth.output_bytes, rival.allocated_bytes)
         with self._turn(rival.call, rival.flags), _no_garbage_collection():
             self._device.start_counting_memory()
             taken = _take_round(rival, count, seconds, compilations)

@@ -1,14 +1,17 @@
 """The card's memory as torch's allocator holds it: what a call takes, and what is kept for the next group."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
 
+from farm_workers.measuring import internals
 from farm_workers.measuring.scrubbing import Scrubbing
 
 _MEBI = 2**20
-_ALWAYS_KEPT, _SMALLEST_RESERVE, _OVERFLOW = 1024 * _MEBI, 256 * _MEBI, 64 * _MEBI
+_SMALLEST_RESERVE, _OVERFLOW = 256 * _MEBI, 64 * _MEBI
+_GROWTH = 4
 _PADDING = 14 * _MEBI  # an odd number of the driver's pages
 
 
@@ -27,6 +30,23 @@ class Memory:
     def peak(self) -> int:
         return _counts()["allocated_bytes"]["peak"] - self._before
 
+    def handed_out(self) -> int:
+        """A running total."""
+        return _counts()["allocated_bytes"]["allocated"]
+
+    def blocks_in_reach(self, output_bytes: Sequence[int], call_bytes: int) -> list[tuple[int, int]]:
+        """The address and size of the free memory that a call could be given, and this group may have written.
+
+        The allocator takes from a block's start, so the far end of the reserve is neither.
+        """
+        outputs = [_allocate(size) for size in output_bytes]  # new memory from the driver would be out of reach
+        outputs.clear()
+        counts = _counts()["allocated_bytes"]
+        reach = 3 * max(self._group_peak, counts["peak"]) // 2 - counts["current"]
+        if call_bytes > 0:
+            reach = min(reach, 2 * call_bytes)
+        return [(address, min(size, reach + _OVERFLOW)) for address, size in internals.free_blocks()]
+
     def shift(self, placement: int) -> None:
         self._padding = None
         if placement:
@@ -40,9 +60,9 @@ class Memory:
         used = max(self._group_peak, counts["allocated_bytes"]["peak"]) - lasting
         # A tensor that outlives its group, as cuBLAS's workspace does, would hold all of the block that it lies in.
         is_settled, self._lasting = lasting < self._lasting + _MEBI, lasting
-        wanted, largest = max(3 * used // 2, _SMALLEST_RESERVE), self._total // 8
-        is_outgrown = is_settled and reserved > self._reserved + _OVERFLOW and wanted <= largest
-        if is_outgrown or reserved - lasting > max(_ALWAYS_KEPT, min(3 * used, self._total // 4)):
+        wanted, largest = max(_GROWTH * used, _SMALLEST_RESERVE), self._total // 8
+        is_outgrown = is_settled and reserved > self._reserved + _OVERFLOW and 3 * used // 2 <= largest
+        if is_outgrown or reserved - lasting > max(largest + _OVERFLOW, min(3 * used, self._total // 4)):
             self.release_all()
             if is_settled:
                 self._reserve(min(wanted, largest))
