@@ -24,6 +24,7 @@ CASES = {
         "gathered": lambda: benchmark.einsum_convolution(8, 640, [7, 36, 36], 384, dtype=torch.bfloat16),
         "shifted": lambda: benchmark.einsum_shift_convolution(8, 256, 32, 32, 512),
         "held": lambda: benchmark.einsum_shift_convolution(8, 128, 64, 64, 256),
+        "held flat": lambda: benchmark.einsum_shift_convolution(32, 64, 56, 56, 128),
         "gradient": filters_gradient,
     },
     86: {

@@ -27,14 +27,14 @@ def test_every_path_compiles_to_pipelined_products_that_fit():
 
     products = {name for name in kernels if name.endswith("product")}
     on_hopper = {name for name in products if name.startswith("90")}
-    assert (len(kernels), len(products)) == (14, 9)
+    assert (len(kernels), len(products)) == (15, 10)
     assert [name for name, one in kernels.items() if one["shared_bytes"] > SHARED_MEMORY_BYTES[int(name[:2])]] == []
     assert those_with("spilled_bytes") == those_with("miscompiled_products") == those_with("divisions") == set()
     assert those_with("narrow_accesses") <= {"90 split reduction"}
     assert those_with("warpgroup_products") == on_hopper
-    assert those_with("engine_loads") == on_hopper - {"90 split product", "90 held product"}
+    assert those_with("engine_loads") == on_hopper - {"90 split product", "90 held flat product"}
     # A realigned tile passes through registers, which a product that is still running must not be reading.
-    realigned = {"90 shifted product", "90 held product", "90 gradient product"}
+    realigned = {"90 shifted product", "90 held product", "90 held flat product", "90 gradient product"}
     assert those_with("overlaps_products") == those_with("leaves_products_running") == on_hopper - realigned
     assert those_with("waiting_loads") == set(kernels) - products | realigned
     assert those_with("vector_copies") == products - realigned - {"90 large product", "90 boxed product"}

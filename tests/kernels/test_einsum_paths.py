@@ -119,6 +119,16 @@ def test_persistent_programs_hold_the_filters(engine, looked_up, entries):
     assert (product.config.holds_left, product.tiles, product.programs) == (True, 5, 3)
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize(("width", "columns"), [(32, 32), (24, 32), (136, 128)])  # the last two overhang a row
+def test_the_engine_stores_the_rows_of_a_shifted_image(persistent, width, columns):
+    tables = {"sh": table([one % 3 - 1 for one in range(24)]), "sw": table([one % 19 - 9 for one in range(24)])}
+    x, filters = halves((2, 24, 3, width), (24, 72))
+    forced = {"engine": True, "boxes": True, "persistent": persistent, "rows": 128, "columns": columns, "depth": 32}
+    plan = checked_plan("nc(h + sh[c])(w + sw[c]),ck->nkhw", x, filters, (2, 72, 3, width), tables, **forced)
+    assert (means(plan), plan.product.config.holds_left) == ("ERE", persistent)
+
+
 def test_a_filters_gradient_is_realigned_along_the_sum():
     plan = checked_plan("nc(h+r),nkh->crk", *halves((2, 3, 32), (2, 8, 24)), (3, 11, 8))
     assert means(plan)[0] == "R"

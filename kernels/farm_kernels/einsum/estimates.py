@@ -10,6 +10,7 @@ from farm_kernels.launching import cdiv
 _FLOPS = 7550
 _LOADED_BYTES = {Means.ENGINE: 101, Means.VECTORS: 83, Means.POINTERS: 83, Means.REALIGNED: 25}
 _STORED_BYTES = 41
+_HIDDEN_STORE_GAIN = 4  # the engine stores a tile while the next is realigned
 _LAST_BYTES, _LAST_PARTIAL_BYTES = 26, 12  # no product hides a program's last store
 # For the card.
 _MEMORY_BYTES = 2800
@@ -29,6 +30,8 @@ def estimate_ns(work: Work, cut: Cut, config: Config) -> float:
     if rounds > 1:
         waves = rounds * config.resident  # the last round is not spread evenly
     turnover = cut.rows * max(_LINE_BYTES, cut.columns * work.itemsize) / _STORED_BYTES
+    if config.holds_left and cut.output.means == Means.ENGINE:
+        turnover /= _HIDDEN_STORE_GAIN
     turnover += _ENGINE_PROGRAM_NS if has_engine and not config.persistent else 0
     tile = cdiv(cut.steps, config.splits) * _step_ns(work, cut, config) + _TILE_NS
     busy = waves * tile + (rounds - 1) * turnover

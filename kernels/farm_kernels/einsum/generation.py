@@ -147,7 +147,7 @@ def _steps(source: Source, product: Product, *loaders: Loader) -> Iterator[list[
 
 
 def _multiply_by_held(source: Source, product: Product, first: str) -> None:
-    """The left operand is one tile, which is loaded once. The next right one is on its way while a result is stored."""
+    """The left operand is one tile, which is loaded once. Each right one is asked for as early as it can be."""
     depth = starts(source, "depth", product.depth, "0")
     left = Loader(source, "left", product.left, product.rows, product.depth)
     left.add(starts(source, "row", product.rows, "0"))
@@ -160,10 +160,11 @@ def _multiply_by_held(source: Source, product: Product, first: str) -> None:
         right.fetch(depth, f"{tile} < {product.tiles:d}")
         return right
 
-    held, right = left.load(), fetch(first)
+    right, held = fetch(first), left.load()
     with source.block(f"for tile in range({first}, {product.tiles:d}, {product.programs:d})"):
-        source.let("total", f"tl.dot({held}, {right.take_fetched()})")
+        taken = right.take_fetched()
         fetch(f"tile + {product.programs:d}")
+        source.let("total", f"tl.dot({held}, {taken})")
         _store(source, product, "tile")
 
 

@@ -136,7 +136,9 @@ class _Planner:
                 run = size if view.stride_of(letters[-1]) == 1 else configs.least_run(self.work, self.forced)
                 self._boxed[letters, size] = boxed_side(letters, self.extents, size, run)
             side = self._boxed[letters, size]
-            if (access := self._access(view, side, depth, engine)).means == Means.ENGINE:
+            access = self._access(view, side, depth, engine)
+            lets_engine_store = letters == self.roles.columns and len(tiled_letters(side)) == 1
+            if access.means == Means.ENGINE or (access.means == Means.REALIGNED and lets_engine_store):
                 return side, access
         side = (span_of(letters, self.extents, size),)
         return side, self._access(view, side, depth, engine)
