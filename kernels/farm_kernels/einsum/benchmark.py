@@ -22,9 +22,13 @@ Tables = Mapping[str, torch.Tensor]
 
 
 def _plain_inputs(spec: str, extents: Mapping[str, int], dtype: torch.dtype) -> farm.Inputs:
-    operands = spec.partition("->")[0].split(",")
-    a, b = (torch.randn([extents[letter] for letter in letters], dtype=dtype) for letters in operands)
-    return farm.Inputs(spec, a, b, None, None, flops=2 * math.prod(extents.values()))
+    *shapes, out_shape = ([extents[letter] for letter in letters] for letters in spec.replace("->", ",").split(","))
+    a, b = (torch.randn(shape, dtype=dtype) for shape in shapes)
+    return farm.Inputs(spec, a, b, None, None, bytes=_bytes(a, b, out_shape), flops=2 * math.prod(extents.values()))
+
+
+def _bytes(a: torch.Tensor, b: torch.Tensor, out_shape: Sequence[int]) -> int:
+    return a.nbytes + b.nbytes + math.prod(out_shape) * a.itemsize
 
 
 @farm.benchmark
@@ -51,7 +55,8 @@ def einsum_convolution(
     x, filters = torch.randn(n, c, *image, dtype=dtype), torch.randn(c, *[r] * len(image), k, dtype=dtype)
     out_shape = (n, k, *(size - r + 1 for size in image))
     flops = 2 * math.prod(out_shape) * c * r ** len(image)
-    return farm.Inputs(CONVOLUTIONS[len(image)], x, filters, out_shape, None, flops=flops)
+    spec = CONVOLUTIONS[len(image)]
+    return farm.Inputs(spec, x, filters, out_shape, None, bytes=_bytes(x, filters, out_shape), flops=flops)
 
 
 @farm.benchmark
@@ -59,7 +64,10 @@ def einsum_shift_convolution(n: int, c: int, h: int, w: int, k: int, dtype: torc
     """Each channel shifted by −1 to 1 each way, then a 1×1 convolution."""
     x, filters = torch.randn(n, c, h, w, dtype=dtype), torch.randn(c, k, dtype=dtype)
     tables = {name: torch.randint(-1, 2, (c,), dtype=torch.int32) for name in ("sh", "sw")}
-    return farm.Inputs(SHIFT_CONVOLUTION, x, filters, (n, k, h, w), tables, flops=2 * n * c * h * w * k)
+    out_shape, flops = (n, k, h, w), 2 * n * c * h * w * k
+    return farm.Inputs(
+        SHIFT_CONVOLUTION, x, filters, out_shape, tables, bytes=_bytes(x, filters, out_shape), flops=flops
+    )
 
 
 @farm.benchmark

@@ -25,7 +25,7 @@ def sddmm(
     """The dot products of rows of two [b, m, k] tensors, at the positions of an [m, m] mask."""
     kept = make_mask(mask, m, sparsity)
     left, right = (torch.randn(b, m, k, dtype=dtype, requires_grad=grad) for _ in range(2))
-    return farm.Inputs(left, right, kept, flops=_flops(b * int(kept.sum()) * k))
+    return farm.Inputs(left, right, kept, **_work(b * int(kept.sum()), left, right))
 
 
 @farm.benchmark
@@ -42,7 +42,7 @@ def masked_matmul(
     is_dense = mask == "boolean"
     kept = torch.rand(b, m, m) >= sparsity if is_dense else make_mask(mask, m, sparsity)
     left, right = (torch.randn(shape, dtype=dtype, requires_grad=grad) for shape in ((b, m, k), (b, k, m)))
-    return farm.Inputs(left, right, kept, flops=_flops((1 if is_dense else b) * int(kept.sum()) * k))
+    return farm.Inputs(left, right, kept, **_work((1 if is_dense else b) * int(kept.sum()), left, right))
 
 
 @farm.benchmark
@@ -69,11 +69,14 @@ def spmm(
     kept = make_mask(mask, m, sparsity)
     values = torch.randn(b, int(kept.sum()), dtype=dtype, requires_grad=grad)
     dense = torch.randn(b, m, k, dtype=dtype, requires_grad=grad)
-    return farm.Inputs(values, kept, dense, flops=_flops(values.numel() * k))
+    return farm.Inputs(values, kept, dense, **_work(values.numel(), dense, dense))
 
 
-def _flops(products: int) -> dict[str, float]:
-    return {"fwd": 2 * products, "bwd": 4 * products}
+def _work(entries: int, along_rows: torch.Tensor, along_columns: torch.Tensor) -> dict[str, Any]:
+    """The operations of the stored entries, and one pass over them and over a product's two dense tensors."""
+    flops = 2 * entries * along_rows.shape[2]
+    moved = entries * along_rows.itemsize + along_rows.nbytes + along_columns.nbytes
+    return {"flops": {"fwd": flops, "bwd": 2 * flops}, "bytes": {"fwd": moved, "bwd": 2 * moved}}
 
 
 # Ours.
