@@ -128,12 +128,10 @@ def sum_by_tiles(
     tile: str = "64x64",
     columns: int = 64,
     warps: int = 4,
-    split: str = "tf32x3",
-    flipped: bool = True,
-    along_runs: bool = True,
+    split: str = "bf16x6",
     stages: int = 5,
 ) -> torch.Tensor:
-    config = configs.Product(TILES[tile][0], columns, 32, split, warps, stages, flipped, along_runs)
+    config = configs.Product(TILES[tile][0], columns, 32, split, warps, stages)
     return _sum(spmm_tiles.by_tiles, values, dense, planner.layout(tile), config)
 
 

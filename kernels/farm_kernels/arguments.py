@@ -33,6 +33,18 @@ def require_tensor(
         raise ValueError(f"{name} is on {tensor.device}; it must be on a CUDA device, unless TRITON_INTERPRET=1")
 
 
+def require_last_axis(name: str, tensor: torch.Tensor) -> None:
+    require_tensor(name, tensor)
+    if tensor.ndim == 0:
+        raise ValueError(f"{name} must have at least one axis")
+
+
+def autocast_dtype(tensor: torch.Tensor) -> torch.dtype | None:
+    """What torch's products would cast it to. None if autocast is off on its device."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
 def _fits(sizes: Sequence[int], shape: Sequence[int | str]) -> bool:
     if tuple(sizes) == tuple(shape):
         return True

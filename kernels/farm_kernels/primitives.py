@@ -6,12 +6,19 @@ import triton.language as tl
 from farm_kernels.launching import INTERPRETED
 
 HAS_ASSEMBLY = tl.constexpr(not INTERPRETED)
+LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit
 def halves(tile: tl.tensor) -> tuple[tl.tensor, ...]:
     """The left and the right. Each value stays with its thread."""
     return tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
+
+
+@triton.jit
+def nearest_tf32(x: tl.tensor) -> tl.tensor:
+    """Of fp32 numbers that are not NaN. Tensor cores would truncate."""
+    return ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
 
 
 @triton.jit

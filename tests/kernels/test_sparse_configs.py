@@ -60,4 +60,5 @@ def test_resident_programs_take_blocks_in_turn_with_teams_on_a_row(case, width, 
 def test_the_default_takes_tiles_where_they_are_well_filled(batches, size, kind, sparsity, for_sddmm, for_spmm):
     layout = Pattern.from_mask(make_mask(kind, size, sparsity).to(DEVICE)).layout
     work = configs.Work(batches=batches, width=256, itemsize=4, is_transposed=False, is_aligned=True, card=H100)
-    assert (schedules.for_sddmm(layout, work), schedules.for_spmm(layout, work)) == (for_sddmm, for_spmm)
+    assert schedules.for_sddmm(layout, work) == for_sddmm
+    assert schedules.for_spmm(layout, work) == getattr(configs, f"spmm_{for_spmm}")(layout, work)

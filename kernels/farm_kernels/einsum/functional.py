@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from farm_kernels.arguments import FLOAT_DTYPES, require_tensor
+from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_tensor
 from farm_kernels.einsum.extents import find_extents
 from farm_kernels.einsum.running import contract
 from farm_kernels.einsum.spec import parse
@@ -29,13 +29,11 @@ def einsum(
     if not isinstance(spec, str):
         raise ValueError(f"spec must be a string, not {type(spec).__name__}")
     require_tensor("a", a)
-    device = a.device
-    autocasts = torch.is_autocast_enabled(device.type)
-    require_tensor("b", b, dtypes=FLOAT_DTYPES if autocasts else (a.dtype,), device=device)
+    device, dtype = a.device, autocast_dtype(a)
+    require_tensor("b", b, dtypes=(a.dtype,) if dtype is None else FLOAT_DTYPES, device=device)
     sizes = None if out_shape is None else _checked_sizes(out_shape)
     tables = {} if tables is None else _checked_tables(tables, device)
-    if autocasts:
-        dtype = torch.get_autocast_dtype(device.type)
+    if dtype is not None:
         a, b = a.to(dtype), b.to(dtype)
     arguments = a, b, spec, sizes, " ".join(tables), list(tables.values())
     if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):

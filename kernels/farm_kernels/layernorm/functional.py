@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from farm_kernels.arguments import require_tensor
+from farm_kernels.arguments import autocast_dtype, require_last_axis, require_tensor
 from farm_kernels.layernorm.backward import backward
 from farm_kernels.layernorm.forward import forward
 
@@ -15,15 +15,13 @@ def layer_norm(
 
     The output has x's dtype, or under CUDA autocast fp32, as torch's has.
     """
-    require_tensor("x", x)
-    if x.ndim == 0:
-        raise ValueError("x must have at least one axis")
+    require_last_axis("x", x)
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
             require_tensor(name, parameter, shape=x.shape[-1:], device=x.device)
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, and is {eps}")
-    dtype = torch.float32 if x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
+    dtype = torch.float32 if x.is_cuda and autocast_dtype(x) is not None else x.dtype
     return _LayerNorm.apply(x, weight, bias, float(eps), dtype)
 
 

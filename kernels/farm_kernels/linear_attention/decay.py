@@ -12,7 +12,8 @@ Tiles here are [keys, tokens]. Sums over tokens are then products whose left ope
 import triton
 import triton.language as tl
 
-from farm_kernels.linear_attention.tiles import LOG2_E, exact_product
+from farm_kernels.linear_attention.tiles import exact_product
+from farm_kernels.primitives import LOG2_E
 
 # The fast form's factors stay within e^±55, which leaves the inputs 14 orders of magnitude either way.
 LARGEST_EXPONENT = tl.constexpr(55.0)

@@ -2,7 +2,7 @@
 
 import torch
 
-from farm_kernels.arguments import require_tensor
+from farm_kernels.arguments import autocast_dtype, require_tensor
 from farm_kernels.linear_attention.sequences import Sequences
 
 
@@ -14,8 +14,8 @@ def checked_tokens(
         require_tensor(name, tensor, device=getattr(q, "device", None), needs_triton=needs_triton)
         if tensor.ndim != 4:
             raise ValueError(f"{name} has shape {list(tensor.shape)}; it must be [batch, tokens, heads, size]")
-    if torch.is_autocast_enabled(q.device.type):
-        q, k, v = [one.to(torch.get_autocast_dtype(q.device.type)) for one in (q, k, v)]
+    if (dtype := autocast_dtype(q)) is not None:
+        q, k, v = [one.to(dtype) for one in (q, k, v)]
     for name, tensor, shape in (("k", k, q.shape), ("v", v, (*q.shape[:3], v.shape[3]))):
         require_tensor(name, tensor, shape=shape, dtypes=[q.dtype], needs_triton=False)
     return q.contiguous(), k.contiguous(), v.contiguous(), max(1, q.shape[3]) ** -0.5 if scale is None else float(scale)

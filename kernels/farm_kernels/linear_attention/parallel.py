@@ -9,7 +9,8 @@ from farm_kernels.linear_attention.access import load_tokens, store_tokens
 from farm_kernels.linear_attention.configs import chunk_size, config_for
 from farm_kernels.linear_attention.decay import retention_gate
 from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
-from farm_kernels.linear_attention.tiles import LOG2_E, precision_of, product
+from farm_kernels.linear_attention.tiles import precision_of, product
+from farm_kernels.primitives import LOG2_E
 
 
 def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, reverse: bool = False) -> torch.Tensor:

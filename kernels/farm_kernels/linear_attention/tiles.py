@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-LOG2_E = tl.constexpr(1.4426950408889634)
+from farm_kernels.primitives import nearest_tf32
 
 
 def precision_of(dtype: torch.dtype) -> str:
@@ -17,12 +17,12 @@ def precision_of(dtype: torch.dtype) -> str:
 
 @triton.jit
 def operand(tile: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
-    """The tile, rounded to what a product will see of it. Tensor cores would truncate to TF32."""
+    """The tile, rounded to what a product will see of it."""
     if PRECISION == "bf16":
         rounded = tile.to(tl.bfloat16)
     elif PRECISION == "tf32" and tile.dtype == tl.float32:
-        bits = (tile.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
-        rounded = tl.where(tile == tile, bits.to(tl.float32, bitcast=True), tile)
+        nearest = nearest_tf32(tile)
+        rounded = tl.where(tile == tile, nearest, tile)
     else:
         rounded = tile.to(tl.float32)
     return rounded

@@ -47,8 +47,7 @@ class Product:
     split: str | None  # of fp32 operands
     warps: int
     stages: int
-    flipped: bool = False  # see products.py
-    along_runs: bool = True  # SpMM's warps fetch values along a row, which coalesces, or else down the rows
+    flipped: bool = False  # see products.py; SpMM never is
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 import torch
 
-from farm_kernels.arguments import FLOAT_DTYPES, require_tensor
+from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_tensor
 from farm_kernels.sparse import gradients
 from farm_kernels.sparse.pattern import Pattern
 
@@ -47,7 +47,7 @@ def softmax(values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
     """The softmax of values [B, nnz] over each row's stored entries. Under autocast it is fp32, as torch's is."""
     _require_pattern(pattern)
     require_tensor("values", values, shape=("B", pattern.nnz), device=pattern.device)
-    return gradients.Softmax.apply(values.float() if torch.is_autocast_enabled(values.device.type) else values, pattern)
+    return gradients.Softmax.apply(values if autocast_dtype(values) is None else values.float(), pattern)
 
 
 def spmm(values: torch.Tensor, pattern: Pattern, dense: torch.Tensor, *, schedule: str | None = None) -> torch.Tensor:
@@ -71,8 +71,8 @@ def _operand(
 ) -> torch.Tensor:
     """Checked, and in autocast's dtype if that is on."""
     require_tensor(name, tensor, shape=shape, device=device)
-    if torch.is_autocast_enabled(tensor.device.type):
-        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    if (cast := autocast_dtype(tensor)) is not None:
+        return tensor.to(cast)
     require_tensor(name, tensor, dtypes=FLOAT_DTYPES if dtype is None else (dtype,))
     return tensor
 

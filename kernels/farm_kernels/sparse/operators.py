@@ -16,6 +16,8 @@ from farm_kernels.sparse import (
 from farm_kernels.sparse.layout import unflatten
 from farm_kernels.sparse.strides import with_contiguous_rows
 
+_SPMM_CONFIGS = {None: schedules.for_spmm, "rows": configs.spmm_rows, "tiles": configs.spmm_tiles}
+
 
 def _empty_values(
     a: torch.Tensor, b: torch.Tensor, tensors: list[torch.Tensor], numbers: list[int], schedule: str | None
@@ -57,10 +59,11 @@ def spmm(
         return out.zero_()
     layout, values = unflatten(tensors, numbers), with_contiguous_rows(values)
     work = configs.work_of(dense, card_of(dense.device))
-    if (schedule or schedules.for_spmm(layout, work)) == "tiles":
-        spmm_tiles.by_tiles(values, dense, out, layout, configs.spmm_tiles(layout, work))
+    config = _SPMM_CONFIGS[schedule](layout, work)
+    if isinstance(config, configs.Product):
+        spmm_tiles.by_tiles(values, dense, out, layout, config)
     else:
-        spmm_gathers.by_rows(values, dense, out, layout, configs.spmm_rows(layout, work))
+        spmm_gathers.by_rows(values, dense, out, layout, config)
     return out
 
 

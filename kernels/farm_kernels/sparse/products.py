@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import INTERPRETED
+from farm_kernels.primitives import nearest_tf32
 
 # The interpreter's bf16 products are wrong. Each part is exact in either type.
 _BF16_PART = tl.constexpr(tl.float32 if INTERPRETED else tl.bfloat16)
@@ -72,14 +73,9 @@ def tile_of_product(
                 total += tl.load(a_rows, row_inside, other=0.0) * tl.load(b_columns, column_inside, other=0.0)
                 a_rows += a_stride
                 b_columns += b_stride
-    return flip(total, FLIPPED)
-
-
-@triton.jit
-def flip(tile: tl.tensor, FLIPPED: tl.constexpr) -> tl.tensor:
     if FLIPPED:
-        tile = tl.trans(tile)
-    return tile
+        total = tl.trans(total)
+    return total
 
 
 @triton.jit
@@ -89,7 +85,7 @@ def is_spoilt(total: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _tf32_parts(x: tl.tensor) -> tuple[tl.tensor, ...]:
-    high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    high = nearest_tf32(x)
     return high, x - high
 
 

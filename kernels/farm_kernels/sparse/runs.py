@@ -16,9 +16,9 @@ def locate(run: tl.tensor, cell: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
-def along(ptr: tl.tensor, entry: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
-    """ptr + entry, with a warp's lanes laid along this axis. Being unaligned, the elements are still taken singly."""
-    return tl.max_contiguous(ptr + entry, [2 - AXIS, 1 + AXIS])
+def along_rows(ptr: tl.tensor, entry: tl.tensor) -> tl.tensor:
+    """ptr + entry, with a warp's lanes laid along a row. Being unaligned, the elements are still taken singly."""
+    return tl.max_contiguous(ptr + entry, [1, 2])
 
 
 @triton.jit

@@ -5,7 +5,7 @@ The terms are fitted to an H100's times. Rates are for one multiprocessor, in a 
 
 from farm_kernels.launching import cdiv
 from farm_kernels.sparse import configs
-from farm_kernels.sparse.configs import Work
+from farm_kernels.sparse.configs import Gather, Product, Work
 from farm_kernels.sparse.layout import RUN, Layout
 
 _SDDMM_BYTES, _SPMM_BYTES = {"rows": 210e3, "entries": 150e3}, 280e3  # gathered
@@ -30,16 +30,17 @@ def for_sddmm(layout: Layout, work: Work) -> str:
     return "tiles" if tiles_us < gathers_us else gathering
 
 
-def for_spmm(layout: Layout, work: Work) -> str:
-    if not layout.runs.numel():
-        return "rows"
+def for_spmm(layout: Layout, work: Work) -> Gather | Product:
+    """The config of `rows` or of `tiles`, since the estimates need both."""
     rows = configs.spmm_rows(layout, work)
+    if not layout.runs.numel():
+        return rows
     steps = max(layout.longest_short_row / rows.team, layout.longest_row / rows.slots) / rows.unroll
     rows_us = max(_gathering_us(layout, work, _SPMM_BYTES), steps * _GATHER_STEP_US) + _transposing_us(layout, work)
-    width = configs.spmm_tiles(layout, work).columns
-    slices_us = cdiv(work.width, width) * _tiles_us(layout, work, width, _SPMM_CELLS[work.itemsize])
+    tiles = configs.spmm_tiles(layout, work)
+    slices_us = cdiv(work.width, tiles.columns) * _tiles_us(layout, work, tiles.columns, _SPMM_CELLS[work.itemsize])
     tiles_us = max(slices_us, layout.longest_piece * layout.tile_columns // RUN * _STEP_US)
-    return "tiles" if tiles_us + (_LAUNCH_US if layout.partial_sums else 0) < rows_us else "rows"
+    return tiles if tiles_us + (_LAUNCH_US if layout.partial_sums else 0) < rows_us else rows
 
 
 def _gathering_us(layout: Layout, work: Work, rate: float) -> float:

@@ -9,7 +9,7 @@ from farm_kernels.primitives import halves
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import tile_of_product
-from farm_kernels.sparse.runs import RUN, along, locate
+from farm_kernels.sparse.runs import RUN, along_rows, locate
 from farm_kernels.sparse.strides import with_a_contiguous_axis
 
 
@@ -72,7 +72,7 @@ def _store_cells(out_ptr: tl.tensor, runs_ptr: tl.tensor, tile: tl.tensor) -> No
     HALF: tl.constexpr = tile.shape[1] // 2
     if HALF < RUN:
         entry, is_stored = locate(tl.load(runs_ptr), tl.arange(0, RUN)[None, :])
-        tl.store(along(out_ptr, entry, 1), tile, is_stored)
+        tl.store(along_rows(out_ptr, entry), tile, is_stored)
     else:
         left, right = halves(tile)
         _store_cells(out_ptr, runs_ptr, left)

@@ -8,7 +8,7 @@ from farm_kernels.launching import cdiv
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import is_spoilt, multiply_add
-from farm_kernels.sparse.runs import RUN, along, locate
+from farm_kernels.sparse.runs import RUN, along_rows, locate
 from farm_kernels.sparse.strides import with_a_contiguous_axis
 
 _ADDED_ROWS = 8
@@ -24,8 +24,7 @@ def by_tiles(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layou
     spmm_tiles[(batches * pieces * slices,)](
         values, dense, out, partial, layout.pieces, layout.corners, runs_of(layout), values.stride(0), *dense.stride(),
         pieces, layout.partial_sums, rows, layout.columns, width,
-        height, layout.tile_columns, config.columns, config.split, config.flipped, config.along_runs,
-        config.stages, num_warps=config.warps,
+        height, layout.tile_columns, config.columns, config.split, config.stages, num_warps=config.warps,
     )  # fmt: skip
     if cuts:
         spmm_add_pieces[(batches * cuts * (height // _ADDED_ROWS) * slices,)](
@@ -55,34 +54,30 @@ def spmm_tiles(
     COLUMNS: tl.constexpr,
     WIDTH: tl.constexpr,
     SPLIT: tl.constexpr,
-    FLIPPED: tl.constexpr,
-    ALONG_RUNS: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
     RUNS: tl.constexpr = COLUMNS // RUN
-    DOWN: tl.constexpr = 1 if FLIPPED else 0
-    ACROSS: tl.constexpr = 1 - DOWN
     slices = tl.cdiv(width, WIDTH)
     batch = (tl.program_id(0) // slices // pieces).to(tl.int64)
     piece_ptr = pieces_ptr + 4 * (tl.program_id(0) // slices % pieces)
     first_row, first_tile, end_tile = tl.load(piece_ptr), tl.load(piece_ptr + 1), tl.load(piece_ptr + 2)
-    features = tl.expand_dims(tl.program_id(0) % slices * WIDTH + tl.arange(0, WIDTH), DOWN)
-    row, cell = tl.expand_dims(tl.arange(0, ROWS), ACROSS), tl.arange(0, RUN)
+    features = (tl.program_id(0) % slices * WIDTH + tl.arange(0, WIDTH))[None, :]
+    row, cell = tl.arange(0, ROWS)[:, None], tl.arange(0, RUN)
     values_ptr += batch * values_batch_stride
     dense_ptr += batch * dense_batch_stride + features.to(tl.int64) * dense_feature_stride
     corners_ptr += 2 * first_tile.to(tl.int64) + 1
     runs_ptr += first_tile.to(tl.int64) * (ROWS * RUNS)
     steps = (end_tile - first_tile) * RUNS
 
-    total = tl.zeros([WIDTH, ROWS] if FLIPPED else [ROWS, WIDTH], tl.float32)
+    total = tl.zeros([ROWS, WIDTH], tl.float32)
     for step in tl.range(steps, num_stages=STAGES):
         first_column, runs = _load_step(corners_ptr, runs_ptr, step, row, ROWS, RUNS)
-        entry, is_stored = locate(runs, tl.expand_dims(cell, DOWN))
-        weights = tl.load(along(values_ptr, entry, ACROSS if ALONG_RUNS else DOWN), is_stored, other=0.0)
-        column = first_column + tl.expand_dims(cell, ACROSS)
+        entry, is_stored = locate(runs, cell[None, :])
+        weights = tl.load(along_rows(values_ptr, entry), is_stored, other=0.0)
+        column = first_column + cell[:, None]
         inside = (column < columns) & (features < width)
         dense = tl.load(dense_ptr + column.to(tl.int64) * dense_row_stride, inside, other=0.0)
-        total = multiply_add(dense, weights, total, SPLIT) if FLIPPED else multiply_add(weights, dense, total, SPLIT)
+        total = multiply_add(weights, dense, total, SPLIT)
 
     out_ptr += (batch * rows + first_row) * width + features
     partial_sum = tl.load(piece_ptr + 3)
@@ -94,7 +89,7 @@ def spmm_tiles(
         # Cells that are not stored have counted as zeros, and zero times NaN or infinity is NaN. So the sum is taken
         # again over stored cells alone, a few rows at a time so as to need no more registers than the product.
         for first in range(0, ROWS, _REDONE_ROWS):
-            few = first + tl.expand_dims(tl.arange(0, _REDONE_ROWS), ACROSS)
+            few = first + tl.arange(0, _REDONE_ROWS)[:, None]
             redone = tl.zeros((few + features).shape, tl.float32)
             for step in range(steps):
                 one_column, few_runs = _load_step(corners_ptr, runs_ptr, step, few, ROWS, RUNS)

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import INTERPRETED, launcher
+from farm_kernels.primitives import LOG2_E
 from farm_kernels.swiglu.configs import config_for
 from farm_kernels.swiglu.product import engine_loads, launch_product, multiply
 
@@ -87,7 +88,7 @@ def _activate(context: tl.tuple, patch: tl.tuple, products: tl.tuple, biases: tl
         a += biases[0].to(tl.float32)
     if b2_ptr is not None:
         b += biases[len(biases) - 1].to(tl.float32)
-    root = tl.rsqrt(1 + tl.exp2(a * -1.4426950408889634))  # a division takes several more instructions
+    root = tl.rsqrt(1 + tl.exp2(a * -LOG2_E))  # a division takes several more instructions
     sigmoid = root * root
     silu = a * sigmoid
     tl.store(hidden_ptr + row * H + (down * H + across), silu * b, inside)

@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from farm_kernels.arguments import FLOAT_DTYPES, require_tensor
+from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_last_axis, require_tensor
 from farm_kernels.swiglu.passes import SwiGLUFunction, infer
 
 
@@ -19,24 +19,24 @@ def swiglu(
 
     Any bias may be None. All have x's dtype, except under autocast.
     """
-    dtype = _working_dtype(x)
+    require_last_axis("x", x)
     _require_like_x("w1", w1, ("H", x.shape[-1]), x)
     _require_like_x("w2", w2, w1.shape, x)
     for name, bias in (("b1", b1), ("b2", b2)):
         if bias is not None:
             _require_like_x(name, bias, w1.shape[:1], x)
-    return _run(x, w1, b1, w2, b2, w3, b3, dtype)
+    return _run(x, w1, b1, w2, b2, w3, b3)
 
 
 def swiglu_packed(
     x: torch.Tensor, w12: torch.Tensor, b12: torch.Tensor | None, w3: torch.Tensor, b3: torch.Tensor | None
 ) -> torch.Tensor:
     """`swiglu` with w12 [2, H, I] and b12 [2, H]. Its backward pass takes one product fewer."""
-    dtype = _working_dtype(x)
+    require_last_axis("x", x)
     _require_like_x("w12", w12, (2, "H", x.shape[-1]), x)
     if b12 is not None:
         _require_like_x("b12", b12, w12.shape[:2], x)
-    return _run(x, w12, b12, None, None, w3, b3, dtype)
+    return _run(x, w12, b12, None, None, w3, b3)
 
 
 def _run(
@@ -47,7 +47,6 @@ def _run(
     b2: torch.Tensor | None,
     w3: torch.Tensor,
     b3: torch.Tensor | None,
-    dtype: torch.dtype,
 ) -> torch.Tensor:
     _require_like_x("w3", w3, ("O", w1.shape[-2]), x)
     if b3 is not None:
@@ -55,19 +54,12 @@ def _run(
     rows = x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     operands = (rows, w1, b1, w2, b2, w3, b3)
     trains = torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in operands)
+    cast = autocast_dtype(x)
+    dtype = x.dtype if cast is None else cast
     y = SwiGLUFunction.apply(*operands, dtype) if trains else infer(operands, dtype)
     return y if x.ndim == 2 else y.view(*x.shape[:-1], w3.shape[0])
 
 
-def _working_dtype(x: torch.Tensor) -> torch.dtype:
-    require_tensor("x", x)
-    if x.ndim == 0:
-        raise ValueError("x must have at least one axis")
-    kind = x.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-
-
 def _require_like_x(name: str, tensor: torch.Tensor, shape: tuple[int | str, ...], x: torch.Tensor) -> None:
-    device = x.device
-    dtypes = FLOAT_DTYPES if torch.is_autocast_enabled(device.type) else (x.dtype,)
-    require_tensor(name, tensor, shape=shape, dtypes=dtypes, device=device)
+    dtypes = (x.dtype,) if autocast_dtype(x) is None else FLOAT_DTYPES
+    require_tensor(name, tensor, shape=shape, dtypes=dtypes, device=x.device)

@@ -6,6 +6,8 @@ import torch
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear, silu
 
+from farm_kernels.arguments import autocast_dtype
+
 
 def eager_swiglu(
     x: torch.Tensor,
@@ -21,9 +23,8 @@ def eager_swiglu(
 
 def decomposed_swiglu(*operands: Any) -> torch.Tensor:
     """Takes what `eager_swiglu` takes."""
-    kind = operands[0].device.type
-    if torch.is_autocast_enabled(kind):
-        operands = tuple(None if one is None else one.to(torch.get_autocast_dtype(kind)) for one in operands)
+    if (dtype := autocast_dtype(operands[0])) is not None:
+        operands = tuple(None if one is None else one.to(dtype) for one in operands)
     return _Decomposed.apply(*operands)
 
 
