@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from ratios import Row, duels, measured, speedup, summary
+from ratios import Row, duels, measured, print_checks, speedup, summary
 
 KINDS = {
     "einsum_product": ("Products", "cublas"),
@@ -19,9 +19,7 @@ KINDS = {
 YARDSTICKS = ["matmul", "channels_last"]
 
 rows = measured("einsum", Path(sys.argv[1]), "--gpus", "0")
-own_rows = [row for row in rows if row["provider"] in ("triton", "cuda")]
-passed = [row for row in own_rows if row["status"] == "ok" and row["checked"]]
-print(f"{len(passed)} of our {len(own_rows)} rows pass the check")
+print_checks(rows)
 forward_us = {
     (row["benchmark"], row["params"], row["provider"]): row["median_us"] for row in rows if row["mode"] == "fwd"
 }
@@ -59,7 +57,7 @@ if every_pair:
     print(f"\nThe worst point: {speedup(worst):.2f}×, {worst[0]['benchmark']} {point(worst[0])}")
 
 print("\nshift, as a share of a plain copy's bandwidth, largest input first")
-shifts = [row for row in passed if row["benchmark"] == "shift"]
+shifts = [row for row in rows if (row["benchmark"], row["provider"], row["status"]) == ("shift", "cuda", "ok")]
 for row in sorted(shifts, key=lambda row: -row["param_n"] * row["param_c"] * row["param_h"] * row["param_w"]):
     if share := over(row, "copy"):
         print(f"  {point(row):24} {row['mode']} {row['gbps']:6.0f} GB/s  {share:.0%}")

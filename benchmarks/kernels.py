@@ -8,9 +8,8 @@ import statistics
 import sys
 from pathlib import Path
 
-from ratios import Row, duels, measured, speedup
+from ratios import TORCH_SPARSE, Row, duels, measured, print_checks, speedup
 
-TORCH_SPARSE = ["coo", "coo_gather", "coo_hybrid", "csr", "csr_batched"]
 CONTESTS = [  # a title, a benchmark, ours and the peers
     ("LayerNorm", "layernorm", ["triton"], ["torch", "compile", "liger", "fla"]),
     ("Gated linear attention, chunked", "gla", ["chunk"], ["fla_chunk"]),
@@ -41,6 +40,7 @@ def table_line(*cells: object) -> str:
 
 
 rows = measured("all", Path(sys.argv[1]), "--gpus", "0")
+print_checks(rows)
 titles = "", "Mode", "Points", "Over the best peer", "Worst", "Points lost", "Of the card's limit, median and best"
 print("", table_line(*titles), table_line(*["---"] * len(titles)), sep="\n")
 losses = []

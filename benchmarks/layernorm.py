@@ -6,9 +6,10 @@ python benchmarks/layernorm.py layernorm.parquet
 import sys
 from pathlib import Path
 
-from ratios import duels, measured, speedup, summary
+from ratios import duels, measured, print_checks, speedup, summary
 
 rows = measured("layernorm", Path(sys.argv[1]), "--gpus", "0")
+print_checks(rows)
 for mode in ("fwd", "fwd_bwd"):
     pairs = duels(rows, mode, ["triton"], ["torch", "compile", "liger", "fla"])
     print(f"\n{mode}: {summary(pairs)}")

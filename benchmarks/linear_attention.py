@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ratios import duels, measured, speedup, summary
+from ratios import duels, measured, print_checks, speedup, summary
 
 RIVALS = [
     ("gla", ["chunk", "fused_chunk"], "fla_chunk"),
@@ -33,6 +33,7 @@ print(f"first call of {sys.argv[1]} {sys.argv[2]}, forward and backward: {time.p
 folder = Path(sys.argv[1])
 os.environ["FLA_CACHE_RESULTS"] = "0"  # or FLA would keep, for the extremes, the configs that it chose for the matrix
 rows = measured("linear_attention", folder / "matrix.parquet", "--gpus", "0")
+print_checks(rows)
 for benchmark, ours, peer in RIVALS:
     own_rows = [row for row in rows if row["benchmark"] == benchmark]
     for mode in ("fwd", "fwd_bwd"):

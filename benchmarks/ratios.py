@@ -13,12 +13,17 @@ import pyarrow.parquet as pq
 
 Row = dict[str, Any]
 
+OURS = {"triton", "cuda", "chunk", "fused_chunk", "fused_recurrent", "parallel", "packed", "fused"}
+OURS |= {"default", "rows", "entries", "tiles"}
+TORCH_SPARSE = ["coo", "coo_gather", "coo_hybrid", "csr", "csr_batched"]
+
 
 def measured(matrix: str, file: Path, *options: str) -> list[Row]:
-    """The rows of `file`, which is made first if it is not there."""
+    """The rows of `file`, which is made first if it is not there. A family's may lie in a run of `all`."""
     if not file.exists():
         subprocess.run([sys.executable, "-m", "farm", "run", matrix, "-o", file, *options], stdout=sys.stderr)
     rows = pq.read_table(file).to_pylist()
+    rows = [row for row in rows if row["source"].startswith(f"farm_kernels.{matrix}.")] or rows
     for setup in {(row["gpu_name"], row["torch_version"], row["triton_version"]) for row in rows}:
         print("{}, torch {}, Triton {}".format(*setup))
     for row in rows:
@@ -26,6 +31,12 @@ def measured(matrix: str, file: Path, *options: str) -> list[Row]:
             cause = (row["detail"] or "").partition("\n")[0]
             print(f"not timed: {row['provider']} {row['mode']} {row['params']}: {row['status']}: {cause}")
     return rows
+
+
+def print_checks(rows: Iterable[Row]) -> None:
+    own = [row for row in rows if row["provider"] in OURS]
+    errors = [row["rel_error"] for row in own if row["status"] == "ok" and row["checked"]]
+    print(f"{len(errors)} of our {len(own)} rows are ok and checked, with errors up to {max(errors, default=0):.1e}")
 
 
 def duels(rows: Iterable[Row], mode: str, ours: Sequence[str], peers: Sequence[str]) -> list[tuple[Row, Row]]:

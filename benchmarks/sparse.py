@@ -7,10 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-from ratios import Row, duels, measured, speedup, summary
+from ratios import TORCH_SPARSE, Row, duels, measured, print_checks, speedup, summary
 
 SCHEDULES = ["default", "rows", "entries", "tiles"]
-SPARSE_PEERS = ["coo", "coo_gather", "coo_hybrid", "csr", "csr_batched"]
 EXTREMES = Path(__file__).with_name("sparse_extremes.toml")
 
 
@@ -26,7 +25,7 @@ def over_unmasked(rows: list[Row], ours: Row) -> float:
 
 def report_operation(rows: list[Row]) -> None:
     on_patterns = [row for row in rows if row.get("param_mask") != "boolean"]
-    with_peer, with_best = (duels(on_patterns, "fwd", ["default"], rivals) for rivals in (SPARSE_PEERS, SCHEDULES))
+    with_peer, with_best = (duels(on_patterns, "fwd", ["default"], rivals) for rivals in (TORCH_SPARSE, SCHEDULES))
     print(f"\n{rows[0]['benchmark']}\n  over the fastest of torch's sparse paths: {summary(with_peer)}")
     large = [ours for ours, _ in with_peer if ours["param_m"] >= 1024 and ours["param_sparsity"] >= 0.9]
     least = min(over_unmasked(rows, ours) for ours in large)
@@ -48,8 +47,6 @@ def report_operation(rows: list[Row]) -> None:
 for matrix, file in zip(["sparse", str(EXTREMES)], sys.argv[1:], strict=False):
     print(f"\n{Path(matrix).stem}")
     rows = measured(matrix, Path(file), "--gpus", "0")
-    own_rows = [row for row in rows if row["provider"] in SCHEDULES]
-    passed = [row for row in own_rows if row["status"] == "ok" and row["checked"]]
-    print(f"{len(passed)} of our {len(own_rows)} rows pass the check")
+    print_checks(rows)
     for benchmark in dict.fromkeys(row["benchmark"] for row in rows):
         report_operation([row for row in rows if row["benchmark"] == benchmark])

@@ -7,16 +7,13 @@ import statistics
 import sys
 from pathlib import Path
 
-from ratios import duels, measured, speedup, summary
+from ratios import duels, measured, print_checks, speedup, summary
 
-OURS = ["packed", "fused"]
 POINT = "{param_dtype:9} bias={param_bias!s:5} {param_b:5} × {param_i:4} × {param_h:5}"
 
 rows = measured("swiglu", Path(sys.argv[1]), "--gpus", "0")
-own_rows = [row for row in rows if row["provider"] in OURS]
-passed = [row for row in own_rows if row["status"] == "ok" and row["checked"]]
-print(f"{len(passed)} of our {len(own_rows)} rows pass the check")
-for provider in OURS:
+print_checks(rows)
+for provider in ("packed", "fused"):
     for mode in ("fwd", "bwd", "inference"):
         with_eager, with_peer = (duels(rows, mode, [provider], rivals) for rivals in (["eager"], ["compile", "liger"]))
         print(f"\n{provider} {mode}\n  over eager: {summary(with_eager)}\n  over the best peer: {summary(with_peer)}")

@@ -15,7 +15,7 @@ from farm import gpus, records
 from farm.claims import claim
 from farm.errors import BadInput, ExitCode, unknown
 from farm.loading import Location
-from farm.results.columns import Row
+from farm.results.columns import Row, config_of
 from farm.results.reading import read_files, rows_of, values_of
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.resolve import Code, resolve, split_reference
@@ -61,7 +61,7 @@ def run_case(case: FoundCase, selection: str | None, debug: bool, wrapper: Seque
         "seed": row["seed"] or 0,
         "provider": row["provider"],
         "mode": row["mode"],
-        "config": row["config"] or records.UNTUNED,
+        "config": config_of(row),
         "timer": None if wrapper or debug else timer,
         "cache": cache,
         "debug": debug,
@@ -133,7 +133,7 @@ def _is_free(gpu: gpus.Gpu) -> bool:
 
 def _asked_timer_and_cache(row: Row) -> tuple[str, str]:
     """A row that failed has neither, but its id depends on them."""
-    case = records.Case(row["provider"], row["mode"], row["config"] or records.UNTUNED, row["variant"] or "")
+    case = records.Case(row["provider"], row["mode"], config_of(row), row["variant"] or "")
     for timer, cache in itertools.product(records.TIMERS, records.CACHES):
         suite = records.Suite(row["benchmark"], "", records.Source(""), records.Measure(timer, cache), row["gpu_model"])
         if records.case_id(suite, row["params"], case) == row["case_id"]:

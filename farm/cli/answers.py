@@ -16,13 +16,11 @@ _FILTERED = ("benchmark", "provider", "mode", "variant")
 
 files = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
 metric_names = click.Choice(list(METRICS), case_sensitive=False)
-output_format = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "markdown", "csv", "json"], case_sensitive=False),
-    default="text",
-    show_default=True,
-)
+
+
+def output_format(*besides_text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    choices = click.Choice(["text", *besides_text], case_sensitive=False)
+    return click.option("--format", "output_format", type=choices, default="text", show_default=True)
 
 
 def filters(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,13 +10,7 @@ from farm.cli.options import notify
 @click.command()
 @answers.files
 @answers.filters
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "json", "triton"], case_sensitive=False),
-    default="text",
-    show_default=True,
-)
+@answers.output_format("json", "triton")
 def best(files: tuple[Path, ...], output_format: str, **filters: Any) -> None:
     """Print each shape's best tuning config, and its gain over the provider's defaults.
 

@@ -73,7 +73,7 @@ def limit_options(command: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option("--all", "everything", is_flag=True, help="List every case, the unchanged ones too.")
 @answers.filters
-@answers.output_format
+@answers.output_format("markdown", "csv", "json")
 def compare(
     base: Path,
     new: Path | None,

@@ -13,14 +13,14 @@ def server() -> None:
 def start(bind: str | None) -> None:
     """Start the server. With --bind, print the line that joins a worker."""
     from farm.home import home
-    from farm.server import managed
+    from farm.server import managed, settings
 
-    before, changed = managed.bound_to(), managed.start(bind, notify)
+    before, changed = settings.bound_to(), managed.start(bind, notify)
     managed.keep()
     notify(f"The server {'has started' if changed else 'is running already'}, with its data in {home()}.")
-    if bound := managed.bound_to():
+    if bound := settings.bound_to():
         notify("Whoever has this password can run code on the workers. To join from another host:")
-        click.echo(f"FARM_URL={managed.join_url(bound)} farm workers start")
+        click.echo(f"FARM_URL={settings.join_url(bound)} farm workers start")
     elif before:
         notify(f"Other hosts can no longer reach it. To let them in again, add --bind {before}.")
 

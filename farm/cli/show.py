@@ -13,7 +13,7 @@ _MOST_NOTES = 50
 @answers.files
 @click.option("--metric", "name", type=answers.metric_names, help="Default: a perf_report script's value, else time.")
 @answers.filters
-@answers.output_format
+@answers.output_format("markdown", "csv", "json")
 def show(files: tuple[Path, ...], name: str | None, output_format: str, **filters: Any) -> None:
     """Print result files as tables, with the best marked.
 

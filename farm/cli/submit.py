@@ -71,7 +71,7 @@ def queue_plan(ledger: "Ledger", plan: "Plan") -> "Run":
 
 
 def print_plan(plan: "Plan") -> None:
-    click.echo(f"{plan.cases} case{'' if plan.cases == 1 else 's'}")
+    click.echo(f"{plan.cases} case{'' if plan.cases == 1 else 's'}")  # with no commas, for scripts
     cases = ((group, case) for group in plan.groups() for case in group.cases)
     for group, case in itertools.islice(cases, _CASES_SHOWN):
         suite, point = plan.suites[group.suite], json.loads(group.params)

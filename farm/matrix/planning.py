@@ -2,37 +2,33 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from farm.errors import BadInput, unknown
+from farm.errors import unknown
+from farm.matrix.benchmarks import (
+    Described,
+    FrozenBenchmark,
+    Notify,
+    description_of,
+    freeze_benchmarks,
+    providers_lacking,
+)
 from farm.matrix.expand import Expansion, Point
 from farm.matrix.from_script import describe_script, device_settings, matrix_of
+from farm.matrix.limits import enforce_limits
 from farm.matrix.overrides import CASE_KEYS, Override, parse_override
 from farm.matrix.plan import Plan
 from farm.matrix.schema import Bench, Matrix, read_matrices
 from farm.matrix.text import find_matrices
 from farm.matrix.variants import against as variants_against
 from farm.matrix.variants import freeze_variants
-from farm.records import Case, Suite, Variant
-from farm.sources.describe import CannotImportHere, Description, Settings, describe
-from farm.sources.resolve import Code, resolve, split_reference
+from farm.records import Case, Suite
+from farm.sources.describe import Description, Settings, describe
+from farm.sources.resolve import resolve
 
-MAX_CASES = 5_000_000
-
-_Origin = tuple[str, Path]  # a file or a module, and the folder of the matrix that names it
-Notify = Callable[[str], None]
 Meanwhile = Callable[[], None]
-Described = Callable[[Code], Future[dict[str, Description]]]  # imports each code once, in the background
-
-
-@dataclass(frozen=True)
-class _Benchmark:
-    name: str
-    attribute: str
-    code: Code
-    variants: dict[Variant, Code]
 
 
 def plan_run(
@@ -58,7 +54,7 @@ def plan_run(
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
     expansions = [Expansion(bench, one, used) for (bench, used), one in zip(applied, descriptions, strict=True)]
-    _enforce_limits(matrix, benches, [len(expansion.providers) for expansion in expansions])
+    enforce_limits(matrix, benches, [len(expansion.providers) for expansion in expansions])
 
     plan = Plan(matrix.name, matrix.place.text, list(settings))
     for bench, benchmark, description, expansion in zip(benches, benchmarks, descriptions, expansions, strict=True):
@@ -72,7 +68,7 @@ def plan_run(
         ]
         points = expansion.points(notify)
         if variants:
-            points = _in_each_variant(points, _providers_lacking(benchmark, expansion.providers, described, notify))
+            points = _in_each_variant(points, providers_lacking(benchmark, expansion.providers, described, notify))
         if description and description.plot:
             plan.plots[benchmark.name] = description.plot.looks
         if not plan.add(suites, points) and len(benches) > 1:
@@ -95,17 +91,17 @@ def _read_toml(
     notify: Notify,
     meanwhile: Meanwhile,
     described: Described,
-) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
+) -> tuple[Matrix, list[FrozenBenchmark], list[Description | None]]:
     matrix = _with_variants(read_matrices(paths), against)
     # Importing takes seconds, so whatever can be refused without it is refused first.
-    _enforce_limits(matrix, [_overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
-    benchmarks = _resolve_all(matrix, notify)
+    enforce_limits(matrix, [_overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
+    benchmarks = freeze_benchmarks(matrix, notify)
     for code in (code for one in benchmarks for code in (one.code, *one.variants.values())):
         described(code)
     meanwhile()
     providers_are_set = any(one.key in CASE_KEYS and one.key.startswith("provider") for one in overrides)
     descriptions = [
-        _description(bench, benchmark, described(benchmark.code), providers_are_set, notify)
+        description_of(bench, benchmark, described(benchmark.code), providers_are_set, notify)
         for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
     ]
     return matrix, benchmarks, descriptions
@@ -113,7 +109,7 @@ def _read_toml(
 
 def _read_script(
     path: Path, against: str | None, device: Settings, notify: Notify, meanwhile: Meanwhile, described: Described
-) -> tuple[Matrix, list[_Benchmark], list[Description | None]]:
+) -> tuple[Matrix, list[FrozenBenchmark], list[Description | None]]:
     folder = path.absolute().parent
     with ThreadPoolExecutor(max_workers=1) as pool:
         importing = pool.submit(describe_script, resolve(path.name, folder), device, notify)
@@ -126,7 +122,11 @@ def _read_script(
     plots = {attribute: one.plot for attribute, one in found.items() if one.plot}
     for notice in {plot.notice for plot in plots.values() if plot.notice}:
         notify(f"{path}: {notice}")
-    return matrix, [_Benchmark(plot.name, name, code, variants) for name, plot in plots.items()], list(found.values())
+    return (
+        matrix,
+        [FrozenBenchmark(plot.name, name, code, variants) for name, plot in plots.items()],
+        list(found.values()),
+    )
 
 
 def _with_variants(matrix: Matrix, against: str | None) -> Matrix:
@@ -135,23 +135,6 @@ def _with_variants(matrix: Matrix, against: str | None) -> Matrix:
     if matrix.variants:
         raise matrix.place.error("it has [[variant]] tables of its own, so leave out --against")
     return replace(matrix, variants=variants_against(against))
-
-
-def _providers_lacking(
-    benchmark: _Benchmark, wanted: Sequence[str], described: Described, notify: Notify
-) -> dict[str, set[str]]:
-    """By variant. One that cannot be imported here lacks none, and its rows will say what is wrong."""
-    lacking = {}
-    for variant, code in benchmark.variants.items():
-        try:
-            found = described(code).result().get(benchmark.attribute)
-        except (BadInput, CannotImportHere):
-            lacking[variant.name] = set[str]()
-            continue
-        lacking[variant.name] = {name for name in wanted if not found or name not in found.providers}
-        if lacking[variant.name]:
-            notify(f"The variant {variant.name} has no {benchmark.name} {', '.join(sorted(lacking[variant.name]))}.")
-    return lacking
 
 
 def _in_each_variant(points: Iterator[Point], lacking: dict[str, set[str]]) -> Iterator[Point]:
@@ -184,74 +167,3 @@ def _require_overrides_used(
         if not any(override in used for _, used in applied):
             missing = next((name for name in override.axis.names if name not in names), override.key)
             raise override.axis.place.error(unknown("axis", missing, [*names, "provider", "mode"]))
-
-
-def _enforce_limits(matrix: Matrix, benches: list[Bench], providers: list[int] | None) -> None:
-    providers = providers or [len(bench.providers or "?") for bench in benches]
-    counts = [
-        bench.most_cases(count) * max(1, len(matrix.variants)) for bench, count in zip(benches, providers, strict=True)
-    ]
-    if sum(counts) > MAX_CASES:
-        largest = benches[counts.index(max(counts))]
-        sizes = " × ".join(f"{axis.length:,} {','.join(axis.names)}" for axis in largest.axes)
-        raise matrix.place.error(
-            f"it has {sum(counts):,} cases before `where` and `exclude`, and the limit is {MAX_CASES:,}. "
-            f"Split it into runs. The largest table has {sizes}."
-        )
-    for bench, count in zip(benches, counts, strict=True):
-        if bench.where:
-            bench.where.require_affordable(count)
-
-
-def _resolve_all(matrix: Matrix, notify: Notify) -> list[_Benchmark]:
-    # One file is frozen once, with the `sources` of all its tables, so that its rows have one source hash.
-    references = []
-    sources: dict[_Origin, list[str]] = {}
-    for bench in matrix.benches:
-        with (bench.place / "benchmark").blamed():
-            name, where, attribute = split_reference(bench.benchmark)
-        origin = where, bench.place.file.absolute().parent
-        references.append((name, origin, attribute))
-        sources.setdefault(origin, []).extend(bench.sources)
-    codes: dict[_Origin, Code] = {}
-    variants: dict[_Origin, dict[Variant, Code]] = {}
-    benchmarks: list[_Benchmark] = []
-    for bench, (name, origin, attribute) in zip(matrix.benches, references, strict=True):
-        with (bench.place / "benchmark").blamed():
-            if origin not in codes:
-                codes[origin] = resolve(*origin, sources[origin])
-            code = codes[origin]
-            if any(other == name and codes.get(there, code).source != code.source for other, there, _ in references):
-                raise BadInput(f"another benchmark is named {name!r} too, so their rows would mix; rename one")
-        if origin not in variants:
-            variants[origin] = freeze_variants(matrix.variants, code, origin[1], sources[origin], notify)
-        # The working tree is described as it was frozen, with the packages that it needs.
-        pairs = zip(matrix.variants, variants[origin].values(), strict=True)
-        own = next((frozen for wanted, frozen in pairs if wanted.rev is None), code)
-        benchmarks.append(_Benchmark(name, attribute, own, variants[origin]))
-    return benchmarks
-
-
-def _description(
-    bench: Bench,
-    benchmark: _Benchmark,
-    imported: Future[dict[str, Description]],
-    providers_are_set: bool,
-    notify: Notify,
-) -> Description | None:
-    place = bench.place / "benchmark"
-    try:
-        with place.blamed():
-            found = imported.result()
-    except CannotImportHere as reason:
-        if bench.providers is None and not providers_are_set:
-            raise place.error(
-                f"it cannot be imported on this host: {reason}\nIf the workers can import it, spell out `providers`. "
-                "If it is your own module, import it from beside the benchmark, or list it in `sources`."
-            ) from None
-        notify(f"{place}: it cannot be imported on this host, so the workers will check its names: {reason}")
-        return None
-    if benchmark.attribute not in found:
-        hint = "" if found else ". Decorate a function with @farm.benchmark"
-        raise place.error(unknown("benchmark", benchmark.attribute, found) + hint)
-    return found[benchmark.attribute]

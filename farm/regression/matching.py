@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from farm.errors import BadInput
-from farm.results.columns import Row
+from farm.results.columns import Row, config_of
 from farm.tables.sections import Setting
 from farm.tables.words import spell_case
 
@@ -32,7 +32,7 @@ def match(base: Sequence[Row], new: Sequence[Row], across: Collection[str]) -> I
 def _by_case(rows: Sequence[Row], side: str) -> dict[tuple[str, ...], list[int]]:
     numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for number, row in enumerate(rows):
-        numbers[row["benchmark"], row["mode"], row["params"], row["provider"], row["config"] or "{}"].append(number)
+        numbers[row["benchmark"], row["mode"], row["params"], row["provider"], config_of(row)].append(number)
     for twins in (twins for twins in numbers.values() if len(twins) > 1):
         runs: dict[Any, str] = {}
         for row in (rows[number] for number in twins):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from farm.errors import ExitCode
 from farm.regression.comparison import DOUBTFUL, FAILING, VERDICTS, Change, Comparison
-from farm.results.columns import Row
+from farm.results.columns import Row, config_of
 from farm.results.parsing import parsed
 from farm.tables.escaping import markdown, plain
 from farm.tables.exports import Record
@@ -73,7 +73,7 @@ def change_records(comparison: Comparison) -> Iterator[Record]:
             "mode": row["mode"],
             "provider": row["provider"],
             "params": parsed(row["params"]),
-            "config": parsed(row["config"] or "{}"),
+            "config": parsed(config_of(row)),
             "gpu_name": row["gpu_name"],
             "timer": row["timer"],
             "cache": row["cache"],

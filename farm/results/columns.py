@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from farm.records import Run
+from farm.records import UNTUNED, Run
 
 Row = dict[str, Any]  # by column; a missing one is null
+
+
+def config_of(row: Row) -> str:
+    return row.get("config") or UNTUNED
 
 
 def grouped_timer(timer: str | None) -> str | None:

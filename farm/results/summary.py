@@ -9,9 +9,9 @@ from farm.results.columns import Row
 from farm.tables.escaping import plain
 from farm.tables.metrics import TIME_AND_SPEEDUP, value_or
 from farm.tables.notes import Notes
+from farm.tables.pivot import Pivot
 from farm.tables.screen import Screen
 from farm.tables.scripts import script_plots
-from farm.tables.sections import Pivot
 from farm.tables.shortlist import Shortlist
 from farm.tables.terminal import note_lines, section_lines
 from farm.tables.words import as_argument, counted

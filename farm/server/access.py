@@ -7,7 +7,7 @@ from farm.errors import Unavailable
 from farm.launcher import local_supervisors
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
-from farm.server import managed
+from farm.server import managed, settings
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def open_ledger(url: str | None, notify: Callable[[str], None], *, keep_server: 
     started = not url and managed.ensure_running(notify)
     if keep_server and not url:
         managed.keep()
-    ledger = Ledger(Address.parse(url) if url else managed.address())
+    ledger = Ledger(Address.parse(url) if url else settings.address())
     try:
         yield ledger
     finally:
@@ -29,7 +29,7 @@ def open_ledger(url: str | None, notify: Callable[[str], None], *, keep_server: 
 
 
 def _is_in_use() -> bool:
-    ledger = Ledger(managed.address())
+    ledger = Ledger(settings.address())
     with ledger.redis() as client:
         clients = client.client_list()
         own = client.client_id()

@@ -7,8 +7,9 @@ from farm.errors import BadInput
 from farm.results.reading import ResultFile, has_column, parameter_order, rows_of
 from farm.tables.metrics import Metric
 from farm.tables.notes import Notes
+from farm.tables.pivot import Pivot, Plots
 from farm.tables.scripts import script_plots
-from farm.tables.sections import COLUMNS, Pivot, Plots, Section
+from farm.tables.sections import COLUMNS, Section
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import math
 
-from farm.results.columns import Row
+from farm.records import UNTUNED
+from farm.results.columns import Row, config_of
 
 
 def is_candidate(row: Row) -> bool:
-    return (row.get("config") or "{}") != "{}"
+    return config_of(row) != UNTUNED
 
 
 def is_timed(row: Row) -> bool:

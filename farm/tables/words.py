@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from farm.records import STATUSES
+from farm.records import STATUSES, UNTUNED
 from farm.results.parsing import parsed
 from farm.tables.escaping import plain
 
@@ -41,7 +41,7 @@ def spell_point(point: Mapping[str, Any], order: Sequence[str] = ()) -> str:
 
 
 def spell_config(config: str | None) -> str:
-    return "" if config is None or config == "{}" else spell_point(parsed(config))
+    return "" if config is None or config == UNTUNED else spell_point(parsed(config))
 
 
 def spell_rival(provider: str, variant: str | None) -> str:

@@ -15,7 +15,7 @@ from farm.reporting.looks import looks_by_benchmark
 from farm.reporting.panels import panels_of
 from farm.reporting.scales import sweep_scale, value_scale
 from farm.reporting.winners import standing_of
-from farm.tables.sections import Pivot
+from farm.tables.pivot import Pivot
 from made_up import HOSTILE, case, farm, write
 
 

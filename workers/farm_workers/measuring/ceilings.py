@@ -1,27 +1,15 @@
 """The most that this card was seen to do: a large copy, and a large matrix product on random data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 
 from farm_workers.measuring import internals
 from farm_workers.measuring.flags import Flags
-from farm_workers.measuring.timers import Timer
+from farm_workers.measuring.timers import Plain, Timer
 
 _COPIED_BYTES = 2**30
 _SAMPLES, _SECONDS = 4, 0.02  # brief, since a card that has been at its power limit runs the next case slower
-
-
-@dataclass(frozen=True)
-class _Plain:
-    run: Callable[[], object]
-
-    def rebind(self) -> None:
-        pass
-
-    def ready(self) -> None:
-        pass
 
 
 def copy_gbps(timer: Timer) -> float:
@@ -46,4 +34,4 @@ def product_tflops(timer: Timer, dtype: torch.dtype) -> float:
 
 
 def _best_us(timer: Timer, work: Callable[[], object]) -> float:
-    return min(timer.take(_Plain(work), _SAMPLES, _SECONDS).samples_us)  # type: ignore[arg-type]
+    return min(timer.take(Plain(work), _SAMPLES, _SECONDS).samples_us)

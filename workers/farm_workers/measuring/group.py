@@ -14,9 +14,9 @@ import torch
 
 from farm.api import BACKWARD_MODES, Benchmark, Inputs, Provider
 from farm.errors import BadInput, unknown
-from farm.parameters import parameters_of
 from farm_workers import warning_texts
 from farm_workers.measuring import nests
+from farm_workers.measuring.arguments import arguments_for
 from farm_workers.measuring.call import Call, Outcome
 from farm_workers.measuring.comparison import FLOORS, Truth
 from farm_workers.measuring.devices import Device, is_out_of_memory
@@ -46,7 +46,7 @@ class Group:
         self._reseed = functools.partial(device.seed, seed)
         self._reseed()
         with device.torch_device:
-            self._inputs = benchmark(**_arguments(benchmark.make_inputs, params))
+            self._inputs = benchmark(**arguments_for(benchmark.make_inputs, params))
         if not isinstance(self._inputs, Inputs):
             raise BadInput(f"the benchmark must return farm.Inputs(...), not a {type(self._inputs).__name__}")
         device.synchronize()
@@ -167,7 +167,7 @@ class Group:
         provider = self._benchmark.providers[name]
         if not (settings := json.loads(config)):
             return provider
-        tuned = functools.partial(provider.function, **_arguments(provider.function, settings))
+        tuned = functools.partial(provider.function, **arguments_for(provider.function, settings))
         return replace(provider, function=tuned)
 
     def _dtypes(self) -> list[torch.dtype]:
@@ -227,25 +227,6 @@ def _take_round(rival: _Rival, count: int, seconds: float, compilations: Callabl
 
 def _kind(mode: str) -> str:
     return "backward" if mode in BACKWARD_MODES else mode
-
-
-def _arguments(function: Callable[..., Any], params: dict[str, Any]) -> dict[str, Any]:
-    """Checked here too, for a run whose submitter could not import the benchmark."""
-    try:
-        declared, takes_others = parameters_of(function)
-    except ValueError:  # one of torch's own functions has no signature
-        return params
-    by_name = {parameter.name: parameter for parameter in declared}
-    arguments = dict(params)
-    for name, given in params.items():
-        if name not in by_name:
-            if not takes_others:
-                raise BadInput(unknown("parameter", name, by_name))
-            continue
-        arguments[name] = value = by_name[name].normalise(given)
-        if value is not None and by_name[name].kind in ("dtype", "float"):
-            arguments[name] = getattr(torch, value) if by_name[name].kind == "dtype" else float(value)
-    return arguments
 
 
 def _upstream_gradient(

@@ -5,7 +5,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import triton.testing
@@ -16,6 +15,7 @@ from farm_workers.measuring.devices import Device
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import INTERPRETED
 from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round, Scripted
+from farm_workers.measuring.timers import Plain
 
 _SAMPLES, _FEWEST_SAMPLES, _SECONDS = 40, 3, 0.25
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
@@ -25,19 +25,6 @@ _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "median": statistics.median,
     "all": list,
 }
-
-
-@dataclass(frozen=True)
-class _Work:
-    run: Callable[[], object]
-    with_gradients: Iterable[Any]
-
-    def rebind(self) -> None:
-        for tensor in self.with_gradients:
-            tensor.grad = None
-
-    def ready(self) -> None:
-        pass
 
 
 class DoBench:
@@ -61,7 +48,7 @@ class DoBench:
         launches = self._device.interpreted_launches()
         fn()
         is_pointless = self._is_scout or self._device.interpreted_launches() > launches
-        rounds = [] if is_pointless else self._time(_Work(fn, list(grad_to_none or ())))
+        rounds = [] if is_pointless else self._time(Plain(fn, list(grad_to_none or ())))
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("triton."):  # else an autotuner asked
             self.seen.append(rounds)
         times_ms = [sample / 1e3 for taken in rounds for sample in taken.samples_us] or [1.0]
@@ -70,17 +57,17 @@ class DoBench:
         found = [quantile(sorted(times_ms), share) for share in quantiles]
         return found[0] if len(found) == 1 else found
 
-    def _time(self, work: _Work) -> list[Round]:
+    def _time(self, work: Plain) -> list[Round]:
         try:
             return self._rounds(work, "gpu") or self._rounds(work, "wall")  # a line may run on the CPU
         finally:
             self._device.step_aside()
 
-    def _rounds(self, work: _Work, timer_name: str) -> list[Round]:
+    def _rounds(self, work: Plain, timer_name: str) -> list[Round]:
         timer = self._device.make_timer(timer_name, "cold")
-        rounds = [timer.take(work, _SAMPLES, _SECONDS)]  # type: ignore[arg-type]
+        rounds = [timer.take(work, _SAMPLES, _SECONDS)]
         if 0 < len(rounds[0].samples_us) < _FEWEST_SAMPLES:
-            rounds.append(timer.take(work, _FEWEST_SAMPLES - len(rounds[0].samples_us), math.inf))  # type: ignore[arg-type]
+            rounds.append(timer.take(work, _FEWEST_SAMPLES - len(rounds[0].samples_us), math.inf))
         return [taken for taken in rounds if taken.samples_us]
 
 

@@ -1,7 +1,8 @@
 """The timers. Each takes a round of samples of one call; docs/measuring.md says why they work as they do."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -23,6 +24,24 @@ class Timed(Protocol):
 
     def ready(self) -> None: ...
     def run(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Plain:
+    """A function that needs nothing set up, but perhaps its tensors' gradients cleared."""
+
+    function: Callable[[], object]
+    with_gradients: Sequence[torch.Tensor] = ()
+
+    def rebind(self) -> None:
+        for tensor in self.with_gradients:
+            tensor.grad = None
+
+    def ready(self) -> None:
+        pass
+
+    def run(self) -> None:
+        self.function()
 
 
 class Timer(Protocol):

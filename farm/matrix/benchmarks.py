@@ -1,0 +1,96 @@
+"""The benchmarks that a matrix names: their frozen code, and what importing it tells."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.errors import BadInput, unknown
+from farm.matrix.schema import Bench, Matrix
+from farm.matrix.variants import freeze_variants
+from farm.records import Variant
+from farm.sources.describe import CannotImportHere, Description
+from farm.sources.resolve import Code, resolve, split_reference
+
+_Origin = tuple[str, Path]  # a file or a module, and the folder of the matrix that names it
+Notify = Callable[[str], None]
+Described = Callable[[Code], Future[dict[str, Description]]]  # imports each code once, in the background
+
+
+@dataclass(frozen=True)
+class FrozenBenchmark:
+    name: str
+    attribute: str
+    code: Code
+    variants: dict[Variant, Code]
+
+
+def freeze_benchmarks(matrix: Matrix, notify: Notify) -> list[FrozenBenchmark]:
+    # One file is frozen once, with the `sources` of all its tables, so that its rows have one source hash.
+    references = []
+    sources: dict[_Origin, list[str]] = {}
+    for bench in matrix.benches:
+        with (bench.place / "benchmark").blamed():
+            name, where, attribute = split_reference(bench.benchmark)
+        origin = where, bench.place.file.absolute().parent
+        references.append((name, origin, attribute))
+        sources.setdefault(origin, []).extend(bench.sources)
+    codes: dict[_Origin, Code] = {}
+    variants: dict[_Origin, dict[Variant, Code]] = {}
+    benchmarks: list[FrozenBenchmark] = []
+    for bench, (name, origin, attribute) in zip(matrix.benches, references, strict=True):
+        with (bench.place / "benchmark").blamed():
+            if origin not in codes:
+                codes[origin] = resolve(*origin, sources[origin])
+            code = codes[origin]
+            if any(other == name and codes.get(there, code).source != code.source for other, there, _ in references):
+                raise BadInput(f"another benchmark is named {name!r} too, so their rows would mix; rename one")
+        if origin not in variants:
+            variants[origin] = freeze_variants(matrix.variants, code, origin[1], sources[origin], notify)
+        # The working tree is described as it was frozen, with the packages that it needs.
+        pairs = zip(matrix.variants, variants[origin].values(), strict=True)
+        own = next((frozen for wanted, frozen in pairs if wanted.rev is None), code)
+        benchmarks.append(FrozenBenchmark(name, attribute, own, variants[origin]))
+    return benchmarks
+
+
+def description_of(
+    bench: Bench,
+    benchmark: FrozenBenchmark,
+    imported: Future[dict[str, Description]],
+    providers_are_set: bool,
+    notify: Notify,
+) -> Description | None:
+    place = bench.place / "benchmark"
+    try:
+        with place.blamed():
+            found = imported.result()
+    except CannotImportHere as reason:
+        if bench.providers is None and not providers_are_set:
+            raise place.error(
+                f"it cannot be imported on this host: {reason}\nIf the workers can import it, spell out `providers`. "
+                "If it is your own module, import it from beside the benchmark, or list it in `sources`."
+            ) from None
+        notify(f"{place}: it cannot be imported on this host, so the workers will check its names: {reason}")
+        return None
+    if benchmark.attribute not in found:
+        hint = "" if found else ". Decorate a function with @farm.benchmark"
+        raise place.error(unknown("benchmark", benchmark.attribute, found) + hint)
+    return found[benchmark.attribute]
+
+
+def providers_lacking(
+    benchmark: FrozenBenchmark, wanted: Sequence[str], described: Described, notify: Notify
+) -> dict[str, set[str]]:
+    """By variant. One that cannot be imported here lacks none, and its rows will say what is wrong."""
+    lacking = {}
+    for variant, code in benchmark.variants.items():
+        try:
+            found = described(code).result().get(benchmark.attribute)
+        except (BadInput, CannotImportHere):
+            lacking[variant.name] = set[str]()
+            continue
+        lacking[variant.name] = {name for name in wanted if not found or name not in found.providers}
+        if lacking[variant.name]:
+            notify(f"The variant {variant.name} has no {benchmark.name} {', '.join(sorted(lacking[variant.name]))}.")
+    return lacking
