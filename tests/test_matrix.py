@@ -22,6 +22,13 @@ def op(rows: int, cols: int = 8, dtype: torch.dtype = None, p: float = 0.0, flag
 
 op.reference("torch")(print)
 op.provider("triton")(print)
+
+@farm.benchmark
+def other(rows: int):
+    pass
+
+other.reference("torch")(print)
+other.provider("cuda")(print)
 """
 CLEAN = """name = "café"
 [[bench]]
@@ -159,6 +166,15 @@ def test_an_exclude_that_matches_nothing_is_reported(folder):
 
 
 @pytest.mark.parametrize(
+    ("setting", "reported"), [("rows=2", 0), ("provider=torch", 0), ("cols=4", 1), ("mode=bwd", 1)]
+)
+def test_an_exclude_is_not_blamed_for_what_set_changed(folder, setting, reported):
+    notices = []
+    plan(folder, table("exclude = [{ rows = 3, provider = 'triton' }]\naxes.rows = 1"), setting, notices=notices)
+    assert len(notices) == reported
+
+
+@pytest.mark.parametrize(
     ("setting", "expected"),
     [
         ("rows=7,8", [(2, 7), (4, 7), (2, 8), (4, 8)]),
@@ -190,6 +206,15 @@ def test_a_column_can_hold_all_its_values(folder, shape, kind):
 def test_set_picks_providers_and_modes(folder):
     planned = plan(folder, table("axes.rows = 1"), "provider=triton", "mode=bwd")
     assert cases(planned) == [({"rows": 1}, "triton", "bwd")]
+
+
+def test_set_gives_each_table_the_providers_that_it_has(folder):
+    text = table("axes.rows = 1") + "\n[[bench]]\nbenchmark = 'k.py:other'\naxes.rows = 2"
+    first, second = ({"rows": 1}, "triton", "fwd"), ({"rows": 2}, "cuda", "fwd")
+    assert cases(plan(folder, text, "provider=triton,cuda")) == [first, second]
+    assert cases(plan(folder, text, "provider=cuda")) == [second]
+    with pytest.raises(BadInput, match="Did you mean 'triton'"):
+        plan(folder, text, "provider=trition,cuda")
 
 
 @pytest.mark.parametrize(

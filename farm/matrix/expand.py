@@ -113,8 +113,17 @@ class Expansion:
                 continue
             if cases:
                 yield params, cases
-        for index in sorted(unmatched)[:20]:
+        for index in [one for one in sorted(unmatched) if not self._is_overridden(self._excludes[one])][:20]:
             notify(f"{self._bench.place / 'exclude' / index}: {self._bench.exclude[index]} matches nothing")
+
+    def _is_overridden(self, rule: _Rule) -> bool:
+        """Whether `--set` has replaced the values of something that it names."""
+        return any(
+            (rule.provider if one.sets_providers else rule.mode)
+            if one.key in CASE_KEYS
+            else {*rule.params, *rule.config} & set(one.axis.names)
+            for one in self._overrides
+        )
 
     def _with_overrides(self, rule: _Rule) -> list[dict[str, Any]]:
         """An included point takes the values of `--set` where it has none, and is dropped where it has others."""
@@ -125,7 +134,7 @@ class Expansion:
                 rows = axis.normalised({name: self._tuned[name] for name in axis.names}).rows
                 configs = (dict(zip(axis.names, row, strict=True)) for row in rows)
                 points = points if any(rule.config | one == one | rule.config for one in configs) else []
-            elif override.key.startswith("provider") and override.key in CASE_KEYS:
+            elif override.sets_providers:
                 points = points if rule.provider in (None, *self.providers) else []
             elif override.key in CASE_KEYS:
                 points = points if rule.mode in (None, *self._bench.modes) else []

@@ -21,6 +21,10 @@ class Override:
     key: str  # as typed, so `params.mode` stays apart from `mode`
     axis: Axis
 
+    @property
+    def sets_providers(self) -> bool:
+        return self.key in ("provider", "providers")
+
     def applies_to(self, parameters: Collection[str]) -> bool:
         return self.key in CASE_KEYS or all(name in parameters for name in self.axis.names)
 

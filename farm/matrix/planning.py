@@ -18,7 +18,7 @@ from farm.matrix.benchmarks import (
 from farm.matrix.expand import Expansion, Point
 from farm.matrix.from_script import describe_script, device_settings, matrix_of
 from farm.matrix.limits import enforce_limits
-from farm.matrix.overrides import CASE_KEYS, Override, parse_override
+from farm.matrix.overrides import Override, parse_override
 from farm.matrix.plan import Plan
 from farm.matrix.schema import Bench, Matrix, read_matrices
 from farm.matrix.text import find_matrices
@@ -53,11 +53,17 @@ def plan_run(
     applied = [_overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
-    expansions = [Expansion(bench, one, used) for (bench, used), one in zip(applied, descriptions, strict=True)]
-    enforce_limits(matrix, benches, [len(expansion.providers) for expansion in expansions])
+    if any(one.sets_providers for one in overrides):
+        benches = _with_own_providers(benches, descriptions)
+    tables = [
+        (bench, benchmark, description, Expansion(bench, description, used))
+        for bench, benchmark, description, (_, used) in zip(benches, benchmarks, descriptions, applied, strict=True)
+        if bench.providers != []
+    ]
+    enforce_limits(matrix, [bench for bench, *_ in tables], [len(expansion.providers) for *_, expansion in tables])
 
     plan = Plan(matrix.name, matrix.place.text, list(settings))
-    for bench, benchmark, description, expansion in zip(benches, benchmarks, descriptions, expansions, strict=True):
+    for bench, benchmark, description, expansion in tables:
         baseline = bench.baseline or (description.reference if description else None)
         models: Sequence[str | None] = bench.gpus or [None]
         code, attribute, variants = benchmark.code, benchmark.attribute, tuple(benchmark.variants)
@@ -99,7 +105,7 @@ def _read_toml(
     for code in (code for one in benchmarks for code in (one.code, *one.variants.values())):
         described(code)
     meanwhile()
-    providers_are_set = any(one.key in CASE_KEYS and one.key.startswith("provider") for one in overrides)
+    providers_are_set = any(one.sets_providers for one in overrides)
     descriptions = [
         description_of(bench, benchmark, described(benchmark.code), providers_are_set, notify)
         for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
@@ -152,6 +158,16 @@ def _overridden(
     for override in used:
         bench = override.apply(bench)
     return bench, used
+
+
+def _with_own_providers(benches: list[Bench], descriptions: list[Description | None]) -> list[Bench]:
+    """Each table loses the names that only other benchmarks have. One that none has stays, to be refused."""
+    known = {name for one in descriptions if one for name in one.providers}
+    narrowed = []
+    for bench, description in zip(benches, descriptions, strict=True):
+        foreign = known - set(description.providers) if description else set()
+        narrowed.append(replace(bench, providers=[name for name in bench.providers or [] if name not in foreign]))
+    return narrowed
 
 
 def _settable(bench: Bench, description: Description | None) -> list[str]:
