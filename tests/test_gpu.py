@@ -90,3 +90,24 @@ def test_poison_reaches_past_all_that_a_group_or_a_call_has_used_and_not_much_fu
     of_group, of_call = json.loads(subprocess.check_output([sys.executable, "-c", POISON_IN_A_LARGE_RESERVE]))
     assert 1500 <= of_group <= 1700
     assert 600 <= of_call <= 700
+
+
+LEFT_BY_A_GROUP = """
+import torch
+from farm_workers.measuring.devices import Gpu
+device = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
+for _ in range(4):  # until the reserve is kept
+    torch.zeros(2**30, dtype=torch.uint8, device="cuda")
+    device.release_memory()
+print(torch.empty(2**30, dtype=torch.uint8, device="cuda").amin().item())
+"""
+
+
+def test_a_group_leaves_only_poison_in_the_reserve():
+    assert int(subprocess.check_output([sys.executable, "-c", LEFT_BY_A_GROUP])) == 255
+
+
+def test_the_reserve_does_not_cost_a_case_its_room(site):
+    site.copy("gpu_room.py", "gpu_room.toml")
+    site.farm("run", "gpu_room.toml", "--gpus", "0", "-o", "out.parquet")
+    assert [(row["status"], row["checked"]) for row in site.rows("out.parquet")] == [("ok", True)] * 10

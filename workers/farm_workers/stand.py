@@ -68,7 +68,7 @@ class Stand:
             return
         needs_truth = loaded.reference is not None and case.provider in loaded.checked_providers
         if needs_truth and self._truth_mode != case.mode and case.mode not in self._no_truth:
-            self._find_truth(case.mode)
+            self._find_truth(attempt)
             self._load(attempt)
         if needs_truth and (failure := self._no_truth.get(case.mode)):
             self._go_without_truth(attempt, loaded.reference or "", failure)
@@ -93,12 +93,12 @@ class Stand:
         return value
 
     def with_room(self, step: Callable[[], Answer]) -> Answer:
-        """Out of memory, it tries again with the worker's other processes ended."""
+        """Out of memory, it tries again if it can make room."""
         try:
             return step()
         except (Failure, CannotLoad) as error:
             failure = error.failure if isinstance(error, CannotLoad) else error
-            if failure.status != "oom" or not self._pool.end_all(but=self._code):
+            if failure.status != "oom" or not self._make_room():
                 raise
         return step()
 
@@ -149,12 +149,20 @@ class Stand:
         self._process = opened.process
         return self.loaded
 
+    def _make_room(self) -> bool:
+        """Ends the worker's other processes. Inputs that lie in the memory reserve hold all of it, so they move."""
+        must_move = self._equipment.card is not None and not self._placement
+        if must_move:
+            self.move_inputs()
+        return self._pool.end_all(but=self._code) or must_move
+
     def _begin(self, attempt: Attempt) -> None:
         if attempt.number is not None:
             self._equipment.queue.begin(attempt.number, is_proven=attempt.case in self._checked)
 
-    def _find_truth(self, mode: str, is_last_try: bool = False) -> None:
+    def _find_truth(self, attempt: Attempt, is_last_try: bool = False) -> None:
         assert self._process
+        mode = attempt.case.mode
         self._checked.clear()
         try:
             self._process.ask(
@@ -163,8 +171,9 @@ class Stand:
             self._truth_mode = mode
         except Failure as failure:
             if failure.status == "oom" and not is_last_try:
-                self._pool.end_all(but=self._code)
-                return self._find_truth(mode, is_last_try=True)
+                self._make_room()
+                self._load(attempt)
+                return self._find_truth(attempt, is_last_try=True)
             self.require_healthy_device(failure)
             self._no_truth[mode] = failure
 

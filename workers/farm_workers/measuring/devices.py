@@ -174,6 +174,7 @@ class Gpu(Device):
 
     def release_memory(self, keep_some: bool = True) -> None:
         if keep_some:
+            self.poison_free_memory([])  # the next group may have the same answer, and reach further than its reference
             self._memory.keep_for_next_group()
         else:
             self._memory.release_all()

@@ -35,16 +35,14 @@ class Memory:
         return _counts()["allocated_bytes"]["allocated"]
 
     def blocks_in_reach(self, output_bytes: Sequence[int], call_bytes: int) -> list[tuple[int, int]]:
-        """The address and size of the free memory that a call could be given, and this group may have written.
+        """The address and size of the free memory that a call could be given, or else that this group has used.
 
         The allocator takes from a block's start, so the far end of the reserve is neither.
         """
         outputs = [_allocate(size) for size in output_bytes]  # new memory from the driver would be out of reach
         outputs.clear()
         counts = _counts()["allocated_bytes"]
-        reach = 3 * max(self._group_peak, counts["peak"]) // 2 - counts["current"]
-        if call_bytes > 0:
-            reach = min(reach, 2 * call_bytes)
+        reach = 2 * call_bytes if call_bytes > 0 else 3 * max(self._group_peak, counts["peak"]) // 2 - counts["current"]
         return [(address, min(size, reach + _OVERFLOW)) for address, size in internals.free_blocks()]
 
     def shift(self, placement: int) -> None:
@@ -70,7 +68,7 @@ class Memory:
         torch.cuda.reset_peak_memory_stats(0)
 
     def release_all(self) -> None:
-        self._group_peak = self._reserved = 0
+        self._reserved = 0
         torch.cuda.empty_cache()
 
     def wait_for_scrubbing(self) -> None:
