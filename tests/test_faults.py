@@ -156,6 +156,19 @@ def test_a_server_out_of_memory_refuses_a_run_and_keeps_the_others(site):
     assert statuses(site.collect(run)) == ["ok"] * 3
 
 
+def test_a_worker_that_is_stopped_while_its_last_result_is_refused_hands_the_batch_back(site):
+    site.write("hold", "")
+    site.farm("workers", "start", "--cpus", "1")
+    site.submit(naps(1))
+    until(lambda: visits(site))
+    with site.ledger().redis() as client:
+        client.config_set("maxmemory", 1)
+        (site.folder / "hold").unlink()
+        until(lambda: site.workers()[0]["state"] == "blocked")
+        site.farm("workers", "stop")
+        assert not client.hgetall(keys.HOLDERS)
+
+
 def test_a_file_that_cannot_be_written_whole_leaves_the_earlier_one(site):
     run = site.submit(naps(3000))
     earlier = site.write("out.parquet", "earlier")

@@ -175,6 +175,29 @@ def test_a_batch_is_not_finished_while_a_result_is_refused(ledger):
         lease.confirm()
 
 
+def test_a_case_does_not_begin_while_the_server_is_down(site, ledger):
+    submit(ledger, 1)
+    lease = leases.take_lease(ledger, take_task(ledger), "a/1", False)
+    site.farm("server", "stop")
+    with pytest.raises(Unavailable):
+        lease.begin(0)
+
+
+def test_once_a_batch_has_cost_a_worker_a_case_begins_only_when_that_is_noted(ledger):
+    submit(ledger, 1)
+    ref = take_task(ledger)
+    first = leases.take_lease(ledger, ref, "a/1", False)
+    first.begin(0)
+    first.confirm()
+    leases.abandon(ledger, "a")
+    leases.sweep(ledger)
+    second = leases.take_lease(ledger, take_task(ledger), "b/1", False)
+    with ledger.redis() as client:
+        client.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable, match="out of memory"):
+            second.begin(1)
+
+
 def test_a_cpu_leaves_cases_alone_while_there_is_a_gpu_worker(ledger):
     submit(ledger, 1)
     ref = take_task(ledger)

@@ -53,8 +53,10 @@ class Lease:
         self._call("renew")
 
     def begin(self, case: int) -> None:
-        """Notes which case to blame if this worker dies."""
+        """Notes which case to blame if this worker dies. Once the batch has cost a worker, it waits to be sure."""
         self._post("begin", case)
+        if self.deaths or self.outbox.has_unsent:
+            self.confirm()
 
     @property
     def number(self) -> int:

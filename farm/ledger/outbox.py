@@ -21,8 +21,12 @@ class Outbox:
         self._since = 0.0
 
     @property
+    def has_unsent(self) -> bool:
+        return bool(self._unconfirmed) and self._connection is None
+
+    @property
     def is_overdue(self) -> bool:
-        return bool(self._unconfirmed) and (self._connection is None or time.monotonic() - self._since > _OVERDUE_S)
+        return self.has_unsent or (bool(self._unconfirmed) and time.monotonic() - self._since > _OVERDUE_S)
 
     def post(self, operation: str, *arguments: Argument) -> None:
         """Never fails: `confirm` does, if the server has not taken it."""

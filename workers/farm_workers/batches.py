@@ -86,9 +86,10 @@ class BatchRunner:
         shift.lease, shift.state, shift.has_worked, self._begun = lease, "busy", True, None
         finished = False
         try:
-            finished = self._take_turn(lease, shift.persistently(lambda: self._read_run(leases.run_of(ref))))
+            is_measured = self._take_turn(lease, shift.persistently(lambda: self._read_run(leases.run_of(ref))))
             self._pool.unload()
             shift.persistently(lease.confirm)
+            finished = is_measured
         except (LeaseLost, BadInput):
             log.info("dropped batch %s: it was cancelled, removed or given to another worker", ref)
         finally:
@@ -96,7 +97,7 @@ class BatchRunner:
             shift.persistently(lambda: lease.release(finished, hand_on=not shift.stopping.is_set()))
 
     def _take_turn(self, lease: Lease, run: Run) -> bool:
-        """Returns whether the batch is finished."""
+        """Returns whether every case is measured."""
 
         def rivals() -> set[str]:
             return self._shift.persistently(lambda: leases.rival_users(self._ledger, run.id, self._queues))
