@@ -297,3 +297,7 @@ def test_a_cuda_graph_replays_the_same_bits_and_sees_new_tables():
         shifts.random_(-2, 3)
         graph.replay()
         assert all(map(torch.equal, captured, results()))
+
+
+def test_the_benchmarks_declare_the_bytes_of_a_spec_with_spaces():
+    assert benchmark.einsum_attention(1, 2, 3, 4, 5, "nths, hes -> nhte").bytes["fwd"] == 2 * (24 + 60 + 30)

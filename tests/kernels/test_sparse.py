@@ -3,7 +3,7 @@ import functools
 import pytest
 import torch
 
-from farm_kernels.sparse import Pattern, masked_matmul, sddmm, softmax, spmm
+from farm_kernels.sparse import Pattern, benchmark, masked_matmul, sddmm, softmax, spmm
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 1e-6, torch.float16: 6e-4, torch.bfloat16: 5e-3}
@@ -386,3 +386,8 @@ def test_offsets_past_two_to_the_31():
         (lambda: masked_matmul(a, a.mT.contiguous(), pattern, schedule="entries"), product[:, mask]),
     ]:
         assert error(call()[-2:], truth) < ALLOWED[torch.float16]
+
+
+def test_the_benchmarks_declare_a_dense_result_and_its_mask():
+    made = benchmark.masked_matmul(2, 8, 4, 0.9, "boolean")
+    assert made.bytes["fwd"] == sum(one.nbytes for one in made.args) + 2 * 8 * 8 * 4

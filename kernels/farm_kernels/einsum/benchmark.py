@@ -22,7 +22,8 @@ Tables = Mapping[str, torch.Tensor]
 
 
 def _plain_inputs(spec: str, extents: Mapping[str, int], dtype: torch.dtype) -> farm.Inputs:
-    *shapes, out_shape = ([extents[letter] for letter in letters] for letters in spec.replace("->", ",").split(","))
+    terms = "".join(spec.split()).replace("->", ",").split(",")
+    *shapes, out_shape = ([extents[letter] for letter in letters] for letters in terms)
     a, b = (torch.randn(shape, dtype=dtype) for shape in shapes)
     return farm.Inputs(spec, a, b, None, None, bytes=_bytes(a, b, out_shape), flops=2 * math.prod(extents.values()))
 

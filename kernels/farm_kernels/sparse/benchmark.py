@@ -42,7 +42,10 @@ def masked_matmul(
     is_dense = mask == "boolean"
     kept = torch.rand(b, m, m) >= sparsity if is_dense else make_mask(mask, m, sparsity)
     left, right = (torch.randn(shape, dtype=dtype, requires_grad=grad) for shape in ((b, m, k), (b, k, m)))
-    return farm.Inputs(left, right, kept, **_work((1 if is_dense else b) * int(kept.sum()), left, right))
+    if is_dense:
+        result_and_mask = kept.numel() * left.itemsize + kept.nbytes
+        return farm.Inputs(left, right, kept, **_work(int(kept.sum()), left, right, result_and_mask))
+    return farm.Inputs(left, right, kept, **_work(b * int(kept.sum()), left, right))
 
 
 @farm.benchmark
@@ -72,10 +75,12 @@ def spmm(
     return farm.Inputs(values, kept, dense, **_work(values.numel(), dense, dense))
 
 
-def _work(entries: int, along_rows: torch.Tensor, along_columns: torch.Tensor) -> dict[str, Any]:
+def _work(
+    entries: int, along_rows: torch.Tensor, along_columns: torch.Tensor, stored_bytes: int | None = None
+) -> dict[str, Any]:
     """The operations of the stored entries, and one pass over them and over a product's two dense tensors."""
     flops = 2 * entries * along_rows.shape[2]
-    moved = entries * along_rows.itemsize + along_rows.nbytes + along_columns.nbytes
+    moved = (stored_bytes or entries * along_rows.itemsize) + along_rows.nbytes + along_columns.nbytes
     return {"flops": {"fwd": flops, "bwd": 2 * flops}, "bytes": {"fwd": moved, "bwd": 2 * moved}}
 
 
