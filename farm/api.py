@@ -34,6 +34,8 @@ class Inputs:
         self.args = args
         self.bytes = _work_by_mode("bytes", bytes)
         self.flops = _work_by_mode("flops", flops)
+        if autocast is True or isinstance(autocast, str):
+            raise ValueError(f"autocast must be a dtype such as torch.float16, or None, not {autocast!r}")
         self.autocast = autocast
 
 

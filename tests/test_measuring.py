@@ -1,8 +1,15 @@
 """Checking and timing, through a real worker."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import psutil
 import pytest
+import torch
 
+import farm
 from sites import by_provider
 
 WRONG = {
@@ -188,3 +195,30 @@ def test_autocast_is_judged_against_fp32_with_its_own_floor(rows, mode):
 
 def test_tolerance_overrides_the_allowed_error(rows):
     assert [row["status"] for row in select(rows, benchmark="lenient").values()] == ["ok", "ok", "wrong"]
+
+
+def test_autocast_must_be_a_dtype():
+    with pytest.raises(ValueError, match="autocast must be a dtype"):
+        farm.Inputs(autocast=True)
+
+
+FIRST_CALLS = """
+import torch
+from farm_workers.measuring.devices import Cpu
+class Noting(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if args and isinstance(args[0], torch.Tensor) and args[0].numel() == 1:
+            print(function.__name__, args[0].dtype)
+        return function(*args, **kwargs or {})
+with Noting():
+    Cpu()
+"""
+
+
+def test_each_function_that_torch_leaves_to_mkl_is_first_called_on_one_thread():
+    """The race itself strikes one process in 200, too seldom to test."""
+    header = (Path(torch.__file__).parent / "include/ATen/cpu/vml.h").read_text()
+    names = re.findall(r"^IMPLEMENT_VML_MKL\((\w+),", header, re.MULTILINE)
+    called = subprocess.check_output([sys.executable, "-c", FIRST_CALLS], text=True).splitlines()
+    assert "exp" in names
+    assert {f"{name} torch.float{bits}" for name in names for bits in (32, 64)} <= set(called)

@@ -1,6 +1,7 @@
 """What differs between measuring on a GPU and on a CPU."""
 
 import ctypes
+import itertools
 import random
 import sys
 import time
@@ -18,6 +19,7 @@ from farm_workers.measuring.stage import Stage
 from farm_workers.measuring.timers import HeldTimer, Timer, WallTimer
 
 _M_PERTURB = -6
+_BY_MKL = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 _TIMERS: dict[str, Callable[[Stage, str], Timer]] = {"gpu": HeldTimer, "graph": GraphTimer, "wall": WallTimer}
 
 
@@ -97,6 +99,9 @@ class Cpu(Device):
     def __init__(self) -> None:
         self._interpreter = Interpreter()
         self._libc = ctypes.CDLL(None)
+        # If several threads share the first call of one of these, MKL may give one of them a coarser kernel.
+        for name, dtype in itertools.product(_BY_MKL.split(), (torch.float32, torch.float64)):
+            getattr(torch, name)(torch.ones(1, dtype=dtype))
 
     def interpreted_launches(self) -> int:
         return self._interpreter.launches
