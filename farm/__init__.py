@@ -3,13 +3,14 @@
 import os
 from typing import TYPE_CHECKING
 
+from farm import errors
 from farm.api import Benchmark, Inputs, Skip, benchmark
 
 if TYPE_CHECKING:
     import pyarrow
 
 __version__ = "0.1.0"
-__all__ = ["Benchmark", "Inputs", "Skip", "__version__", "benchmark", "read"]
+__all__ = ["Benchmark", "Inputs", "Skip", "__version__", "benchmark", "errors", "read"]
 
 
 def read(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "pyarrow.Table":

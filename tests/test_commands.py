@@ -25,6 +25,15 @@ def test_help_and_import_load_nothing_heavy():
     assert not loaded & {"torch", "triton", "celery", "pyarrow", "redis", "numpy", "rich"}
 
 
+def test_the_errors_that_read_raises_come_with_the_import():
+    assert subprocess.run([sys.executable, "-c", "import farm; farm.errors.BadInput"]).returncode == 0
+
+
+def test_a_misleading_name_or_a_matrix_in_place_of_a_benchmark_is_pointed_out(site):
+    assert "will be a Parquet file" in site.farm("run", "missing.toml", "-o", "out.csv", expect=2).stderr
+    assert "sparse is a matrix" in site.farm("list", "sparse", expect=2).stderr
+
+
 def test_run_does_everything_and_leaves_nothing_running(site):
     done = site.farm("run", EXAMPLES / "softmax.toml", "--set", "cols=64", "--set", "rows=4", "--cpus", "1")
     assert "6 cases: 4 ok, 2 untimed" in done.stdout

@@ -208,6 +208,13 @@ def test_set_picks_providers_and_modes(folder):
     assert cases(planned) == [({"rows": 1}, "triton", "bwd")]
 
 
+def test_an_axis_that_is_set_twice_takes_the_last_and_says_so(folder):
+    notices = []
+    planned = plan(folder, table("providers = 'torch'\naxes.rows = 1"), "rows=4", "rows=8", notices=notices)
+    assert cases(planned) == [({"rows": 8}, "torch", "fwd")]
+    assert notices == ["Only the last --set rows counts. For several values, write --set rows=A,B."]
+
+
 def test_set_gives_each_table_the_providers_that_it_has(folder):
     text = table("axes.rows = 1") + "\n[[bench]]\nbenchmark = 'k.py:other'\naxes.rows = 2"
     first, second = ({"rows": 1}, "triton", "fwd"), ({"rows": 2}, "cuda", "fwd")
@@ -235,6 +242,9 @@ def test_set_gives_each_table_the_providers_that_it_has(folder):
         ("axes.rows = '4'", ["whole number", "without quotes"]),
         ("axes.rows = true", ["whole number"]),
         ("axes.rows = []", ["no values"]),
+        ("[bench.axes]\nrows = 1\nwhere = 'rows > 1'", ["m.toml:5", "where goes above [bench.axes]"]),
+        ("axes.rows = 1\ngpus = [0]", ["bench[1].gpus", "--gpus"]),
+        ("axes.rows = 1\ngpus = '0-7'", ["bench[1].gpus", "--gpus"]),
         ("axes = { rows = 1, shape = 2026-01-01 }", ["date"]),
         ("axes.'rows,cols' = [[1, 2], [3]]", ["entry 2", "2 values"]),
         ("axes = { 'rows,cols' = [1, 2], rows = 3 }", ["two axes"]),

@@ -115,3 +115,23 @@ def test_workers_check_the_names_that_the_submitter_could_not(site):
         "unknown provider 'fats'. Did you mean 'fast'?",
         *["unknown parameter 'nn'. Did you mean 'n'?"] * 2,
     ]
+
+
+READS_A_FILE = """
+import farm
+
+@farm.benchmark
+def reads(path: str):
+    open(path)
+
+reads.provider("any")(print)
+"""
+
+
+def test_a_file_that_was_not_frozen_points_to_sources(site):
+    site.write("reads.py", READS_A_FILE)
+    site.write("data.txt", "")
+    site.write("m.toml", "[[bench]]\nbenchmark = 'reads.py:reads'\naxes.path = ['data.txt', '/nonexistent']")
+    site.farm("run", "m.toml", "--cpus", "1", "-o", "out.parquet", expect=1)
+    headlines = [row["detail"].partition("\n")[0] for row in site.rows("out.parquet")]
+    assert [("FileNotFoundError" in line, "`sources`" in line) for line in headlines] == [(True, True), (True, False)]

@@ -24,6 +24,8 @@ def list_benchmarks(name: str | None) -> None:
     from farm.sources.describe import CannotImportHere, describe
     from farm.sources.resolve import resolve, split_reference
 
+    if name in builtin_matrices() and name not in builtin_benchmarks():
+        raise BadInput(f"{name} is a matrix, not a benchmark. `farm run {name} --dry-run` lists its cases.")
     names = [name] if name else builtin_benchmarks()
     references = [("", one, "") if one.endswith(".py") else split_reference(one) for one in names]
     with ThreadPoolExecutor() as pool:

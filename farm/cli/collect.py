@@ -19,7 +19,7 @@ def collect(file: Path, run_id: str | None, no_wait: bool, worker_timeout: float
     from farm.ledger.submission import current_user
     from farm.server.access import open_ledger
 
-    options.require_writable(file)
+    options.require_result_file(file)
     with open_ledger(url, notify) as ledger:
         run = find_run(ledger, run_id, current_user())
         if not no_wait:

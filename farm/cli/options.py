@@ -25,6 +25,12 @@ def require_writable(file: Path) -> None:
         raise BadInput(f"cannot write {file}: {error.strerror}") from None
 
 
+def require_result_file(file: Path) -> None:
+    require_writable(file)
+    if file.suffix in (".csv", ".json", ".md", ".html"):
+        notify(f"{file} will be a Parquet file. `farm show --format` and `farm report` make other formats of it.")
+
+
 def _url(context: click.Context, _: click.Parameter, url: str | None) -> str | None:
     return url or context.meta.get("farm.url") or os.environ.get("FARM_URL") or None
 

@@ -65,7 +65,7 @@ def run(
     if against is None:
         _refuse_limits()
     if not dry_run:
-        options.require_writable(output or Path("results.parquet"))
+        options.require_result_file(output or Path("results.parquet"))
     if gpus is not None or cpus is not None:
         choose_devices(gpus, cpus)
     if dry_run:

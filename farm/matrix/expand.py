@@ -10,7 +10,7 @@ from farm.api import MODES
 from farm.errors import unknown
 from farm.matrix.axes import Axis
 from farm.matrix.overrides import CASE_KEYS, Override
-from farm.matrix.schema import Bench
+from farm.matrix.schema import BENCH_KEYS, Bench
 from farm.matrix.text import Place
 from farm.parameters import Parameter
 from farm.records import UNTUNED, Case, canonical_json
@@ -184,7 +184,8 @@ class Expansion:
             if name in declared:
                 return declared[name]
             if not self._description.takes_other_parameters:
-                raise place.error(unknown("parameter", name, declared))
+                hint = f". As a key of [[bench]], {name} goes above [bench.axes]" if name in BENCH_KEYS else ""
+                raise place.error(unknown("parameter", name, declared) + hint)
         return _Guessed(name, "dtype" if "dtype" in name.lower() else "any")
 
     def _require_parameters(self, given: Mapping[str, Any], place: Place) -> None:

@@ -1,6 +1,7 @@
 """Plans a run: reads the matrix, freezes and imports its benchmarks, checks everything, then expands."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -42,6 +43,9 @@ def plan_run(
     """`meanwhile` is called while the benchmarks are being imported. A script is imported on one of `gpus`."""
     paths = find_matrices(matrix_name)
     overrides = [parse_override(setting) for setting in settings]
+    for key, count in Counter(override.key for override in overrides).items():
+        if count > 1:
+            notify(f"Only the last --set {key} counts. For several values, write --set {key}=A,B.")
     is_script = paths[0].suffix == ".py"
     device = device_settings(gpus) if is_script else ()
     with ThreadPoolExecutor(max_workers=4) as pool:

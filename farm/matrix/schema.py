@@ -1,6 +1,7 @@
 """The keys of a matrix file, checked as far as that can be done without the benchmark."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ from farm.matrix.variants import WantedVariant
 from farm.matrix.where import Where
 from farm.records import CACHES, TIMERS, Measure
 
-_BENCH_KEYS = (
+BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
     *("where", "exclude", "include", "axes", "measure", "sources", "tune"),
 )
@@ -90,7 +91,7 @@ def read_matrices(paths: list[Path]) -> Matrix:
 def read_matrix(path: Path) -> Matrix:
     table, place = read_toml(path)
     for key in table:
-        if key in _BENCH_KEYS and key not in ("measure", "sources"):
+        if key in BENCH_KEYS and key not in ("measure", "sources"):
             raise (place / key).error("this key belongs in a [[bench]] table")
     _table(table, place, ("name", "measure", "sources", "bench", "variant"))
     measure = _measure(table.get("measure", {}), place / "measure", Measure())
@@ -108,10 +109,12 @@ def parse_modes(value: Any, place: Place) -> list[str]:
 
 
 def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Bench:
-    _table(table, place, _BENCH_KEYS)
+    _table(table, place, BENCH_KEYS)
     if "benchmark" not in table:
         raise place.error('it needs a benchmark, as in benchmark = "my_kernels.py:softmax"')
     axes = _axes(table.get("axes", {}), place / "axes")
+    if any(re.fullmatch(r"\d{1,2}([-,]\d{1,2})*", str(model)) for model in _listed(table.get("gpus", []))):
+        raise (place / "gpus").error("it names models, such as 'H100'; choose cards by number with --gpus")
     models = _some_texts(table["gpus"], place / "gpus") if "gpus" in table else []
     with (place / "gpus").blamed():
         gpus = list(dict.fromkeys(model_name(model) for model in models))

@@ -186,6 +186,9 @@ def _facts(comparison: Comparison, listed: int) -> Iterator[str]:
         yield "Incomparable cases differ in GPU model, timer or cache. --across compares them anyway."
     if comparison.counts["inconclusive"]:
         yield "Inconclusive cases are too noisy or too near the threshold to call. Measure them again."
+    in_doubt = (change.row for change in comparison.changes if change.verdict in ("slower", "inconclusive"))
+    if any(row["timer"] == "wall" for row in in_doubt):
+        yield "Times by the wall clock move with the host's load. On a busy host, raise --drift."
     mean, limits = comparison.geometric_mean, comparison.limits
     allowed = f"Threshold {limits.threshold * 100:g}%, drift {limits.drift * 100:g}% or {limits.drift_us:g} µs."
     yield f"Geometric mean of new / base: {mean:.3f}×. {allowed}" if mean else allowed

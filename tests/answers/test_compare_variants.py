@@ -72,3 +72,10 @@ def test_a_base_that_cannot_take_the_matrix_is_not_called_fixed(tmp_path, detail
     rows = [case("a", "error", variant="base", detail=detail), case("a", variant="new")]
     done = farm("compare", write(tmp_path / "a.parquet", rows), expect=code)
     assert ("1 fixed" in done.stdout) == (code == 0)
+
+
+@pytest.mark.parametrize("timer", ["wall", "gpu"])
+def test_a_slowdown_by_the_wall_clock_points_to_drift(tmp_path, timer):
+    rows = [case("a", us, variant=name, timer=timer) for name, us in (("old", 100), ("new", 150))]
+    text = farm("compare", write(tmp_path / "b.parquet", rows), expect=1).stdout
+    assert ("by the wall clock" in text) == (timer == "wall")

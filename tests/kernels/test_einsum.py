@@ -214,6 +214,7 @@ def test_extents_that_disagree_are_refused_at_their_place(marked, options, compl
         ("out_shape", (2, -4)),
         ("out_shape", (2, 4.0)),
         ("out_shape", 8),
+        ("out_shape", torch.ones(2, 4)),
         ("tables", [table([0])]),
         ("tables", {"a b": table([0])}),
         ("tables", {"t": randn(3)}),

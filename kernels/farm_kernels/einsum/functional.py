@@ -42,6 +42,8 @@ def einsum(
 
 
 def _checked_sizes(out_shape: Sequence[int]) -> list[int]:
+    if isinstance(out_shape, torch.Tensor):
+        raise ValueError("out_shape must be a sequence of integers, not a tensor; einsum takes two operands")
     if not isinstance(out_shape, Sequence) or not all(
         isinstance(size, (int, torch.SymInt)) and not isinstance(size, bool) and size >= 0 for size in out_shape
     ):

@@ -6,6 +6,7 @@ import math
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from farm.api import Skip
@@ -50,10 +51,19 @@ def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
         return {"value": getattr(session, request.pop("step"))(**request)}
     except BaseException as error:
         failure = classify(error, session.device)
+        if _is_missing_from(session.frozen_folder, error):
+            headline, newline, rest = failure.detail.partition("\n")
+            failure.detail = f"{headline}. If it exists, list it in the matrix's `sources`{newline}{rest}"
     if failure.status == "oom" and session.device:
         gc.collect()  # the traceback held the provider's tensors
         session.device.release_memory(keep_some=False)
     return {"failure": failure}
+
+
+def _is_missing_from(folder: str | None, error: BaseException) -> bool:
+    if not (folder and isinstance(error, FileNotFoundError) and isinstance(error.filename, str | Path)):
+        return False
+    return Path(error.filename).resolve().is_relative_to(Path(folder).resolve())
 
 
 def classify(error: BaseException, device: Device | None) -> Failure:

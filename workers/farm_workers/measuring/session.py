@@ -32,6 +32,7 @@ _VERSIONS = Versions(platform.python_version(), torch.__version__, _triton_versi
 class Session:
     def __init__(self, stall: Stall = nullcontext) -> None:
         self.device: devices.Device | None = None
+        self.frozen_folder: str | None = None
         self._stall = stall
         self._source: LoadedSource | None = None
         self._flags = Flags.capture()
@@ -53,6 +54,7 @@ class Session:
     def open(self, location: dict[str, Any], plot: str | None, is_scout: bool) -> str | None:
         """Imports the one module that this process serves. Returns its hash, if it is an installed one."""
         assert self.device
+        self.frozen_folder = location.get("folder")
         if is_scout:
             self._scout = Scout()
         else:
