@@ -227,7 +227,8 @@ def _residencies(work: Work, cut: Cut, waves: int, persistent: bool) -> list[int
 def _config(work: Work, cut: Cut, splits: int, persistent: bool, resident: int, forced: Overrides) -> Config:
     # Pointers take more registers than 4 warps can spare beside 128 accumulators each.
     is_large = cut.area >= _LARGEST_AREA or (cut.area >= 128 * 128 and not (cut.is_by_engine and resident > 1))
-    warps = _either(forced.warps, 8 if is_large else 4)
+    has_much_to_realign = cut.right.means == Means.REALIGNED and cut.columns * cut.depth > 4096 and cut.rows >= 128
+    warps = _either(forced.warps, 8 if is_large or has_much_to_realign else 4)
     is_cramped = persistent or (cut.output.means == Means.POINTERS and cut.area >= _LARGEST_AREA)
     # Where warps lie side by side, halving the columns would take more shared memory than it spares.
     chunks = 2 if is_cramped and cut.columns >= 128 and cut.rows >= 16 * warps else 1
