@@ -5,8 +5,9 @@ import torch
 import farm
 
 
-def _share_of_card(share):
-    return torch.empty(int(share * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
+def _with_workspace(x, share_of_card):
+    workspace = torch.empty(int(share_of_card * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
+    return x + workspace[:1].fill_(1)
 
 
 @farm.benchmark
@@ -16,11 +17,9 @@ def room(number: int, greedy: str = "nobody") -> farm.Inputs:
 
 @room.reference("reference")
 def reference(x, greedy):
-    _share_of_card(0.92 if greedy == "reference" else 0.04)
-    return x + 1
+    return _with_workspace(x, 0.92 if greedy == "reference" else 0.04)
 
 
 @room.provider("rival")
 def rival(x, greedy):
-    _share_of_card(0.92 if greedy == "rival" else 0.04)
-    return x + 1
+    return _with_workspace(x, 0.92 if greedy == "rival" else 0.04)

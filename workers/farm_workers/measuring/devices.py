@@ -89,6 +89,9 @@ class Device:
     def release_memory(self, keep_some: bool = True) -> None:
         pass
 
+    def release_huge_blocks(self) -> None:
+        pass
+
     def wait_for_scrubbing(self) -> None:
         """Of the memory that this process has given back, on anyone's orders."""
 
@@ -183,6 +186,9 @@ class Gpu(Device):
             self._memory.keep_for_next_group()
         else:
             self._memory.release_all()
+
+    def release_huge_blocks(self) -> None:
+        self._memory.release_huge_blocks()
 
     def wait_for_scrubbing(self) -> None:
         self._memory.wait_for_scrubbing()

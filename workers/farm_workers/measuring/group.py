@@ -184,6 +184,7 @@ class Group:
     def _kept_outcome(self, call: Call, flags: Flags) -> Outcome:
         with self._turn(call, flags):
             outcome = call.first()
+            self._device.release_huge_blocks()
             return Outcome(nests.copies(outcome.output), nests.copies(outcome.gradients))
 
     def _precise_outcome(self, reference: Provider, mode: str, own: Outcome) -> Outcome | None:

@@ -67,6 +67,12 @@ class Memory:
         self._group_peak = 0
         torch.cuda.reset_peak_memory_stats(0)
 
+    def release_huge_blocks(self) -> None:
+        """A tensor that lasts would split such a block, and the card has no room for another."""
+        reserved = _counts()["reserved_bytes"]["current"]
+        if 2 * reserved > self._total and any(size > self._total - reserved for _, size in internals.free_blocks()):
+            self.release_all()
+
     def release_all(self) -> None:
         self._reserved = 0
         torch.cuda.empty_cache()
