@@ -7,9 +7,12 @@ import pytest
 import torch
 from hypothesis import settings
 
+from farm_workers.measuring.triton_hooks import quicken_interpreter
+
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
+    quicken_interpreter()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -185,11 +185,35 @@ def only_name_candidates(refuse: Callable[..., Any]) -> None:
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = refuse
 
 
+def quicken_interpreter() -> None:
+    """It patches the whole language again at each call of a device function, which takes half of its time."""
+    from triton.runtime import interpreter
+
+    launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang
+    patches: dict[int, Any] = {}  # of the present launch, by module
+
+    def patch_once(function: Any) -> Any:
+        if (module := id(function.__globals__)) not in patches:
+            patches[module] = patch(function)
+        return patches[module]
+
+    def launch_patching_once(*args: Any, **kwargs: Any) -> None:
+        interpreter._patch_lang = patch_once
+        try:
+            launch(*args, **kwargs)
+        finally:
+            interpreter._patch_lang = patch
+            patches.clear()
+
+    interpreter.GridExecutor.__call__ = launch_patching_once
+
+
 def watch_interpreter(before_launch: Callable[[list["torch.Tensor"], int], None]) -> None:
     """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
     import torch
     from triton.runtime import autotuner, interpreter
 
+    quicken_interpreter()
     launch = interpreter.GridExecutor.__call__
 
     def watched(executor: Any, *args: Any, **kwargs: Any) -> None:
