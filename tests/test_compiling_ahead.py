@@ -73,6 +73,13 @@ def test_what_goes_wrong_ahead_reaches_no_other_row(sweep):
     assert len(rows[-1]["samples_us"]) == 3
 
 
+def test_compile_time_leaves_out_the_wait_for_the_scout(sweep):
+    (row, _), events = sweep('providers = ["plain", "slow_to_scout"]\naxes.number = 1')
+    (measurer,) = set(pids(events, "launched"))
+    entered, left, *_ = (one["at"] for one in events if one["pid"] == measurer and one["event"] in ("entered", "left"))
+    assert 0 < row["compile_s"] < left - entered - 2
+
+
 @pytest.mark.parametrize("reason", ["the matrix", "no hook"])
 def test_compiling_in_line(sweep, reason):
     options = {"measure": ", compile_ahead = false"} if reason == "the matrix" else {"TRITON_LACKS_HOOK": "1"}

@@ -23,7 +23,9 @@ calls = itertools.count()
 
 def log(event, **facts):
     with (FOLDER / "events.log").open("a") as file:
-        file.write(json.dumps({"event": event, "pid": os.getpid(), "nice": os.nice(0), **facts}) + "\n")
+        file.write(
+            json.dumps({"event": event, "pid": os.getpid(), "nice": os.nice(0), "at": time.time(), **facts}) + "\n"
+        )
 
 
 class PlayedDriver:
@@ -125,3 +127,10 @@ def needs_its_kernel(x, number):
     kernel[(1,)](x, number, 16)
     if not launches:
         ctypes.string_at(0)
+
+
+@logged("slow_to_scout")
+def slow_to_scout(x, number):
+    while '"compiled"' not in (FOLDER / "events.log").read_text():
+        time.sleep(0.05)
+    time.sleep(0 if launches else 4)

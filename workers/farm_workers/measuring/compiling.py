@@ -24,6 +24,7 @@ class Compiling:
         time_candidate_ms: Callable[[Callable[[], object]], list[float]],
     ) -> None:
         self.is_ahead = False  # else Triton is left as it is
+        self.yielded_s = 0.0  # spent waiting for the card after a kernel was ready
         self._stall, self._time_candidate_ms = stall, time_candidate_ms
         self._may_stall = False
         self._kernels_loaded = 0
@@ -61,7 +62,9 @@ class Compiling:
             with held or nullcontext():
                 kernel = compilation.run()
             compilation.build_launcher(kernel)
-            return kernel
+            ready_at = time.perf_counter()
+        self.yielded_s += time.perf_counter() - ready_at
+        return kernel
 
     def _quantiles_ms(self, launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
         ordered = sorted(self._time_candidate_ms(launch))

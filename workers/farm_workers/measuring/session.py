@@ -87,9 +87,11 @@ class Session:
             self._group.find_truth(mode, is_last_try)
 
     def check(self, provider: str, mode: str, config: str, timer: str, cache: str) -> Checked:
-        assert self._group
+        assert self._group and self._compiling
+        self._compiling.yielded_s = 0.0
         with self._stalls_allowed():
-            return self._group.check(provider, mode, config, timer, cache)
+            checked = self._group.check(provider, mode, config, timer, cache)
+        return replace(checked, first_call_s=max(0.0, checked.first_call_s - self._compiling.yielded_s))
 
     def sample(self, provider: str, mode: str, config: str, count: int, seconds: float, may_be_last: bool) -> Round:
         assert isinstance(self._group, Group) and self._compiling
