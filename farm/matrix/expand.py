@@ -33,6 +33,14 @@ class _Rule:
         is_named = self.provider in (None, case.provider) and self.mode in (None, case.mode)
         return is_named and all(_config(case).get(name, ...) == value for name, value in self.config.items())
 
+    def is_reset_by(self, override: Override) -> bool:
+        """Whether `--set` has replaced the values of something that it names."""
+        if override.sets_providers:
+            return bool(self.provider)
+        if override.sets_modes:
+            return bool(self.mode)
+        return any(name in self.params or name in self.config for name in override.axis.names)
+
     def adapted(self, case: Case) -> Case | None:
         """A candidate takes the values that the rule names, if it has those keys."""
         if not case.is_tuned or not self.config:
@@ -113,17 +121,9 @@ class Expansion:
                 continue
             if cases:
                 yield params, cases
-        for index in [one for one in sorted(unmatched) if not self._is_overridden(self._excludes[one])][:20]:
+        unmatched = {index for index in unmatched if not any(map(self._excludes[index].is_reset_by, self._overrides))}
+        for index in sorted(unmatched)[:20]:
             notify(f"{self._bench.place / 'exclude' / index}: {self._bench.exclude[index]} matches nothing")
-
-    def _is_overridden(self, rule: _Rule) -> bool:
-        """Whether `--set` has replaced the values of something that it names."""
-        return any(
-            (rule.provider if one.sets_providers else rule.mode)
-            if one.key in CASE_KEYS
-            else {*rule.params, *rule.config} & set(one.axis.names)
-            for one in self._overrides
-        )
 
     def _with_overrides(self, rule: _Rule) -> list[dict[str, Any]]:
         """An included point takes the values of `--set` where it has none, and is dropped where it has others."""
@@ -136,7 +136,7 @@ class Expansion:
                 points = points if any(rule.config | one == one | rule.config for one in configs) else []
             elif override.sets_providers:
                 points = points if rule.provider in (None, *self.providers) else []
-            elif override.key in CASE_KEYS:
+            elif override.sets_modes:
                 points = points if rule.mode in (None, *self._bench.modes) else []
             else:
                 rows = axis.normalised({name: self._parameter(name, axis.place) for name in axis.names}).rows

@@ -25,13 +25,17 @@ class Override:
     def sets_providers(self) -> bool:
         return self.key in ("provider", "providers")
 
+    @property
+    def sets_modes(self) -> bool:
+        return self.key in ("mode", "modes")
+
     def applies_to(self, parameters: Collection[str]) -> bool:
         return self.key in CASE_KEYS or all(name in parameters for name in self.axis.names)
 
     def apply(self, bench: Bench) -> Bench:
         if self.key in CASE_KEYS:
             values = [str(value) for (value,) in self.axis.rows]
-            if self.key.startswith("mode"):
+            if self.sets_modes:
                 return replace(bench, modes=parse_modes(values, self.axis.place))
             baseline = bench.baseline if bench.baseline in values else None
             tune = {provider: axes for provider, axes in bench.tune.items() if provider in values}

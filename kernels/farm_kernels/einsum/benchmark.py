@@ -9,6 +9,7 @@ import torch
 import farm
 from farm_kernels.einsum import functional, shifting
 from farm_kernels.einsum.reference import cudnn_convolution, torch_shift
+from farm_kernels.einsum.spec import parse
 
 PRODUCTS = {
     "mk,kn->mn": lambda a, b: torch.matmul(a, b),
@@ -22,9 +23,9 @@ Tables = Mapping[str, torch.Tensor]
 
 
 def _plain_inputs(spec: str, extents: Mapping[str, int], dtype: torch.dtype) -> farm.Inputs:
-    terms = "".join(spec.split()).replace("->", ",").split(",")
-    *shapes, out_shape = ([extents[letter] for letter in letters] for letters in terms)
-    a, b = (torch.randn(shape, dtype=dtype) for shape in shapes)
+    parsed = parse(spec)
+    a, b = (torch.randn([extents[term.letter] for (term,) in axes], dtype=dtype) for axes in (parsed.a, parsed.b))
+    out_shape = [extents[term.letter] for term in parsed.output]
     return farm.Inputs(spec, a, b, None, None, bytes=_bytes(a, b, out_shape), flops=2 * math.prod(extents.values()))
 
 
