@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Compare = Callable[..., object]
 Work = float | Mapping[str, float] | None
 
 MODES = ("fwd", "bwd", "fwd_bwd", "inference")
@@ -56,6 +57,12 @@ def _work_by_mode(name: str, work: Work) -> dict[str, float]:
     return by_mode
 
 
+def _valid_tolerance(tolerance: float | None) -> float | None:
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise ValueError(f"tolerance must be a number that is not negative, not {tolerance!r}")
+    return None if tolerance is None else float(tolerance)
+
+
 @dataclass(frozen=True)
 class Provider:
     name: str
@@ -63,17 +70,20 @@ class Provider:
     prepare: Callable[..., Any] | None = None
     finish: Callable[..., Any] | None = None
     check: bool = True
+    tolerance: float | None = None
 
 
 class Benchmark:
     """A function that makes inputs from parameters, with the providers that compete on them."""
 
-    def __init__(self, make_inputs: Callable[..., Inputs], tolerance: float | None = None) -> None:
-        if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
-            raise ValueError(f"tolerance must be a number that is not negative, not {tolerance!r}")
+    def __init__(
+        self, make_inputs: Callable[..., Inputs], tolerance: float | None = None, compare: Compare | None = None
+    ) -> None:
+        if compare is not None and not callable(compare):
+            raise TypeError(f"compare must be a function of (actual, expected, *inputs), not {compare!r}")
         functools.update_wrapper(self, make_inputs)
         self.make_inputs = make_inputs
-        self.tolerance = tolerance
+        self.tolerance, self.compare = _valid_tolerance(tolerance), compare
         self.providers: dict[str, Provider] = {}
         self.reference_name: str | None = None
 
@@ -87,19 +97,22 @@ class Benchmark:
         prepare: Callable[..., Any] | None = None,
         finish: Callable[..., Any] | None = None,
         check: bool = True,
+        tolerance: float | None = None,
     ) -> Callable[[Function], Function]:
         """Adds an implementation.
 
         `prepare(*inputs)` gives its arguments and `finish(output, *inputs)` its output in the reference's form,
         both outside the timing. `check=False` marks a yardstick that computes something else.
+        `tolerance` replaces the allowed relative error for this provider alone.
         """
         if not isinstance(name, str) or not name:
             raise TypeError('a provider needs a name, as in @my_benchmark.provider("triton")')
+        allowed = _valid_tolerance(tolerance)
 
         def register(function: Function) -> Function:
             if name in self.providers:
                 raise ValueError(f"there is a provider named {name!r} already")
-            self.providers[name] = Provider(name, function, prepare, finish, check)
+            self.providers[name] = Provider(name, function, prepare, finish, check, allowed)
             return function
 
         return register
@@ -121,15 +134,27 @@ class Benchmark:
 
 
 @overload
-def benchmark(make_inputs: Callable[..., Inputs], /, *, tolerance: float | None = None) -> Benchmark: ...
-@overload
-def benchmark(*, tolerance: float | None = None) -> Callable[[Callable[..., Inputs]], Benchmark]: ...
 def benchmark(
-    make_inputs: Callable[..., Inputs] | None = None, /, *, tolerance: float | None = None
+    make_inputs: Callable[..., Inputs], /, *, tolerance: float | None = None, compare: Compare | None = None
+) -> Benchmark: ...
+@overload
+def benchmark(
+    *, tolerance: float | None = None, compare: Compare | None = None
+) -> Callable[[Callable[..., Inputs]], Benchmark]: ...
+def benchmark(
+    make_inputs: Callable[..., Inputs] | None = None,
+    /,
+    *,
+    tolerance: float | None = None,
+    compare: Compare | None = None,
 ) -> Benchmark | Callable[[Callable[..., Inputs]], Benchmark]:
-    """Makes a benchmark of a function that returns `Inputs`. `tolerance` overrides the allowed relative error."""
+    """Makes a benchmark of a function that returns `Inputs`.
+
+    `tolerance` replaces the allowed relative error. `compare(actual, expected, *inputs)` replaces the check of the
+    return value, and rejects it by raising `AssertionError` or returning `False`.
+    """
     if make_inputs is None:
-        return functools.partial(Benchmark, tolerance=tolerance)
+        return functools.partial(Benchmark, tolerance=tolerance, compare=compare)
     if not callable(make_inputs):
-        raise TypeError("farm.benchmark decorates a function; its only option is tolerance=...")
-    return Benchmark(make_inputs, tolerance)
+        raise TypeError("farm.benchmark decorates a function; its options are tolerance=... and compare=...")
+    return Benchmark(make_inputs, tolerance, compare)

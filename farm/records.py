@@ -168,6 +168,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     final_at: float | None = None  # tells the finalists of one final from those of an earlier one
     values: tuple[float | None, float | None, float | None] | None = None  # what a script's function returned
     value_label: str | None = None
+    tolerance: float | None = None  # the benchmark's or the provider's, in place of the usual allowance
 
 
 class Worker(Struct, frozen=True):

@@ -76,20 +76,16 @@ POISON_IN_A_LARGE_RESERVE = """
 import torch
 from farm_workers.measuring.devices import Gpu
 device, MEBI = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}"), 2**20
-def poisoned_mebibytes(*sizes):
-    torch.zeros(4096, MEBI, dtype=torch.uint8, device="cuda")
-    torch.cuda.reset_peak_memory_stats()
-    torch.empty(1000 * MEBI, dtype=torch.uint8, device="cuda")
-    device.poison_free_memory([100 * MEBI], *sizes)
-    return int((torch.empty(4096, MEBI, dtype=torch.uint8, device="cuda").amin(1) == 255).sum())
-print([poisoned_mebibytes(), poisoned_mebibytes(300 * MEBI)])
+torch.zeros(4096, MEBI, dtype=torch.uint8, device="cuda")
+torch.cuda.reset_peak_memory_stats()
+torch.empty(1000 * MEBI, dtype=torch.uint8, device="cuda")
+device.poison_free_memory([100 * MEBI])
+print(int((torch.empty(4096, MEBI, dtype=torch.uint8, device="cuda").amin(1) == 255).sum()))
 """
 
 
-def test_poison_reaches_past_all_that_a_group_or_a_call_has_used_and_not_much_further():
-    of_group, of_call = json.loads(subprocess.check_output([sys.executable, "-c", POISON_IN_A_LARGE_RESERVE]))
-    assert 1500 <= of_group <= 1700
-    assert 600 <= of_call <= 700
+def test_poison_reaches_past_all_that_a_group_has_used_and_not_much_further():
+    assert 1500 <= int(subprocess.check_output([sys.executable, "-c", POISON_IN_A_LARGE_RESERVE])) <= 1700
 
 
 LEFT_BY_A_GROUP = """

@@ -19,7 +19,7 @@ WRONG = {
     "other_dtype": "dtype torch.float64",
     "other_structure": "the reference output[0], output[1]",
     "tensor_for_none": "output[1] is a tensor",
-    "nothing": "no tensor",
+    "nothing": "output[0] is None",
     "half_precision": "relative error",
     "one_element_off": "relative error of 0.0001",
     "unwritten": "output[0]",

@@ -27,7 +27,7 @@ _OUTCOME = {
     "status": _TEXT,
     "detail": _TEXT,
     "checked": pa.bool_(),
-    **dict.fromkeys(("rel_error", "median_us", "p20_us", "p80_us", "min_us"), _REAL),
+    **dict.fromkeys(("rel_error", "tolerance", "median_us", "p20_us", "p80_us", "min_us"), _REAL),
     "samples_us": pa.list_(_REAL),
     "host_us": _REAL,
     "timer": _TEXT,

@@ -75,6 +75,7 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "detail": result.detail,
         "checked": result.checked,
         "rel_error": result.rel_error,
+        "tolerance": result.tolerance,
         "compile_s": result.compile_s,
         "warnings": list(result.warnings),
         "attempts": result.attempts,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from farm.records import Case, Kernel, Result
 from farm_workers import warning_texts
-from farm_workers.measuring.protocol import Checked, Failure, Loaded, Round, Scripted
+from farm_workers.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round, Scripted
 
 _SURELY_COMPILED_S = 0.05
 
@@ -21,6 +21,7 @@ class Attempt:
     started_at: float = field(default_factory=time.time)
     spent_s: float = 0.0
     checked: Checked | None = None
+    rechecked: Rechecked | None = None
     timer: str | None = None  # in place of the matrix's, which it cannot have
     rounds: list[Round] = field(default_factory=list)  # of the present pass
     passes: int = 1  # with those whose samples were dropped
@@ -100,7 +101,8 @@ class Attempt:
         )
 
     def _result(self, status: str, loaded: Loaded | None) -> Result:
-        errors = [one.rel_error for one in (self.checked, *self.rounds) if one and one.rel_error is not None]
+        verdicts = (self.checked, *self.rounds, self.rechecked)
+        errors = [one.rel_error for one in verdicts if one and one.rel_error is not None]
         warnings = [*self.warnings, *(warning for taken in self.rounds for warning in taken.warnings)]
         calls = sorted(self.calls, key=lambda call: call.values[0] or 0) if status == "ok" else []
         middle = calls[len(calls) // 2] if calls else None
@@ -109,6 +111,7 @@ class Attempt:
             is_reference=loaded is not None and loaded.reference == self.case.provider,
             checked=bool(self.checked and self.checked.checked),
             rel_error=max(errors, default=None),
+            tolerance=loaded.tolerances.get(self.case.provider) if loaded else None,
             warnings=tuple(dict.fromkeys(warnings)) if status in ("ok", "untimed") else (),
             attempts=self.deaths + 1,
             started_at=round(self.started_at, 3),

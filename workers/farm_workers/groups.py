@@ -1,4 +1,4 @@
-"""Measures one group: checks each rival, then samples those that are right in alternating rounds."""
+"""Measures one group: checks each rival, samples those that are right in alternating rounds, and checks them again."""
 
 import logging
 import time
@@ -35,6 +35,7 @@ class GroupRun:
         for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
             rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
             rivals = self._take_pass([attempt for attempt in rivals if self._survives(attempt, self._check)])
+            rivals = [attempt for attempt in rivals if self._survives(attempt, self._recheck)]
             rivals = self._take_further_passes(rivals)
             medians = {attempt.case: attempt.median_us for attempt in rivals}
             for attempt in rivals:
@@ -94,6 +95,7 @@ class GroupRun:
         self._bring_up(attempt)
         assert attempt.checked
         if attempt.checked.untimed:
+            self._recheck(attempt)
             raise Failure("untimed", attempt.checked.untimed)
         if not (scripted := attempt.checked.scripted):
             return None
@@ -101,6 +103,11 @@ class GroupRun:
         if not scripted.rounds:
             return attempt.without_time()
         return None if attempt.case.variant else self._timed(attempt, {})
+
+    def _recheck(self, attempt: Attempt) -> None:
+        """After the timing, so that it also finds what goes stale once a provider has warmed up."""
+        if attempt.checked and (attempt.checked.checked or attempt.checked.why_unchecked):
+            self._stands[attempt.case.variant].recheck(attempt)
 
     def _call_again(self, attempt: Attempt) -> None:
         """A script's function takes a round each time that it is called."""
@@ -121,11 +128,8 @@ class GroupRun:
         if attempt.calls:
             return self._call_again(attempt)
         count = sampling.next_round(attempt, self._measure)
-        may_be_last = bool(attempt.rounds) or count == self._measure.max_samples
         try:
-            taken = stand.ask_about(
-                attempt, "sample", Round, count=count, seconds=sampling.ROUND_S, may_be_last=may_be_last
-            )
+            taken = stand.ask_about(attempt, "sample", Round, count=count, seconds=sampling.ROUND_S)
         except Failure as failure:
             if failure.status != NOT_CAPTURED:
                 raise
@@ -135,6 +139,7 @@ class GroupRun:
             stand.check_again(attempt.case)
             return self._sample(attempt)
         if not taken.samples_us:
+            self._recheck(attempt)
             raise Failure("untimed", LAUNCHES_NOTHING)
         self._add_round(attempt, taken)
 

@@ -45,9 +45,7 @@ def _has_moved(attempt: Attempt, measure: Measure) -> bool:
 
 
 def may_go_on(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:
-    if _is_clear_loser(attempt, rivals, measure):
-        return False
-    return not (attempt.rounds[-1].was_judged and is_at_limit(attempt, measure))
+    return not (_is_clear_loser(attempt, rivals, measure) or is_at_limit(attempt, measure))
 
 
 def _is_clear_loser(attempt: Attempt, rivals: list[Attempt], measure: Measure) -> bool:

@@ -12,7 +12,7 @@ from farm.records import RETRIED, Case, Group, Suite
 from farm_workers.attempt import Attempt
 from farm_workers.card import Card
 from farm_workers.lookahead import Lookahead
-from farm_workers.measuring.protocol import Ceiling, Checked, Failure, Loaded, Versions
+from farm_workers.measuring.protocol import Ceiling, Checked, Failure, Loaded, Rechecked, Versions
 from farm_workers.pool import Code, Pool
 from farm_workers.processes import MeasuringProcess
 
@@ -75,10 +75,21 @@ class Stand:
         timer = attempt.timer or self._measure.timer
         checked = self.ask_about(attempt, "check", Checked, timer=timer, cache=self._measure.cache)
         attempt.checked = attempt.checked or checked
+        attempt.warnings += filter(None, [checked.why_unchecked])
         if checked.first_call_s > _WORTH_LOGGING_S:
             took = checked.first_call_s
             log.info("%s %s %s: the first call took %.1f s", case.provider, case.mode, self._group.params, took)
         self._checked.add(case)
+
+    def recheck(self, attempt: Attempt) -> None:
+        """The process then lets the case go."""
+        self.bring_up(attempt)
+        try:
+            while not (found := self.ask_about(attempt, "recheck", Rechecked, is_timed=bool(attempt.rounds))).is_done:
+                pass
+        finally:
+            self.check_again(attempt.case)
+        attempt.rechecked = found
 
     def ask_about(self, attempt: Attempt, step: str, answer: type[Answer], **arguments: Any) -> Answer:
         assert self._process

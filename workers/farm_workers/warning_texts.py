@@ -46,6 +46,16 @@ NOT_CAPTURED = (
 NO_COMPILE_HOOKS = (
     "this version of Triton lacks a hook that farm needs to compile ahead, so kernels compiled in line; upgrade farm"
 )
+CONSTANT_ANSWER = (
+    "not checked, because the reference gives the same answer, or only noise, for every draw of the inputs, "
+    "so a constant would pass; draw inputs that the answer depends on"
+)
+FIXED_INPUTS = (
+    "not checked, because farm found no other inputs that change the reference's answer, so a constant would pass; "
+    "draw them with torch's random functions"
+)
+ONLY_NAN = "not checked, because the reference gives nothing but NaN; scale the inputs, or mend the reference"
+NO_ANSWER = "not checked, because the reference returns no tensor and changes no input"
 COARSE_TRUTH = (
     "the reference ran out of memory on finer inputs, so this was checked against it as it is; "
     "a smaller case gets the full check"

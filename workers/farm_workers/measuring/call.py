@@ -1,31 +1,19 @@
-"""One provider in one mode, on a group's inputs: the part that is timed, and the parts around it."""
+"""One provider in one mode, on a draw of a group's inputs: the part that is timed, and the parts around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from farm.api import BACKWARD_MODES, Provider
-from farm_workers.measuring import nests
+from farm_workers.measuring.checking import trees
+from farm_workers.measuring.checking.arguments import Arguments
+from farm_workers.measuring.checking.draws import Draw
+from farm_workers.measuring.checking.outcome import Gradients, Outcome
 from farm_workers.measuring.protocol import Failure
-from farm_workers.measuring.snapshot import Snapshot
 
-Gradients = dict[str, torch.Tensor | None]  # by the input's place
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a call gave, in the reference's form."""
-
-    output: Any
-    gradients: Gradients | None = None
-    has_output: bool = True
-
-    def parts(self) -> dict[str, Any]:
-        output = nests.leaves(self.output, "output") if self.has_output else ()
-        return dict(output) | {f"gradient of input{place}": one for place, one in (self.gradients or {}).items()}
+Context = Callable[[], AbstractContextManager[Any]]
 
 
 class Call:
@@ -34,57 +22,52 @@ class Call:
     Only the provider is differentiated in `run`. The chain rule through `finish` and `prepare` is applied around it.
     """
 
-    def __init__(
-        self,
-        provider: Provider,
-        mode: str,
-        inputs: tuple[Any, ...],
-        shared: Snapshot,
-        autocast: Callable[[], AbstractContextManager[Any]] | None,
-        upstream_for: Callable[[str, torch.Tensor], torch.Tensor],
-        reseed: Callable[[], None],
-        is_repeated: bool = True,
-    ) -> None:
-        self.changes_inputs = False
-        self.has_lead_in = mode == "bwd"
-        self._provider, self._mode, self._shared = provider, mode, shared
-        self._autocast = autocast or nullcontext
-        self._upstream_for, self._reseed = upstream_for, reseed
-        self._inputs = nests.fresh_leaves(inputs, keep_grad=mode != "inference")
-        self._own = Snapshot()  # of what `prepare` and `finish` made
-        self._is_repeated = is_repeated
-        self._needs_restoring = False
+    def __init__(self, provider: Provider, mode: str, autocast: Context | None, seed: Callable[[int], None]) -> None:
+        self.arguments = Arguments(provider.prepare, keep_grad=mode != "inference")
+        self.has_lead_in, self.has_backward = mode == "bwd", mode in BACKWARD_MODES
+        self.runs = 0
+        self.before_dropping: Callable[[], None] | None = None  # is shown each result of `run`
+        self._provider, self._mode, self._autocast, self._seed = provider, mode, autocast or nullcontext, seed
+        self._changed_inputs: Collection[str] | None = ()
+        self._has_run = False
         self._output: Any = None
         self._gradients: tuple[torch.Tensor | None, ...] = ()
         self._upstream: dict[str, torch.Tensor] = {}  # by the place in the provider's own output
         self._through_finish: Gradients = {}
 
-    def first(self) -> Outcome:
+    def first(
+        self,
+        draw: Draw,
+        changed_inputs: Collection[str] | None = (),
+        around: AbstractContextManager[Any] | None = None,
+        upstream_for: Callable[[str, torch.Tensor], torch.Tensor] | None = None,
+    ) -> Outcome:
+        """The outcome has the inputs at these places; with None, all that change. The provider runs inside `around`."""
         torch.set_grad_enabled(self._mode != "inference")
-        self._prepared = self._provider.prepare(*self._inputs) if self._provider.prepare else self._inputs
-        if not isinstance(self._prepared, tuple | list):
-            self._prepared = (self._prepared,)
-        self._protect(nests.tensors(self._prepared))
+        self._draw, self._changed_inputs = draw, changed_inputs
+        self._seed(draw.seed)
+        self.arguments.take_from(draw)
         self._bind()
-        self._forward()
-        if self._mode not in BACKWARD_MODES:
+        with around or nullcontext():
+            self._forward()
+        self.runs += 1
+        if not self.has_backward:
             return self.outcome()
-        output = self._find_upstream()
-        self._backward()
-        return Outcome(output, self.outcome().gradients)
+        output, inputs = self._find_upstream(upstream_for or draw.upstream_gradient)
+        with around or nullcontext():
+            self._backward()
+        return Outcome(output, inputs, self.outcome().gradients)
 
     def rebind(self) -> None:
+        if self._has_run and self.before_dropping:
+            self.before_dropping()
         self.drop_result()
+        self.arguments.restore_structure()
         self._bind()
 
     def ready(self) -> None:
-        self.restore()
+        self.arguments.restore_memory()
         self.lead_in()
-
-    def restore(self) -> None:
-        if self._needs_restoring:
-            self._own.restore()
-            self._shared.restore()
 
     def lead_in(self) -> None:
         if self.has_lead_in:
@@ -93,63 +76,48 @@ class Call:
     def run(self) -> None:
         if not self.has_lead_in:
             self._forward()
-        if self._mode in BACKWARD_MODES:
+        if self.has_backward:
             # Waking autograd's thread takes longer than most calls, and a model pays for that once, not at each layer.
             with torch.autograd.set_multithreading_enabled(False):
                 self._backward()
+        self._has_run, self.runs = True, self.runs + 1
 
     def outcome(self) -> Outcome:
-        """After a backward pass there are only gradients, since it may have overwritten the output."""
-        if self._mode not in BACKWARD_MODES:
-            return Outcome(self._finish(self._output))
-        prepared = nests.differentiable(self._prepared)
+        if not self.has_backward:
+            return Outcome(self._finish(self._output), self.arguments.inputs_at(self._changed_inputs))
         gradients: Gradients = dict(zip(self._wanted, self._gradients, strict=True))
         if self._provider.prepare:
-            reached = {place: gradient for place, gradient in gradients.items() if gradient is not None}
-            distinct = {id(prepared[place]): (prepared[place], gradient) for place, gradient in reached.items()}
-            gradients = _differentiate(list(distinct.values()), nests.differentiable(self._inputs))
+            gradients = self._through_prepare(gradients)
         for place, extra in self._through_finish.items():
             if extra is not None:
                 gradients[place] = extra if (known := gradients.get(place)) is None else known + extra
-        return Outcome(None, gradients, has_output=False)
+        return Outcome(gradients=gradients, has_forward=False)
 
     @property
     def result(self) -> tuple[Any, ...]:
         """What `outcome` needs of the last `run`. A CUDA graph writes to the same tensors again."""
         return self._output, self._gradients
 
-    @result.setter
-    def result(self, result: tuple[Any, ...]) -> None:
-        self._output, self._gradients = result
+    def replayed(self, result: tuple[Any, ...]) -> None:
+        (self._output, self._gradients), self._has_run, self.runs = result, True, self.runs + 1
+
+    def raw_answer(self) -> list[Any]:
+        """The leaves from which `outcome` follows, apart from changed inputs."""
+        return list(self._gradients if self.has_backward else trees.leaves(self._output).values())
 
     def drop_result(self) -> None:
-        self.result = None, ()
-
-    def tidy_up(self) -> None:
-        """Leaves the inputs as they were, and learns whether later samples must restore them."""
-        self.drop_result()
-        if self._shared.has_changed():
-            self._shared.restore()
-            self.changes_inputs = self._needs_restoring = True
-        if self._own.has_changed():
-            self._own.restore()
-            self._needs_restoring = True
-
-    def _protect(self, tensors: list[torch.Tensor]) -> None:
-        if self._is_repeated:
-            self._own.add(tensors, self._shared)
+        self._output, self._gradients, self._has_run = None, (), False
 
     def _bind(self) -> None:
-        self._reseed()  # so that a provider that draws random numbers can be checked
-        self._arguments = nests.fresh_leaves(self._prepared)
-        self._wanted = nests.differentiable(self._arguments) if self._mode in BACKWARD_MODES else {}
+        self._seed(self._draw.seed)  # so that a provider that draws random numbers can be checked
+        self._args, self._wanted = self.arguments.bound()
 
     def _forward(self) -> None:
         with self._autocast():
-            self._output = self._provider.function(*self._arguments)
+            self._output = self._provider.function(*self._args)
 
     def _backward(self) -> None:
-        outputs = dict(nests.leaves(self._output))
+        outputs = trees.leaves(self._output)
         self._gradients = torch.autograd.grad(
             [outputs[place] for place in self._upstream],
             list(self._wanted.values()),
@@ -158,18 +126,31 @@ class Call:
         )
 
     def _finish(self, output: Any) -> Any:
-        return self._provider.finish(output, *self._inputs) if self._provider.finish else output
+        return self._provider.finish(output, *self.arguments.inputs) if self._provider.finish else output
 
-    def _find_upstream(self) -> Any:
-        """Carries the group's upstream gradient back through `finish`. Returns a copy of the finished output."""
-        inputs = nests.differentiable(self._inputs)
+    def _through_prepare(self, gradients: Gradients) -> Gradients:
+        prepared, inputs = (trees.differentiable(tree) for tree in (self.arguments.prepared, self.arguments.inputs))
+        reached = {place: gradient for place, gradient in gradients.items() if gradient is not None}
+        distinct = {id(prepared[place]): (prepared[place], gradient) for place, gradient in reached.items()}
+        found = _differentiate(list(distinct.values()), inputs)
+        for place, gradient in reached.items():
+            # A copy of a module has no history that leads back, but its parameters stand in the same places.
+            is_copy = isinstance(prepared[place], torch.nn.Parameter) and place in inputs and found[place] is None
+            if is_copy and inputs[place].shape == gradient.shape:
+                found[place] = gradient
+        given = trees.differentiable(self._draw.args)  # `prepare` may have converted a module in place
+        return {place: one if one is None else one.to(given.get(place, one).dtype) for place, one in found.items()}
+
+    def _find_upstream(self, upstream_for: Callable[[str, torch.Tensor], torch.Tensor]) -> tuple[Any, dict[str, Any]]:
+        """Carries the upstream gradient back through `finish`. Returns copies of its output and of changed inputs."""
+        inputs = trees.differentiable(self.arguments.inputs)
         if not inputs:
             raise Failure("error", f"{self._mode} needs an input with requires_grad=True, and the benchmark makes none")
-        raw = nests.fresh_leaves(self._output)
+        raw = trees.fresh_leaves(self._output)
         finished = self._finish(raw)
-        seeds = {place: (one, self._upstream_for(place, one)) for place, one in nests.differentiable(finished).items()}
+        seeds = {place: (one, upstream_for(place, one)) for place, one in trees.differentiable(finished).items()}
         if self._provider.finish:
-            distinct = {id(one): (place, one) for place, one in nests.differentiable(raw).items()}
+            distinct = {id(one): (place, one) for place, one in trees.differentiable(raw).items()}
             reached = _differentiate(list(seeds.values()), dict(distinct.values()))
             self._upstream = {place: gradient for place, gradient in reached.items() if gradient is not None}
             self._through_finish = _differentiate(list(seeds.values()), inputs)
@@ -177,8 +158,8 @@ class Call:
             self._upstream = {place: gradient for place, (_, gradient) in seeds.items()}
         if not self._upstream or not self._wanted:
             raise Failure("error", "its output has no gradient; make it a torch.autograd.Function, or leave out bwd")
-        self._protect(list(self._upstream.values()))
-        return nests.copies(finished)
+        self.arguments.protect(self._upstream.values())
+        return trees.copies((finished, self.arguments.inputs_at(self._changed_inputs)))
 
 
 def _differentiate(seeds: list[tuple[torch.Tensor, torch.Tensor]], wanted: dict[str, torch.Tensor]) -> Gradients:

@@ -15,9 +15,10 @@ from farm.api import Provider
 from farm.loading import user_traceback
 from farm_workers.measuring import triton_hooks
 from farm_workers.measuring.call import Call
+from farm_workers.measuring.checking.draws import Draw
+from farm_workers.measuring.checking.snapshot import Snapshot
 from farm_workers.measuring.devices import Device, open_device
 from farm_workers.measuring.protocol import Failure
-from farm_workers.measuring.snapshot import Snapshot
 
 
 @triton.jit
@@ -75,8 +76,8 @@ def _run_kernel() -> str:
 
 def _try_timer(device: Device, timer: str) -> str:
     inputs = (torch.ones(1024, device=device.torch_device),)
-    call = Call(Provider("negate", torch.neg), "fwd", inputs, Snapshot(), None, lambda _, output: output, lambda: None)
-    call.first()
+    call = Call(Provider("negate", torch.neg), "fwd", None, device.seed)
+    call.first(Draw(inputs, Snapshot(), 0))
     taken = device.make_timer(timer, "cold").take(call, 5, 1.0)
     if taken.timer != timer:
         raise Failure("error", "CUPTI gives no records, as under another profiler, so CUDA events will stand in")

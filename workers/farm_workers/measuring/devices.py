@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import torch
 
 from farm_workers.measuring import autotuning, ceilings, internals
+from farm_workers.measuring.checking import fused
 from farm_workers.measuring.graphs import GraphTimer
 from farm_workers.measuring.interpreter import Interpreter
 from farm_workers.measuring.memory import Memory
@@ -66,14 +67,12 @@ class Device:
     def shift_allocations(self, placement: int) -> None:
         """From now on, tensors lie elsewhere than under any other number."""
 
-    def bytes_handed_out(self) -> int:
-        return 0
+    def digest(self, tensors: Sequence[torch.Tensor]) -> bytes | None:
+        """Equal for equal bytes, where that is much quicker to find than a verdict."""
+        return None
 
-    def poison_free_memory(self, output_bytes: Sequence[int], call_bytes: int = 0) -> None:
-        """`torch.empty` could otherwise return the block that holds a rival's right answer.
-
-        `call_bytes` is all that the call allocates, if that is known.
-        """
+    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
+        """`torch.empty` could otherwise return the block that holds a rival's right answer."""
 
     @contextmanager
     def poisoning_allocations(self) -> Iterator[None]:
@@ -160,11 +159,11 @@ class Gpu(Device):
         rate = ceilings.product_tflops(timer, getattr(torch, dtype)) if dtype else ceilings.copy_gbps(timer)
         return Ceiling(rate, self._l2_bytes)
 
-    def bytes_handed_out(self) -> int:
-        return self._memory.handed_out()
+    def digest(self, tensors: Sequence[torch.Tensor]) -> bytes | None:
+        return fused.digest(tensors)
 
-    def poison_free_memory(self, output_bytes: Sequence[int], call_bytes: int = 0) -> None:
-        for address, size in self._memory.blocks_in_reach(output_bytes, call_bytes):
+    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
+        for address, size in self._memory.blocks_in_reach(output_bytes):
             self._stage.poison(address, size)
         internals.synchronize()
 

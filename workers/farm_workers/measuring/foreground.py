@@ -18,7 +18,7 @@ from farm.loading import Location, find_benchmark
 from farm.scripts import is_plot
 from farm_workers.measuring.devices import Device, open_device
 from farm_workers.measuring.group import Group
-from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Failure
+from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Checked, Failure
 from farm_workers.measuring.serving import classify
 from farm_workers.measuring.source import LoadedSource
 
@@ -78,11 +78,17 @@ def _run(orders: Orders, device: Device) -> None:
     if orders.debug and name in providers:
         providers[name] = replace(providers[name], function=_stopping_at_first_call(providers[name].function))
     checked = group.check(name, mode, config, orders.timer or "gpu", orders.cache)
+
+    def verdict(is_timed: bool) -> str:
+        while not (rechecked := group.recheck(name, mode, config, is_timed)).is_done:
+            pass
+        return _verdict(checked, rechecked.rel_error)
+
     if checked.untimed:
-        raise Failure("untimed", f"{_verdict(checked.rel_error)}; {checked.untimed}")
+        raise Failure("untimed", f"{verdict(is_timed=False)}; {checked.untimed}")
     if orders.timer is None:
         group.call_again(name, mode, config, _profiled(name) if orders.uuid else nullcontext())
-        return print(f"ok: {_verdict(checked.rel_error)}")
+        return print(f"ok: {verdict(is_timed=False)}")
     try:
         rounds = [group.sample(name, mode, config, _SAMPLES, _ROUND_S, lambda: 0) for _ in range(_ROUNDS)]
     except Failure as failure:
@@ -91,15 +97,17 @@ def _run(orders: Orders, device: Device) -> None:
         raise
     if not (samples := [sample for taken in rounds for sample in taken.samples_us]):
         raise Failure("untimed", LAUNCHES_NOTHING)
-    print(f"ok: {_verdict(checked.rel_error)}; {statistics.median(samples):.2f} µs by the {rounds[-1].timer} timer")
+    print(f"ok: {verdict(is_timed=True)}; {statistics.median(samples):.2f} µs by the {rounds[-1].timer} timer")
     for kernel in rounds[-1].kernels:
         print(f"  {kernel.time_us:9.2f} µs  {kernel.launches}× {kernel.name[:100]}")
     for warning in dict.fromkeys(warning for taken in rounds for warning in taken.warnings):
         print(f"warning: {warning}")
 
 
-def _verdict(rel_error: float | None) -> str:
-    return "not checked" if rel_error is None else f"relative error {rel_error:.3g}"
+def _verdict(checked: Checked, rel_error: float | None) -> str:
+    if not checked.checked:
+        return checked.why_unchecked or "not checked"
+    return "compare accepts it" if rel_error is None else f"relative error {rel_error:.3g}"
 
 
 def _stopping_at_first_call(function: Any) -> Any:

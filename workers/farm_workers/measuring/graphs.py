@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from farm.loading import user_traceback
-from farm_workers.measuring import internals
+from farm_workers.measuring import internals, timeline
 from farm_workers.measuring.call import Call
 from farm_workers.measuring.protocol import NOT_CAPTURED, Failure, Round
 from farm_workers.measuring.stage import Stage
@@ -16,6 +16,7 @@ from farm_workers.measuring.timers import HeldTimer, Timed
 class GraphTimer:
     def __init__(self, stage: Stage, cache: str) -> None:
         self._stage, self._held = stage, HeldTimer(stage, cache)
+        self.flushes = self._held.flushes
         self._replay: _Replay | None = None
 
     def take(self, call: Timed, count: int, seconds: float) -> Round:
@@ -23,7 +24,6 @@ class GraphTimer:
         self._replay = self._replay or _Replay(call, self._stage)
         taken = self._held.take(self._replay, count, seconds)
         taken.timer = "graph" if taken.timer == "gpu" else taken.timer
-        call.result = self._replay.result
         return taken
 
 
@@ -35,13 +35,20 @@ class _Replay:
         with torch.cuda.stream(_capturing_stream()):
             _rehearse(call)
             call.rebind()
-            call.restore()
-            internals.synchronize()
-            self._lead_in = _capture(call.lead_in, pool) if call.has_lead_in else None
-            self._graph = _capture(call.run, pool)
-        self.result = call.result
-        # A kernel on another stream ran just now and is not in the graph. What it wrote must not pass the check.
-        internals.synchronize()
+            call.arguments.restore_memory()
+            with stage.recorder.recording() as records:
+                stage.close()
+                internals.synchronize()
+                self._lead_in = _capture(call.lead_in, pool) if call.has_lead_in else None
+                self._graph = _capture(call.run, pool)
+                internals.synchronize()
+        self._result = call.result
+        call.drop_result()
+        if escaped := timeline.ran_during_capture(records):
+            raise Failure(
+                "wrong", f"the CUDA graph leaves out {escaped}, which is not launched on torch's current stream"
+            )
+        # Where there are no records, what such a kernel wrote must still not pass the check.
         for address, size in internals.segments_of(pool):
             stage.poison(address, size)
 
@@ -49,12 +56,13 @@ class _Replay:
         self._call.rebind()
 
     def ready(self) -> None:
-        self._call.restore()
+        self._call.arguments.restore_memory()
         if self._lead_in:
             self._lead_in.replay()
 
     def run(self) -> None:
         self._graph.replay()
+        self._call.replayed(self._result)
 
 
 @functools.cache
@@ -66,7 +74,7 @@ def _capturing_stream() -> torch.cuda.Stream:
 def _rehearse(call: Call) -> None:
     """Lets libraries set themselves up for this stream, and finds the usual obstacle while that costs no process."""
     call.rebind()
-    call.restore()
+    call.arguments.restore_memory()
     try:
         with internals.refusing_to_synchronize():
             call.lead_in()

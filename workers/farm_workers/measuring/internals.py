@@ -1,5 +1,6 @@
 """Every private name of torch that measuring relies on."""
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 GraphPool = Any
 
@@ -73,6 +75,67 @@ def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     if flatten := getattr(tensor, "__tensor_flatten__", None):
         return [part for name in flatten()[0] for part in dense_parts(getattr(tensor, name))]
     return [] if tensor.is_meta else [tensor]
+
+
+def storage_identity(tensor: torch.Tensor) -> int:
+    """Unlike the address, it outlasts a resize."""
+    return tensor.untyped_storage()._cdata
+
+
+def is_sole_owner(tensor: torch.Tensor) -> bool:
+    """Whether no other tensor shares its storage."""
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) <= 2  # the other is `storage`
+
+
+@functools.cache
+def makes_new_tensors(operator: Any) -> bool:
+    if not isinstance(operator, torch._ops.OpOverload) or operator is torch.ops.aten._unsafe_view.default:
+        return False
+    is_fresh = operator is torch.ops.aten.lift_fresh.default  # how torch.tensor hands its result over
+    return is_fresh or all(returned.alias_info is None for returned in operator._schema.returns)
+
+
+class OperatorMode(TorchDispatchMode):
+    """Sees each of torch's operators, also in a backward pass and from C++. torch.compile works as usual under it."""
+
+    supports_higher_order_operators = True
+
+    def on_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def look_inside(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls a custom operator so that the mode also sees the operators that it calls."""
+        tensors = [one for one in torch.utils._pytree.tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
+        keys = torch._C.DispatchKey
+        if isinstance(operator, torch._ops.OpOverload) and all(type(one) in _ORDINARY for one in tensors):
+            for key in (keys.CUDA if any(one.is_cuda for one in tensors) else keys.CPU, keys.CompositeExplicitAutograd):
+                if (
+                    tensors
+                    and all(one.layout == torch.strided for one in tensors)
+                    and operator.has_kernel_for_dispatch_key(key)
+                ):
+                    with self:
+                        return operator._op_dk(key, *args, **kwargs)
+        return operator(*args, **kwargs)
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        return self.on_operator(operator, args, kwargs or {})
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch's way imports all of Dynamo, which takes seconds; the frame is marked below instead
+
+
+_ORDINARY = (torch.Tensor, torch.nn.Parameter)
+_frames: Any = torch._C._dynamo.eval_frame
+_frames.set_code_exec_strategy(
+    OperatorMode.__torch_dispatch__.__code__, _frames._FrameExecStrategy(*[_frames._FrameAction.SKIP] * 2)
+)
 
 
 def frames_compiled() -> int:

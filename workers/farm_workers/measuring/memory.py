@@ -30,19 +30,15 @@ class Memory:
     def peak(self) -> int:
         return _counts()["allocated_bytes"]["peak"] - self._before
 
-    def handed_out(self) -> int:
-        """A running total."""
-        return _counts()["allocated_bytes"]["allocated"]
-
-    def blocks_in_reach(self, output_bytes: Sequence[int], call_bytes: int) -> list[tuple[int, int]]:
-        """The address and size of the free memory that a call could be given, or else that this group has used.
+    def blocks_in_reach(self, output_bytes: Sequence[int]) -> list[tuple[int, int]]:
+        """The address and size of the free memory that this group has used, and a little more.
 
         The allocator takes from a block's start, so the far end of the reserve is neither.
         """
         outputs = [_allocate(size) for size in output_bytes]  # new memory from the driver would be out of reach
         outputs.clear()
         counts = _counts()["allocated_bytes"]
-        reach = 2 * call_bytes if call_bytes > 0 else 3 * max(self._group_peak, counts["peak"]) // 2 - counts["current"]
+        reach = 3 * max(self._group_peak, counts["peak"]) // 2 - counts["current"]
         return [(address, min(size, reach + _OVERFLOW)) for address, size in internals.free_blocks()]
 
     def shift(self, placement: int) -> None:

@@ -34,6 +34,7 @@ class Loaded:
     bytes: dict[str, float]  # by mode
     flops: dict[str, float]
     product_dtype: str | None  # the one that sets the card's matrix rate for these inputs
+    tolerances: dict[str, float] = field(default_factory=dict)  # of the providers that have one
     lacks_compile_hooks: bool = False
 
 
@@ -71,7 +72,6 @@ class Round:
     kernels: list[KernelTime] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     peak_memory_bytes: int | None = None
-    was_judged: bool = True  # a case never ends on a round that was not
     rel_error: float | None = None
 
 
@@ -91,3 +91,10 @@ class Checked:
     first_call_s: float
     untimed: str | None = None  # why it cannot be timed here
     scripted: Scripted | None = None
+    why_unchecked: str | None = None  # though there is a truth
+
+
+@dataclass(frozen=True)
+class Rechecked:
+    is_done: bool
+    rel_error: float | None

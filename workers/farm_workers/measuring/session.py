@@ -13,7 +13,7 @@ from farm_workers.measuring import devices, internals
 from farm_workers.measuring.compiling import Compiling, Stall
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import Group
-from farm_workers.measuring.protocol import Ceiling, Checked, Findings, Loaded, Round, Versions
+from farm_workers.measuring.protocol import Ceiling, Checked, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.measuring.scout import Scout
 from farm_workers.measuring.scripted import ScriptedGroup
 from farm_workers.measuring.source import LoadedSource
@@ -93,9 +93,14 @@ class Session:
             checked = self._group.check(provider, mode, config, timer, cache)
         return replace(checked, first_call_s=max(0.0, checked.first_call_s - self._compiling.yielded_s))
 
-    def sample(self, provider: str, mode: str, config: str, count: int, seconds: float, may_be_last: bool) -> Round:
+    def sample(self, provider: str, mode: str, config: str, count: int, seconds: float) -> Round:
         assert isinstance(self._group, Group) and self._compiling
-        return self._group.sample(provider, mode, config, count, seconds, self._compiling.count, may_be_last)
+        return self._group.sample(provider, mode, config, count, seconds, self._compiling.count)
+
+    def recheck(self, provider: str, mode: str, config: str, is_timed: bool) -> Rechecked:
+        assert isinstance(self._group, Group)
+        with self._stalls_allowed():
+            return self._group.recheck(provider, mode, config, is_timed)
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device

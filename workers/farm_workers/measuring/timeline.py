@@ -8,6 +8,7 @@ from typing import NamedTuple
 from farm_workers.measuring.protocol import KernelTime
 
 MARK = "FillFunctor<unsigned long>"  # in the name of the kernel that fills uint64, which users' code has no use for
+_SEEDING = "FillFunctor<long>"  # how torch sets up the random numbers of a graph
 _MAX_KERNELS = 64
 _OVERLAP_NS = 5000  # a dependent launch may start a little before the kernel ahead of it ends
 _START, _END = attrgetter("start_ns"), attrgetter("end_ns")
@@ -44,6 +45,14 @@ def between_marks(records: list[Record], calls: int) -> list[Work] | None:
             return None
         works.append(_work(launched, records[opened].end_ns) if launched else Work([], 0.0, False))
     return works
+
+
+def ran_during_capture(records: list[Record]) -> str | None:
+    """The name of a kernel or copy after the last mark. What a graph captures does not run."""
+    marks = [index for index, record in enumerate(records) if MARK in record.name]
+    later = records[marks[-1] + 1 :] if marks else []
+    work = (one for one in later if one.start_ns and (one.registers is not None or one.name == "Memcpy DtoD"))
+    return next((one.name[:100] for one in work if _SEEDING not in one.name), None)
 
 
 def _work(records: list[Record], opened_ns: int) -> Work:

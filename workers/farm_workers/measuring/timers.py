@@ -1,5 +1,6 @@
 """The timers. Each takes a round of samples of one call; docs/measuring.md says why they work as they do."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class Plain:
 
 
 class Timer(Protocol):
+    flushes: bool  # the cache, before each sample
+
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         """Takes at most `count` samples, for at most `seconds`, but at least one."""
 
@@ -54,6 +57,7 @@ class WallTimer:
 
     def __init__(self, stage: Stage | None, cache: str = "warm") -> None:
         self._stage, self._cache = stage, cache
+        self.flushes = cache == "cold"
         self._needs_warming = stage is not None
 
     def take(self, call: Timed, count: int, seconds: float) -> Round:
@@ -89,10 +93,11 @@ class HeldTimer:
 
     def __init__(self, stage: Stage, cache: str) -> None:
         self._stage, self._cache = stage, cache
+        self.flushes = cache == "cold"
         self._hold_s = _FIRST_HOLD_S
         self._can_be_held = self._has_records = self._needs_warming = True
         self._gate = torch.cuda.Event()
-        self._flush_s = stage.flush_s if cache == "cold" else 0.0
+        self._flush_s = stage.flush_s if self.flushes else 0.0
 
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         if self._needs_warming:
@@ -151,6 +156,8 @@ class HeldTimer:
             if end:
                 end.record(stream)
             was_held = not gate.query()
+            if threading.active_count() > 1:  # what another thread launches before the card is idle counts too
+                internals.synchronize()
             self._stage.close()
 
             misses = 0 if was_held else misses + 1

@@ -1,0 +1,1 @@
+"""Decides whether a provider does what the reference does. docs/checking.md gives the rules."""

@@ -1,0 +1,178 @@
+"""Several draws of a benchmark's inputs, so that an answer must follow from the values that a call is given."""
+
+import itertools
+import pickle
+import types
+import weakref
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from farm_workers.measuring.checking import storages, trees
+from farm_workers.measuring.checking.snapshot import Snapshot
+
+Args = tuple[Any, ...]
+
+_NORMAL = frozenset({"randn", "randn_like", "normal", "normal_", "trunc_normal_", "kaiming_normal_", "xavier_normal_"})
+_UNIFORM = frozenset({"rand", "rand_like", "uniform_", "kaiming_uniform_", "xavier_uniform_"})
+_DISCRETE = frozenset({"randint", "randint_like", "randperm", "random_", "bernoulli", "bernoulli_", "multinomial"})
+
+
+@dataclass(eq=False)
+class Draw:
+    """Draws with the same `args` take turns in the same storages."""
+
+    args: Args
+    snapshot: Snapshot
+    seed: int
+    is_derived: bool = False  # made by farm, so it may break a rule that the benchmark's inputs keep
+    is_apart: bool = False  # it has other shapes, and so storages of its own
+    upstream: dict[Any, torch.Tensor] = field(default_factory=dict)
+
+    def load(self) -> "Draw":
+        """Returns the draw that a call can be made on."""
+        if not self.is_apart:
+            self.snapshot.restore()
+            return self
+        args = storages.moved(self.args, lambda dtype: dtype)  # only for a turn, which spares memory
+        return Draw(args, Snapshot.of_other_values(trees.tensors(args), trees.tensors(self.args)), self.seed)
+
+    def upstream_gradient(self, place: str, output: torch.Tensor) -> torch.Tensor:
+        """Random, and the same for every rival. Zeros or ones would run faster, and hide mistakes."""
+        is_dense = output.layout == torch.strided
+        key = (place, output.shape, output.dtype, None if is_dense else self.seed)
+        known = self.upstream.get(key)
+        if known is not None and (not is_dense or not known.numel() or known in self.snapshot):
+            return known
+        generator = torch.Generator(output.device).manual_seed(zlib.crc32(f"{self.seed} upstream {place}".encode()))
+        drawn_as = output.dtype if output.is_complex() else torch.float32
+        values = torch.randn(output.shape, generator=generator, dtype=drawn_as, device=output.device)
+        if known is None:
+            known = values.to(output.dtype) if is_dense else values.to(output.dtype).sparse_mask(output.detach())
+        else:
+            known.copy_(values)
+        self.upstream[key] = known
+        self.snapshot.add([known])
+        return known
+
+
+def further_draws(first: Draw, make_args: Callable[[int], Args]) -> list[Draw]:
+    """The last has new values for the first's storages. Before it may come one with other shapes.
+
+    `make_args` runs the benchmark's function under a seed.
+    """
+    seed = zlib.crc32(f"{first.seed} again".encode())
+    apart: list[Draw] = []
+    if not _holds_addresses(first.args):
+        # Another seed is not enough if the function sets its own, or if the shapes are random too.
+        for redrawn in (None, _NORMAL | _UNIFORM | _DISCRETE, _NORMAL | _UNIFORM, _NORMAL):
+            with _Redrawing(redrawn, seed) if redrawn else nullcontext():
+                args = make_args(first.seed if redrawn else seed)
+            if not is_laid_out_alike(first.args, args):
+                apart = apart or [Draw(args, Snapshot(), seed + 1, is_apart=True)]
+                continue
+            snapshot = Snapshot.of_other_values(trees.tensors(first.args), trees.tensors(args))
+            if _shares_memory(first.args, args):  # the function may have refilled a tensor that it keeps
+                first.snapshot.restore()
+            if snapshot.changed():
+                return [*apart, Draw(first.args, snapshot, seed, upstream=first.upstream)]
+    return [*apart, _derived(first, seed)]
+
+
+def is_laid_out_alike(tree: Any, other: Any) -> bool:
+    """Whether the two differ in nothing but their tensors' values."""
+    ours, theirs = trees.leaves(tree), trees.leaves(other)
+    return (
+        ours.keys() == theirs.keys()
+        and all(_is_same(ours[place], theirs[place], ignore_values=True) for place in ours)
+        and _storage_layouts(tree) == _storage_layouts(other)
+    )
+
+
+def can_take_new_values(prepared: Args, other: Args) -> bool:
+    """An object, a function or a pointer may depend on the values or the addresses that it was made with."""
+    simple = (*trees.SEQUENCES, dict, int, float, str, torch.dtype, types.NoneType)
+    items = (item for _, item, _ in trees.walk(prepared))
+    is_simple = all(
+        storages.is_plain(one) if isinstance(one, torch.Tensor) else isinstance(one, simple) for one in items
+    )
+    return is_simple and is_laid_out_alike(prepared, other) and not _holds_addresses(other)
+
+
+class _Redrawing(TorchFunctionMode):
+    """Gives some of torch's random functions other values, and leaves the rest with the values that they had."""
+
+    def __init__(self, names: frozenset[str], seed: int) -> None:
+        super().__init__()
+        self._names, self._seeds = names, itertools.count(seed)
+
+    def __torch_function__(self, function: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+        drawn = function(*args, **kwargs or {})
+        if getattr(function, "__name__", None) not in self._names or not isinstance(drawn, torch.Tensor):
+            return drawn
+        default = torch.cuda.default_generators[0] if drawn.is_cuda else torch.default_generator
+        generator = (kwargs or {}).get("generator") or default
+        state = generator.get_state()
+        generator.manual_seed(next(self._seeds))
+        drawn = function(*args, **kwargs or {})
+        generator.set_state(state)
+        return drawn
+
+
+def _derived(first: Draw, seed: int) -> Draw:
+    """Each float is shrunk by up to a half, which keeps signs, zeros and most ranges."""
+    tensors = trees.tensors(first.args)
+    for part in storages.parts_of(tensors):
+        if part.is_floating_point() and part.itemsize > 1:
+            values = storages.writable(part).view(part.dtype)
+            values.mul_(torch.empty_like(values).uniform_(0.5, 1))
+    snapshot = Snapshot(tensors)
+    first.snapshot.restore()
+    return Draw(first.args, snapshot, seed, is_derived=True, upstream=first.upstream)
+
+
+def _storage_layouts(tree: Any) -> list[tuple[Any, ...]]:
+    numbers: dict[int, int] = {}
+    return [
+        (
+            numbers.setdefault(storages.address(part), len(numbers)),
+            part.untyped_storage().nbytes(),
+            storages.layout(part),
+        )
+        for part in storages.parts_of(trees.tensors(tree))
+    ]
+
+
+def _shares_memory(tree: Any, other: Any) -> bool:
+    ours, theirs = ({storages.address(part) for part in storages.parts_of(trees.tensors(one))} for one in (tree, other))
+    return bool(ours & theirs)
+
+
+def _is_same(one: Any, other: Any, ignore_values: bool = False) -> bool:
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, weakref.ref) or (ignore_values and isinstance(one, torch.Tensor)):
+        return True
+    if isinstance(one, types.FunctionType):
+        ours, theirs = ([f.__defaults__, *(cell.cell_contents for cell in f.__closure__ or ())] for f in (one, other))
+        pairs = [(mine, its) for mine, its in zip(ours, theirs, strict=False) if mine is not one]
+        return one.__code__ is other.__code__ and all(_is_same(*pair) for pair in pairs)
+    try:
+        return pickle.dumps(one) == pickle.dumps(other)
+    except Exception:  # a handle of some library, which may have been made from the values
+        return False
+
+
+def _holds_addresses(tree: Any) -> bool:
+    """As the table of pointers of a grouped product does."""
+    parts = storages.parts_of(trees.tensors(tree))
+    spans = {(storages.address(part), part.untyped_storage().nbytes()) for part in parts}
+    wide = [part for part in parts if part.dtype in (torch.int64, torch.uint64) and part.numel()]
+    numbers = [int(part[(0,) * part.dim()].item()) for part in wide]
+    numbers += [leaf for leaf in trees.leaves(tree).values() if isinstance(leaf, int)]
+    return any(start <= number < start + size for number in set(numbers) for start, size in spans)

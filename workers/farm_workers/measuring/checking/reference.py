@@ -1,0 +1,207 @@
+"""Runs the reference on each draw, as it is and on finer inputs."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from farm.api import Benchmark
+from farm_workers import warning_texts
+from farm_workers.measuring import internals
+from farm_workers.measuring.call import Call
+from farm_workers.measuring.checking import expected, storages, trees
+from farm_workers.measuring.checking.draws import Draw
+from farm_workers.measuring.checking.expected import ChangedRows, Precision
+from farm_workers.measuring.checking.floats import FLOORS, TF32_FLOOR
+from farm_workers.measuring.checking.outcome import Outcome
+from farm_workers.measuring.checking.truth import Truth
+from farm_workers.measuring.devices import Device, is_out_of_memory
+from farm_workers.measuring.flags import Flags
+
+_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_CONVOLUTIONS = ("convolution", "_convolution", "cudnn_convolution", "_cudnn_rnn")
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "_addmm_activation")
+
+
+@dataclass
+class Truths:
+    """Of one kind of mode, by draw."""
+
+    by_draw: dict[Draw, Truth] = field(default_factory=dict)
+    is_coarse: bool = False  # the reference ran out of memory on finer inputs
+    adds_to_inputs: bool = False  # as a cache, or as part of the answer
+    grows_inputs: bool = False  # as part of the answer
+    writes_padding: bool = False
+    _constant: dict[float | None, set[str]] = field(default_factory=dict)
+
+    def constant_parts(self, first: Draw, tolerance: float | None) -> set[str]:
+        """Those that the draws cannot tell from a constant."""
+        if tolerance not in self._constant:
+            truth = self.by_draw[first]
+            others = (truth.constant_parts(one, tolerance) for draw, one in self.by_draw.items() if draw is not first)
+            self._constant[tolerance] = set(truth.parts).intersection(*others)
+        return self._constant[tolerance]
+
+    def why_unchecked(self, first: Draw, tolerance: float | None) -> str | None:
+        truth = self.by_draw[first]
+        if truth.is_all_nan:
+            return warning_texts.ONLY_NAN
+        if not any(one.rule for one in truth.parts.values()) and self.constant_parts(first, tolerance) == set(
+            truth.parts
+        ):
+            return warning_texts.NO_ANSWER
+        if self.constant_parts(first, tolerance) < set(truth.parts):
+            return None
+        is_fixed = all(draw is first or draw.is_derived for draw in self.by_draw)
+        return warning_texts.FIXED_INPUTS if is_fixed else warning_texts.CONSTANT_ANSWER
+
+
+@dataclass(frozen=True)
+class Reference:
+    benchmark: Benchmark
+    make_call: Callable[[bool], Call]  # with autocast, or without
+    autocast: torch.dtype | None
+    device: Device
+    flags: Flags
+
+    def find_truths(self, draws: list[Draw], is_last_try: bool) -> Truths:
+        """The last draw is left in the storages."""
+        truths = Truths()
+        for draw in draws:
+            try:
+                truths.by_draw[draw] = self._find_truth(draw.load(), truths, is_last_try)
+            except Exception as error:
+                if not draw.is_derived or self.device.fault() or is_out_of_memory(error):
+                    raise
+            if draw.is_apart:
+                internals.reset_compiler()
+        return truths
+
+    def _find_truth(self, draw: Draw, truths: Truths, is_last_try: bool) -> Truth:
+        dtypes = {tensor.dtype for tensor in trees.tensors(draw.args)} | ({self.autocast} if self.autocast else set())
+        # An fp8 input is exact in the type that it is multiplied in, so it earns no allowance.
+        floor = max((FLOORS.get(dtype, 0.0) for dtype in dtypes), default=0.0)
+        arithmetic = _Arithmetic()
+        is_watched = not floor or (floor < TF32_FLOOR and self.device.torch_device.type == "cuda")
+        call = self.make_call(True)
+        with self._turn(call, self.flags, truths):
+            own = call.first(draw, None, arithmetic if is_watched else None)
+            truths.adds_to_inputs |= call.arguments.has_additions()
+            truths.grows_inputs |= any(call.arguments.original_at(place) is None for place in own.inputs)
+            own = _aliases(self._compacted(own, call))
+            own = _kept(own, call, self.device)
+        try:
+            finer = self._on_finer_inputs(draw, own, dtypes)
+        except Exception as error:
+            truths.is_coarse |= is_out_of_memory(error)
+            if self.device.fault() or (is_out_of_memory(error) and not is_last_try):
+                raise
+            finer = None  # the reference cannot take finer inputs, so it counts as it is
+        floor = max(floor, TF32_FLOOR if arithmetic.may_use_tf32 else 0)
+        is_fp8 = any(dtype.is_floating_point and dtype.itemsize == 1 for dtype in dtypes)
+        before_quantising = max(floor, FLOORS[torch.float16] * is_fp8, FLOORS[torch.float32] * arithmetic.has_floats)
+        tolerances = (self.benchmark.tolerance, *(one.tolerance for one in self.benchmark.providers.values()))
+        strictest = min((one for one in tolerances if one is not None), default=math.inf)
+        return Truth(own, finer, Precision(floor, before_quantising, strictest), self.benchmark.compare)
+
+    def _on_finer_inputs(self, draw: Draw, own: Outcome, dtypes: set[torch.dtype]) -> Outcome | None:
+        floating = {dtype for dtype in dtypes if dtype in FLOORS or dtype in _FP8}
+        if floating <= {torch.float64, torch.complex128}:
+            return None
+        finer = torch.float32 if any(dtype.itemsize < 4 for dtype in floating) else torch.float64
+
+        def finer_than(dtype: torch.dtype) -> torch.dtype | None:
+            if dtype not in floating:
+                return None
+            wider = finer if dtype.itemsize < 4 else torch.promote_types(dtype, finer)
+            return None if wider == dtype else wider
+
+        own_outputs = trees.leaves(own.output)
+
+        def upstream(place: str, output: torch.Tensor) -> torch.Tensor:
+            return draw.upstream_gradient(place, own_outputs[place]).to(output.dtype)
+
+        call = self.make_call(False)
+        with self._turn(call, self.flags.without_tf32(), Truths()):
+            found = call.first(replace(draw, args=storages.moved(draw.args, finer_than)), own.inputs, None, upstream)
+            found = replace(found, inputs={place: _like(own.inputs[place], one) for place, one in found.inputs.items()})
+            found = _aliases(found)
+            return _kept(found, call, self.device)
+
+    def _compacted(self, outcome: Outcome, call: Call) -> Outcome:
+        inputs, returned = dict(outcome.inputs), {_identity(one) for one in trees.tensors(outcome.output)}
+        for place, after in outcome.inputs.items():
+            before = call.arguments.original_at(place)
+            if self.benchmark.compare or before is None or not isinstance(after, torch.Tensor):
+                continue
+            is_alike = (
+                all(map(storages.is_plain, (after, before)))
+                and storages.layout(after)[:3] == storages.layout(before)[:3]
+            )
+            if is_alike and after.dim() and not after.is_complex() and _identity(after) not in returned:
+                rows = expected.changed_rows(after, before)
+                if 2 * rows.sum() < rows.numel():
+                    inputs[place] = ChangedRows(rows, expected.take_rows(after, rows), before)
+        return replace(outcome, inputs=inputs)
+
+    @contextmanager
+    def _turn(self, call: Call, flags: Flags, truths: Truths) -> Iterator[None]:
+        call.arguments.is_repeated, call.arguments.undoes_additions = False, True
+        flags.apply()
+        try:
+            yield
+            self.device.synchronize()
+        finally:
+            if not self.device.fault():
+                truths.writes_padding |= call.arguments.tidy_up() is not None
+
+
+class _Arithmetic(internals.OperatorMode):
+    """Notes what kind of arithmetic the reference asks of torch."""
+
+    may_use_tf32 = has_floats = False
+
+    def on_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result, name = operator(*args, **kwargs), operator.__name__.partition(".")[0]
+        self.has_floats |= isinstance(result, torch.Tensor) and result.dtype in FLOORS
+        if name in _CONVOLUTIONS + _PRODUCTS and args[0].is_cuda and args[0].dtype == torch.float32:
+            cudnn: Any = torch.backends.cudnn
+            library = torch.backends.cuda.matmul if name in _PRODUCTS else cudnn.rnn if "rnn" in name else cudnn.conv
+            self.may_use_tf32 |= library.fp32_precision == "tf32"
+        return result
+
+
+def _like(own: Any, finer: Any) -> Any:
+    return replace(own, values=expected.take_rows(finer, own.rows)) if isinstance(own, ChangedRows) else finer
+
+
+def _identity(tensor: torch.Tensor) -> Any:
+    return (tensor.data_ptr(), *storages.layout(tensor)) if storages.is_plain(tensor) else id(tensor)
+
+
+def _mapped(function: Callable[[torch.Tensor], torch.Tensor], outcome: Outcome) -> Outcome:
+    compact = {place: one for place, one in outcome.inputs.items() if isinstance(one, ChangedRows)}
+    whole = {place: None if place in compact else one for place, one in outcome.inputs.items()}
+    output, inputs, gradients = trees.map_tensors(function, (outcome.output, whole, outcome.gradients), isolate=True)
+    return Outcome(output, inputs | compact, gradients)
+
+
+def _aliases(outcome: Outcome) -> Outcome:
+    """Without history, and with one tensor for equal views."""
+    known: dict[Any, torch.Tensor] = {}
+    return _mapped(lambda tensor: known.setdefault(_identity(tensor), tensor.data), outcome)
+
+
+def _kept(aliases: Outcome, call: Call, device: Device) -> Outcome:
+    """Copies whatever lies in memory that someone else still holds, such as an input or a workspace."""
+    call.drop_result()
+    device.release_huge_blocks()
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        is_whole = storages.is_plain(tensor) and tensor.nbytes == tensor.untyped_storage().nbytes()
+        return tensor if is_whole and internals.is_sole_owner(tensor) else tensor.clone()
+
+    return _mapped(keep, aliases)

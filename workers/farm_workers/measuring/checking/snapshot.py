@@ -1,0 +1,60 @@
+"""Copies of tensors' memory, to notice and undo what a provider writes there."""
+
+from collections.abc import Iterable
+
+import torch
+
+from farm_workers.measuring.checking import storages
+
+
+class Snapshot:
+    """It works on whole storages, so views, strides and aliases come back exactly."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor] = ()) -> None:
+        self._saved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self.add(tensors)
+
+    @classmethod
+    def of_other_values(cls, tensors: Iterable[torch.Tensor], others: Iterable[torch.Tensor]) -> "Snapshot":
+        """One that writes the values of `others`, which are laid out alike, into `tensors`."""
+        snapshot = cls()
+        for part, other in zip(storages.parts_of(tensors), storages.parts_of(others), strict=True):
+            if part.untyped_storage().nbytes() and part not in snapshot:
+                memory = storages.whole(part)
+                saved = storages.whole(other, memory.dtype)
+                is_shared = storages.address(other) == storages.address(part)
+                snapshot._saved[storages.address(part)] = memory, saved.clone() if is_shared else saved
+        return snapshot
+
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        return storages.address(tensor) in self._saved
+
+    def add(self, tensors: Iterable[torch.Tensor], *unless_in: "Snapshot") -> None:
+        for part in storages.parts_of(tensors):
+            if part.untyped_storage().nbytes() and not any(part in other for other in (self, *unless_in)):
+                memory = storages.whole(part)
+                self._saved[storages.address(part)] = (memory, memory.clone())
+
+    def original(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The saved values of one of its tensors."""
+        return storages.view_like(tensor, self._saved[storages.address(tensor)][1])
+
+    def changed(self) -> set[int]:
+        """The addresses of the storages that differ from their copies."""
+        return {address for address, (memory, saved) in self._saved.items() if not torch.equal(memory, saved)}
+
+    def restore(self, only: Iterable[int] | None = None) -> None:
+        for address in self._saved if only is None else only:
+            memory, saved = self._saved[address]
+            memory.copy_(saved)
+
+    def first_stray_byte(self, views: list[torch.Tensor]) -> int | None:
+        """Restores these views of one storage, and returns the offset of the first byte that is still changed."""
+        for view in views:
+            storages.writable(view).copy_(storages.writable(self.original(view)))
+        memory, saved = self._saved[storages.address(views[0])]
+        if torch.equal(memory, saved):
+            return None
+        word = int((memory != saved).view(torch.uint8).argmax())
+        ours, theirs = (one[word : word + 1].view(torch.uint8) for one in (memory, saved))
+        return word * memory.itemsize + int((ours != theirs).view(torch.uint8).argmax())
