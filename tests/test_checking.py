@@ -187,21 +187,24 @@ def test_the_fused_sums_are_torchs(monkeypatch, dtype, finer, columns):
     actual[-1] += 0.5
     both = torch.nn.functional.pad(torch.stack((actual - truth, truth)), (0, -9001 % columns)).view(2, -1, columns)
     expected = torch.cat((both.square().sum(2), both.square().sum(1), both.abs().amax((1, 2))[:, None]), 1)
-    torch.testing.assert_close(fused.squares(actual, truth, columns, 0.0), expected, rtol=1e-4, atol=0)
+    sums, summary = fused.squares(actual, truth, columns, 0.0)
+    torch.testing.assert_close(sums, expected, rtol=1e-4, atol=0)
+    totals, worst_line = both.square().sum((1, 2)).tolist(), (sums[0] / sums[1])[:-1].max().item()
+    assert summary == pytest.approx([*totals, *expected[:, -1].tolist(), worst_line], rel=1e-4)
     actual[5000] = NAN
-    assert fused.squares(actual, truth, columns, 0.0)[0, 5000 // columns].isnan()
+    assert math.isnan(fused.squares(actual, truth, columns, 0.0)[1][0])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("count", [3, 8192, 2**24 + 4099])
 def test_a_digest_changes_with_any_element_and_with_their_order(count):
     values = torch.randn(count, dtype=torch.float16, device="cuda")
-    digests = [fused.digest([values]), fused.digest([values.roll(2)]), fused.digest([-values])]
-    assert digests[0] == fused.digest([values.clone()])
+    digests = fused.digests([values, values.roll(2), -values])
+    assert digests[:1] == fused.digests([values.clone()])
     for index in (0, count // 2, -1):
         values[index] += 1
-        digests.append(fused.digest([values]))
-    assert len(set(digests) - {None}) == 6
+        digests += fused.digests([values])
+    assert len(set(digests)) == 6
 
 
 @pytest.mark.gpu
@@ -215,11 +218,10 @@ def test_a_large_answer_on_a_gpu_is_judged_alike(dtype):
         assert relative_error(actual, truth) == pytest.approx(relative_error(actual.cpu(), truth.cpu()), rel=1e-2)
 
 
-@pytest.mark.parametrize("poison", [0x7F, 0xFF])
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.bfloat16, torch.float32])
-def test_an_element_that_was_never_written_is_found_and_named(dtype, poison):
+def test_an_element_that_was_never_written_is_found_and_named(dtype):
     right = torch.ones(4, dtype=dtype)
     truth, partly_written = truth_of(right), right.clone()
     assert truth.judge(Outcome(partly_written)) == 0
-    partly_written[3:].view(torch.uint8).fill_(poison)
+    partly_written[3:].view(torch.uint8).fill_(0xFF)
     assert "never written" in detail(truth, partly_written)

@@ -72,37 +72,6 @@ def test_up_to_an_eighth_of_the_card_is_kept_for_later_groups():
     assert reserved == [400, 400, 2000, 2000, 8192, 14192, 256, 456, 1880]
 
 
-POISON_IN_A_LARGE_RESERVE = """
-import torch
-from farm_workers.measuring.devices import Gpu
-device, MEBI = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}"), 2**20
-torch.zeros(4096, MEBI, dtype=torch.uint8, device="cuda")
-torch.cuda.reset_peak_memory_stats()
-torch.empty(1000 * MEBI, dtype=torch.uint8, device="cuda")
-device.poison_free_memory([100 * MEBI])
-print(int((torch.empty(4096, MEBI, dtype=torch.uint8, device="cuda").amin(1) == 255).sum()))
-"""
-
-
-def test_poison_reaches_past_all_that_a_group_has_used_and_not_much_further():
-    assert 1500 <= int(subprocess.check_output([sys.executable, "-c", POISON_IN_A_LARGE_RESERVE])) <= 1700
-
-
-LEFT_BY_A_GROUP = """
-import torch
-from farm_workers.measuring.devices import Gpu
-device = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
-for _ in range(4):  # until the reserve is kept
-    torch.zeros(2**30, dtype=torch.uint8, device="cuda")
-    device.release_memory()
-print(torch.empty(2**30, dtype=torch.uint8, device="cuda").amin().item())
-"""
-
-
-def test_a_group_leaves_only_poison_in_the_reserve():
-    assert int(subprocess.check_output([sys.executable, "-c", LEFT_BY_A_GROUP])) == 255
-
-
 def test_the_reserve_does_not_cost_a_case_its_room(site):
     site.copy("gpu_room.py", "gpu_room.toml")
     site.farm("run", "gpu_room.toml", "--gpus", "0", "-o", "out.parquet")

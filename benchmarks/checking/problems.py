@@ -1,4 +1,4 @@
-"""A problem of KernelBench as a benchmark, with the weights inside the module. KERNELBENCH names the levels' folder."""
+"""A problem of KernelBench as a benchmark, with its weights in the module. KERNELBENCH is the levels' folder."""
 
 import copy
 import os

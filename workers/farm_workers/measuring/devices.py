@@ -1,17 +1,14 @@
 """What differs between measuring on a GPU and on a CPU."""
 
-import ctypes
 import itertools
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 
 from farm_workers.measuring import autotuning, ceilings, internals
-from farm_workers.measuring.checking import fused
 from farm_workers.measuring.graphs import GraphTimer
 from farm_workers.measuring.interpreter import Interpreter
 from farm_workers.measuring.memory import Memory
@@ -19,7 +16,6 @@ from farm_workers.measuring.protocol import Ceiling, Failure
 from farm_workers.measuring.stage import Stage
 from farm_workers.measuring.timers import HeldTimer, Timer, WallTimer
 
-_M_PERTURB = -6
 _BY_MKL = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 _TIMERS: dict[str, Callable[[Stage, str], Timer]] = {"gpu": HeldTimer, "graph": GraphTimer, "wall": WallTimer}
 
@@ -67,18 +63,6 @@ class Device:
     def shift_allocations(self, placement: int) -> None:
         """From now on, tensors lie elsewhere than under any other number."""
 
-    def digest(self, tensors: Sequence[torch.Tensor]) -> bytes | None:
-        """Equal for equal bytes, where that is much quicker to find than a verdict."""
-        return None
-
-    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
-        """`torch.empty` could otherwise return the block that holds a rival's right answer."""
-
-    @contextmanager
-    def poisoning_allocations(self) -> Iterator[None]:
-        """The same for a device whose free memory is out of reach. It slows calls, so it is not for timed ones."""
-        yield
-
     def start_counting_memory(self) -> None:
         pass
 
@@ -100,22 +84,12 @@ class Cpu(Device):
 
     def __init__(self) -> None:
         self._interpreter = Interpreter()
-        self._libc = ctypes.CDLL(None)
         # If several threads share the first call of one of these, MKL may give one of them a coarser kernel.
         for name, dtype in itertools.product(_BY_MKL.split(), (torch.float32, torch.float64)):
             getattr(torch, name)(torch.ones(1, dtype=dtype))
 
     def interpreted_launches(self) -> int:
         return self._interpreter.launches
-
-    @contextmanager
-    def poisoning_allocations(self) -> Iterator[None]:
-        mallopt = getattr(self._libc, "mallopt", lambda *_: None)
-        mallopt(_M_PERTURB, 0x80)  # glibc then fills each allocation with 0x7f, a huge number in any dtype
-        try:
-            yield
-        finally:
-            mallopt(_M_PERTURB, 0)
 
 
 class Gpu(Device):
@@ -159,14 +133,6 @@ class Gpu(Device):
         rate = ceilings.product_tflops(timer, getattr(torch, dtype)) if dtype else ceilings.copy_gbps(timer)
         return Ceiling(rate, self._l2_bytes)
 
-    def digest(self, tensors: Sequence[torch.Tensor]) -> bytes | None:
-        return fused.digest(tensors)
-
-    def poison_free_memory(self, output_bytes: Sequence[int]) -> None:
-        for address, size in self._memory.blocks_in_reach(output_bytes):
-            self._stage.poison(address, size)
-        internals.synchronize()
-
     def shift_allocations(self, placement: int) -> None:
         if placement:
             self._stage.step_aside()
@@ -181,7 +147,6 @@ class Gpu(Device):
 
     def release_memory(self, keep_some: bool = True) -> None:
         if keep_some:
-            self.poison_free_memory([])  # the next group may have the same answer, and reach further than its reference
             self._memory.keep_for_next_group()
         else:
             self._memory.release_all()

@@ -17,8 +17,10 @@ from farm_workers.measuring.checking import trees
 from farm_workers.measuring.checking.draws import Draw, further_draws
 from farm_workers.measuring.checking.floats import FLOORS
 from farm_workers.measuring.checking.guards import InputBands
-from farm_workers.measuring.checking.reference import Reference, Truths
+from farm_workers.measuring.checking.judge import Judge
+from farm_workers.measuring.checking.reference import Reference
 from farm_workers.measuring.checking.snapshot import Snapshot
+from farm_workers.measuring.checking.truths import Truths
 from farm_workers.measuring.devices import Device
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.keywords import arguments_for
@@ -66,12 +68,13 @@ class Group:
             return
         self._truths = None
         provider = self._benchmark.providers[self._benchmark.reference_name or ""]
-        make_call = functools.partial(self._call, provider, mode)
+        # Not a bound method: a cycle through this group would keep its tensors after it is let go.
+        make_call = functools.partial(_call, provider, mode, self._inputs.autocast, self._device)
         reference = Reference(self._benchmark, make_call, self._inputs.autocast, self._device, self._flags)
         try:
             if self._further is None:
                 self._further = further_draws(self._first, self._draw_again)
-            self._truths = _kind(mode), reference.find_truths([*self._further, self._first], is_last_try)
+            self._truths = _kind(mode), Truths(reference, self._first, self._further, is_last_try)
         except BaseException:
             if not self._device.fault():
                 self._first.load()
@@ -83,9 +86,9 @@ class Group:
         first_call_s = rival.check()
         was_interpreted = self._device.interpreted_launches() > launches
         self._rivals[name, mode, config] = rival, None if was_interpreted else self._device.make_timer(timer, cache)
-        is_checked = truths is not None and not rival.why_unchecked
+        why = truths.why_unchecked(self._tolerance(self._provider(name, config))) if truths else None
         untimed = INTERPRETED if was_interpreted else None
-        return Checked(is_checked, rival.rel_error, first_call_s, untimed, why_unchecked=rival.why_unchecked)
+        return Checked(truths is not None and not why, rival.rel_error, first_call_s, untimed, why_unchecked=why)
 
     def sample(
         self, name: str, mode: str, config: str, count: int, seconds: float, compilations: Callable[[], int]
@@ -126,8 +129,11 @@ class Group:
     def _rival(self, name: str, mode: str, config: str, truths: Truths | None) -> Rival:
         provider = self._provider(name, config)
         is_reference = name == self._benchmark.reference_name and not json.loads(config)
-        call, tolerance = self._call(provider, mode), self._tolerance(provider)
-        return Rival(call, provider, tolerance, is_reference, truths, self._first, self._device, self._flags)
+        provider = replace(provider, tolerance=self._tolerance(provider))
+        call = _call(provider, mode, self._inputs.autocast, self._device)
+        has_truth = truths and not truths.by_draw[self._first].is_all_nan
+        judge = Judge(call, provider, truths, is_reference) if truths and has_truth else None
+        return Rival(call, judge, self._first, self._device, self._flags)
 
     def _provider(self, name: str, config: str) -> Provider:
         if name not in self._benchmark.providers:
@@ -141,13 +147,13 @@ class Group:
     def _tolerance(self, provider: Provider) -> float | None:
         return self._benchmark.tolerance if provider.tolerance is None else provider.tolerance
 
-    def _call(self, provider: Provider, mode: str, with_autocast: bool = True) -> Call:
-        dtype, device = self._inputs.autocast, self._device.torch_device
-        autocast = functools.partial(torch.autocast, device.type, dtype) if dtype and with_autocast else None
-        return Call(provider, mode, autocast, self._device.seed)
-
     def _truths_for(self, mode: str) -> Truths | None:
         return self._truths[1] if self._truths and self._truths[0] == _kind(mode) else None
+
+
+def _call(provider: Provider, mode: str, dtype: torch.dtype | None, device: Device, with_autocast: bool = True) -> Call:
+    autocast = functools.partial(torch.autocast, device.torch_device.type, dtype) if dtype and with_autocast else None
+    return Call(provider, mode, autocast, device.seed)
 
 
 def _kind(mode: str) -> str:

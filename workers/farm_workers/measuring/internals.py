@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 GraphPool = Any
@@ -86,6 +87,17 @@ def is_sole_owner(tensor: torch.Tensor) -> bool:
     """Whether no other tensor shares its storage."""
     storage = tensor.untyped_storage()
     return torch._C._storage_Use_Count(storage._cdata) <= 2  # the other is `storage`
+
+
+def watch_storage(tensor: torch.Tensor) -> Callable[[], bool]:
+    """Returns a way to ask whether its storage is still alive."""
+    reference = StorageWeakRef(tensor.untyped_storage())
+    return lambda: not reference.expired()
+
+
+def current_stream() -> int:
+    """Its handle. The public function takes longer than a launch."""
+    return torch._C._cuda_getCurrentRawStream(0)
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """The card's memory as torch's allocator holds it: what a call takes, and what is kept for the next group."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
@@ -29,17 +28,6 @@ class Memory:
 
     def peak(self) -> int:
         return _counts()["allocated_bytes"]["peak"] - self._before
-
-    def blocks_in_reach(self, output_bytes: Sequence[int]) -> list[tuple[int, int]]:
-        """The address and size of the free memory that this group has used, and a little more.
-
-        The allocator takes from a block's start, so the far end of the reserve is neither.
-        """
-        outputs = [_allocate(size) for size in output_bytes]  # new memory from the driver would be out of reach
-        outputs.clear()
-        counts = _counts()["allocated_bytes"]
-        reach = 3 * max(self._group_peak, counts["peak"]) // 2 - counts["current"]
-        return [(address, min(size, reach + _OVERFLOW)) for address, size in internals.free_blocks()]
 
     def shift(self, placement: int) -> None:
         self._padding = None

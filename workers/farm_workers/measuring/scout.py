@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from farm.api import Skip
 from farm_workers.measuring import triton_hooks
+from farm_workers.measuring.checking import fused
 from farm_workers.measuring.compilers import MOST_JOBS, Compilers
 from farm_workers.measuring.protocol import Findings
 from farm_workers.measuring.triton_hooks import Compilation
@@ -26,6 +27,7 @@ class Scout:
         self._is_guessing = self._lacks_a_choice = False
         self.choices: dict[str, str] = {}  # of the measuring process's autotuners
         os.environ["TORCHDYNAMO_DISABLE"] = "1"  # it would compile here, while the worker waits
+        fused.turn_off()
         triton_hooks.intercept_compiling(self._kernel_for)
         triton_hooks.only_name_candidates(_refuse_to_time)
         triton_hooks.follow_choices(self._choice_for)

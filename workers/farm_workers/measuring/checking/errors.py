@@ -58,13 +58,10 @@ def measure(actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf) 
     if actual.dtype.is_floating_point:  # a truth that overflows the dtype is infinite there
         limit = min(limit, torch.finfo(actual.dtype).max)
     if fused.suits(actual, truth):
-        sums = fused.squares(actual.contiguous(), truth.contiguous(), columns, slack)
-        errors = None if sums is None else _summarise(sums, rows)
-        if (
-            errors
-            and math.isfinite(errors.relative)
-            and _SAFE_TO_SQUARE[0] < errors.largest < min(_SAFE_TO_SQUARE[1], limit)
-        ):
+        found = fused.squares(actual.contiguous(), truth.contiguous(), columns, slack)
+        errors = found and _errors(*found, rows)
+        least, most = _SAFE_TO_SQUARE
+        if errors and math.isfinite(errors.relative) and least < errors.largest < min(most, limit):
             return errors
     return _in_chunks(actual, truth, rows, columns, limit)
 
@@ -98,12 +95,15 @@ def _in_chunks(actual: torch.Tensor, truth: torch.Tensor, rows: int, columns: in
         sums[:, number * height : number * height + both.shape[1]] = both.sum(2)
         sums[:, rows:-1] += both.sum(1)
         beyond_limit = beyond_limit if beyond is None else max(beyond_limit, beyond.max().item())
-    return _summarise(sums, rows, unit, beyond_limit)
+    worst_line = (sums[0, :-1] / sums[1, :-1]).nan_to_num_(0.0, math.inf).amax(0, keepdim=True)
+    return _errors(
+        sums, torch.cat((sums[:, rows:-1].sum(1), sums[:, -1], worst_line)).tolist(), rows, unit, beyond_limit
+    )
 
 
-def _summarise(sums: torch.Tensor, rows: int, unit: float = 1.0, beyond_limit: float = 0.0) -> Errors:
-    squares = sums[:, :-1]
-    worst_line = (squares[0] / squares[1]).nan_to_num_(0.0, math.inf).amax(0, keepdim=True)
-    error, size, worst, largest, line = torch.cat((sums[:, rows:-1].sum(1), sums[:, -1], worst_line)).tolist()
+def _errors(
+    sums: torch.Tensor, summary: list[float], rows: int, unit: float = 1.0, beyond_limit: float = 0.0
+) -> Errors:
+    error, size, worst, largest, line = summary
     norm_ratio = math.sqrt(error / size) if size else 0.0 * error
-    return Errors(rows, squares, unit, norm_ratio, worst, largest, math.sqrt(line), beyond_limit)
+    return Errors(rows, sums[:, :-1], unit, norm_ratio, worst, largest, math.sqrt(line), beyond_limit)

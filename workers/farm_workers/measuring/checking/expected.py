@@ -76,7 +76,7 @@ class Expected:
             if self.rule.is_noise:
                 return True
             gap = (self.rule.sample - other.rule.sample).abs().max()
-            if gap > max(0.5, tolerance or 0) * self.rule.largest + errors.slack_of(self.dtype):  # it spares a pass
+            if gap > self.rule.widest_gap(tolerance):  # it spares a pass
                 return False
             return self.rule.passes(theirs.to(self.dtype), tolerance)
         try:

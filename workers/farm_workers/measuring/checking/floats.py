@@ -25,7 +25,6 @@ _CAP = 10  # times the floor: a sloppy reference must not let zeros pass
 _UNRELATED = 0.3  # an error that rounding does not explain
 _SAMPLE = 2048
 _FILL = 100  # elements this large, far above the rest, are a mask's fill
-_AS_LARGE_AS_POISON = 1e20
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,10 @@ class Floats:
         while level := self._quieter_level(own):
             self._levels.append(level)
 
-    @property
-    def largest(self) -> float:
-        return self._levels[0].own.largest
+    def widest_gap(self, tolerance: float | None) -> float:
+        """No element that is further than this from the truth can pass."""
+        most = max(self.allowed, tolerance or 0) * (self._levels[0].own.largest or 1) + errors.slack_of(self.dtype)
+        return math.inf if self._as_it_is else 2 * most
 
     @property
     def allowed(self) -> float:
@@ -122,9 +122,7 @@ class Floats:
             if error > most:
                 apart = f", apart from its elements over {level.limit:.3g}" if level.limit < math.inf else ""
                 reason = f"has a relative error of {error:.3g}{apart}, and {most:.3g} is allowed"
-                if error > _AS_LARGE_AS_POISON:
-                    reason += f" ({UNWRITTEN})"
-                elif actual.dtype == torch.float32 and most < 1e-4 < error < 3e-3:
+                if actual.dtype == torch.float32 and most < 1e-4 < error < 3e-3:
                     reason += " (TF32, the default of tl.dot, gives errors of this size)"
                 return objection(reason, error, min(most * (found.largest or 1), found.worst / 2))
         if found.worst_line > RUN_LEEWAY * allowed and (line := self._worst_line(level, found, allowed)):

@@ -1,6 +1,7 @@
 """Guard bands: extra bytes behind each new tensor, which show a write past its end."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -51,6 +52,8 @@ class OutputBands(internals.OperatorMode):
                 self._release_freed()
             band = _add_band(result, _BEHIND_OUTPUTS, is_empty=name in _EMPTY)
             self._bands[internals.storage_identity(result)] = band, f"{result.dtype} of shape {list(result.shape)}"
+            if result.is_cuda:  # a kernel on another stream would not wait for the fill
+                internals.synchronize()
             self.spent_s += time.perf_counter() - started
         return result
 
@@ -67,9 +70,11 @@ class OutputBands(internals.OperatorMode):
         places = (place for place, one in plain.items() if internals.storage_identity(one) == identity)
         return next(places, f"a tensor that it allocates ({description})")
 
-    def count_kept(self) -> int:
-        """How many of the tensors are still alive."""
-        return sum(not internals.is_sole_owner(band) for band, _ in self._bands.values())
+    def let_go(self) -> list[Callable[[], bool]]:
+        """Returns, for each tensor, a way to ask whether it is still alive."""
+        watches = [internals.watch_storage(band) for band, _ in self._bands.values()]
+        self._bands.clear()
+        return watches
 
     def _release_freed(self) -> None:
         """Only the band is kept of a tensor that the provider has let go."""
@@ -94,7 +99,8 @@ def _any_touched(bands: list[torch.Tensor]) -> bool:
 def _can_be_guarded(tensor: Any) -> bool:
     if not (isinstance(tensor, torch.Tensor) and storages.is_plain(tensor) and tensor.numel()):
         return False
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():  # the band's kernels would join the graph
+    # Graphs are captured and warmed up on other streams. A band would join the graph, or be taken for a leak.
+    if tensor.is_cuda and internals.current_stream():
         return False
     return tensor.untyped_storage().resizable()
 

@@ -19,6 +19,9 @@ class Outcome:
     gradients: Gradients = field(default_factory=dict)
     has_forward: bool = True
 
+    def copy(self) -> "Outcome":
+        return trees.copies(self)
+
     def returned(self) -> dict[str, Any]:
         return trees.leaves(self.output, "output") if self.has_forward else {}
 

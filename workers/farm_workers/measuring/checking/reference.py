@@ -1,15 +1,14 @@
-"""Runs the reference on each draw, as it is and on finer inputs."""
+"""Runs the reference on a draw, as it is and on finer inputs."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from farm.api import Benchmark
-from farm_workers import warning_texts
 from farm_workers.measuring import internals
 from farm_workers.measuring.call import Call
 from farm_workers.measuring.checking import expected, storages, trees
@@ -27,36 +26,13 @@ _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "_addmm_activation")
 
 
 @dataclass
-class Truths:
-    """Of one kind of mode, by draw."""
+class Habits:
+    """What the reference was seen to do, on any draw."""
 
-    by_draw: dict[Draw, Truth] = field(default_factory=dict)
-    is_coarse: bool = False  # the reference ran out of memory on finer inputs
+    is_coarse: bool = False  # it ran out of memory on finer inputs
     adds_to_inputs: bool = False  # as a cache, or as part of the answer
     grows_inputs: bool = False  # as part of the answer
     writes_padding: bool = False
-    _constant: dict[float | None, set[str]] = field(default_factory=dict)
-
-    def constant_parts(self, first: Draw, tolerance: float | None) -> set[str]:
-        """Those that the draws cannot tell from a constant."""
-        if tolerance not in self._constant:
-            truth = self.by_draw[first]
-            others = (truth.constant_parts(one, tolerance) for draw, one in self.by_draw.items() if draw is not first)
-            self._constant[tolerance] = set(truth.parts).intersection(*others)
-        return self._constant[tolerance]
-
-    def why_unchecked(self, first: Draw, tolerance: float | None) -> str | None:
-        truth = self.by_draw[first]
-        if truth.is_all_nan:
-            return warning_texts.ONLY_NAN
-        if not any(one.rule for one in truth.parts.values()) and self.constant_parts(first, tolerance) == set(
-            truth.parts
-        ):
-            return warning_texts.NO_ANSWER
-        if self.constant_parts(first, tolerance) < set(truth.parts):
-            return None
-        is_fixed = all(draw is first or draw.is_derived for draw in self.by_draw)
-        return warning_texts.FIXED_INPUTS if is_fixed else warning_texts.CONSTANT_ANSWER
 
 
 @dataclass(frozen=True)
@@ -67,36 +43,25 @@ class Reference:
     device: Device
     flags: Flags
 
-    def find_truths(self, draws: list[Draw], is_last_try: bool) -> Truths:
-        """The last draw is left in the storages."""
-        truths = Truths()
-        for draw in draws:
-            try:
-                truths.by_draw[draw] = self._find_truth(draw.load(), truths, is_last_try)
-            except Exception as error:
-                if not draw.is_derived or self.device.fault() or is_out_of_memory(error):
-                    raise
-            if draw.is_apart:
-                internals.reset_compiler()
-        return truths
-
-    def _find_truth(self, draw: Draw, truths: Truths, is_last_try: bool) -> Truth:
+    def find_truth(self, draw: Draw, habits: Habits, is_rough: bool, is_last_try: bool) -> Truth:
+        """A rough truth does without the finer inputs."""
         dtypes = {tensor.dtype for tensor in trees.tensors(draw.args)} | ({self.autocast} if self.autocast else set())
         # An fp8 input is exact in the type that it is multiplied in, so it earns no allowance.
         floor = max((FLOORS.get(dtype, 0.0) for dtype in dtypes), default=0.0)
         arithmetic = _Arithmetic()
         is_watched = not floor or (floor < TF32_FLOOR and self.device.torch_device.type == "cuda")
         call = self.make_call(True)
-        with self._turn(call, self.flags, truths):
+        with self._turn(call, self.flags, habits):
             own = call.first(draw, None, arithmetic if is_watched else None)
-            truths.adds_to_inputs |= call.arguments.has_additions()
-            truths.grows_inputs |= any(call.arguments.original_at(place) is None for place in own.inputs)
+            habits.adds_to_inputs |= call.arguments.has_additions()
+            habits.grows_inputs |= any(call.arguments.original_at(place) is None for place in own.inputs)
             own = _aliases(self._compacted(own, call))
             own = _kept(own, call, self.device)
+        del call
         try:
-            finer = self._on_finer_inputs(draw, own, dtypes)
+            finer = None if is_rough else self._on_finer_inputs(draw, own, dtypes)
         except Exception as error:
-            truths.is_coarse |= is_out_of_memory(error)
+            habits.is_coarse |= is_out_of_memory(error)
             if self.device.fault() or (is_out_of_memory(error) and not is_last_try):
                 raise
             finer = None  # the reference cannot take finer inputs, so it counts as it is
@@ -125,7 +90,7 @@ class Reference:
             return draw.upstream_gradient(place, own_outputs[place]).to(output.dtype)
 
         call = self.make_call(False)
-        with self._turn(call, self.flags.without_tf32(), Truths()):
+        with self._turn(call, self.flags.without_tf32(), Habits()):
             found = call.first(replace(draw, args=storages.moved(draw.args, finer_than)), own.inputs, None, upstream)
             found = replace(found, inputs={place: _like(own.inputs[place], one) for place, one in found.inputs.items()})
             found = _aliases(found)
@@ -148,7 +113,7 @@ class Reference:
         return replace(outcome, inputs=inputs)
 
     @contextmanager
-    def _turn(self, call: Call, flags: Flags, truths: Truths) -> Iterator[None]:
+    def _turn(self, call: Call, flags: Flags, habits: Habits) -> Iterator[None]:
         call.arguments.is_repeated, call.arguments.undoes_additions = False, True
         flags.apply()
         try:
@@ -156,7 +121,7 @@ class Reference:
             self.device.synchronize()
         finally:
             if not self.device.fault():
-                truths.writes_padding |= call.arguments.tidy_up() is not None
+                habits.writes_padding |= call.arguments.tidy_up() is not None
 
 
 class _Arithmetic(internals.OperatorMode):

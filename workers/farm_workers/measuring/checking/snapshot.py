@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from farm_workers.measuring.checking import storages
+from farm_workers.measuring.checking import fused, storages
 
 
 class Snapshot:
@@ -12,6 +12,7 @@ class Snapshot:
 
     def __init__(self, tensors: Iterable[torch.Tensor] = ()) -> None:
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._digests: dict[int, bytes] = {}  # of the copies, which spares reading them
         self.add(tensors)
 
     @classmethod
@@ -41,6 +42,10 @@ class Snapshot:
 
     def changed(self) -> set[int]:
         """The addresses of the storages that differ from their copies."""
+        unknown = {address: saved for address, (_, saved) in self._saved.items() if address not in self._digests}
+        if found := fused.digests([*(memory for memory, _ in self._saved.values()), *unknown.values()]):
+            self._digests.update(zip(unknown, found[len(self._saved) :], strict=True))
+            return {address for address, now in zip(self._saved, found, strict=False) if now != self._digests[address]}
         return {address for address, (memory, saved) in self._saved.items() if not torch.equal(memory, saved)}
 
     def restore(self, only: Iterable[int] | None = None) -> None:

@@ -83,24 +83,31 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any, iso
     With `isolate`, modules, lists and dicts are copied even so.
     """
     memo: dict[int, Any] = {}
-    changed: dict[int, bool] = {}
-
-    def visit(item: Any) -> bool:
-        if id(item) not in changed:
-            changed[id(item)] = False
-            if isinstance(item, torch.Tensor):
-                memo[id(item)] = function(item)
-                changed[id(item)] = memo[id(item)] is not item
-                return changed[id(item)]
-            below = children(item)
-            changed[id(item)] = sum(map(visit, (below or {}).values())) > 0  # `any` would stop early
-            is_isolated = isolate and below is not None and isinstance(item, (*SEQUENCES, dict, torch.nn.Module))
-            if not (changed[id(item)] or is_isolated):
-                memo[id(item)] = item
-        return changed[id(item)]
-
-    visit(tree)
+    _fill_memo(function, tree, isolate, memo, {})
     return copy.deepcopy(tree, memo)
+
+
+def _fill_memo(
+    function: Callable[[torch.Tensor], torch.Tensor],
+    item: Any,
+    isolate: bool,
+    memo: dict[int, Any],
+    seen: dict[int, bool],
+) -> bool:
+    """Notes what `deepcopy` must not copy itself, and returns whether the item holds a changed tensor."""
+    if id(item) in seen:
+        return seen[id(item)]
+    if isinstance(item, torch.Tensor):
+        memo[id(item)] = function(item)
+        seen[id(item)] = memo[id(item)] is not item
+        return seen[id(item)]
+    seen[id(item)], below = False, children(item)
+    changes = [_fill_memo(function, child, isolate, memo, seen) for child in (below or {}).values()]
+    seen[id(item)] = any(changes)
+    is_isolated = isolate and below is not None and isinstance(item, (*SEQUENCES, dict, torch.nn.Module))
+    if not (any(changes) or is_isolated):
+        memo[id(item)] = item
+    return any(changes)
 
 
 def leaf_like(tensor: torch.Tensor, data: torch.Tensor, keep_grad: bool = True) -> torch.Tensor:

@@ -40,11 +40,6 @@ class Truth:
         floats = [one for one in own.parts().values() if isinstance(one, torch.Tensor) and one.numel()]
         self.is_all_nan = bool(floats) and all(map(_is_all_nan, floats))
 
-    @property
-    def output_bytes(self) -> list[int]:
-        made = {id(one): one for place, one in self.parts.items() if one.rule and not place.startswith("input")}
-        return [one.shape.numel() * one.dtype.itemsize for one in made.values()]
-
     def constant_parts(self, other: "Truth", tolerance: float | None) -> set[str]:
         """Those in which the other's answer would pass for this one's."""
         return {

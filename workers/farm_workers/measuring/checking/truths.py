@@ -1,0 +1,58 @@
+"""The truth on each draw of a group's inputs, and whether those draws can tell a kernel from a constant."""
+
+from farm_workers import warning_texts
+from farm_workers.measuring import internals
+from farm_workers.measuring.checking.draws import Draw
+from farm_workers.measuring.checking.reference import Habits, Reference
+from farm_workers.measuring.checking.truth import Truth
+from farm_workers.measuring.devices import is_out_of_memory
+
+
+class Truths:
+    """Further draws get the reference as it is, which takes less time and memory, until a provider differs from it."""
+
+    def __init__(self, reference: Reference, first: Draw, further: list[Draw], is_last_try: bool) -> None:
+        """The first draw is left in the storages."""
+        self.first, self.habits = first, Habits()
+        self.by_draw: dict[Draw, Truth] = {}
+        self._reference, self._rough = reference, set(further)
+        self._constant: dict[float | None, set[str]] = {}
+        for draw in (*further, first):
+            try:
+                self._find(draw, is_last_try)
+            except Exception as error:
+                if not draw.is_derived or reference.device.fault() or is_out_of_memory(error):
+                    raise
+
+    def is_rough(self, draw: Draw) -> bool:
+        return draw in self._rough
+
+    def refine(self, draw: Draw) -> None:
+        self._rough.remove(draw)
+        self._find(draw, is_last_try=True)
+
+    def has_constant_tensor(self, tolerance: float | None) -> bool:
+        return any(self.by_draw[self.first].parts[place].rule for place in self._constant_parts(tolerance))
+
+    def why_unchecked(self, tolerance: float | None) -> str | None:
+        truth = self.by_draw[self.first]
+        if truth.is_all_nan:
+            return warning_texts.ONLY_NAN
+        if self._constant_parts(tolerance) < set(truth.parts):
+            return None
+        if not any(one.rule for one in truth.parts.values()):
+            return warning_texts.NO_ANSWER
+        is_fixed = all(draw is self.first or draw.is_derived for draw in self.by_draw)
+        return warning_texts.FIXED_INPUTS if is_fixed else warning_texts.CONSTANT_ANSWER
+
+    def _find(self, draw: Draw, is_last_try: bool) -> None:
+        self.by_draw[draw] = self._reference.find_truth(draw.load(), self.habits, self.is_rough(draw), is_last_try)
+        if draw.is_apart:  # or torch.compile would go on with dynamic shapes
+            internals.reset_compiler()
+
+    def _constant_parts(self, tolerance: float | None) -> set[str]:
+        if tolerance not in self._constant:
+            truth = self.by_draw[self.first]
+            others = (truth.constant_parts(one, tolerance) for one in self.by_draw.values() if one is not truth)
+            self._constant[tolerance] = set(truth.parts).intersection(*others)
+        return self._constant[tolerance]
