@@ -26,7 +26,7 @@ class Call:
         self.arguments = Arguments(provider.prepare, keep_grad=mode != "inference")
         self.has_lead_in, self.has_backward = mode == "bwd", mode in BACKWARD_MODES
         self.runs = 0
-        self.before_dropping: Callable[[], None] | None = None  # is shown each result of `run`
+        self.before_dropping: Callable[[], bool] | None = None  # sees each result; says whether users' code ran
         self._provider, self._mode, self._autocast, self._seed = provider, mode, autocast or nullcontext, seed
         self._changed_inputs: Collection[str] | None = ()
         self._has_run = False
@@ -59,11 +59,11 @@ class Call:
         return Outcome(output, inputs, self.outcome().gradients)
 
     def rebind(self) -> None:
-        if self._has_run and self.before_dropping:
-            self.before_dropping()
+        self._bind()  # first, since the card may still be busy with the last call
+        if self._has_run and self.before_dropping and self.before_dropping():
+            self._bind()
         self.drop_result()
         self.arguments.restore_structure()
-        self._bind()
 
     def ready(self) -> None:
         self.arguments.restore_memory()

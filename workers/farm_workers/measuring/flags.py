@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,7 @@ _SETTINGS: dict[str, _Setting] = {
     "threads": (torch.get_num_threads, torch.set_num_threads),
     "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
 }
+_GETTERS = [get for get, _ in _SETTINGS.values()]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,9 @@ class Flags:
         return cls({name: _read(get) for name, (get, _) in _SETTINGS.items()})
 
     def apply(self) -> None:
+        with suppress(RuntimeError):
+            if [get() for get in _GETTERS] == list(self.values.values()):  # as they nearly always are
+                return
         for name, (get, put) in _SETTINGS.items():
             if self.values[name] is not _UNREADABLE and _read(get) != self.values[name]:
                 put(self.values[name])

@@ -63,7 +63,6 @@ class Rival:
                 return took_s
             if bands and (place := bands.overrun(outcome.parts())):
                 raise _overrun(place)
-            self._judge.is_known()
             self._judge.judge_first_draw(outcome)
             del outcome
             allocated = bands.let_go() if bands else []
@@ -155,13 +154,16 @@ class Rival:
             gc.enable()
         return taken
 
-    def _judge_if_wanted(self) -> None:
-        if (judge := self._judge) and (judge.count < self._wanted_calls or judge.most_in_a_row < _IN_A_ROW):
-            self._judge_timed_call(judge)
+    def _judge_if_wanted(self) -> bool:
+        judge = self._judge
+        is_wanted = judge and (judge.count < self._wanted_calls or judge.most_in_a_row < _IN_A_ROW)
+        return bool(judge and is_wanted and self._judge_timed_call(judge))
 
-    def _judge_timed_call(self, judge: Judge) -> None:
+    def _judge_timed_call(self, judge: Judge) -> bool:
+        """Returns whether it had to be judged in full."""
         if judge.is_known():
-            return judge.drop_result()
+            judge.drop_result()
+            return False
         self._note_peak()
         self._device.synchronize()
         try:
@@ -173,6 +175,7 @@ class Rival:
             raise
         judge.drop_result()
         self._device.start_counting_memory()  # without what judging took
+        return True
 
     def _call_on(self, judge: Judge, draw: Draw) -> None:
         doubted: Outcome | None = None

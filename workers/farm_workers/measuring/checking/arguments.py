@@ -1,5 +1,6 @@
 """A provider's own view of the inputs, and what `prepare` makes of them. Every call finds them as they were."""
 
+import operator
 from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -33,10 +34,12 @@ class Arguments:
         self._own = Snapshot()  # of what `prepare` and `finish` made
         self._structure = Structure(())
         self._copied: set[str] | None = None  # the places of changed inputs for which a prepared copy stands
-        self._writes_memory = self._rebinds = False
+        self._rebinds = False
+        self._written: dict[Snapshot, set[int]] = {}  # the storages that it was seen to write to
 
     def take_from(self, draw: Draw) -> None:
         """New values come in the same storages and objects wherever they can, so that no cache can tell."""
+        self._written = {}
         is_same_source, self._source, self._shared = draw.args is self._source, draw.args, draw.snapshot
         if is_same_source and not self._prepare:
             self._structure.restore(whole=self.undoes_additions or self.forgets_additions)
@@ -106,9 +109,8 @@ class Arguments:
             self._structure.restore(whole=self.undoes_additions)
 
     def restore_memory(self) -> None:
-        if self._writes_memory:
-            self._own.restore()
-            self._shared.restore()
+        for snapshot, addresses in self._written.items():
+            snapshot.restore(addresses)
 
     def tidy_up(self) -> StrayWrite | None:
         """Leaves everything as it was, and learns whether later samples must restore it."""
@@ -122,7 +124,7 @@ class Arguments:
             (self._own, self.prepared, "prepared argument"),
         ):
             if written := snapshot.changed():
-                self._writes_memory = True
+                self._written.setdefault(snapshot, set()).update(written)
                 self.changes_inputs |= snapshot is self._shared
                 found = _stray_writes(snapshot, written, trees.leaves(tree, name))
                 strays += [one for one in found if one.is_past_the_end or snapshot is self._shared]
@@ -174,16 +176,16 @@ def _without_history(tensor: torch.Tensor) -> torch.Tensor:
 
 def _with_fresh_tensors(item: Any, fresh: dict[int, torch.Tensor], held: frozenset[int]) -> Any:
     """A call may give a tensor history or another shape. One that a list or an object holds is restored there."""
-    if isinstance(item, tuple):
-        items = [_with_fresh_tensors(one, fresh, held) for one in item]
-        if all(new is old for new, old in zip(items, item, strict=True)):
-            return item
-        return item._make(items) if hasattr(item, "_make") else type(item)(items)
-    if not isinstance(item, torch.Tensor) or id(item) in held:
+    if isinstance(item, torch.Tensor):
+        if id(item) not in held and id(item) not in fresh:
+            fresh[id(item)] = trees.leaf_like(item, item)
+        return fresh.get(id(item), item)
+    if not isinstance(item, tuple):
         return item
-    if id(item) not in fresh:
-        fresh[id(item)] = trees.leaf_like(item, item)
-    return fresh[id(item)]
+    items = [_with_fresh_tensors(one, fresh, held) for one in item]
+    if all(map(operator.is_, items, item)):
+        return item
+    return item._make(items) if hasattr(item, "_make") else type(item)(items)
 
 
 def _stray_writes(snapshot: Snapshot, written: set[int], leaves: dict[str, Any]) -> list[StrayWrite]:

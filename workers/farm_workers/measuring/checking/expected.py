@@ -75,8 +75,8 @@ class Expected:
         if isinstance(self.rule, Floats) and isinstance(other.rule, Floats):
             if self.rule.is_noise:
                 return True
-            gap = (self.rule.sample - other.rule.sample).abs().max()
-            if gap > self.rule.widest_gap(tolerance):  # it spares a pass
+            gap, pairs = self.rule.widest_gap(tolerance), zip(self.rule.sample, other.rule.sample, strict=True)
+            if any(gap < abs(one - another) < math.inf for one, another in pairs):  # it spares a pass
                 return False
             return self.rule.passes(theirs.to(self.dtype), tolerance)
         try:

@@ -23,7 +23,7 @@ TF32_FLOOR = 1.5e-3
 
 _CAP = 10  # times the floor: a sloppy reference must not let zeros pass
 _UNRELATED = 0.3  # an error that rounding does not explain
-_SAMPLE = 2048
+_SAMPLE = 512
 _FILL = 100  # elements this large, far above the rest, are a mask's fill
 
 
@@ -94,10 +94,11 @@ class Floats:
     def _quieter_level(self, own: torch.Tensor) -> _Level | None:
         """If a few sizes stand far above all others, as a mask's fill does, the others get a scale of their own."""
         loudest = self._levels[-1].own.largest
-        sizes = self.sample.abs()
-        quiet = sizes[(sizes < loudest / 4) & (sizes > 0)]
+        if any(loudest / 16 < abs(value) < loudest / 4 for value in self.sample):
+            return None
+        quiet = [abs(value) for value in self.sample if 0 < abs(value) < loudest / 4]
         gap = 16 if len(quiet) >= 16 else 256  # a few elements may all be small by chance
-        if len(quiet) < 4 or quiet.max() > loudest / gap:
+        if len(quiet) < 4 or max(quiet) > loudest / gap:
             return None
         found = errors.measure(own, self.truth, loudest / 4)
         is_noise = found.largest < 1e-5 * min(loudest, 1) or found.relative > _CAP * self._floor
@@ -175,11 +176,11 @@ def _typical_error(found: Errors) -> float:
     return math.sqrt(ratios.cpu().median().item())
 
 
-def _sample(tensor: torch.Tensor) -> torch.Tensor:
+def _sample(tensor: torch.Tensor) -> list[complex]:
     """At random places, since a stride could keep step with a mask."""
-    if tensor.numel() > _SAMPLE:
-        tensor = tensor.take(_places(tensor.device) % tensor.numel())
-    return tensor.view(-1).cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
+    return (
+        tensor.take(_places(tensor.device) % tensor.numel()) if tensor.numel() > _SAMPLE else tensor.view(-1)
+    ).tolist()
 
 
 @functools.cache

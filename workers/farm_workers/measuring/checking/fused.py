@@ -76,14 +76,13 @@ def squares(actual: torch.Tensor, truth: torch.Tensor, columns: int, slack: floa
 
 @_unless_off
 def digests(tensors: Sequence[torch.Tensor]) -> list[bytes] | None:
-    """Equal for tensors on the GPU that hold equal bytes. It waits for the card, and allocates nothing there."""
+    """Equal for tensors on the GPU that hold equal bytes. It reads them on the current stream, and waits."""
     if not (
         0 < len(tensors) <= _MOST_TENSORS and all(_is_compiled_for(one) and one.data_ptr() % 16 == 0 for one in tensors)
     ):
         return None
     kernel, stream = _digest_kernel(), internals.current_stream()
     sums, spans = _on_host(True, torch.int64, _MOST_TENSORS * _PROGRAMS).data_ptr(), []
-    internals.synchronize()  # another stream may still be writing them
     for number, tensor in enumerate(tensors):
         size = _span(tensor) * tensor.itemsize
         address, programs = sums + 8 * _PROGRAMS * number, min(_PROGRAMS, size // (4 * _WORDS) + 1)

@@ -42,6 +42,8 @@ class Snapshot:
 
     def changed(self) -> set[int]:
         """The addresses of the storages that differ from their copies."""
+        if not self._saved:
+            return set()
         unknown = {address: saved for address, (_, saved) in self._saved.items() if address not in self._digests}
         if found := fused.digests([*(memory for memory, _ in self._saved.values()), *unknown.values()]):
             self._digests.update(zip(unknown, found[len(self._saved) :], strict=True))

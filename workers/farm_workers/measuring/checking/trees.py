@@ -113,10 +113,10 @@ def _fill_memo(
 def leaf_like(tensor: torch.Tensor, data: torch.Tensor, keep_grad: bool = True) -> torch.Tensor:
     """`data` with no history, in the role that `tensor` has."""
     leaf, requires_grad = data.detach(), keep_grad and tensor.requires_grad
-    if isinstance(tensor, torch.nn.Parameter) and type(leaf) is torch.Tensor:
-        leaf = leaf.as_subclass(type(tensor))
-    if type(tensor) is torch.Tensor or isinstance(tensor, torch.nn.Parameter):
-        vars(leaf).update(vars(tensor))
+    if type(leaf) is torch.Tensor:  # any other type keeps itself
+        leaf = leaf if type(tensor) is torch.Tensor else leaf.as_subclass(type(tensor))
+        if tensor.__dict__:
+            leaf.__dict__.update(tensor.__dict__)
     return leaf.requires_grad_() if requires_grad else leaf
 
 
