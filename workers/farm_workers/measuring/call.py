@@ -1,5 +1,6 @@
 """One provider in one mode, on a draw of a group's inputs: the part that is timed, and the parts around it."""
 
+import random
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -22,7 +23,9 @@ class Call:
     Only the provider is differentiated in `run`. The chain rule through `finish` and `prepare` is applied around it.
     """
 
-    def __init__(self, provider: Provider, mode: str, autocast: Context | None, seed: Callable[[int], None]) -> None:
+    def __init__(
+        self, provider: Provider, mode: str, autocast: Context | None, seed: Callable[[int, bool], None]
+    ) -> None:
         self.arguments = Arguments(provider.prepare, keep_grad=mode != "inference")
         self.has_lead_in, self.has_backward = mode == "bwd", mode in BACKWARD_MODES
         self.runs = 0
@@ -45,11 +48,14 @@ class Call:
         """The outcome has the inputs at these places; with None, all that change. The provider runs inside `around`."""
         torch.set_grad_enabled(self._mode != "inference")
         self._draw, self._changed_inputs = draw, changed_inputs
-        self._seed(draw.seed)
+        self._uses_python_random = True
+        self._seed(draw.seed, True)
         self.arguments.take_from(draw)
         self._bind()
+        state = random.getstate()
         with around or nullcontext():
             self._forward()
+        self._uses_python_random = random.getstate() != state  # seeding it takes as long as a small call
         self.runs += 1
         if not self.has_backward:
             return self.outcome()
@@ -109,7 +115,8 @@ class Call:
         self._output, self._gradients, self._has_run = None, (), False
 
     def _bind(self) -> None:
-        self._seed(self._draw.seed)  # so that a provider that draws random numbers can be checked
+        # So that a provider that draws random numbers can be checked.
+        self._seed(self._draw.seed, self._uses_python_random)
         self._args, self._wanted = self.arguments.bound()
 
     def _forward(self) -> None:

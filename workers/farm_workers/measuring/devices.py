@@ -29,8 +29,9 @@ class Device:
         if total != count * (count - 1) // 2:
             raise Failure("error", f"the device added up {count} numbers wrongly")
 
-    def seed(self, seed: int) -> None:
-        random.seed(seed)
+    def seed(self, seed: int, with_python: bool = True) -> None:
+        if with_python:
+            random.seed(seed)
         torch.default_generator.manual_seed(seed)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(seed % 2**32)
@@ -104,8 +105,8 @@ class Gpu(Device):
         self._l2_bytes, self._memory = properties.L2_cache_size, Memory(properties.total_memory)
         self._generator, self._default_stream = torch.cuda.default_generators[0], torch.cuda.default_stream()
 
-    def seed(self, seed: int) -> None:
-        super().seed(seed)
+    def seed(self, seed: int, with_python: bool = True) -> None:
+        super().seed(seed, with_python)
         self._generator.manual_seed(seed)
 
     def synchronize(self) -> None:

@@ -66,6 +66,13 @@ def measure(actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf) 
     return _in_chunks(actual, truth, rows, columns, limit)
 
 
+def reaches(truth: torch.Tensor, least: float, limit: float) -> bool:
+    """Whether some element's size lies between the two. It may say no in error, where it has no quick way to tell."""
+    flat = truth.view(-1)
+    found = fused.suits(flat, flat) and fused.squares(flat, flat, _SEGMENT, 0.0, limit)
+    return bool(found and found[1][3] > least)
+
+
 def differences(
     actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf, chunk: int = _CHUNK
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]]:

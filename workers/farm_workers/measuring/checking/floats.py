@@ -67,6 +67,12 @@ class Floats:
         return math.inf if self._as_it_is else 2 * most
 
     @property
+    def may_be_all_nan(self) -> bool:
+        """The reference's own result."""
+        own = self._levels[0].own
+        return not own.largest or not math.isfinite(own.relative)
+
+    @property
     def allowed(self) -> float:
         return self._allowed_at(self._levels[0])
 
@@ -98,7 +104,7 @@ class Floats:
             return None
         quiet = [abs(value) for value in self.sample if 0 < abs(value) < loudest / 4]
         gap = 16 if len(quiet) >= 16 else 256  # a few elements may all be small by chance
-        if len(quiet) < 4 or max(quiet) > loudest / gap:
+        if len(quiet) < 4 or max(quiet) > loudest / gap or errors.reaches(self.truth, loudest / gap, loudest / 4):
             return None
         found = errors.measure(own, self.truth, loudest / 4)
         is_noise = found.largest < 1e-5 * min(loudest, 1) or found.relative > _CAP * self._floor
@@ -126,11 +132,20 @@ class Floats:
                 if actual.dtype == torch.float32 and most < 1e-4 < error < 3e-3:
                     reason += " (TF32, the default of tl.dot, gives errors of this size)"
                 return objection(reason, error, min(most * (found.largest or 1), found.worst / 2))
-        if found.worst_line > RUN_LEEWAY * allowed and (line := self._worst_line(level, found, allowed)):
+        if (
+            found.worst_line > RUN_LEEWAY * allowed
+            and not self._is_even_vector(found, allowed)
+            and (line := self._worst_line(level, found, allowed))
+        ):
             name, error, among = line
             reason = f"has a relative error of {error:.3g} within one {name}, though {found.relative:.3g} as a whole"
             return objection(reason, error, 0, among)
         return found.relative
+
+    def _is_even_vector(self, found: Errors, allowed: float) -> bool:
+        """Whether no element can be too far off for the median's size. It spares the search, as some are near zero."""
+        sizes = sorted(abs(one) for one in self.sample if abs(one) <= found.largest) if found.rows == 1 else []
+        return bool(sizes) and found.worst < RUN_LEEWAY * allowed * sizes[len(sizes) // 4]
 
     def _worst_line(self, level: _Level, found: Errors, allowed: float) -> tuple[str, float, torch.Tensor] | None:
         """Whether it is a row or a column, its error, and a flat mask of all such lines."""

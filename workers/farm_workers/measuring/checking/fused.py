@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import subprocess
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -54,11 +55,13 @@ def suits(actual: torch.Tensor, truth: torch.Tensor) -> bool:
 
 
 @_unless_off
-def squares(actual: torch.Tensor, truth: torch.Tensor, columns: int, slack: float) -> tuple[torch.Tensor, list[float]]:
+def squares(
+    actual: torch.Tensor, truth: torch.Tensor, columns: int, slack: float, limit: float = math.inf
+) -> tuple[torch.Tensor, list[float]]:
     """Of the error, then of the truth: the sum of squares of each row and of each column, then the largest element.
 
     With that come both totals, both largest elements, and the largest ratio of two such sums.
-    The tensors are flat. A NaN anywhere shows in a total.
+    The tensors are flat. A NaN anywhere shows in a total. The truth's largest is the largest below `limit`.
     """
     count = actual.numel()
     rows, width = -(-count // columns), 32 if columns <= 64 else 256
@@ -66,7 +69,7 @@ def squares(actual: torch.Tensor, truth: torch.Tensor, columns: int, slack: floa
     sums = torch.zeros(2, rows + columns + 1, dtype=work, device=actual.device)
     across = -(-columns // width)
     down = max(1, min(2 * _PROGRAMS // across, -(-rows * width // _TILE)))
-    _sum_squares[across, down](actual, truth, sums, count, rows, columns, slack, _TILE // width, width)
+    _sum_squares[across, down](actual, truth, sums, count, rows, columns, slack, limit, _TILE // width, width)
     summary = _on_host(actual.is_cuda, torch.float64, 5)
     _summarise[(1,)](sums, summary, rows, columns, _WORDS, num_warps=16)
     if actual.is_cuda:
@@ -120,6 +123,7 @@ def _sum_squares(
     rows: tl.int64,
     columns: tl.int64,
     slack: tl.float32,
+    limit: tl.float32,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
@@ -138,7 +142,10 @@ def _sum_squares(
         tl.atomic_add(truth_sums_ptr + row, tl.sum(truth * truth, 1), row < rows, sem="relaxed")
         error_squares += error * error
         truth_squares += truth * truth
-        worst, largest = tl.maximum(worst, error), tl.maximum(largest, tl.abs(truth))
+        worst, largest = (
+            tl.maximum(worst, error),
+            tl.maximum(largest, tl.where(tl.abs(truth) < limit, tl.abs(truth), 0.0)),
+        )
     tl.atomic_add(sums_ptr + rows + column, tl.sum(error_squares, 0), column < columns, sem="relaxed")
     tl.atomic_add(truth_sums_ptr + rows + column, tl.sum(truth_squares, 0), column < columns, sem="relaxed")
     tl.atomic_max(sums_ptr + rows + columns, tl.max(worst), sem="relaxed")

@@ -38,7 +38,8 @@ class Truth:
             inputs = (f"input{place}" for place in own.inputs)
             self._compared_parts |= {one for one in inputs if own.output is None or id(self.parts[one]) in returned}
         floats = [one for one in own.parts().values() if isinstance(one, torch.Tensor) and one.numel()]
-        self.is_all_nan = bool(floats) and all(map(_is_all_nan, floats))
+        rules = [one.rule for one in self.parts.values() if isinstance(one.rule, Floats)]
+        self.is_all_nan = bool(floats) and all(rule.may_be_all_nan for rule in rules) and all(map(_is_all_nan, floats))
 
     def constant_parts(self, other: "Truth", tolerance: float | None) -> set[str]:
         """Those in which the other's answer would pass for this one's."""
@@ -130,4 +131,4 @@ def _takes_inputs(compare: Compare) -> bool:
 def _is_all_nan(tensor: torch.Tensor) -> bool:
     if not (storages.is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 1):
         return False
-    return bool(tensor[(0,) * tensor.dim()].isnan() and tensor.isnan().all())  # the first element usually settles it
+    return bool(tensor.isnan().all())
