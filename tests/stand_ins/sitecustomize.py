@@ -11,7 +11,7 @@ if "farm_workers.measuring.forkserver" in sys.orig_argv:
 
     class PlayedGpu(devices.Cpu):
         def __init__(self, uuid):
-            self._interpreter, self._libc = SimpleNamespace(launches=0), None  # Triton is not interpreted here
+            self._interpreter = SimpleNamespace(launches=0)  # Triton is not interpreted here
             assert os.environ["CUDA_VISIBLE_DEVICES"] == uuid
             self.marker = Path(os.environ.get("BROKEN_GPUS", "/nonexistent"), uuid)
 
