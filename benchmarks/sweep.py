@@ -53,6 +53,7 @@ def warm(folder: Path) -> None:
     in_range = sum(5 <= row["median_us"] <= 1000 for row in first)
     print(f"{len(first)} cases, {in_range} of them from 5 µs to 1 ms")
     print(f"farm {first_s:.1f} and {second_s:.1f} s, the loop {loop_s:.1f} s: {loop_s / max(first_s, second_s):.1f}×")
+    print(f"{statistics.fmean(bool(row['warnings']) for row in first):.1%} of the rows warn")
     print("farm:", agreement(medians(first, second)))
     # The loop is slow, so it is repeated on every seventh case.
     some = [row for row in first[::7] if row["median_us"] > SHORTEST_US]

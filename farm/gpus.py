@@ -88,16 +88,24 @@ def read_clock(gpu: Gpu) -> Clock | None:
     with suppress(pynvml.NVMLError):
         # The power limit is often named while the clock is still at its best.
         if mhz < _BEST_CLOCK_SHARE * _best_clock_mhz(gpu.uuid):
-            return Clock(mhz, bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle) & _POWER_OR_HEAT))
+            return Clock(mhz, bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) & _POWER_OR_HEAT))
     return Clock(mhz, False)
 
 
 def count_processes(gpu: Gpu) -> int:
-    """Those that compute on it, as far as NVML tells."""
+    """Those that compute on it. In a container, NVML may leave out those of other containers."""
     try:
         return len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(gpu.uuid)))
     except pynvml.NVMLError:
         return 0
+
+
+def utilisation(gpu: Gpu) -> float:
+    """The share of the last second or less in which any process ran a kernel on it."""
+    try:
+        return pynvml.nvmlDeviceGetUtilizationRates(_handle(gpu.uuid)).gpu / 100
+    except pynvml.NVMLError:
+        return 0.0
 
 
 @functools.cache

@@ -169,6 +169,9 @@ class Result(Struct, frozen=True, omit_defaults=True):
     values: tuple[float | None, float | None, float | None] | None = None  # what a script's function returned
     value_label: str | None = None
     tolerance: float | None = None  # the benchmark's or the provider's, in place of the usual allowance
+    throttled: bool | None = None
+    waits_for_gpu: bool | None = None
+    loses_with_host: bool | None = None
 
 
 class Worker(Struct, frozen=True):

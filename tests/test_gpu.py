@@ -48,7 +48,7 @@ def test_each_fault_costs_one_row(site):
     }
     assert "illegal memory access" in rows["illegal_access"]["detail"]
     assert len(rows["side_stream"]["kernels"]) == 1
-    assert "waits for the GPU" in rows["synchronizes"]["warnings"][0]
+    assert rows["synchronizes"]["waits_for_gpu"]
     assert "changes its inputs" in rows["in_place"]["warnings"][0]
 
 
@@ -70,6 +70,27 @@ def test_up_to_an_eighth_of_the_card_is_kept_for_later_groups():
     """The group of 400 leaves a tensor behind, so the block that it outgrew is not replaced until the next."""
     reserved = json.loads(subprocess.check_output([sys.executable, "-c", GROUPS_OF_GROWING_SIZE]))
     assert reserved == [400, 400, 2000, 2000, 8192, 14192, 256, 456, 1880]
+
+
+BESIDE_ANOTHER_PROCESS = """
+import subprocess, sys, time, torch
+from farm_workers.measuring.stage import Stage
+stage, found = Stage(2**20), []
+busy = "import torch; x = torch.ones(4096, 4096).cuda(); x @ x; print(flush=True)\\nwhile True: x @ x"
+for is_beside in (False, True):
+    if is_beside:
+        other = subprocess.Popen([sys.executable, "-c", busy], stdout=subprocess.PIPE)
+        other.stdout.readline()
+    found.append(sum(time.sleep(0.11) or stage.is_card_busy() for _ in range(10)))
+other.kill()
+print(found)
+"""
+
+
+def test_a_card_that_another_process_keeps_busy_is_noticed_without_nvml():
+    alone, beside = json.loads(subprocess.check_output([sys.executable, "-c", BESIDE_ANOTHER_PROCESS]))
+    assert alone == 0
+    assert beside >= 8
 
 
 def test_the_reserve_does_not_cost_a_case_its_room(site):

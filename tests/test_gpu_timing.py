@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from farm.results.rows import HOST_WARNING
 from farm_workers import warning_texts as said
 from sites import by_provider
 
@@ -27,14 +28,14 @@ def test_awkward_providers_finish_and_say_how_they_were_timed(site):
     assert {row["status"] for row in rows.values()} == {"ok"}
     expected = {
         "in_place": said.CHANGES_INPUTS,
-        "synchronizes": said.WAITS_FOR_GPU,
-        "waits_for_the_device": said.WAITS_FOR_GPU,
         "compiles_late": said.COMPILES_LATE,
         "stream_does_not_wait": said.STREAM_DOES_NOT_WAIT,
         "spoils_the_records": said.NO_RECORDS,
     }
+    by_rivals = {said.NOISY, HOST_WARNING, said.WAITS_FOR_GPU}
     for name, row in rows.items():
-        assert set(row["warnings"]) - {said.NOISY, said.LAUNCH_BOUND} == set(filter(None, [expected.get(name)])), name
+        assert row["waits_for_gpu"] == (name in ("synchronizes", "waits_for_the_device"))
+        assert set(row["warnings"]) - by_rivals == set(filter(None, [expected.get(name)])), name
         assert row["timer"] == ("events" if name == "spoils_the_records" else "gpu")
     (kernel,) = rows["triton"]["kernels"]
     assert (kernel["name"], kernel["launches"], kernel["shared_memory_bytes"]) == ("double_kernel", 1, 0)

@@ -2,13 +2,15 @@
 
 import random
 import statistics
+import time
 
 import pytest
 
-from farm.records import Case, Measure, Result
+from farm.records import Case, Kernel, Measure, Result
+from farm.results.rows import HOST_WARNING, with_host_warnings
 from farm_workers import sampling, warning_texts
 from farm_workers.attempt import Attempt
-from farm_workers.doubts import with_doubts
+from farm_workers.doubts import with_ceilings, with_doubts
 from farm_workers.measuring.protocol import Ceiling, KernelTime, Round
 from farm_workers.measuring.scrubbing import Scrubbing
 from farm_workers.measuring.timeline import MARK, Record, between_marks, kernel_times
@@ -83,25 +85,59 @@ def test_records_that_are_not_whole_give_no_samples(records):
     assert between_marks(records, 1) is None
 
 
+def timed(median_us=100.0, **facts):
+    usual = {"samples_us": (median_us,) * 20, "host_us": 20, "timer": "gpu", "checked": True, "sm_clock_mhz": 1900}
+    return Result("ok", **usual | facts)
+
+
+NOISY = {"samples_us": (95.0, 105.0) * 10}
+WAITS = {"waits_for_gpu": True, "kernels": (Kernel("work", 40.0, 2),)}
+
+
+@pytest.mark.parametrize(
+    ("facts", "rivals", "expected"),
+    [
+        ({}, [], []),
+        (NOISY, [], [warning_texts.NOISY]),
+        (NOISY, [timed(102)], [warning_texts.NOISY]),
+        (NOISY, [timed(300)], []),
+        ({"samples_us": (80.0, 120.0) * 10}, [timed(300)], [warning_texts.NOISY]),
+        ({"samples_us": (1.0, 1.064) * 10, "host_us": 1}, [], []),
+        ({"host_us": 200}, [], []),
+        ({"host_us": 200}, [timed(120)], [HOST_WARNING]),
+        ({"host_us": 200}, [timed(120, host_us=190)], []),
+        ({"host_us": 200}, [timed(120), timed(90)], []),
+        ({"host_us": 200}, [timed(120), timed(90, checked=False)], [HOST_WARNING]),
+        ({"host_us": 200, "timer": "graph"}, [timed(120)], []),
+        ({"throttled": True}, [timed(110, throttled=True)], []),
+        ({}, [timed(110, throttled=True, sm_clock_mhz=1500)], [warning_texts.THROTTLED]),
+        (WAITS, [timed(60)], [warning_texts.WAITS_FOR_GPU]),
+        (WAITS, [timed(30)], []),
+        (WAITS, [timed(150)], []),
+    ],
+)
+def test_a_row_warns_only_where_its_conclusion_is_in_doubt(facts, rivals, expected):
+    result = with_doubts(timed(**facts), rivals, Measure())
+    assert [*result.warnings, *[HOST_WARNING] * result.loses_with_host] == expected
+
+
+def test_losing_with_the_hosts_time_is_said_for_a_providers_first_three_shapes():
+    row = {"benchmark": "b", "mode": "fwd", "variant": None, "loses_with_host": True}
+    rows = with_host_warnings(row | {"provider": name, "warnings": []} for name in "aaaab")
+    assert [len(row["warnings"]) for row in rows] == [1, 1, 1, 0, 1]
+
+
 @pytest.mark.parametrize(
     ("facts", "expected"),
     [
-        ({}, []),
-        ({"samples_us": (80.0, 120.0) * 10}, [warning_texts.NOISY]),
-        ({"samples_us": (1.0, 1.064) * 10, "host_us": 1}, []),
-        ({"host_us": 200}, [warning_texts.LAUNCH_BOUND]),
-        ({"host_us": 200, "timer": "graph"}, []),
-        ({"host_us": 90, "timer": "wall"}, [warning_texts.MOSTLY_HOST]),
         ({"bytes": 4e8}, []),
         ({"bytes": 5e8}, [warning_texts.ABOVE_BANDWIDTH]),
         ({"flops": 9e10}, []),
         ({"flops": 2e11}, [warning_texts.ABOVE_MATRIX_RATE]),
     ],
 )
-def test_doubts(facts, expected):
-    usual = {"samples_us": (100.0,) * 20, "host_us": 20, "timer": "gpu", "peak_memory_bytes": 0}
-    result = with_doubts(Result("ok", **usual | facts), Measure(), Ceiling(3000, 50e6), Ceiling(800, 50e6))
-    assert list(result.warnings) == expected
+def test_more_than_the_card_can_do_warns(facts, expected):
+    assert list(with_ceilings(timed(**facts), Ceiling(3000, 50e6), Ceiling(800, 50e6)).warnings) == expected
 
 
 def test_the_cards_state_and_ceilings_reach_the_rows_and_the_table(site):
@@ -120,12 +156,17 @@ def test_the_cards_state_and_ceilings_reach_the_rows_and_the_table(site):
     assert len(row["samples_us"]) == 7
     assert (row["card_gbps"], row["card_tflops"]) == (3000, 800)
     assert (row["bandwidth_share"], row["flops_share"]) == (row["gbps"] / 3000, row["tflops"] / 800)
-    of_the_card = {warning_texts.THROTTLED, warning_texts.OTHER_PROCESS}
-    assert not of_the_card & set(row["warnings"])
+    assert not row["throttled"]
+    assert warning_texts.OTHER_PROCESS not in row["warnings"]
     site.write("throttled", "")
-    site.write("shared", "")
+    shared = site.write("shared", "")
     row, table = run()
-    assert all(warning in row["warnings"] and warning in table for warning in of_the_card)
+    assert row["throttled"]
+    assert warning_texts.OTHER_PROCESS in row["warnings"]
+    assert warning_texts.OTHER_PROCESS in table
+    shared.rename(shared.with_name("busy"))  # as with a process that NVML does not list
+    time.sleep(1.2)
+    assert warning_texts.OTHER_PROCESS in run()[0]["warnings"]
 
 
 def test_memory_that_is_given_back_is_waited_for_once():

@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import asdict
 
@@ -13,9 +14,27 @@ from farm.results.columns import Row, param_columns
 from farm.statistics import quantile
 
 _SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
+HOST_WARNING = (
+    "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "
+    "kernels, or use it in a CUDA graph. The column loses_with_host marks every such shape"
+)
+_HOST_WARNINGS = 3  # for each provider and mode: the cause is the same at all of its small shapes
 
 
 def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
+    return with_host_warnings(_joined_rows(ledger, run))
+
+
+def with_host_warnings(rows: Iterable[Row]) -> Iterator[Row]:
+    given = Counter[tuple[str, ...]]()
+    for row in rows:
+        if row.get("loses_with_host"):
+            given[rival := (row["benchmark"], row["provider"], row["mode"], row["variant"])] += 1
+            row["warnings"] += [HOST_WARNING] if given[rival] <= _HOST_WARNINGS else []
+        yield row
+
+
+def _joined_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
     @functools.cache
     def environment(key: str | None) -> Row:
         return {} if key is None else asdict(runs.read_environment(ledger, run, key))
@@ -111,6 +130,9 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "peak_memory_bytes": result.peak_memory_bytes,
         "kernels": [asdict(kernel) for kernel in result.kernels],
         "sm_clock_mhz": result.sm_clock_mhz,
+        "throttled": result.throttled,
+        "waits_for_gpu": result.waits_for_gpu,
+        "loses_with_host": result.loses_with_host,
     }
     return row
 

@@ -1,7 +1,8 @@
-"""NVML for a host with eight GPUs: six H100s and two A100s. Files in BROKEN_GPUS make them `throttled` or `shared`."""
+"""NVML for a host with six H100s and two A100s. Files in BROKEN_GPUS make them `throttled`, `shared` or `busy`."""
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 NVML_CLOCK_SM = 1
 _HOST = os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]  # a card can have only one worker, and tests run side by side
@@ -49,12 +50,16 @@ def nvmlDeviceGetMaxClockInfo(handle, kind):
     return 1980
 
 
-def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
+def nvmlDeviceGetCurrentClocksEventReasons(handle):
     return 0x4 if _is_marked("throttled") else 0x1  # the power cap, or idleness
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
     return [None] * (9 if _is_marked("shared") else 1)
+
+
+def nvmlDeviceGetUtilizationRates(handle):
+    return SimpleNamespace(gpu=97 if _is_marked("busy") else 2)
 
 
 def _is_marked(name):

@@ -28,6 +28,7 @@ class Attempt:
     earlier_passes: list[list[Round]] = field(default_factory=list)
     calls: list[Scripted] = field(default_factory=list)  # of a script's function
     clocks_mhz: list[int] = field(default_factory=list)
+    is_throttled: bool = False
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -98,6 +99,8 @@ class Attempt:
             compile_s=None if self.calls else round(compile_s, 3),
             kernels=tuple(Kernel(**vars(kernel)) for kernel in longest.kernels),
             sm_clock_mhz=statistics.median_low(self.clocks_mhz) if self.clocks_mhz else None,
+            throttled=self.is_throttled if self.clocks_mhz else None,
+            waits_for_gpu=any(taken.waits_for_gpu for taken in self.rounds),
         )
 
     def _result(self, status: str, loaded: Loaded | None) -> Result:

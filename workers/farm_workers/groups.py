@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from farm.records import RETRIED, Case, Group, Result, Suite
 from farm_workers import sampling, twins, warning_texts
 from farm_workers.attempt import Attempt
-from farm_workers.doubts import with_doubts
+from farm_workers.doubts import with_ceilings, with_doubts
 from farm_workers.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Checked, Failure, Round, Scripted
 from farm_workers.pool import Code
 from farm_workers.stand import CannotLoad, Equipment, Stand
@@ -38,8 +38,12 @@ class GroupRun:
             rivals = [attempt for attempt in rivals if self._survives(attempt, self._recheck)]
             rivals = self._take_further_passes(rivals)
             medians = {attempt.case: attempt.median_us for attempt in rivals}
-            for attempt in rivals:
-                self._finish(attempt, self._timed(attempt, medians))
+            results = {attempt: self._timed(attempt, medians) for attempt in rivals}
+            for attempt, result in results.items():
+                beside = [
+                    results[one] for one in rivals if one is not attempt and one.case.variant == attempt.case.variant
+                ]
+                self._finish(attempt, with_doubts(result, beside, self._measure))
         for stand in self._stands.values():
             stand.log_output()
 
@@ -102,7 +106,7 @@ class GroupRun:
         self._add_call(attempt, scripted)
         if not scripted.rounds:
             return attempt.without_time()
-        return None if attempt.case.variant else self._timed(attempt, {})
+        return None if attempt.case.variant else with_doubts(self._timed(attempt, {}), [], self._measure)
 
     def _recheck(self, attempt: Attempt) -> None:
         """After the timing, so that it also finds what goes stale once a provider has warmed up."""
@@ -148,7 +152,8 @@ class GroupRun:
         if self._card:
             reading = self._card.read()
             attempt.clocks_mhz += filter(None, [reading.sm_clock_mhz])
-            attempt.warnings += reading.warnings
+            attempt.is_throttled |= reading.is_throttled
+            attempt.warnings += [warning_texts.OTHER_PROCESS] if reading.is_shared or taken.card_was_busy else []
 
     def _timed(self, attempt: Attempt, medians: Mapping[Case, float]) -> Result:
         case, stand = attempt.case, self._stands[attempt.case.variant]
@@ -160,7 +165,7 @@ class GroupRun:
             )
             result = replace(result, baseline_us=medians.get(baseline), default_us=medians.get(default))
         copy = stand.ceiling(None) if result.bytes or result.flops else None
-        return with_doubts(result, self._measure, copy, stand.ceiling(dtype) if result.flops and dtype else None)
+        return with_ceilings(result, copy, stand.ceiling(dtype) if result.flops and dtype else None)
 
     def _finish(self, attempt: Attempt, result: Result) -> None:
         self._deliver(attempt, result, self._stands[attempt.case.variant])

@@ -4,6 +4,7 @@ import functools
 import logging
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
@@ -88,7 +89,8 @@ class Recorder:
             plot = suite.attribute if suite.source.runs_as else None
             codes = {one.name: Code(run.id, one, self._folder_of(run.id, one.source.bundle), plot) for one in variants}
             pool.variants = max(1, len(suite.variants))
-            GroupRun(self._equipment, codes, suite, group, finish).measure(attempts)
+            with self._equipment.card.in_use() if self._equipment.card else nullcontext():
+                GroupRun(self._equipment, codes, suite, group, finish).measure(attempts)
         except (LeaseLost, Stopping, Unhealthy):
             raise
         except Exception as error:

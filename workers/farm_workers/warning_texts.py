@@ -1,17 +1,12 @@
 """Reasons to doubt a row, each with what to do. They hold no figures, so that equal ones can be listed once."""
 
 THROTTLED = (
-    "the card was throttled by power or heat, so sm_clock_mhz is below its best; compare it only with its own rivals, "
-    "or lower max_time"
+    "it leads a rival that ran at a lower clock, since power or heat throttled the card, and would not at the same "
+    "clock; see sm_clock_mhz, and lower max_time"
 )
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
 NOISY = "it is noisy, so its median is not known to the precision asked; raise max_samples and max_time"
 NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"
-LAUNCH_BOUND = (
-    "it is bound by launches: the host takes longer to make the call (host_us) than the GPU to run it; "
-    "launch fewer kernels, or use it in a CUDA graph"
-)
-MOSTLY_HOST = 'it is bound by launches: most of its time is the host\'s; timer = "gpu" leaves that out'
 CHANGES_INPUTS = (
     "it changes its inputs, so they were restored before each sample; if that is not meant, write to a new tensor"
 )
@@ -21,7 +16,7 @@ ABOVE_MATRIX_RATE = (
 )
 WAITS_FOR_GPU = (
     "it waits for the GPU during the call (as .item() does), or launches more than the stream can queue, "
-    "so its time includes gaps left by the host; keep such values on the GPU"
+    "so its time includes gaps left by the host, and without them it might win; keep such values on the GPU"
 )
 STREAM_DOES_NOT_WAIT = (
     "it uses a stream that does not wait for the current one, so only its busy time was counted, and the cache was "

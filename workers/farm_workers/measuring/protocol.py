@@ -72,6 +72,8 @@ class Round:
     kernels: list[KernelTime] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     peak_memory_bytes: int | None = None
+    waits_for_gpu: bool = False  # so the host's gaps are in its samples
+    card_was_busy: bool = False  # with another process's work
     rel_error: float | None = None
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import time
 
 import torch
 
@@ -10,12 +11,15 @@ from farm_workers.measuring.cupti import Recorder
 
 _CYCLES_PER_S = 2e9  # a slower clock only makes a hold longer
 _LONGEST_FLUSH_S = 5e-5  # any more may be another process's time
+_LONGEST_LAUNCH_S = 4e-4  # a launch takes some 20 µs, and a process's turn on the card 1 ms or more
+_PROBES, _PROBE_EVERY_S = 4, 0.1
 
 
 class Stage:
     def __init__(self, l2_bytes: int) -> None:
         self.recorder = Recorder()
         self._l2_bytes = l2_bytes
+        self._found_free_at = 0.0
         self._buffers: tuple[torch.Tensor, torch.Tensor] | None = None
         self._driver = ctypes.CDLL("libcuda.so.1")
         self.get_ready()
@@ -41,6 +45,20 @@ class Stage:
         end.record()
         end.synchronize()
         return min(start.elapsed_time(end) / 1e3, _LONGEST_FLUSH_S)
+
+    def is_card_busy(self) -> bool:
+        """Whether a tiny kernel has to wait, time after time, for another process's turn on the card to end."""
+        if time.monotonic() - self._found_free_at < _PROBE_EVERY_S:
+            return False
+        internals.synchronize()
+        for _ in range(_PROBES):
+            started = time.perf_counter()
+            internals.spin(1)
+            internals.synchronize()
+            if time.perf_counter() - started < _LONGEST_LAUNCH_S:
+                self._found_free_at = time.monotonic()
+                return False
+        return True
 
     def settle(self, cache: str) -> None:
         internals.synchronize()

@@ -81,6 +81,7 @@ class WallTimer:
                 ended = time.perf_counter_ns()
             taken.host_us.append((returned - started) / 1e3)
             taken.samples_us.append((ended - started) / 1e3)
+        taken.card_was_busy = self._stage is not None and self._stage.is_card_busy()
         self._needs_warming &= _is_short(taken)
         return taken
 
@@ -103,7 +104,7 @@ class HeldTimer:
         if self._needs_warming:
             _warm_up(call)
         taken = self._by_records(call, count, seconds) or self._by_events(call, count, seconds)
-        taken.warnings += [] if self._can_be_held else [warning_texts.WAITS_FOR_GPU]
+        taken.waits_for_gpu, taken.card_was_busy = not self._can_be_held, self._stage.is_card_busy()
         self._needs_warming = _is_short(taken)
         return taken
 
