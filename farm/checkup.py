@@ -24,7 +24,7 @@ from farm.home import folder, home
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm.ledger.submission import evicts_keys
-from farm.server import program
+from farm.server import managed, program, repair
 
 _DEVICE_S = 300
 _OF_THE_HOST = ("torch", "Triton", "compiling ahead")
@@ -118,7 +118,10 @@ def _home() -> Finding:
 
 
 def _own_server() -> Finding:
-    if found := program.find():
+    if not managed.is_running() and (logs := repair.damaged_logs()):
+        cut = "ends in zeros, as after a power cut. The next command that needs Redis cuts them off, and keeps a copy"
+        return Finding("Redis", "warning", f"{next(iter(logs))} {cut}")
+    if found := managed.own_program() or program.find():
         return Finding("Redis", "ok", _version_line(str(found), 0).partition(" sha=")[0])
     if installer := program.find_installer():
         return Finding("Redis", "warning", f"none yet; the first run will install one with {Path(installer).name}")

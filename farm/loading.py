@@ -15,6 +15,8 @@ from types import ModuleType
 from farm.api import Benchmark
 from farm.errors import BadInput, unknown
 
+NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
+
 
 @dataclass(frozen=True)
 class Location:
@@ -24,6 +26,7 @@ class Location:
     folder: str | None = None  # of its frozen sources; None if it is installed
     root: str = ""  # the folder in that from which it is imported
     packages: Sequence[Sequence[str]] = ()  # top-level names, each with its own folder in that
+    repository: str | None = None  # the working tree that it was frozen from
 
 
 class _FrozenFirst:
@@ -80,12 +83,17 @@ def find_benchmark(module: ModuleType, name: str) -> Benchmark:
 
 
 def installed_source_hash(module: ModuleType) -> str:
-    """Hashes the code of an installed benchmark: its module, and the modules beside it if it is in a package."""
-    file = Path(module.__file__ or "")
-    files = [path for path in file.parent.iterdir() if path.suffix in (".py", ".cu")] if module.__package__ else [file]
+    """Hashes the code of an installed benchmark: its module, or all of its top-level package."""
+    package = sys.modules[module.__name__.partition(".")[0]]
+    found = {
+        path.relative_to(folder).as_posix(): path
+        for folder in getattr(package, "__path__", ())
+        for path in Path(folder).rglob("*")
+        if path.suffix in {".py", ".so", *NATIVE_SUFFIXES} and path.is_file()
+    }
     digest = hashlib.sha256()
-    for path in sorted(files):
-        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    for name, path in sorted((found or {module.__name__: Path(module.__file__ or "")}).items()):
+        digest.update(name.encode(errors="replace") + b"\0" + path.read_bytes())
     return digest.hexdigest()[:32]
 
 

@@ -41,6 +41,7 @@ class Source(Struct, frozen=True):
     git_commit: str | None = None
     packages: tuple[tuple[str, str], ...] = ()  # that must come from the bundle, each with its folder there
     runs_as: str | None = None  # for a perf_report script: "module" or "main"
+    repository: str | None = None  # on the submitter's host
 
 
 class Variant(Struct, frozen=True):
@@ -172,6 +173,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     throttled: bool | None = None
     waits_for_gpu: bool | None = None
     loses_with_host: bool | None = None
+    reference: str | None = None  # that it is to be checked against, whether or not it was
+    unfrozen: tuple[str, ...] = ()  # files that it imported from the repository's working tree
 
 
 class Worker(Struct, frozen=True):

@@ -17,6 +17,7 @@ from farm.errors import BadInput, ExitCode, unknown
 from farm.loading import Location
 from farm.results.columns import Row, config_of
 from farm.results.reading import read_files, rows_of, values_of
+from farm.secrets import environment_for_users_code
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.resolve import Code, resolve, split_reference
 
@@ -68,7 +69,7 @@ def run_case(case: FoundCase, selection: str | None, debug: bool, wrapper: Seque
     }
     command = [*wrapper, sys.executable, "-P", "-m", "farm_workers.measuring.foreground", json.dumps(orders)]
     on_device = {"CUDA_VISIBLE_DEVICES": gpu.uuid} if gpu else {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
-    with subprocess.Popen(command, env=os.environ | on_device) as child:
+    with subprocess.Popen(command, env=environment_for_users_code() | on_device) as child:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the child, or its debugger
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
     if child.returncode == -signal.SIGINT:

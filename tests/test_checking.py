@@ -92,7 +92,7 @@ def test_twice_the_references_error_is_allowed_between_the_floor_and_the_cap(own
     ("spoiled", "words"),
     [
         ((1, 2, 70, 5), "at [1, 2, 70, 5], is 0, expected 3. No other element"),
-        ((slice(None), 3), "all in indices 3 of axis 1. They are zero"),
+        ((slice(None), 3), "all in index 3 of axis 1. They are zero"),
         ((..., slice(64, None), slice(None)), "all in rows 64 to 99 (the last 36) of axis 2."),
         ((..., slice(1, None, 4)), "all in columns 1 to 29, in steps of 4 of axis 3."),
     ],

@@ -55,10 +55,13 @@ _drift_us = click.option(
     callback=_microseconds,
     help="The same for short kernels, where it is more. Default: 0.3 between files, 0.1 between variants.",
 )
+_accept_removed = click.option(
+    "--accept-removed", is_flag=True, help="Pass cases that only the base has, as when a provider is meant to go."
+)
 
 
 def limit_options(command: Callable[..., None]) -> Callable[..., None]:
-    return _threshold(_drift(_drift_us(command)))
+    return _threshold(_drift(_drift_us(_accept_removed(command))))
 
 
 @click.command()
@@ -80,6 +83,7 @@ def compare(
     threshold: float,
     drift: float | None,
     drift_us: float | None,
+    accept_removed: bool,
     across: tuple[str, ...],
     everything: bool,
     output_format: str,
@@ -89,19 +93,23 @@ def compare(
 
     With one file, it compares that file's variants: each against `base`, or else against the first.
 
-    Exits 1 if a case is slower, missing or no longer ok; 4 if the worst is inconclusive; 2 if nothing matches.
-    markdown suits a pull request's comment; csv and json give a record for each case.
+    Exits 1 if a case is slower, missing, failing or no longer checked; 4 if the worst is inconclusive; 2 if nothing
+    matches. markdown suits a pull request's comment; csv and json give a record for each case.
     """
-    found = _comparison(base, new, threshold, drift, drift_us, across, **filters)
+    found = _comparison(base, new, threshold, drift, drift_us, accept_removed, across, **filters)
     _print(found, output_format, everything)
     raise SystemExit(found.exit_code)
 
 
 def compare_variants(
-    file: Path, threshold: float, drift: float | None = None, drift_us: float | None = None
+    file: Path,
+    threshold: float,
+    drift: float | None = None,
+    drift_us: float | None = None,
+    accept_removed: bool = False,
 ) -> ExitCode:
     """Prints what `farm compare FILE` does. Raises BadInput if nothing can be compared."""
-    found = _comparison(file, None, threshold, drift, drift_us, (), where=None)
+    found = _comparison(file, None, threshold, drift, drift_us, accept_removed, (), where=None)
     _print(found, "text", everything=False)
     return found.exit_code
 
@@ -112,6 +120,7 @@ def _comparison(
     threshold: float,
     drift: float | None,
     drift_us: float | None,
+    accept_removed: bool,
     across: tuple[str, ...],
     **filters: Any,
 ) -> "Comparison":
@@ -121,7 +130,9 @@ def _comparison(
     from farm.results.reading import joined
 
     usual, usual_us = _DRIFT_OF_VARIANTS if new is None else _DRIFT_OF_RUNS
-    limits = Limits(threshold, usual if drift is None else drift, usual_us if drift_us is None else drift_us)
+    limits = Limits(
+        threshold, usual if drift is None else drift, usual_us if drift_us is None else drift_us, accept_removed
+    )
     sides = answers.open_files(*([path] for path in (base, new) if path is not None), **filters)
     tables = [joined([file.table for file in side]) for side in sides]
     if new is not None:

@@ -1,6 +1,9 @@
 import importlib
+import os
 import re
 import signal
+import stat
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,6 +54,7 @@ def run(
     threshold: float,
     drift: float | None,
     drift_us: float | None,
+    accept_removed: bool,
     worker_timeout: float,
     url: str | None,
 ) -> None:
@@ -104,12 +108,12 @@ def run(
         code = conclude(ledger, queued, file)
         if against is not None:
             click.echo()
-            code = compare_variants(file, threshold, drift, drift_us)
+            code = compare_variants(file, threshold, drift, drift_us, accept_removed)
         raise SystemExit(code)
 
 
 def _refuse_limits() -> None:
-    for name in ("threshold", "drift", "drift_us"):
+    for name in ("threshold", "drift", "drift_us", "accept_removed"):
         if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
             flag = "--" + name.replace("_", "-")
             raise BadInput(f"{flag} counts only with --against. For a matrix's variants, give it to `farm compare`.")
@@ -121,8 +125,13 @@ def _get_ready(crew: "Crew") -> None:
         importlib.import_module(needed_later)
 
 
-def _interrupt_once(*_: object) -> None:
+def _interrupt_once(received: int, _: object) -> None:
     """Further signals would cut short the writing and the tidying up."""
+    if received == signal.SIGHUP:  # so would printing to a terminal that is gone
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for stream in (sys.stdout, sys.stderr):
+            if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                os.dup2(nowhere, stream.fileno())
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt

@@ -15,11 +15,13 @@ local operations = {}
 local function split(name) return string.match(name, '([^/]+)/([^/]+)/?(.*)') end
 local function count_alive(key) return call('ZCOUNT', key, now, '+inf') end
 local function has_gpus() return call('EXISTS', keys.gpus_alive()) == 1 end
+-- A run that a GPU has begun waits for another, since a CPU's times would not be comparable.
+local function is_for_gpus(run) return has_gpus() or call('HEXISTS', keys.run(run), 'on_gpus') == 1 end
 local function holds(ref, token) return call('HGET', keys.holders(), ref) == token end
 local function format_of(run) return tonumber(call('HGET', keys.run(run), 'format')) end
 
 local function queue_of(run, lane)
-  if lane == 'any' then lane = has_gpus() and 'gpu' or 'cpu' end
+  if lane == 'any' then lane = is_for_gpus(run) and 'gpu' or 'cpu' end
   return keys.queue(format_of(run), lane)
 end
 
@@ -105,9 +107,10 @@ end
 function operations.lease(ref, token, is_gpu)
   local run, lane, batch = split(ref)
   if not holds(ref, token) then
-    if lane == 'any' and is_gpu == '0' and has_gpus() then return false end
+    if lane == 'any' and is_gpu == '0' and is_for_gpus(run) then return false end
     if call('HDEL', keys.sent(run, lane), batch) == 0 then return false end
     call('HSET', keys.holders(), ref, token)
+    if lane == 'any' and is_gpu == '1' then call('HSET', keys.run(run), 'on_gpus', 1) end
     call('ZADD', keys.leases(), now + LEASE_S, ref)
     fill_window(run, lane)
   end

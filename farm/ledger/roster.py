@@ -32,6 +32,8 @@ def why_unserved(lane: str, workers: list[Worker]) -> str | None:
         start = "farm workers start --cpus 1" if lane == routing.CPU else "farm workers start"
         if not workers:
             return f"No worker is running. Start one with `{start}`."
+        if lane == routing.ANY_GPU:
+            return f"A GPU began this run, so it waits for another. Run `{start}` on a host that has one."
         present = ", ".join(dict.fromkeys(worker.gpu_name or "cpu" for worker in workers))
         return f"No worker can take the cases for {lane.upper()}; the farm has {present}. Run `{start}` on such a host."
     problems = [_problem(worker) for worker in suited]

@@ -1,7 +1,8 @@
 """Which workers may take which cases.
 
 A lane is what a run asks for: `any`, `cpu` or a GPU model. A route names the Celery queue that serves it.
-The two differ only for `any`, which goes to the GPUs, or to the CPUs while the farm has no GPU worker.
+The two differ only for `any`, which goes to the GPUs, or to the CPUs while the farm has no GPU worker and
+no GPU has begun the run.
 """
 
 import re

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from farm.errors import BadInput, unknown
-from farm.ledger import keys
+from farm.ledger import keys, routing
 from farm.ledger.connection import Ledger
 from farm.records import FORMAT, RETRIED, STATUSES, Batch, Environment, Result, Run
 from farm.sources.bundle import Bundle
@@ -89,9 +89,13 @@ def read_progress(ledger: Ledger, run: Run) -> Progress:
 
 
 def waiting_lanes(ledger: Ledger, run: Run) -> list[str]:
+    """`any` is `gpu` once a GPU has begun the run."""
     with ledger.redis() as client:
         names = [name.decode().split("/") for name in client.smembers(keys.LANES)]
-    return sorted(lane for owner, lane in names if owner == run.id)
+        is_on_gpus = client.hexists(keys.RUN.format(run.id), "on_gpus")
+    return sorted(
+        routing.ANY_GPU if is_on_gpus and lane == routing.ANY else lane for owner, lane in names if owner == run.id
+    )
 
 
 def read_batches(ledger: Ledger, run: Run, only: range | None = None) -> Iterator[StoredBatch]:

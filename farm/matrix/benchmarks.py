@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from farm.errors import BadInput, unknown
 from farm.matrix.schema import Bench, Matrix
@@ -77,6 +80,21 @@ def description_of(
         hint = "" if found else ". Decorate a function with @farm.benchmark"
         raise place.error(unknown("benchmark", benchmark.attribute, found) + hint)
     return found[benchmark.attribute]
+
+
+def with_removed_providers(
+    bench: Bench, benchmark: FrozenBenchmark, description: Description | None, described: Described
+) -> tuple[Bench, Description | None]:
+    """A provider that only another revision has runs there, so that the comparison can miss it."""
+    if description is None or description.plot:
+        return bench, description
+    names = dict.fromkeys(description.providers)
+    for code in benchmark.variants.values():
+        with suppress(BadInput, CannotImportHere, KeyError):
+            names |= dict.fromkeys(described(code).result()[benchmark.attribute].providers)
+    removed = list(names)[len(description.providers) :]
+    listed = bench.providers and list(dict.fromkeys([*bench.providers, *removed]))
+    return replace(bench, providers=listed), msgspec.structs.replace(description, providers=list(names))
 
 
 def providers_lacking(

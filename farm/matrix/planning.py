@@ -15,6 +15,7 @@ from farm.matrix.benchmarks import (
     description_of,
     freeze_benchmarks,
     providers_lacking,
+    with_removed_providers,
 )
 from farm.matrix.expand import Expansion, Point
 from farm.matrix.from_script import describe_script, device_settings, matrix_of
@@ -59,6 +60,11 @@ def plan_run(
     benches = [bench for bench, _ in applied]
     if any(one.sets_providers for one in overrides):
         benches = _with_own_providers(benches, descriptions)
+    else:
+        for index, benchmark in enumerate(benchmarks):
+            benches[index], descriptions[index] = with_removed_providers(
+                benches[index], benchmark, descriptions[index], described
+            )
     tables = [
         (bench, benchmark, description, Expansion(bench, description, used))
         for bench, benchmark, description, (_, used) in zip(benches, benchmarks, descriptions, applied, strict=True)

@@ -1,7 +1,6 @@
 """The comparison of two tables of results, as a pure function."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,23 +9,18 @@ from functools import cached_property
 import pyarrow as pa
 
 from farm.errors import BadInput, ExitCode
-from farm.records import FAILED
 from farm.regression.kernels import kernel_changes, kernels_of
 from farm.regression.matching import match
 from farm.regression.ratios import Limits, judge, medians_of
+from farm.regression.verdicts import DOUBTFUL, FAILING, VERDICTS, objection, without_times
 from farm.results.columns import Row
 from farm.results.reading import parameter_order, rows_of
-from farm.tables.sections import COLUMNS, Setting
+from farm.tables.sections import COLUMNS
 from farm.tables.tuning import is_timed
-from farm.tables.words import cause, some_of
+from farm.tables.words import some_of
 
-FAILING = ("slower", "broken", "missing")
-DOUBTFUL = ("inconclusive", "incomparable")
-VERDICTS = (*FAILING, *DOUBTFUL, "faster", "fixed", "added", "same", "untimed")  # the worst first
-
-# A base that lacks a module, or does not take the new matrix's parameters, says nothing of its code.
-_NEVER_RAN = re.compile(r"ImportError|ModuleNotFoundError|the variant |unknown |TypeError: .* argument")
 _COLUMNS = [*(name for name in COLUMNS if name not in ("warnings", "baseline")), "median_us"]
+_COLUMNS += ["source_hash", "unfrozen", "tolerance"]
 _SURROUNDINGS = {
     "gpu_name": "GPU",
     "gpu_uuid": "card",
@@ -93,7 +87,9 @@ def compare_each(
     for name, new in others.items():
         changes += _changes(base, new, limits, across, clashes)
         surroundings += [f"{words} ({name})" if len(others) > 1 else words for words in _surroundings(base, new)]
-    if not any(change.interval or change.verdict in ("broken", "fixed") for change in changes):
+    if not any(
+        change.interval or change.verdict in ("broken", "unchecked", "inconclusive", "fixed") for change in changes
+    ):
         raise BadInput(_why_nothing(changes, clashes))
     order = parameter_order([*others.values(), base])
     return Comparison(changes, limits, order, surroundings)
@@ -114,11 +110,15 @@ def _changes(
             olds.append(i)
             news.append(j)
             continue
-        change.verdict, change.notes = _without_times(old, now, clashing)
+        change.verdict, change.notes = without_times(old, now, clashing, limits.accepts_removed)
         change.base_us, change.new_us = (row["median_us"] if row else None for row in (old, now))
-        clashes.update(zip(clashing, change.notes, strict=False))
+        clashes.update(zip(clashing, change.notes, strict=False) if change.verdict == "incomparable" else ())
     if timed:
         _judge(timed, base, olds, new, news, limits)
+    for change in changes:
+        if found := objection(change.base, change.new):
+            change.verdict = min(change.verdict, found[0], key=VERDICTS.index)
+            change.notes = (*change.notes, *found[1])
     return changes
 
 
@@ -136,26 +136,6 @@ def _judge(
             change.verdict = "same"
         if old_kernels[i] != new_kernels[j]:
             change.notes = kernel_changes(old_kernels[i], new_kernels[j])
-        if change.base and change.base["checked"] and not change.row["checked"]:
-            change.notes = (*change.notes, "it is no longer checked")
-
-
-def _without_times(old: Row | None, new: Row | None, clashes: Sequence[str]) -> tuple[str, Sequence[str]]:
-    if new is None:
-        return "missing", ()
-    why = [cause(new["detail"])] if new["detail"] and new["status"] != "ok" else []
-    if old is None:
-        return "added", why
-    if clashes:
-        settings = Setting.of(old)._asdict(), Setting.of(new)._asdict()
-        return "incomparable", [f"{name}: {settings[0][name]} → {settings[1][name]}" for name in clashes]
-    if old["status"] == new["status"] == "ok":  # a script's row may have a value and no time
-        return "untimed", ["it is no longer timed"] if is_timed(old) else ()
-    if old["status"] == "ok" or (old["status"] == "untimed" and new["status"] in FAILED):
-        return "broken", why
-    if new["status"] == "ok" and old["variant"] and _NEVER_RAN.match(old["detail"] or ""):
-        return "inconclusive", [f"the base could not run: {cause(old['detail'])}"]
-    return ("fixed" if new["status"] == "ok" else "untimed"), ()
 
 
 def _why_nothing(changes: list[Change], clashes: dict[str, str]) -> str:

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from farm.errors import ExitCode
-from farm.regression.comparison import DOUBTFUL, FAILING, VERDICTS, Change, Comparison
+from farm.regression.comparison import Change, Comparison
+from farm.regression.verdicts import DOUBTFUL, FAILING, VERDICTS
 from farm.results.columns import Row, config_of
 from farm.results.parsing import parsed
 from farm.tables.escaping import markdown, plain
@@ -184,8 +185,10 @@ def _facts(comparison: Comparison, listed: int) -> Iterator[str]:
         yield f"Also changed: {'; '.join(comparison.surroundings)}."
     if comparison.counts["incomparable"]:
         yield "Incomparable cases differ in GPU model, timer or cache. --across compares them anyway."
-    if comparison.counts["inconclusive"]:
-        yield "Inconclusive cases are too noisy or too near the threshold to call. Measure them again."
+    if comparison.counts["missing"]:
+        yield "Missing cases are in the base alone. If they are meant to go, add --accept-removed."
+    if any(change.verdict == "inconclusive" and change.ratio and not change.notes for change in comparison.changes):
+        yield "Inconclusive cases with no note are too noisy or too near the threshold to call. Measure them again."
     in_doubt = (change.row for change in comparison.changes if change.verdict in ("slower", "inconclusive"))
     if any(row["timer"] == "wall" for row in in_doubt):
         yield "Times by the wall clock move with the host's load. On a busy host, raise --drift."

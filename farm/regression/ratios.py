@@ -20,6 +20,7 @@ class Limits:
     threshold: float  # the smallest change that counts
     drift: float  # how far the same code's time may move between two runs
     drift_us: float  # the same for short kernels, where it is more
+    accepts_removed: bool = False  # cases that only the base has
 
 
 @dataclass(frozen=True)

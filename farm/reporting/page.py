@@ -12,6 +12,7 @@ import farm
 from farm.reporting import provenance, sheets, winners
 from farm.reporting.plots import Chapter
 from farm.results.reading import ResultFile, distinct
+from farm.secrets import matrix_without_secrets
 from farm.tables import words
 from farm.tables.escaping import plain
 from farm.tables.loading import Results
@@ -43,5 +44,6 @@ def render_page(files: Sequence[ResultFile], results: Results, chapters: Sequenc
         provenance=provenance,
         sheets=sheets,
         winners=winners,
+        without_secrets=matrix_without_secrets,  # a file of an earlier release has them
         words=words,
     )

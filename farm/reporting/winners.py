@@ -51,7 +51,8 @@ def standing_of(section: Section, metric: Metric = TIME) -> Standing:
                 times.setdefault((row["provider"], row["variant"]), value if metric.less_is_better else 1 / value)
         if times:
             contests.append((point.params, times))
-    lead = _lead([times for _, times in contests])
+    wrong = section.wrong
+    lead = _lead([{rival: time for rival, time in times.items() if rival not in wrong} for _, times in contests])
     if lead is None:
         return Standing(None, [])
     won: dict[Rival | None, list[_Params]] = defaultdict(list)

@@ -12,6 +12,7 @@ from farm.errors import BadInput
 from farm.files import replacing
 from farm.records import Run
 from farm.results.columns import Row, param_columns
+from farm.secrets import matrix_without_secrets
 
 FILE_FORMAT = 1
 
@@ -27,6 +28,7 @@ _OUTCOME = {
     "status": _TEXT,
     "detail": _TEXT,
     "checked": pa.bool_(),
+    "reference": _TEXT,
     **dict.fromkeys(("rel_error", "tolerance", "median_us", "p20_us", "p80_us", "min_us"), _REAL),
     "samples_us": pa.list_(_REAL),
     "host_us": _REAL,
@@ -56,6 +58,7 @@ _OUTCOME = {
     "source": _TEXT,
     "source_hash": _TEXT,
     "git_commit": _TEXT,
+    "unfrozen": pa.list_(_TEXT),
     **{f"{name}_version": _TEXT for name in ("farm", "python", "torch", "triton", "cuda", "driver")},
 }
 COLUMN_TYPES = dict.fromkeys(_IDENTITY, _TEXT) | _OUTCOME  # apart from the parameters' own
@@ -88,7 +91,7 @@ def _schema(run: Run) -> pa.Schema:
     metadata = {
         "farm.format": str(FILE_FORMAT),
         "farm.name": run.name,
-        "farm.matrix": run.matrix,
+        "farm.matrix": matrix_without_secrets(run.matrix),
         "farm.overrides": json.dumps(run.overrides),
         **({"farm.plots": json.dumps(run.plots)} if run.plots else {}),
     }

@@ -11,9 +11,14 @@ from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.records import UNTUNED, Case, Group, Result, Run, Suite, canonical_json, case_id
 from farm.results.columns import Row, param_columns
+from farm.secrets import text_without_secrets
 from farm.statistics import quantile
 
 _SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
+_UNFROZEN_WARNING = (
+    "it imported code from the working tree that was not frozen (see the column unfrozen), so it names no commit; "
+    "import that by a relative path, or put its folder on PYTHONPATH when you submit"
+)
 HOST_WARNING = (
     "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "
     "kernels, or use it in a CUDA graph. The column loses_with_host marks every such shape"
@@ -81,6 +86,7 @@ def _group_rows(
 
 
 def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, environment: Row) -> Row:
+    variant = suite.variant(case.variant)
     row = {
         **environment,
         **shared,
@@ -89,14 +95,17 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "mode": case.mode,
         "config": case.config,
         "variant": case.variant or None,
-        "git_commit": (suite.variant(case.variant) if case.variant else suite).source.git_commit,
+        "git_commit": None if result.unfrozen else variant.source.git_commit,
+        "unfrozen": list(result.unfrozen) or None,
         "status": result.status,
-        "detail": result.detail,
+        "detail": result.detail and text_without_secrets(result.detail, variant.env),
+        "reference": result.reference,
         "checked": result.checked,
         "rel_error": result.rel_error,
         "tolerance": result.tolerance,
         "compile_s": result.compile_s,
-        "warnings": list(result.warnings),
+        "warnings": [text_without_secrets(one, variant.env) for one in result.warnings]
+        + [_UNFROZEN_WARNING] * bool(result.unfrozen),
         "attempts": result.attempts,
         "started_at": result.started_at and round(result.started_at * 1e6),
     }

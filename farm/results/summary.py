@@ -29,6 +29,7 @@ class Summary:
         self._file = None if file is None else str(file)
         self._shortlist = Shortlist(_MAX_LINES)
         self._notes = Notes(_MAX_NOTES)
+        self._versions: set[tuple[str | None, str | None]] = set()
 
     @property
     def has_failures(self) -> bool:
@@ -42,6 +43,7 @@ class Summary:
     def add(self, row: Row) -> None:
         self._shortlist.add(row)
         self._notes.add(row, self._file)
+        self._versions.add((row.get("torch_version"), row.get("triton_version")))
 
     def lines(self, screen: Screen) -> Iterator[str]:
         pivot = Pivot(_MAX_LINES)
@@ -55,6 +57,11 @@ class Summary:
             yield f"{left_out:,} more rows are not shown{'; `farm show` prints them all' if self._file else ''}."
         if self._shortlist.candidates:
             yield from self._tuning_lines()
+        for index, library in enumerate(("torch", "Triton")):
+            if len(versions := sorted({one for pair in self._versions if (one := pair[index])})) > 1:
+                yield from screen.wrap(
+                    f"These rows come from different {library} versions: {', '.join(versions)}.", "doubt"
+                )
         yield from note_lines(screen, self._notes, self._order)
 
     def _tuning_lines(self) -> Iterator[str]:

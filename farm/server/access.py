@@ -1,9 +1,8 @@
 """How a command reaches its ledger: at the URL it was given, or on the managed server."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 
-from farm.errors import Unavailable
 from farm.launcher import local_supervisors
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
@@ -13,19 +12,17 @@ from farm.server import managed, settings
 @contextmanager
 def open_ledger(url: str | None, notify: Callable[[str], None], *, keep_server: bool = False) -> Iterator[Ledger]:
     """Starts the managed server if it is needed, and afterwards stops it again unless it is kept or in use."""
-    keep_server = keep_server or (not url and managed.has_crashed())  # other hosts may be waiting for it
-    started = not url and managed.ensure_running(notify)
-    if keep_server and not url:
-        managed.keep()
-    ledger = Ledger(Address.parse(url) if url else settings.address())
-    try:
-        yield ledger
-    finally:
-        ledger.close()
-        if started and not managed.is_kept():
-            with suppress(Unavailable):
-                if not _is_in_use():
-                    managed.stop()
+    if url:
+        with closing(Ledger(Address.parse(url))) as ledger:
+            yield ledger
+        return
+    keep_server = keep_server or managed.has_crashed()  # other hosts may be waiting for it
+    with managed.in_use(_is_in_use):
+        managed.ensure_running(notify)
+        if keep_server:
+            managed.keep()
+        with closing(Ledger(settings.address())) as ledger:
+            yield ledger
 
 
 def _is_in_use() -> bool:

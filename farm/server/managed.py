@@ -1,10 +1,12 @@
 """Starts and stops the Redis under FARM_HOME."""
 
 import fcntl
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 from filelock import FileLock
@@ -12,16 +14,25 @@ from filelock import FileLock
 from farm.errors import Unavailable
 from farm.home import folder, home
 from farm.ledger.connection import Ledger
-from farm.server.program import find_or_install
+from farm.server.program import find_all, find_or_install
+from farm.server.repair import repair_logs
 from farm.server.settings import address, bound_to, configuration, password, save, server_file, split_bind, unwritable
 
 _PATIENCE_S = 300  # loading or saving millions of results takes a while
+_OTHER_FORMAT = "Can't handle RDB format"
 
 Notify = Callable[[str], None]
 
 
 def has_data() -> bool:
     return (home() / "server" / "redis.conf").exists()
+
+
+def own_program() -> Path | None:
+    """The one that last wrote the data, if it is still there."""
+    noted = home() / "server" / "program"
+    found = shutil.which(noted.read_text()) if noted.exists() else None
+    return Path(found) if found else None
 
 
 def is_running() -> bool:
@@ -66,6 +77,25 @@ def start(bind: str | None, notify: Notify) -> bool:
             raise
 
 
+@contextmanager
+def in_use(has_other_users: Callable[[], bool]) -> Iterator[None]:
+    """The last command to leave stops a server that is not kept, whichever of them started it."""
+    try:
+        lock = server_file("users.lock").open("ab")
+    except OSError as error:
+        raise unwritable(error) from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+            with suppress(BlockingIOError, Unavailable):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not is_kept() and is_running() and not has_other_users():
+                    stop()
+
+
 def keep() -> None:
     """Tells a command that started the server only for itself to leave it running."""
     with suppress(OSError):
@@ -98,8 +128,20 @@ def _start(notify: Notify) -> bool:
     if is_running():
         _wait_until_ready(None)
         return False
-    program = find_or_install(notify)
+    repair_logs(notify)
     save("redis.conf", configuration())
+    # An older Redis cannot read a newer one's data, so the one that wrote it comes first, whatever PATH says now.
+    *earlier, last = dict.fromkeys([*filter(None, [own_program()]), *find_all()] or [find_or_install(notify)])
+    for program in earlier:
+        try:
+            return _launch(program)
+        except Unavailable:
+            if _OTHER_FORMAT not in server_file("redis.log").read_text(errors="replace"):
+                raise
+    return _launch(last)
+
+
+def _launch(program: Path) -> bool:
     for name in ("data.lock", "redis.log"):
         server_file(name).touch(mode=0o600)
     with server_file("data.lock").open("ab") as lock, server_file("redis.log").open("wb") as log:
@@ -115,6 +157,7 @@ def _start(notify: Notify) -> bool:
             umask=0o077,
         )
     _wait_until_ready(process)
+    save("program", str(program))
     return True
 
 

@@ -19,10 +19,15 @@ or set FARM_URL to a Redis that is running."""
 
 
 def find() -> Path | None:
-    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
-        return Path(found)
+    return next(iter(find_all()), None)
+
+
+def find_all() -> list[Path]:
+    """Those on PATH, and then the one that farm installed."""
+    found = [shutil.which(name, path=one) for name in ("redis-server", "valkey-server") for one in os.get_exec_path()]
     prefix = home() / "programs" / "redis"
-    return prefix / "bin" / "redis-server" if (prefix / ".installed").exists() else None
+    own = [prefix / "bin" / "redis-server"] if (prefix / ".installed").exists() else []
+    return [*(Path(one).absolute() for one in found if one), *own]
 
 
 def find_installer() -> str | None:

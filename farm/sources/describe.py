@@ -18,6 +18,7 @@ from farm.errors import BadInput
 from farm.extensions import guard_builds
 from farm.loading import Location, benchmarks_in, import_module
 from farm.parameters import Parameter, parameters_of
+from farm.secrets import environment_for_users_code
 from farm.sources.bundle import mentions, unpack
 from farm.sources.resolve import Code
 
@@ -72,7 +73,7 @@ def describe(code: Code, settings: Settings = ()) -> dict[str, Description]:
         location = Location(code.source.module, str(folder) if folder else None, code.source.root, code.source.packages)
         orders = msgspec.json.encode([location, code.source.runs_as, builds]).decode()
         command = [sys.executable, "-P", "-m", "farm.sources.describe", str(reply), orders]
-        environment = {name: value for name, value in os.environ.items() if name != "FARM_URL"} | dict(settings)
+        environment = environment_for_users_code() | dict(settings)
         quiet = subprocess.DEVNULL
         try:
             child = subprocess.run(

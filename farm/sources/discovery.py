@@ -7,13 +7,23 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
+from farm.loading import NATIVE_SUFFIXES
+from farm.sources import git
+
 _LEVELS_ABOVE = 2
 
 
 def needed_files(entry: Path, root: Path) -> set[Path]:
     """`entry`, what it imports from `root`, C and CUDA files beside those, and files that their strings name."""
     return _reachable(entry, root) | _files_on_added_paths(entry, root)
+
+
+def without_ignored_data(files: set[Path]) -> set[Path]:
+    """What git ignores is often a credential, so it travels only if it is code, or if the code names it."""
+    ignored = git.ignored(file for file in files if file.suffix not in {".py", ".so", *NATIVE_SUFFIXES})
+    code = (file for file in files if ignored and file.suffix == ".py")
+    named = {Path(text).name for file in code for text in _mentions(file)[1]}
+    return files - {file for file in ignored if file.name not in named}
 
 
 def _reachable(entry: Path, root: Path) -> set[Path]:
@@ -24,7 +34,7 @@ def _reachable(entry: Path, root: Path) -> set[Path]:
         if file in needed:
             continue
         if not any(known.parent == file.parent for known in needed):
-            queue += [path for path in file.parent.iterdir() if path.suffix in _NATIVE_SUFFIXES and path.is_file()]
+            queue += [path for path in file.parent.iterdir() if path.suffix in NATIVE_SUFFIXES and path.is_file()]
         needed.add(file)
         if file.suffix == ".py":
             queue += _mentioned_files(file, root)
@@ -53,11 +63,15 @@ def holds_module(folder: Path, name: str) -> bool:
 
 def files_under(folder: Path) -> Iterator[Path]:
     """Every file below `folder`, leaving out hidden ones, caches and virtual environments."""
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        above = [place.resolve() for place in (Path(parent), *Path(parent).parents) if place.is_relative_to(folder)]
         folders[:] = [
             name
             for name in folders
-            if not name.startswith(".") and name != "__pycache__" and not Path(parent, name, "pyvenv.cfg").exists()
+            if not name.startswith(".")
+            and name != "__pycache__"
+            and not Path(parent, name, "pyvenv.cfg").exists()
+            and not any(place.is_relative_to(Path(parent, name).resolve()) for place in above)  # a link that loops
         ]
         yield from (path for name in names if not name.startswith(".") and (path := Path(parent, name)).is_file())
 
@@ -84,7 +98,7 @@ def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
                 yield path
             elif path.is_dir():
                 inside = files_under(path)
-                yield from (found for found in inside if found.suffix in _NATIVE_SUFFIXES or found.name in strings)
+                yield from (found for found in inside if found.suffix in NATIVE_SUFFIXES or found.name in strings)
 
 
 def module_files(name: str, root: Path) -> Iterator[Path]:

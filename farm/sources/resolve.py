@@ -2,7 +2,6 @@
 
 import glob
 import os
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +10,11 @@ import msgspec
 
 from farm.errors import BadInput, unknown
 from farm.records import Source
+from farm.sources import git
 from farm.sources.builtins import builtin_benchmarks
-from farm.sources.bundle import Bundle, freeze
-from farm.sources.discovery import files_under, needed_files
+from farm.sources.bundle import MAX_BUNDLE_BYTES, Bundle, freeze
+from farm.sources.discovery import files_under, needed_files, without_ignored_data
+from farm.sources.packages import import_roots, is_installed_copy, with_packages
 
 
 @dataclass(frozen=True)
@@ -40,18 +41,29 @@ def split_reference(reference: str) -> tuple[str, str, str]:
 
 
 def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
-    """Freezes a file, or a module that lies in `folder` or the working directory. Any other must be installed."""
+    """Freezes a file, or a module of `folder`, its repository or the working directory. Any other must be installed."""
     located = _locate_file(where, folder) if where.endswith(".py") else _locate_module(where, folder)
     if located is None:
         return Code(Source(where))
     entry, root, module = located
+    repository = git.top_of(root)
     try:
-        files = needed_files(entry, root) | matching_files(sources, folder)
-        top = Path(os.path.commonpath([root, *(file.parent for file in files)]))
+        named = matching_files(sources, folder)
+        own = files = needed_files(entry, root) | named
+        homes: dict[str, Path] = {}
+        if repository:
+            files, homes = with_packages(own, module, root, repository, repository)
+        files = without_ignored_data(files) | named
+        if sum(file.stat().st_size for file in files) > MAX_BUNDLE_BYTES:  # rows will say what was not frozen
+            files, homes = files & own, {}
+        top = Path(os.path.commonpath([root, *homes.values(), *(file.parent for file in files)]))
         bundle = freeze(files, top)
     except OSError as error:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}") from None
-    return Code(Source(module, bundle.digest, root.relative_to(top).as_posix(), _git_commit(root)), bundle, top, entry)
+    packages = tuple(sorted((name, home.relative_to(top).as_posix()) for name, home in homes.items() if home != root))
+    commit, origin = (git.head_of(repository, files), str(repository)) if repository else (None, None)
+    source = Source(module, bundle.digest, root.relative_to(top).as_posix(), commit, packages, repository=origin)
+    return Code(source, bundle, top, entry)
 
 
 def as_script(code: Code, runs_as: str | None) -> Code:
@@ -75,7 +87,11 @@ def _locate_module(module: str, folder: Path) -> tuple[Path, Path, str] | None:
         raise BadInput(f"{module!r} is neither a .py file nor a module's name")
     if any(module == builtin for builtin, _ in builtin_benchmarks().values()):
         return None
-    for root in (folder.resolve(), Path.cwd()):
+    top = git.top_of(folder)
+    on_path = [
+        one for one in import_roots(parts[0]) if top and one.is_relative_to(top) and not is_installed_copy(one, top)
+    ]
+    for root in (folder.resolve(), Path.cwd(), *on_path):
         for entry in (root.joinpath(*parts, "__init__.py"), root.joinpath(*parts).with_suffix(".py")):
             if entry.is_file():
                 return entry, root, module
@@ -92,14 +108,3 @@ def matching_files(patterns: Sequence[str], folder: Path) -> set[Path]:
         for path in (Path(os.path.normpath(folder.resolve() / name)) for name in names):
             files |= set(files_under(path)) if path.is_dir() else {path}
     return files
-
-
-def _git_commit(folder: Path) -> str | None:
-    """HEAD, with `-dirty` if tracked files differ from it."""
-    git = ["git", "--no-optional-locks", "-C", str(folder)]
-    try:
-        head = subprocess.run([*git, "rev-parse", "HEAD"], capture_output=True, text=True, timeout=5, check=True)
-        changes = subprocess.run([*git, "status", "--porcelain", "-uno"], capture_output=True, timeout=5)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return head.stdout.strip() + ("-dirty" if changes.stdout else "")

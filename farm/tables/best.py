@@ -11,7 +11,7 @@ from farm.results.reading import ResultFile, rows_of
 from farm.tables.tuning import is_candidate, is_timed, merit
 
 _CONTEST = ("run_id", "benchmark", "provider", "mode", "variant", "gpu_model", "params")
-_OUTCOME = ("case_id", "config", "status", "checked", "finalist", "median_us", "default_us")
+_OUTCOME = ("case_id", "config", "status", "checked", "reference", "finalist", "median_us", "default_us")
 _SETTING = ("gpu_name", "timer", "cache")
 
 
@@ -22,10 +22,7 @@ class Contest:
     file: str
     row: Row  # the winner, if there is one
     counts: Counter[str]  # of the candidates, by status
-
-    @property
-    def has_winner(self) -> bool:
-        return is_timed(self.row)
+    has_winner: bool
 
     @property
     def gain(self) -> float | None:
@@ -41,14 +38,32 @@ def contests_of(files: Sequence[ResultFile]) -> list[Contest]:
         entries: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
         for row in filter(is_candidate, rows_of(file.table, (*_CONTEST, *_OUTCOME, *_SETTING))):
             entries[tuple(row[name] for name in _CONTEST)].append(row)
+        every = [row for entry in entries.values() for row in entry]
+        wrong = {_entrant(row) for row in every if row["status"] == "wrong"}
+        with_reference = {row["benchmark"] for row in every if row["checked"] or row["reference"]}
         for rows in (part for entry in entries.values() for part in _timed_alike(entry)):
-            contests.append(Contest(str(file.path), max(rows, key=merit), Counter(row["status"] for row in rows)))
+            statuses = [_status(row, wrong, with_reference) for row in rows]
+            sound = [row for row, status in zip(rows, statuses, strict=True) if status == "ok" and is_timed(row)]
+            contests.append(Contest(str(file.path), max(sound or rows, key=merit), Counter(statuses), bool(sound)))
     if not contests:
         raise BadInput(
             "nothing is tuned in these rows. A [bench.tune.PROVIDER] table in the matrix gives the configs to try; "
             "`farm show` compares providers."
         )
     return contests
+
+
+def _entrant(row: Row) -> tuple[Any, ...]:
+    return row["run_id"], row["benchmark"], row["provider"], row["variant"], row["config"]
+
+
+def _status(row: Row, wrong: set[tuple[Any, ...]], with_reference: set[str]) -> str:
+    """A winner is used on other shapes too, so one that is wrong on any is never recommended."""
+    if row["status"] != "ok":
+        return row["status"]
+    if _entrant(row) in wrong:
+        return "wrong elsewhere"
+    return "not checked" if row["benchmark"] in with_reference and not row["checked"] else "ok"
 
 
 def _timed_alike(rows: list[Row]) -> Iterator[list[Row]]:

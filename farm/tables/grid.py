@@ -92,15 +92,22 @@ def _means(section: Section, metric: Metric) -> tuple[list[Cell], str]:
     if not rivals or len(shared) < 2:
         return [], ""
     means = {rival: statistics.geometric_mean(point[rival] for point in shared) for rival in rivals}
-    eligible = sorted((means[rival] for rival in rivals - section.unchecked), reverse=not metric.less_is_better)
+    # A mean that holds an unchecked time cannot win.
+    partly_checked = {
+        rival for point in section.points for rival, (_, row) in point.finest(metric).items() if not row["checked"]
+    }
+    contenders = rivals - section.wrong - (partly_checked if section.is_checked else set())
+    eligible = sorted((means[rival] for rival in contenders), reverse=not metric.less_is_better)
     cells = dict.fromkeys(section.rivals, _EMPTY)
     for rival, mean in means.items():
-        kind = "unchecked" if rival in section.unchecked else "best" if eligible[1:] and mean == eligible[0] else ""
+        is_best = rival in contenders and eligible[1:] and mean == eligible[0]
+        kind = "unchecked" if rival in section.unchecked else "best" if is_best else ""
         cells[rival] = Cell(metric.spell(mean), "", kind)
     remarks = [
         f"over {len(shared):,} of the {len(points):,} points" if len(shared) < len(points) else "",
         "at each point's best config" if section.is_tuned else "",
         "none for a provider that lacks over a fifth of the points" if len(rivals) < len(counts) else "",
+        *section.failures,
     ]
     return list(cells.values()), f"geomean: {'; '.join(filter(None, remarks))}" if any(remarks) else ""
 

@@ -1,22 +1,23 @@
 """A table's rows: a section of them, its points, and which row wins at each."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from farm.records import UNTUNED
+from farm.records import RETRIED, UNTUNED
 from farm.results.columns import Row
 from farm.tables.metrics import VALUE, Metric, labelled_value
 from farm.tables.scripts import ScriptPlot
-from farm.tables.tuning import tier
-from farm.tables.words import in_order, spell_point, spell_rival
+from farm.tables.tuning import is_candidate, tier
+from farm.tables.words import counted, in_order, spell_point, spell_rival
 
 Rival = tuple[str, str | None]  # provider and variant
 
 COLUMNS = (
     *("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params"),
-    *("status", "detail", "checked", "timer", "cache", "gpu_name", "worker", "baseline", "warnings"),
+    *("status", "detail", "checked", "reference", "timer", "cache", "gpu_name", "worker", "baseline", "warnings"),
 )
 
 
@@ -123,7 +124,27 @@ class Section:
 
     @cached_property
     def is_checked(self) -> bool:
-        return any(row["checked"] for row in self.rows)
+        """Or is meant to be, since the benchmark has a reference."""
+        return any(row["checked"] or row.get("reference") for row in self.rows)
+
+    @cached_property
+    def failed(self) -> Counter[tuple[Rival, str]]:
+        """How many rows of each rival have each failing status. A tuning candidate's failure is not its provider's."""
+        rows = (row for row in self.rows if row["status"] in RETRIED and not is_candidate(row))
+        return Counter(((row["provider"], row.get("variant")), row["status"]) for row in rows)
+
+    @property
+    def wrong(self) -> set[Rival]:
+        """Those that are wrong somewhere, and so cannot be the best overall."""
+        return {rival for rival, status in self.failed if status == "wrong"}
+
+    @property
+    def failures(self) -> list[str]:
+        points = counted(len(self.points), "point")
+        return [
+            f"{self.name_of(rival)} is {status} at {count:,} of {points}"
+            for (rival, status), count in self.failed.items()
+        ]
 
     @cached_property
     def is_tuned(self) -> bool:
@@ -146,7 +167,7 @@ class Section:
 
     @cached_property
     def unchecked(self) -> set[Rival]:
-        """Those that were timed but never checked, where others were."""
+        """Those that were timed but never checked, though there is a reference."""
         timed = [((row["provider"], row.get("variant")), row["checked"]) for row in self.rows if row["status"] == "ok"]
         checked = {rival for rival, is_checked in timed if is_checked}
         return {rival for rival, _ in timed if rival not in checked and self.is_checked}

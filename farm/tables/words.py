@@ -80,3 +80,10 @@ def figure(value: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:,.2f}×" if 0.1 <= ratio < 100 else f"{figure(ratio)}×"
+
+
+def spell_age(seconds: float) -> str:
+    for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return counted(int(seconds // length), unit)
+    return counted(max(0, int(seconds)), "second")

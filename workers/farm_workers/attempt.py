@@ -114,6 +114,8 @@ class Attempt:
             is_reference=loaded is not None and loaded.reference == self.case.provider,
             checked=bool(self.checked and self.checked.checked),
             rel_error=max(errors, default=None),
+            reference=loaded.reference if loaded and self.case.provider in loaded.checked_providers else None,
+            unfrozen=tuple(self.checked.unfrozen) if self.checked else (),
             tolerance=loaded.tolerances.get(self.case.provider) if loaded else None,
             warnings=tuple(dict.fromkeys(warnings)) if status in ("ok", "untimed") else (),
             attempts=self.deaths + 1,

@@ -10,17 +10,17 @@ from farm.extensions import VARIANT_ENVIRONMENT
 from farm.gpus import Gpu
 from farm.home import folder
 from farm.records import Variant
+from farm.secrets import environment_for_users_code
 
 _PACKAGES = ("farm", "farm_workers", "farm_kernels")
-_OF_THE_WORKER = ("FARM_URL", "FARM_ORDERS")
 _OF_ITS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"  # spares compilers most of their page faults; the user's own value wins
 
 
 def environment_for(gpu: Gpu | None, variant: Variant | None) -> dict[str, str]:
     python = variant and variant.python
-    left_out = _OF_THE_WORKER + (_OF_ITS_INTERPRETER if python else ())
-    environment = {name: value for name, value in os.environ.items() if name not in left_out}
+    left_out = _OF_ITS_INTERPRETER if python else ()
+    environment = {name: value for name, value in environment_for_users_code().items() if name not in left_out}
     if python and "/" in python:  # as activating it would, for ninja and the like
         environment["PATH"] = os.pathsep.join([str(Path(python).parent), environment.get("PATH", os.defpath)])
     if gpu is None:  # threads that spin after their turn would slow the next process, on a busy host many times over

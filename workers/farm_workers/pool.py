@@ -129,7 +129,7 @@ class Pool:
             if failed == code and time.monotonic() - at < _IMPORT_FAILURE_KEPT_S:
                 raise Failure(failure.status, failure.detail)
         source, process = code.variant.source, None
-        location = Location(source.module, code.folder, source.root, source.packages)
+        location = Location(source.module, code.folder, source.root, source.packages, source.repository)
         answer: Any = str | None
         try:
             process = self._process_for(code.variant)

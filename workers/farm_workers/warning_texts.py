@@ -49,6 +49,8 @@ FIXED_INPUTS = (
     "not checked, because farm found no other inputs that change the reference's answer, so a constant would pass; "
     "draw them with torch's random functions"
 )
+LAX_COMPARE = "not checked, because compare accepts the answer to other inputs too; see that it returns its verdict"
+LAX_TOLERANCE = "not checked, because the tolerance is so wide that the answer to other inputs would pass"
 ONLY_NAN = "not checked, because the reference gives nothing but NaN; scale the inputs, or mend the reference"
 NO_ANSWER = "not checked, because the reference returns no tensor and changes no input"
 COARSE_TRUTH = (

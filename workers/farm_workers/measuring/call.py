@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from farm.api import BACKWARD_MODES, Provider
-from farm_workers.measuring.checking import trees
+from farm_workers.measuring.checking import kinks, trees
 from farm_workers.measuring.checking.arguments import Arguments
 from farm_workers.measuring.checking.draws import Draw
 from farm_workers.measuring.checking.outcome import Gradients, Outcome
@@ -29,6 +29,7 @@ class Call:
         self.arguments = Arguments(provider.prepare, keep_grad=mode != "inference")
         self.has_lead_in, self.has_backward = mode == "bwd", mode in BACKWARD_MODES
         self.runs = 0
+        self.looks_for_kinks = self.has_kink = False
         self.before_dropping: Callable[[], bool] | None = None  # sees each result; says whether users' code ran
         self._provider, self._mode, self._autocast, self._seed = provider, mode, autocast or nullcontext, seed
         self._changed_inputs: Collection[str] | None = ()
@@ -59,6 +60,7 @@ class Call:
         self.runs += 1
         if not self.has_backward:
             return self.outcome()
+        self.has_kink = self.looks_for_kinks and kinks.has_kink(trees.tensors(self._output))
         output, inputs = self._find_upstream(upstream_for or draw.upstream_gradient)
         with around or nullcontext():
             self._backward()

@@ -94,6 +94,7 @@ class Checked:
     untimed: str | None = None  # why it cannot be timed here
     scripted: Scripted | None = None
     why_unchecked: str | None = None  # though there is a truth
+    unfrozen: list[str] = field(default_factory=list)  # files that the process has imported from the working tree
 
 
 @dataclass(frozen=True)

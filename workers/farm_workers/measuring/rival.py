@@ -26,7 +26,7 @@ _SLOW_CALL_US = 10_000  # beside this, what a check does to the cache makes no d
 _GROSS_ERROR = 0.1  # a smaller one on a later draw is more likely rounding than a stale value
 _REUSE = (
     "If it keeps something that it made from its inputs, that belongs in `prepare`. If it keeps a buffer, "
-    "every call must write all of it before it returns"
+    "every call must write all of it, or zero it, before it returns"
 )
 
 

@@ -13,6 +13,7 @@ from farm_workers.measuring import devices, internals
 from farm_workers.measuring.compiling import Compiling, Stall
 from farm_workers.measuring.flags import Flags
 from farm_workers.measuring.group import Group
+from farm_workers.measuring.imports import LiveImports
 from farm_workers.measuring.protocol import Ceiling, Checked, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.measuring.scout import Scout
 from farm_workers.measuring.scripted import ScriptedGroup
@@ -40,6 +41,7 @@ class Session:
         self._attribute: str | None = None  # of the last group's benchmark
         self._compiling: Compiling | None = None
         self._scout: Scout | None = None
+        self._imports: LiveImports | None = None
 
     def start(self, uuid: str | None) -> Versions:
         self.device = devices.open_device(uuid)
@@ -59,6 +61,8 @@ class Session:
             self._scout = Scout()
         else:
             self._compiling = Compiling(self._stall, self.device.time_candidate_ms)
+        if self.frozen_folder and location.get("repository"):
+            self._imports = LiveImports(location["repository"], self.frozen_folder)
         self._source = LoadedSource(Location(**location), plot, self.device, is_scout)
         if self._scout:
             self._scout.leaves_kernels_out = True
@@ -91,7 +95,8 @@ class Session:
         self._compiling.yielded_s = 0.0
         with self._stalls_allowed():
             checked = self._group.check(provider, mode, config, timer, cache)
-        return replace(checked, first_call_s=max(0.0, checked.first_call_s - self._compiling.yielded_s))
+        first_call_s = max(0.0, checked.first_call_s - self._compiling.yielded_s)
+        return replace(checked, first_call_s=first_call_s, unfrozen=self._imports.files() if self._imports else [])
 
     def sample(self, provider: str, mode: str, config: str, count: int, seconds: float) -> Round:
         assert isinstance(self._group, Group) and self._compiling

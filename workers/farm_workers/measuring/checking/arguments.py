@@ -39,7 +39,7 @@ class Arguments:
 
     def take_from(self, draw: Draw) -> None:
         """New values come in the same storages and objects wherever they can, so that no cache can tell."""
-        self._written = {}
+        self._written, self._generators = {}, draw.generators
         is_same_source, self._source, self._shared = draw.args is self._source, draw.args, draw.snapshot
         if is_same_source and not self._prepare:
             self._structure.restore(whole=self.undoes_additions or self.forgets_additions)
@@ -65,6 +65,8 @@ class Arguments:
 
     def bound(self) -> tuple[Args, dict[str, torch.Tensor]]:
         """The arguments of one call, and those of their tensors that require grad."""
+        for generator, state in self._generators:
+            generator.set_state(state)
         fresh: dict[int, torch.Tensor] = {}
         args = _with_fresh_tensors(self._leaves, fresh, self._structure.held_ids)
         return args, {place: fresh.get(id(one), one) for place, one in self._differentiable.items()}
@@ -88,7 +90,15 @@ class Arguments:
         now = trees.leaves(self.inputs)
         if places is None:
             written = self._shared.changed()
-            return {place: leaf for place, leaf in now.items() if self._has_changed(place, leaf, written)}
+            # One with a history, such as the weight under weight_norm, is worked out anew from the others.
+            derived = {
+                place for place, one in trees.differentiable(self._source).items() if one.grad_fn and "." in place
+            }
+            return {
+                place: now[place]
+                for place in now
+                if place not in derived and self._has_changed(place, now[place], written)
+            }
         if self._prepare:
             prepared = trees.leaves(self._leaves)
             if self._copied is None:
@@ -98,6 +108,9 @@ class Arguments:
                 }
             now |= {place: prepared.get(place) for place in self._copied}
         return {place: now[place] for place in places if place in now}
+
+    def is_addition(self, place: str) -> bool:
+        return self._before.get(place) is None
 
     def has_additions(self) -> bool:
         return any(
@@ -124,12 +137,25 @@ class Arguments:
             (self._own, self.prepared, "prepared argument"),
         ):
             if written := snapshot.changed():
-                self._written.setdefault(snapshot, set()).update(written)
+                zeroed = self._zeroed_buffers(written) if snapshot is self._own else set()
+                self._written.setdefault(snapshot, set()).update(written - zeroed)
                 self.changes_inputs |= snapshot is self._shared
                 found = _stray_writes(snapshot, written, trees.leaves(tree, name))
                 strays += [one for one in found if one.is_past_the_end or snapshot is self._shared]
                 snapshot.restore(written)
         return max(strays, key=lambda one: one.is_past_the_end, default=None)
+
+    def _zeroed_buffers(self, written: set[int]) -> set[int]:
+        """Those that `prepare` made are not zeroed again between samples, since no real caller would do that."""
+        zeroed: set[int] = set()
+        others: set[int] = set()
+        for place, one in trees.leaves(self.prepared).items():
+            if isinstance(one, torch.Tensor) and storages.is_plain(one) and storages.address(one) in written:
+                given = self.original_at(place)
+                is_copy = given is not None and given.shape == one.shape and not storages.bits(given.to_dense()).any()
+                is_zeroed = not (is_copy or storages.bits(self._own.original(one)).any())
+                (zeroed if is_zeroed else others).add(storages.address(one))
+        return zeroed - others
 
     def _original(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._shared.original(tensor) if storages.is_plain(tensor) and tensor in self._shared else tensor
@@ -147,7 +173,11 @@ class Arguments:
             )
             return not (is_comparable and torch.equal(storages.bits(leaf), storages.bits(self._original(before))))
         # A private or new attribute is usually a cache, which is the reference's own business.
-        if "._" in place or place.endswith(".training") or not (place in self._before or place.endswith("]")):
+        if (
+            "._" in place
+            or place.endswith(".training")
+            or not (place in self._before or place.endswith(("]", ".grad")))
+        ):
             return False
         return (
             isinstance(leaf, torch.Tensor)
@@ -179,6 +209,8 @@ def _with_fresh_tensors(item: Any, fresh: dict[int, torch.Tensor], held: frozens
     if isinstance(item, torch.Tensor):
         if id(item) not in held and id(item) not in fresh:
             fresh[id(item)] = trees.leaf_like(item, item)
+            if (gradient := item.grad) is not None:
+                fresh[id(item)].grad = gradient
         return fresh.get(id(item), item)
     if not isinstance(item, tuple):
         return item

@@ -15,6 +15,7 @@ QUANTISED = (torch.int8, torch.uint8, torch.float8_e8m0fnu, _FP4, *_SIGN_AND_MAG
 
 _SHARE_PER_FLOOR, _LEAST_SHARE = 15, 0.02  # a value of 30 steps that was rounded to bf16 crosses a tie one time in 12
 _BIAS = 0.02  # of a step, on average; truncating has 0.5
+_LONG_ROW, _ROW_SHARE = 32, 0.2  # beyond the usual share: a row's scale may be rounded too
 _CHUNK = 2**22
 
 
@@ -70,6 +71,11 @@ class Codes:
             return f"differs in {found.differing / found.codes:.1%} of its codes, and ties explain {share:.0%}"
         if found.bias > _BIAS + 4 * math.sqrt(found.differing) / found.codes:
             return f"is biased by {found.bias:.2g} of a code on average, which rounding does not explain"
+        if (length := self.truth.shape[-1] if self.truth.dim() else 1) >= _LONG_ROW and reading == self.dtype:
+            rows = max(1, _CHUNK // length)
+            most = max(int(part.count_nonzero(1).max()) for part in (got != want).view(-1, length).split(rows))
+            if most > (_ROW_SHARE + share) * length + 2 * math.sqrt(length):
+                return f"differs in {most / length:.0%} of the codes of one row, which ties do not explain"
         return None
 
     def _tally(self, got: torch.Tensor, want: torch.Tensor, reading: torch.dtype | None) -> _Tally:

@@ -7,7 +7,7 @@ import weakref
 import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -30,9 +30,17 @@ class Draw:
     args: Args
     snapshot: Snapshot
     seed: int
-    is_derived: bool = False  # made by farm, so it may break a rule that the benchmark's inputs keep
+    is_derived: bool = False  # made by farm, so the reference may refuse it
+    may_break_rules: bool = False  # that the benchmark's own inputs keep, and a provider may rely on
     is_apart: bool = False  # it has other shapes, and so storages of its own
     upstream: dict[Any, torch.Tensor] = field(default_factory=dict)
+    generators: list[tuple[torch.Generator, torch.Tensor]] = field(
+        default_factory=list
+    )  # among the inputs, with states
+
+    def __post_init__(self) -> None:
+        found = (leaf for leaf in trees.leaves(self.args).values() if isinstance(leaf, torch.Generator))
+        self.generators = self.generators or [(one, one.get_state()) for one in found]
 
     def load(self) -> "Draw":
         """Returns the draw that a call can be made on."""
@@ -40,7 +48,8 @@ class Draw:
             self.snapshot.restore()
             return self
         args = storages.moved(self.args, lambda dtype: dtype)  # only for a turn, which spares memory
-        return Draw(args, Snapshot.of_other_values(trees.tensors(args), trees.tensors(self.args)), self.seed)
+        snapshot = Snapshot.of_other_values(trees.tensors(args), trees.tensors(self.args))
+        return Draw(args, snapshot, self.seed, generators=self.generators)
 
     def upstream_gradient(self, place: str, output: torch.Tensor) -> torch.Tensor:
         """Random, and the same for every rival. Zeros or ones would run faster, and hide mistakes."""
@@ -62,7 +71,7 @@ class Draw:
 
 
 def further_draws(first: Draw, make_args: Callable[[int], Args]) -> list[Draw]:
-    """The last has new values for the first's storages. Before it may come one with other shapes.
+    """One has new values for the first's storages. Others may have other shapes, or vary weights that it does not.
 
     `make_args` runs the benchmark's function under a seed.
     """
@@ -79,9 +88,11 @@ def further_draws(first: Draw, make_args: Callable[[int], Args]) -> list[Draw]:
             snapshot = Snapshot.of_other_values(trees.tensors(first.args), trees.tensors(args))
             if _shares_memory(first.args, args):  # the function may have refilled a tensor that it keeps
                 first.snapshot.restore()
-            if snapshot.changed():
-                return [*apart, Draw(first.args, snapshot, seed, upstream=first.upstream)]
-    return [*apart, _derived(first, seed)]
+            if varied := snapshot.changed():
+                again = replace(first, snapshot=snapshot, seed=seed)
+                weights = [one for one in _floats(first) if storages.address(one) not in varied and _is_weight(one)]
+                return [*apart, again, *([_derived(first, weights, first.seed)] if weights else [])]
+    return [*apart, replace(_derived(first, _floats(first), seed), may_break_rules=True)]
 
 
 def is_laid_out_alike(tree: Any, other: Any) -> bool:
@@ -124,16 +135,32 @@ class _Redrawing(TorchFunctionMode):
         return drawn
 
 
-def _derived(first: Draw, seed: int) -> Draw:
-    """Each float is shrunk by up to a half, which keeps signs, zeros and most ranges."""
-    tensors = trees.tensors(first.args)
-    for part in storages.parts_of(tensors):
-        if part.is_floating_point() and part.itemsize > 1:
-            values = storages.writable(part).view(part.dtype)
-            values.mul_(torch.empty_like(values).uniform_(0.5, 1))
-    snapshot = Snapshot(tensors)
+def _floats(draw: Draw) -> list[torch.Tensor]:
+    plain = (one for one in trees.tensors(draw.args) if storages.is_plain(one) and one.numel())
+    return [one for one in plain if one.is_floating_point() and one.itemsize > 1]
+
+
+def _is_weight(tensor: torch.Tensor) -> bool:
+    """As opposed to a table or a mask, which a provider may work out for itself."""
+    if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
+        return True
+    values = tensor.reshape(-1)[:1024].double()
+    if len(values) >= 64 and len(values.unique()) > len(values) / 4:
+        return bool(torch.stack((values[1:], values[:-1])).corrcoef()[0, 1].abs() < 0.2)  # random, and not smooth
+    return bool(values[0] and (tensor == values[0]).all())
+
+
+def _derived(first: Draw, tensors: list[torch.Tensor], seed: int) -> Draw:
+    """Each value is shrunk by up to a half, which keeps signs, zeros and most ranges. A bias of zeros gets noise."""
+    for tensor in tensors:
+        values = storages.writable(tensor).view(tensor.dtype)
+        factors = torch.empty_like(values).uniform_(0.5, 1)
+        values.copy_(
+            factors - 0.75 if isinstance(tensor, torch.nn.Parameter) and not values.any() else values * factors
+        )
+    snapshot = first.snapshot.with_present_values(tensors)
     first.snapshot.restore()
-    return Draw(first.args, snapshot, seed, is_derived=True, upstream=first.upstream)
+    return replace(first, snapshot=snapshot, seed=seed, is_derived=True)
 
 
 def _storage_layouts(tree: Any) -> list[tuple[Any, ...]]:
@@ -156,7 +183,7 @@ def _shares_memory(tree: Any, other: Any) -> bool:
 def _is_same(one: Any, other: Any, ignore_values: bool = False) -> bool:
     if one is other or type(one) is not type(other):
         return one is other
-    if isinstance(one, weakref.ref) or (ignore_values and isinstance(one, torch.Tensor)):
+    if isinstance(one, weakref.ref | torch.Generator) or (ignore_values and isinstance(one, torch.Tensor)):
         return True
     if isinstance(one, types.FunctionType):
         ours, theirs = ([f.__defaults__, *(cell.cell_contents for cell in f.__closure__ or ())] for f in (one, other))

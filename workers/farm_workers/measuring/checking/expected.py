@@ -10,6 +10,7 @@ from farm_workers.measuring.checking import codes, errors, mismatch, storages
 from farm_workers.measuring.checking.codes import QUANTISED, Codes
 from farm_workers.measuring.checking.floats import FLOORS, Floats
 from farm_workers.measuring.checking.mismatch import UNWRITTEN, Mismatch
+from farm_workers.measuring.checking.updates import Update
 
 _EXACT = (torch.bool, torch.int32, torch.int64)  # masks and indices, where near is no better than far
 
@@ -31,11 +32,12 @@ class ChangedRows:
 
 
 class Expected:
-    def __init__(self, own: Any, finer: Any, precision: Precision) -> None:
+    def __init__(self, own: Any, finer: Any, precision: Precision, before: torch.Tensor | None = None) -> None:
         self._changed = own if isinstance(own, ChangedRows) else None
         self._precision, self._own = precision, None if self._changed or isinstance(own, torch.Tensor) else own
         self.rule: Floats | Codes | _Exact | None = None
         if isinstance(own, ChangedRows):
+            before = take_rows(own.before, own.rows)
             own, finer = own.values, finer.values if isinstance(finer, ChangedRows) else None
         elif isinstance(own, float):
             own, finer = (_as_tensor(one) for one in (own, finer))
@@ -43,6 +45,8 @@ class Expected:
             like = self._changed.before if self._changed else own
             self.shape, self.dtype, self.device = like.shape, own.dtype, own.device
             self.rule = _rule_for(_dense(own), _dense(finer) if isinstance(finer, torch.Tensor) else None, precision)
+        if before is not None and isinstance(self.rule, Floats) and storages.is_plain(own):
+            self.rule.update = Update.if_small(before, own, self.rule.truth, self.rule.allowed)
 
     def judge(self, actual: Any, tolerance: float | None, rescaled: torch.Tensor | None = None) -> float:
         """Returns the relative error, or raises a mismatch."""
@@ -99,22 +103,31 @@ class Expected:
 
 
 class _Exact:
-    def __init__(self, own: torch.Tensor) -> None:
-        self.truth = own
+    def __init__(self, own: torch.Tensor, finer: torch.Tensor | None = None) -> None:
+        is_other = (
+            finer is not None and finer.dtype == own.dtype and not torch.equal(storages.bits(finer), storages.bits(own))
+        )
+        self.truth, self._finer = own, finer if is_other else None
 
     def judge(self, actual: torch.Tensor, tolerance: float | None) -> float:
         if not actual.numel() or torch.equal(storages.bits(actual), storages.bits(self.truth)):
             return 0.0
-        truth = self.truth
+        bad = storages.bits(actual) != storages.bits(self.truth)
+        if self._finer is not None:  # an argmax may pick another element there
+            bad &= storages.bits(actual) != storages.bits(self._finer)
+        if not bad.any():
+            return 0.0
+        truth, bad = self.truth, bad.reshape(-1)
         if actual.dtype == torch.float4_e2m1fn_x2:  # torch cannot convert it
             actual, truth = storages.bits(actual), storages.bits(truth)
         error = errors.measure(actual, truth).relative
         if tolerance and actual.dtype not in _EXACT and error <= tolerance:
             return error
-        reason = "differs from the reference, and must be exact"
+        reason = (
+            "differs from the reference, and must be exact (if several answers are right, as at ties, see compare=)"
+        )
         if actual.dtype == torch.bool and (storages.bits(actual) > 1).any():  # poison would pass for True
             reason = f"holds bytes that are neither True nor False ({UNWRITTEN})"
-        bad = (storages.bits(actual) != storages.bits(truth)).reshape(-1)
         raise mismatch.located(reason, error, bad, int(bad.view(torch.uint8).argmax()), actual, truth)
 
 
@@ -158,11 +171,12 @@ def _rule_for(own: torch.Tensor, finer: torch.Tensor | None, precision: Precisio
     if own.numel() and own.dtype in FLOORS:
         finer = finer if finer is not None and finer.dtype in FLOORS else None
         return Floats(own, finer, max(precision.floor, FLOORS[own.dtype]), precision.strictest)
-    if own.numel() and own.dtype in QUANTISED and precision.before_quantising:
+    is_mask = own.dtype in (torch.uint8, torch.int8) and own.numel() and 0 <= own.min() <= own.max() <= 1
+    if own.numel() and own.dtype in QUANTISED and precision.before_quantising and not is_mask:
         return Codes(
             own, finer if finer is not None and finer.dtype == own.dtype else None, precision.before_quantising
         )
-    return _Exact(own)
+    return _Exact(own, finer)
 
 
 def _among_rows(

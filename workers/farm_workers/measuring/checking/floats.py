@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
-from farm_workers.measuring.checking import errors, mismatch
+from farm_workers.measuring.checking import errors, kinks, mismatch
 from farm_workers.measuring.checking.errors import Errors
 from farm_workers.measuring.checking.lines import LINE_LEEWAY, RUN_LEEWAY, bad_lines
 from farm_workers.measuring.checking.mismatch import UNWRITTEN, Mismatch
+from farm_workers.measuring.checking.updates import Update
 
 FLOORS = {
     torch.bfloat16: 1e-2,
@@ -45,6 +46,8 @@ class Floats:
         """`strictest` is the least tolerance that it will be asked to judge with."""
         self.truth, self.dtype = own.contiguous() if finer is None else finer.contiguous(), own.dtype
         self.is_noise = False
+        self.update: Update | None = None
+        self.nudged: Errors | None = None  # of a gradient through a kink: the reference's error on nudged inputs
         self._levels: list[_Level]
         self._floor, self._as_it_is = floor, None
         found = errors.measure(own, self.truth)
@@ -60,6 +63,10 @@ class Floats:
         self._levels = [_Level(math.inf, found)]
         while level := self._quieter_level(own):
             self._levels.append(level)
+
+    def allow_for_kinks(self, nudged: torch.Tensor) -> None:
+        found = errors.measure(nudged, self.truth)
+        self.nudged = found if self._floor < found.relative < math.inf else None
 
     def widest_gap(self, tolerance: float | None) -> float:
         """No element that is further than this from the truth can pass."""
@@ -79,8 +86,14 @@ class Floats:
     def judge(self, actual: torch.Tensor, tolerance: float | None) -> float:
         """Returns the relative error, or raises a mismatch."""
         verdict = self._verdict(actual.detach(), tolerance)
+        if isinstance(verdict, _Objection) and self.nudged and tolerance is None:
+            found = errors.measure(actual, self.truth)
+            is_explained = kinks.explains(self.nudged, found, actual.detach(), self.truth, self._floor)
+            verdict = found.relative if is_explained else verdict
         if isinstance(verdict, _Objection):
             raise _located(verdict, actual.detach())
+        if self.update and tolerance is None:
+            self.update.judge(actual)
         return verdict
 
     def passes(self, actual: torch.Tensor, tolerance: float | None) -> bool:
@@ -129,7 +142,7 @@ class Floats:
             if error > most:
                 apart = f", apart from its elements over {level.limit:.3g}" if level.limit < math.inf else ""
                 reason = f"has a relative error of {error:.3g}{apart}, and {most:.3g} is allowed"
-                if actual.dtype == torch.float32 and most < 1e-4 < error < 3e-3:
+                if actual.is_cuda and actual.dtype == torch.float32 and most < 1e-4 < error < 3e-3:
                     reason += " (TF32, the default of tl.dot, gives errors of this size)"
                 return objection(reason, error, min(most * (found.largest or 1), found.worst / 2))
         if (

@@ -47,9 +47,9 @@ class Judge:
         try:
             error = self._error(outcome, draw)
         except Failure:
-            if not draw.is_derived or self._passes_for_first_draw(outcome):
+            if not draw.may_break_rules or self._passes_for_first_draw(outcome):
                 raise
-            error = None  # farm's own inputs may break a rule that it relies on, so they only show a stale answer
+            error = None  # such inputs only show a stale answer
         self.rel_error = max((one for one in (self.rel_error, error) if one is not None), default=None)
         self._count()
 

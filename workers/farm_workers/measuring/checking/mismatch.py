@@ -7,6 +7,7 @@ import torch
 
 UNWRITTEN = "elements that were never written look like this"
 
+_SINGULAR = {"elements": "element", "columns": "column", "rows": "row", "indices": "index"}
 _MOST_LISTED = 4
 _MOST_SAMPLED = 2**16
 
@@ -55,6 +56,7 @@ def _pattern(bad: torch.Tensor) -> str:
         indices = (bad.any(others) if others else bad).nonzero()[:, 0]
         name = "elements" if bad.dim() == 1 else {1: "columns", 2: "rows"}.get(bad.dim() - axis, "indices")
         if len(indices) < size and (span := _span(indices, size, count)):
+            name = _SINGULAR[name] if len(indices) == 1 else name
             found.append(f"{name} {span}" + (f" of axis {axis}" if bad.dim() > 2 else ""))
     share = f"{count:,} of {bad.numel():,} elements are far off"
     return f"{share}, all in {' and in '.join(found)}" if found else share

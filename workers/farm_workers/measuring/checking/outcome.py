@@ -18,6 +18,7 @@ class Outcome:
     inputs: dict[str, Any] = field(default_factory=dict)  # after the call, by place; at least those asked for
     gradients: Gradients = field(default_factory=dict)
     has_forward: bool = True
+    before: dict[str, torch.Tensor] = field(default_factory=dict)  # of the reference: the changed inputs as they were
 
     def copy(self) -> "Outcome":
         return trees.copies(self)

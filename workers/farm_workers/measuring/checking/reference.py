@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,10 @@ import torch
 from farm.api import Benchmark
 from farm_workers.measuring import internals
 from farm_workers.measuring.call import Call
-from farm_workers.measuring.checking import expected, storages, trees
+from farm_workers.measuring.checking import expected, kinks, storages, trees
 from farm_workers.measuring.checking.draws import Draw
 from farm_workers.measuring.checking.expected import ChangedRows, Precision
-from farm_workers.measuring.checking.floats import FLOORS, TF32_FLOOR
+from farm_workers.measuring.checking.floats import FLOORS, TF32_FLOOR, Floats
 from farm_workers.measuring.checking.outcome import Outcome
 from farm_workers.measuring.checking.truth import Truth
 from farm_workers.measuring.devices import Device, is_out_of_memory
@@ -51,12 +51,18 @@ class Reference:
         arithmetic = _Arithmetic()
         is_watched = not floor or (floor < TF32_FLOOR and self.device.torch_device.type == "cuda")
         call = self.make_call(True)
+        call.looks_for_kinks = not is_rough
         with self._turn(call, self.flags, habits):
             own = call.first(draw, None, arithmetic if is_watched else None)
             habits.adds_to_inputs |= call.arguments.has_additions()
-            habits.grows_inputs |= any(call.arguments.original_at(place) is None for place in own.inputs)
+            originals = {place: call.arguments.original_at(place) for place in own.inputs}
+            added = [place for place in own.inputs if call.arguments.is_addition(place)]
             own = _aliases(self._compacted(own, call))
             own = _kept(own, call, self.device)
+        has_kink = call.has_kink
+        own = replace(
+            own, before={place: one for place, one in originals.items() if one is not None and storages.is_plain(one)}
+        )
         del call
         try:
             finer = None if is_rough else self._on_finer_inputs(draw, own, dtypes)
@@ -70,9 +76,16 @@ class Reference:
         before_quantising = max(floor, FLOORS[torch.float16] * is_fp8, FLOORS[torch.float32] * arithmetic.has_floats)
         tolerances = (self.benchmark.tolerance, *(one.tolerance for one in self.benchmark.providers.values()))
         strictest = min((one for one in tolerances if one is not None), default=math.inf)
-        return Truth(own, finer, Precision(floor, before_quantising, strictest), self.benchmark.compare)
+        truth = Truth(own, finer, Precision(floor, before_quantising, strictest), self.benchmark.compare)
+        truth.added_inputs = added
+        if finer and has_kink:
+            with suppress(torch.OutOfMemoryError):
+                _allow_for_kinks(truth, self._on_finer_inputs(draw, own, dtypes, nudge=floor / 2.5))
+        return truth
 
-    def _on_finer_inputs(self, draw: Draw, own: Outcome, dtypes: set[torch.dtype]) -> Outcome | None:
+    def _on_finer_inputs(
+        self, draw: Draw, own: Outcome, dtypes: set[torch.dtype], nudge: float = 0.0
+    ) -> Outcome | None:
         floating = {dtype for dtype in dtypes if dtype in FLOORS or dtype in _FP8}
         if floating <= {torch.float64, torch.complex128}:
             return None
@@ -91,7 +104,10 @@ class Reference:
 
         call = self.make_call(False)
         with self._turn(call, self.flags.without_tf32(), Habits()):
-            found = call.first(replace(draw, args=storages.moved(draw.args, finer_than)), own.inputs, None, upstream)
+            args = storages.moved(draw.args, finer_than)
+            if nudge:
+                kinks.nudge((one for one in trees.differentiable(args).values() if _is_plain_real(one)), nudge)
+            found = call.first(replace(draw, args=args), own.inputs, None, upstream)
             found = replace(found, inputs={place: _like(own.inputs[place], one) for place, one in found.inputs.items()})
             found = _aliases(found)
             return _kept(found, call, self.device)
@@ -137,6 +153,17 @@ class _Arithmetic(internals.OperatorMode):
             library = torch.backends.cuda.matmul if name in _PRODUCTS else cudnn.rnn if "rnn" in name else cudnn.conv
             self.may_use_tf32 |= library.fp32_precision == "tf32"
         return result
+
+
+def _allow_for_kinks(truth: Truth, nudged: Outcome | None) -> None:
+    for place, gradient in nudged.gradients.items() if nudged else ():
+        rule = truth.parts[f"gradient of input{place}"].rule
+        if isinstance(rule, Floats) and gradient is not None and storages.is_plain(gradient):
+            rule.allow_for_kinks(gradient)
+
+
+def _is_plain_real(tensor: torch.Tensor) -> bool:
+    return storages.is_plain(tensor) and tensor.is_floating_point()
 
 
 def _like(own: Any, finer: Any) -> Any:

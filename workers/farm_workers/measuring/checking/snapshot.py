@@ -27,6 +27,12 @@ class Snapshot:
                 snapshot._saved[storages.address(part)] = memory, saved.clone() if is_shared else saved
         return snapshot
 
+    def with_present_values(self, tensors: Iterable[torch.Tensor]) -> "Snapshot":
+        """Another, which shares the copies of all other storages."""
+        snapshot = Snapshot(tensors)
+        snapshot._saved = self._saved | snapshot._saved
+        return snapshot
+
     def __contains__(self, tensor: torch.Tensor) -> bool:
         return storages.address(tensor) in self._saved
 

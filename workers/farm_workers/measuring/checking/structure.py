@@ -17,8 +17,11 @@ class Structure:
         held = {id(one): one for _, below in self._holders for one in _tensors_among(tuple(below.values()))}
         self.held_ids = frozenset(held)
         self._tensors = [(one, one.detach(), one.requires_grad) for one in held.values() if storages.is_plain(one)]
+        self._gradients = [(one, one.grad) for one in held.values() if one.is_leaf]
 
     def has_changed(self) -> bool:
+        if any(trees.gradient_of(tensor) is not gradient for tensor, gradient in self._gradients):
+            return True
         return any(_differences(holder, saved, whole=False) for holder, saved in self._holders) or any(
             _has_moved(tensor, data) or tensor.requires_grad != requires_grad
             for tensor, data, requires_grad in self._tensors
@@ -39,6 +42,9 @@ class Structure:
                 tensor.detach_()
             if _has_moved(tensor, data):
                 tensor.data = data
+        for tensor, gradient in self._gradients:
+            if trees.gradient_of(tensor) is not gradient:
+                tensor.grad = gradient
 
     def forget_cached_properties(self) -> None:
         """They were worked out from values that have been replaced since."""

@@ -58,11 +58,20 @@ def walk(tree: Any, place: str = "", above: tuple[int, ...] = ()) -> Iterator[tu
         return
     below = children(tree)
     yield place, tree, below
+    if (gradient := gradient_of(tree)) is not None:
+        yield f"{place}.grad", gradient, None
     if not below:
         return
     is_indexed, above = isinstance(tree, (*SEQUENCES, dict)), (*above, id(tree))
+    if any(isinstance(key, torch.Tensor) for key in below):  # as in an optimizer's state
+        below = dict(enumerate(below.values()))
     for key in sorted(below, key=repr) if isinstance(tree, dict) else below:
         yield from walk(below[key], f"{place}[{key!r}]" if is_indexed else f"{place}.{key}", above)
+
+
+def gradient_of(item: Any) -> torch.Tensor | None:
+    """What an optimizer would find on it."""
+    return item.grad if isinstance(item, torch.Tensor) and item.is_leaf else None
 
 
 def leaves(tree: Any, place: str = "") -> dict[str, Any]:
@@ -100,6 +109,9 @@ def _fill_memo(
     if isinstance(item, torch.Tensor):
         memo[id(item)] = function(item)
         seen[id(item)] = memo[id(item)] is not item
+        if seen[id(item)] and (gradient := gradient_of(item)) is not None:
+            _fill_memo(function, gradient, isolate, memo, seen)
+            memo[id(item)].grad = memo[id(gradient)]
         return seen[id(item)]
     seen[id(item)], below = False, children(item)
     changes = [_fill_memo(function, child, isolate, memo, seen) for child in (below or {}).values()]

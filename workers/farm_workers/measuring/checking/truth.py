@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from farm.api import Compare
-from farm_workers.measuring.checking import expected, storages
+from farm.loading import user_traceback
+from farm_workers.measuring.checking import expected, storages, trees
 from farm_workers.measuring.checking.codes import Codes
 from farm_workers.measuring.checking.expected import Expected, Precision
 from farm_workers.measuring.checking.floats import Floats
@@ -24,13 +25,16 @@ class Truth:
     ) -> None:
         """`own` is the reference in the case's dtypes, and `finer` the reference on finer inputs."""
         finer_parts, by_identity = finer.parts() if finer else {}, {}
+        befores = {id(own.inputs[place]): before for place, before in own.before.items()}
         self.parts: dict[str, Expected] = {}
         for place, part in own.parts().items():
             if id(part) not in by_identity:  # an operator that works in place returns its input
-                by_identity[id(part)] = Expected(part, finer_parts.get(place), precision)
+                by_identity[id(part)] = Expected(part, finer_parts.get(place), precision, befores.get(id(part)))
             self.parts[place] = by_identity[id(part)]
         self.changed_inputs = list(own.inputs)
+        self.added_inputs: list[str] = []  # those of them where no tensor stood before
         self._returned = list(own.returned())
+        self._returns_none = own.output is None
         self._compare, self._for_compare = compare, (_compared(own, self.changed_inputs) if compare else None)
         self._compared_parts = set(self._returned) if compare else set()
         if compare:
@@ -49,6 +53,21 @@ class Truth:
             if place in other.parts and one.admits(other.parts[place], tolerance)
         }
 
+    def compare_accepts(self, other: "Truth", inputs: Callable[[], Iterable[Any]]) -> bool:
+        """The other's answer, for this one's."""
+        if self._compare is None:
+            return False
+        try:
+            _ask(self._compare, trees.copies(other._for_compare), trees.copies(self._for_compare), inputs)
+        except Exception:
+            return False
+        return True
+
+    def leave_out(self, changed_input: str) -> None:
+        if changed_input in self.changed_inputs:
+            self.changed_inputs.remove(changed_input)
+            del self.parts[f"input{changed_input}"]
+
     def judge(
         self, outcome: Outcome, tolerance: float | None = None, inputs: Callable[[], Iterable[Any]] = tuple
     ) -> float | None:
@@ -57,9 +76,10 @@ class Truth:
         `inputs` gives the inputs as they were before the call.
         """
         if outcome.has_forward and self._compare:
-            _ask(self._compare, _compared(outcome, self.changed_inputs), self._for_compare, inputs)
+            _ask(self._compare, _compared(outcome, self.changed_inputs), trees.copies(self._for_compare), inputs)
         elif outcome.has_forward and set(outcome.returned()) != set(self._returned):
             mine, theirs = (", ".join(places) or "nothing" for places in (outcome.returned(), self._returned))
+            theirs = "None" if self._returns_none else theirs
             raise Failure("wrong", f"it returns {mine}, and the reference {theirs}")
         parts, found = outcome.parts(), []
         for place in self.parts:
@@ -110,10 +130,17 @@ def _compared(outcome: Outcome, changed_inputs: list[str]) -> Any:
 def _ask(compare: Compare, actual: Any, wanted: Any, inputs: Callable[[], Iterable[Any]]) -> None:
     try:
         with torch.no_grad():
-            verdict = compare(actual, wanted, *(inputs() if _takes_inputs(compare) else ()))
+            verdict: Any = compare(actual, wanted, *(inputs() if _takes_inputs(compare) else ()))
     except AssertionError as error:
         raise Failure("wrong", f"compare rejects it: {error}".removesuffix(": ")) from None
-    if verdict is not None and not verdict:
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        raise Failure("error", f"compare failed: {user_traceback(error)}") from None
+    verdict = verdict.item() if getattr(verdict, "shape", None) == () else verdict
+    if not isinstance(verdict, bool | None):
+        raise Failure("error", f"compare must return True, False or None, not a {type(verdict).__name__}")
+    if verdict is False:
         raise Failure("wrong", "compare rejects it")
 
 

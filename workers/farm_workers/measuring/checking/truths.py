@@ -1,7 +1,11 @@
 """The truth on each draw of a group's inputs, and whether those draws can tell a kernel from a constant."""
 
+import functools
+import itertools
+
 from farm_workers import warning_texts
 from farm_workers.measuring import internals
+from farm_workers.measuring.checking import storages
 from farm_workers.measuring.checking.draws import Draw
 from farm_workers.measuring.checking.reference import Habits, Reference
 from farm_workers.measuring.checking.truth import Truth
@@ -23,6 +27,7 @@ class Truths:
             except Exception as error:
                 if not draw.is_derived or reference.device.fault() or is_out_of_memory(error):
                     raise
+        self._leave_out_caches()
 
     def is_rough(self, draw: Draw) -> bool:
         return draw in self._rough
@@ -30,6 +35,8 @@ class Truths:
     def refine(self, draw: Draw) -> None:
         self._rough.remove(draw)
         self._find(draw, is_last_try=True)
+        for place in self._caches:
+            self.by_draw[draw].leave_out(place)
 
     def has_constant_tensor(self, tolerance: float | None) -> bool:
         return any(self.by_draw[self.first].parts[place].rule for place in self._constant_parts(tolerance))
@@ -39,11 +46,36 @@ class Truths:
         if truth.is_all_nan:
             return warning_texts.ONLY_NAN
         if self._constant_parts(tolerance) < set(truth.parts):
-            return None
+            return warning_texts.LAX_COMPARE if self._has_lax_compare else None
+        if tolerance and self._constant_parts(None) < set(truth.parts):
+            return warning_texts.LAX_TOLERANCE
         if not any(one.rule for one in truth.parts.values()):
             return warning_texts.NO_ANSWER
         is_fixed = all(draw is self.first or draw.is_derived for draw in self.by_draw)
         return warning_texts.FIXED_INPUTS if is_fixed else warning_texts.CONSTANT_ANSWER
+
+    @functools.cached_property
+    def _has_lax_compare(self) -> bool:
+        truth = self.by_draw[self.first]
+        others = [one for one in self.by_draw.values() if one is not truth]
+        # On copies, in case it changes them.
+        inputs = functools.partial(storages.moved, self.first.args, lambda dtype: dtype)
+        return all(truth.compare_accepts(one, inputs) for one in others)
+
+    def _leave_out_caches(self) -> None:
+        """What the reference adds to an input, and is the same for every draw, is a table that it keeps for itself."""
+        added = self.by_draw[self.first].added_inputs
+        self._caches = [place for place in added if f"input{place}" in self._constant_parts(None)]
+        self.habits.grows_inputs = len(added) > len(self._caches)
+        holders = tuple(place.rpartition(".")[0] + "." for place in self._caches if not place.endswith("]"))
+        self._caches += [  # such as the length that the table was made for
+            place.removeprefix("input")
+            for place in self._constant_parts(None)
+            if place.removeprefix("input").startswith(holders) and not self.by_draw[self.first].parts[place].rule
+        ]
+        for truth, place in itertools.product(self.by_draw.values(), self._caches):
+            truth.leave_out(place)
+        self._constant.clear()
 
     def _find(self, draw: Draw, is_last_try: bool) -> None:
         self.by_draw[draw] = self._reference.find_truth(draw.load(), self.habits, self.is_rough(draw), is_last_try)

@@ -1,0 +1,53 @@
+"""Keeps passwords and tokens out of benchmarks' processes and of the files that users share."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
+
+_HIDDEN = "***"
+_OF_THE_FARM = ("FARM_URL", "FARM_PASSWORD", "FARM_ORDERS", "REDISCLI_AUTH")
+_SHORTEST_SECRET = 8  # a shorter text turns up by chance
+_SWITCH = re.compile(r"\d{1,3}|true|false|on|off", re.IGNORECASE)
+_SECRET_NAME = re.compile("TOKEN|SECRET|KEY|PASS|CRED|AUTH", re.IGNORECASE)
+
+
+def environment_for_users_code() -> dict[str, str]:
+    """This process's, without the way into the farm's Redis under any name."""
+    passwords = [os.environ.get("FARM_PASSWORD", "")]
+    with suppress(ValueError):
+        passwords.append(unquote(urlsplit(os.environ.get("FARM_URL", "")).password or ""))
+    known = [one for one in passwords if len(one) >= _SHORTEST_SECRET]
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _OF_THE_FARM and not any(value == one or f":{one}@" in unquote(value) for one in known)
+    }
+
+
+def matrix_without_secrets(text: str) -> str:
+    """A variant's `env` keeps its names, and only those values that are plain switches."""
+    try:
+        variants = tomllib.loads(text).get("variant", []) if "env" in text else []
+    except tomllib.TOMLDecodeError:  # several matrices in one, which cannot have variants
+        return text
+    if not variants:
+        return text
+    import tomlkit  # which keeps comments and layout, and takes a while to import
+
+    document = tomlkit.parse(text)
+    tables = document["variant"]
+    for table in tables if isinstance(tables, list) else [tables]:
+        for name, value in dict(table.get("env", {})).items():
+            if not _SWITCH.fullmatch(str(value)):
+                table["env"][name] = _HIDDEN
+    return document.as_string()
+
+
+def text_without_secrets(text: str, variables: Iterable[tuple[str, str]]) -> str:
+    for name, value in variables:
+        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
+            text = text.replace(value, _HIDDEN)
+    return text
