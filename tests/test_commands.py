@@ -1,6 +1,7 @@
 """The commands of an ordinary day."""
 
 import json
+import re
 import shutil
 import stat
 import subprocess
@@ -133,8 +134,14 @@ def test_collect_takes_this_users_latest_run(running_site):
     running_site.copy("naps.py")
     mine = running_site.submit(naps(1))
     running_site.submit(naps(1), env={"FARM_USER": "someone else"})
-    running_site.farm("collect", "out.parquet")
+    assert re.search(
+        rf"Run {mine} \(matrix\), submitted \d+ \w+ ago", running_site.farm("collect", "out.parquet").stderr
+    )
     assert running_site.rows("out.parquet")[0]["run_id"] == mine
+    waiting = running_site.submit(naps(1, extra='gpus = "H100"'))
+    assert "holds the finished run" in running_site.farm("collect", "out.parquet", "--no-wait", expect=2).stderr
+    assert running_site.rows("out.parquet")[0]["run_id"] == mine
+    assert running_site.collect(waiting, "--no-wait", "--force")[0]["status"] == "pending"
     assert mine in running_site.farm("status", mine[:-1] + "z", expect=2).stderr
 
 

@@ -212,6 +212,18 @@ def test_a_cpu_leaves_cases_alone_while_there_is_a_gpu_worker(ledger):
     assert leases.take_lease(ledger, ref, "cpu/1", is_gpu=False) is not None
 
 
+def test_a_run_that_a_gpu_began_waits_for_another(ledger):
+    run = submit(ledger, 1)
+    ref = take_task(ledger)
+    leases.take_lease(ledger, ref, "gpu/1", is_gpu=True)
+    let_time_pass(ledger, run)
+    assert take_task(ledger) is None
+    assert leases.take_lease(ledger, ref, "cpu/1", is_gpu=False) is None
+    (lane,) = runs.waiting_lanes(ledger, run)
+    assert "A GPU began this run" in roster.why_unserved(lane, [Worker("id", "cpu0", "host", 1, "cpu", None, "idle")])
+    assert leases.take_lease(ledger, ref, "gpu/2", is_gpu=True) is not None
+
+
 def test_status_says_when_the_workers_are_too_old():
     assert "Upgrade farm" in roster.why_unserved("any", [Worker("id", "old", "host", 1, "cpu", None, "idle", format=0)])
 

@@ -121,10 +121,10 @@ def test_a_row_warns_only_where_its_conclusion_is_in_doubt(facts, rivals, expect
     assert [*result.warnings, *[HOST_WARNING] * result.loses_with_host] == expected
 
 
-def test_losing_with_the_hosts_time_is_said_for_a_providers_first_three_shapes():
+def test_losing_with_the_hosts_time_is_said_once_for_each_provider():
     row = {"benchmark": "b", "mode": "fwd", "variant": None, "loses_with_host": True}
-    rows = with_host_warnings(row | {"provider": name, "warnings": []} for name in "aaaab")
-    assert [len(row["warnings"]) for row in rows] == [1, 1, 1, 0, 1]
+    rows = with_host_warnings(row | {"provider": name, "warnings": []} for name in "aab")
+    assert [len(row["warnings"]) for row in rows] == [1, 0, 1]
 
 
 @pytest.mark.parametrize(

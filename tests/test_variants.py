@@ -130,7 +130,7 @@ def test_a_base_that_cannot_be_imported_does_not_pass(repository):
     site.write("src/kernels/speed.py", "import not_built\n")
     git(site, "commit", "-qam", "Second")
     site.write("src/kernels/speed.py", SPEED.format(0.01))
-    done = site.farm("run", "matrix.toml", "--against", "HEAD", "--cpus", "1", "-o", "out.parquet", expect=2)
+    done = site.farm("run", "matrix.toml", "--against", "HEAD", "--cpus", "1", "-o", "out.parquet", expect=4)
     assert "No module named 'not_built'" in done.stdout
 
 

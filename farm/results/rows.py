@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import asdict
@@ -23,7 +22,6 @@ HOST_WARNING = (
     "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "
     "kernels, or use it in a CUDA graph. The column loses_with_host marks every such shape"
 )
-_HOST_WARNINGS = 3  # for each provider and mode: the cause is the same at all of its small shapes
 
 
 def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
@@ -31,11 +29,13 @@ def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
 
 
 def with_host_warnings(rows: Iterable[Row]) -> Iterator[Row]:
-    given = Counter[tuple[str, ...]]()
+    """Once for each provider and mode, since the cause is the same at all of its small shapes."""
+    given: set[tuple[str, ...]] = set()
     for row in rows:
-        if row.get("loses_with_host"):
-            given[rival := (row["benchmark"], row["provider"], row["mode"], row["variant"])] += 1
-            row["warnings"] += [HOST_WARNING] if given[rival] <= _HOST_WARNINGS else []
+        rival = row["benchmark"], row["provider"], row["mode"], row["variant"]
+        if row.get("loses_with_host") and rival not in given:
+            given.add(rival)
+            row["warnings"].append(HOST_WARNING)
         yield row
 
 

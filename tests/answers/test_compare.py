@@ -151,3 +151,30 @@ def test_the_comparison_takes_slices_of_one_table(tmp_path):
     table = read(write(tmp_path / "a.parquet", rows))
     (change,) = compare(table[:1], table[1:], Limits(0.05, 0.02, 0.3)).changes
     assert (change.verdict, change.ratio, *change.notes) == ("slower", pytest.approx(2), "k: 20 → 40 registers")
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict", "code"),
+    [
+        *((case("a", status), case("a"), "inconclusive", 4) for status in ("pending", "cancelled", "skipped", "oom")),
+        (case("a", "error", detail="ModuleNotFoundError: x"), case("a"), "inconclusive", 4),
+        (case("a", "crashed", detail="its worker died 3 times"), case("a"), "inconclusive", 4),
+        (case("a", "pending"), case("a", "pending"), "inconclusive", 4),
+        (case("a", "pending"), case("a", "wrong"), "broken", 1),
+        (case("a", "wrong"), case("a", "wrong"), "inconclusive", 4),
+        (case("a", "untimed", source_hash="1"), case("a", "untimed", source_hash="2"), "inconclusive", 4),
+        (case("a"), case("a", checked=False), "unchecked", 1),
+        (case("a", checked=False, reference="r"), case("a", checked=False, reference="r"), "inconclusive", 4),
+        (case("a", checked=False), case("a", checked=False), "same", 0),
+        (case("a", unfrozen=["k.py"]), case("a", 5), "inconclusive", 4),
+        (case("a", unfrozen=["k.py"]), case("a", 50), "slower", 1),
+        (case("a", reference="r"), case("a", reference="r", tolerance=0.5), "inconclusive", 4),
+    ],
+)
+def test_only_what_was_shown_passes(gate, base, new, verdict, code):
+    assert [record["verdict"] for record in gate([base], [new], "--format", "json", expect=code)] == [verdict]
+
+
+def test_a_new_case_that_fails_fails_and_a_removal_can_be_accepted(gate):
+    assert "Failed: 1 broken, 1 same" in gate([case("a")], [case("a"), case("b", "wrong")], expect=1)
+    assert "Passed: 1 removed, 1 same" in gate([case("a"), case("b")], [case("a")], "--accept-removed", expect=0)

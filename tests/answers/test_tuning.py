@@ -146,3 +146,38 @@ def test_long_configs_are_abridged_to_fit(ask):
     text = ask("show", [candidate(5.0, config), case("torch")]).stdout
     assert "config: BLOCK_K / BLOCK_M / BLOCK_N / GROUP_M / num_stages / num_warps" in text
     assert "64/128/256/8/3/4" in text and max(map(len, text.splitlines())) <= 80
+
+
+def test_a_config_that_is_unchecked_or_wrong_on_another_shape_is_not_recommended(ask):
+    rows = [candidate("wrong", {"B": 1}, params={"k": 1}), candidate(9, {"B": 2}, params={"k": 1})]
+    rows += [candidate(1, {"B": 1}, params={"k": 2}), candidate(9, {"B": 2}, params={"k": 2})]
+    rows += [candidate(1, {"B": 2}, params={"k": 3}, checked=False)]
+    printed = ask("best", rows).stdout
+    assert (printed.count("B=2"), printed.count("B=1")) == (2, 0)
+    assert "no candidate is ok (1 not checked)" in printed
+
+
+def test_where_there_is_a_reference_only_checked_rows_win(ask):
+    rows = [case(name, us, checked=False, reference="torch") for name, us in (("nan", 1), ("honest", 9))]
+    assert "*" not in ask("show", rows).stdout
+
+
+def test_a_provider_that_is_wrong_somewhere_is_not_the_best_overall(ask, tmp_path):
+    times = {"quick": ["wrong", *[1] * 9], "steady": [5] * 10, "slow": [9] * 10}
+    rows = [case(name, us, params={"k": k}) for name, some in times.items() for k, us in enumerate(some)]
+    printed = ask("show", rows).stdout
+    assert "geomean 1.00 *5.00 9.00" in words(printed)
+    assert "quick is wrong at 1 of 10 points" in " ".join(printed.split())
+    ask("report", rows, "-o", tmp_path / "report.html")
+    overview = (tmp_path / "report.html").read_text().partition("<b>Failed:</b> quick is wrong at 1 of 10 points")
+    assert overview[1]
+    assert "1.80×" in overview[0]
+
+
+def test_the_closing_table_says_when_versions_differ():
+    rows = [case("a", params={"k": k}, triton_version=version) for k, version in enumerate(("3.6.0", "3.7.1"))]
+    summary = Summary(run_of(rows), None)
+    for row in rows:
+        summary.add(row)
+    said = [line for line in summary.lines(Screen(100, False)) if "versions" in line]
+    assert said == ["These rows come from different Triton versions: 3.6.0, 3.7.1."]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from farm.records import RETRIED, Case, Group, Result, Suite
+from farm.secrets import text_without_secrets
 from farm_workers import sampling, twins, warning_texts
 from farm_workers.attempt import Attempt
 from farm_workers.doubts import with_ceilings, with_doubts
@@ -171,4 +172,6 @@ class GroupRun:
         self._deliver(attempt, result, self._stands[attempt.case.variant])
         if result.status in RETRIED:
             names = self._suite.benchmark, attempt.case.provider, self._group.params
-            log.info("%s %s %s %s: %s", result.status, *names, (result.detail or "").partition("\n")[0])
+            variables = self._suite.variant(attempt.case.variant).env
+            cause = text_without_secrets(result.detail or "", variables).partition("\n")[0]
+            log.info("%s %s %s %s: %s", result.status, *names, cause)

@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, Protocol, TypeVar
 
 from farm.records import RETRIED, Case, Group, Suite
+from farm.secrets import text_without_secrets
 from farm_workers.attempt import Attempt
 from farm_workers.card import Card
 from farm_workers.lookahead import Lookahead
@@ -131,6 +132,7 @@ class Stand:
 
     def log_output(self) -> None:
         if self._process and (printed := self._process.take_output()):
+            printed = text_without_secrets(printed, self._code.variant.env)
             log.info("%s %s printed:\n%s", self._suite.benchmark, self._group.params, printed)
 
     def _load(self, attempt: Attempt) -> Loaded:

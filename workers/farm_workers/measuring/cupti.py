@@ -4,6 +4,7 @@ torch's profiler reads the same records, but starting and stopping it takes long
 and it leaves out registers and shared memory.
 """
 
+import atexit
 import ctypes
 import functools
 import re
@@ -38,6 +39,7 @@ class Recorder:
         self._lent: dict[int, _Buffer] = {}
         self._returned: list[tuple[_Buffer, int]] | None = None  # with how far each is filled
         self._callbacks = _REQUEST(self._lend_buffer), _COMPLETE(self._take_buffer_back)
+        atexit.register(self.stop)  # CUPTI must not call back into an interpreter that is gone
 
     @contextmanager
     def recording(self) -> Iterator[list[Record]]:
