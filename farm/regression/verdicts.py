@@ -34,7 +34,7 @@ def without_times(old: Row | None, new: Row | None, clashes: Sequence[str], may_
     if clashes and not (new["status"] in FAILED and old["status"] not in FAILED):
         settings = Setting.of(old)._asdict(), Setting.of(new)._asdict()
         return "incomparable", [f"{name}: {settings[0][name]} → {settings[1][name]}" for name in clashes]
-    if old["status"] == new["status"] and old["status"] in ("ok", "untimed"):  # a script's row may have no time
+    if old["status"] == new["status"] and old["status"] in ("ok", "untimed", "oom"):  # a script's row may have no time
         if not is_timed(old) and old["source_hash"] == new["source_hash"]:
             return "untimed", ()
         return "inconclusive", [

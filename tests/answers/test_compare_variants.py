@@ -62,9 +62,9 @@ def test_the_base_is_known_when_it_lacks_the_first_case_or_the_rows_are_sorted(f
 @pytest.mark.parametrize(
     ("detail", "code"),
     [
-        ("unknown parameter 'k'. Choose from: n", 2),
-        ("TypeError: b() missing 1 required positional argument: 'k'", 2),
-        ("ModuleNotFoundError: No module named 'built'", 2),
+        ("unknown parameter 'k'. Choose from: n", 4),
+        ("TypeError: b() missing 1 required positional argument: 'k'", 4),
+        ("ModuleNotFoundError: No module named 'built'", 4),
         ("IndexError: list index out of range", 0),
     ],
 )

@@ -133,6 +133,6 @@ def test_damaged_metadata_is_a_clear_error(file):
 def test_compare_takes_a_row_with_no_time_as_untimed(tmp_path):
     base = write(tmp_path / "base.parquet", [scripted(name, 1.0, us=us) for name, us in (("a", 9), ("b", 9), ("c", 0))])
     new = write(tmp_path / "new.parquet", [scripted(name, 1.0, us=us) for name, us in (("a", 9), ("b", 0), ("c", 0))])
-    text = farm("compare", base, new).stdout
-    assert "Passed: 1 same, 2 untimed" in text and "no longer timed" in text
+    text = farm("compare", base, new, expect=4).stdout
+    assert "Inconclusive: 1 inconclusive, 1 same, 1 untimed" in text and "no longer timed" in text
     assert "no case is timed" in farm("compare", base, new, "--provider", "c", expect=2).stderr
