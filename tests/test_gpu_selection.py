@@ -94,7 +94,7 @@ def test_eight_workers_are_pinned_and_routed_to(site):
     refused = site.farm("collect", "out.parquet", "--worker-timeout", "1", expect=3)
     assert "No worker can take the cases for B200" in refused.stderr
     assert "B200" in site.status(run)["obstacles"][0]
-    assert {(row["gpu_model"], row["gpu_name"], row["status"]) for row in site.collect(run, "--no-wait")} == {
+    assert {(row["gpu_model"], row["gpu_name"], row["status"]) for row in site.collect(run, "--no-wait", "-f")} == {
         ("A100", pynvml.NAMES[7], "ok"),
         ("cpu", None, "ok"),
         ("B200", None, "pending"),

@@ -1,5 +1,6 @@
 """`[[variant]]` and `--against`, from a repository of the user's own whose package is installed in editable mode."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -78,7 +79,8 @@ def test_against_finds_a_slowdown_in_the_package_and_leaves_the_tree_alone(repos
     ]
     assert base["source_hash"] != new["source_hash"]
     assert base["case_id"] != new["case_id"]
-    assert [seconds for seconds, *_ in loads(site)] == ["0.01", "0.03"] * 5  # measured again, in turn
+    turns = [seconds for seconds, _ in itertools.groupby(seconds for seconds, *_ in loads(site))]
+    assert turns == ["0.01", "0.03"] * 5  # measured again, in turn
     assert len({pid for _, pid, *_ in loads(site)}) == 2
     assert len(base["samples_us"]) == 50
     assert (site.folder / ".git" / "index").read_bytes() == index

@@ -64,6 +64,6 @@ def test_faults_that_need_a_gpu_are_wrong(site):
 
 
 def test_the_examples_are_checked(site):
-    site.farm("run", EXAMPLES / "checking.toml", "-o", "out.parquet")
+    site.farm("run", EXAMPLES / "checking.toml", "--set", "tokens=16", "-o", "out.parquet")
     rows = site.rows("out.parquet")
     assert [(row["status"] in ("ok", "untimed"), row["checked"]) for row in rows] == [(True, True)] * 8

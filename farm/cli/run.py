@@ -87,6 +87,7 @@ def run(
 
         from farm.cli.waiting import conclude, wait_for
         from farm.ledger.runs import cancel
+        from farm.ledger.submission import start
         from farm.results import parquet
 
         crew.wait_until_ready()
@@ -94,6 +95,7 @@ def run(
         name = re.sub(r"[^\w.-]+", "_", plan.name)[:100]
         file = output or Path(f"{name}-{queued.id}.parquet")
         try:
+            start(ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
             parquet.get_ready()
             wait_for(ledger, queued, worker_timeout, when_stuck=crew.start_missing)
         except KeyboardInterrupt:

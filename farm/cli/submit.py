@@ -45,11 +45,12 @@ def submit(
         return print_plan(plan)
 
     from farm.cli.waiting import conclude, obstacles, wait_for
-    from farm.ledger.submission import wait_until_on_disk
+    from farm.ledger.submission import start, wait_until_on_disk
     from farm.server.access import open_ledger
 
     with open_ledger(url, notify, keep_server=True) as ledger:
         run = queue_plan(ledger, plan)
+        start(ledger)
         wait_until_on_disk(ledger)
         click.echo(run.id)
         if wait:
@@ -61,11 +62,12 @@ def submit(
 
 
 def queue_plan(ledger: "Ledger", plan: "Plan") -> "Run":
+    """`submission.start` then sends it to the workers."""
     from farm.ledger import submission
 
     if submission.evicts_keys(ledger):
         notify("This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction.")
-    run = submission.submit(ledger, plan)
+    run = submission.write(ledger, plan)
     notify(f"Queued {run.cases:,} cases as run {run.id}.")
     return run
 

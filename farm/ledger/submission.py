@@ -26,6 +26,12 @@ def current_user() -> str:
 
 
 def submit(ledger: Ledger, plan: Plan) -> Run:
+    run = write(ledger, plan)
+    start(ledger)
+    return run
+
+
+def write(ledger: Ledger, plan: Plan) -> Run:
     run = Run(
         id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
         name=plan.name,
@@ -47,9 +53,12 @@ def submit(ledger: Ledger, plan: Plan) -> Run:
         with suppress(Unavailable):
             ledger.call("remove", run.id)
         raise
+    return run
+
+
+def start(ledger: Ledger) -> None:
     with suppress(Unavailable):  # the run is in, and any worker's sweep will start it
         ledger.call("sweep", FORMAT)
-    return run
 
 
 def wait_until_on_disk(ledger: Ledger) -> None:

@@ -81,6 +81,7 @@ def start(bind: str | None, notify: Notify) -> bool:
 def in_use(has_other_users: Callable[[], bool]) -> Iterator[None]:
     """The last command to leave stops a server that is not kept, whichever of them started it."""
     try:
+        server_file("users.lock").touch(mode=0o600)
         lock = server_file("users.lock").open("ab")
     except OSError as error:
         raise unwritable(error) from None
