@@ -30,7 +30,9 @@ def submit(ledger, groups):
     plan = Plan("test", "", [])
     rivals = (Case("a", "fwd"), Case("b", "fwd"))
     plan.add([Suite("op", "op", Source("module"), Measure())], (({"n": n}, rivals) for n in range(groups)))
-    return submission.submit(ledger, plan)
+    run = submission.write(ledger, plan)
+    submission.start(ledger)
+    return run
 
 
 def take_task(ledger):

@@ -25,12 +25,6 @@ def current_user() -> str:
     return f"uid {os.getuid()}"
 
 
-def submit(ledger: Ledger, plan: Plan) -> Run:
-    run = write(ledger, plan)
-    start(ledger)
-    return run
-
-
 def write(ledger: Ledger, plan: Plan) -> Run:
     run = Run(
         id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
