@@ -76,6 +76,31 @@ def test_a_package_on_the_path_is_frozen_at_submit(tmp_path, monkeypatch, where)
     assert resolve(where, tmp_path).source.git_commit.endswith("-dirty")
 
 
+def test_a_file_that_has_moved_is_still_taken_from_the_revision(tmp_path):
+    commit(tmp_path, {"old/bench.py": "import kernel", "old/kernel.py": "OLD = 1"})
+    git(tmp_path, "mv", "old", "new")
+    commit(tmp_path, {"new/kernel.py": "rewritten = True"})
+    assert (
+        frozen(resolve_at(resolve("new/bench.py", tmp_path), "HEAD~", tmp_path, [], print))["new/kernel.py"]
+        == "OLD = 1"
+    )
+
+
+def test_a_package_that_is_not_yet_added_does_not_hide_the_revisions_module(tmp_path):
+    commit(tmp_path, {"bench.py": "import kernel", "kernel.py": "OLD = 1"})
+    (tmp_path / "kernel").mkdir()
+    (tmp_path / "kernel.py").rename(tmp_path / "kernel/__init__.py")
+    assert set(frozen(resolve_at(resolve("bench.py", tmp_path), "HEAD", tmp_path, [], print))) == {
+        "bench.py",
+        "kernel.py",
+    }
+
+
+def test_a_folder_that_is_named_in_parts_is_found(tmp_path):
+    commit(tmp_path, {"b/bench.py": 'sys.path.append(TOP / "lib" / "py"); import kernel', "lib/py/kernel.py": ""})
+    assert "lib/py/kernel.py" in frozen(resolve("b/bench.py", tmp_path))
+
+
 def test_ignored_data_travels_only_if_it_is_named(tmp_path):
     ignored = ["credentials.json", "prod.env", "table.bin", "listed.bin", "_version.py"]
     files = {"package/__init__.py": 'open("table.bin")', ".gitignore": "\n".join(ignored), "package/tracked.json": ""}
@@ -98,18 +123,25 @@ def test_an_installed_benchmarks_hash_covers_its_whole_package(tmp_path, monkeyp
 
 def test_the_gate_misses_a_provider_that_is_gone_and_doubts_code_from_the_working_tree(site):
     bench = f"""
-import sys, torch, farm
+import runpy, sys, torch, farm
 sys.path.append({str(site.folder / "far" / "away")!r})
 kernel = __import__("ker" + "nel").kernel
+runpy.run_path({str(site.folder / "far")!r} + "/" + "set" + "up.py")
 b = farm.benchmark(lambda: farm.Inputs(torch.randn(4)))
 b.reference("torch")(kernel)
 """
-    files = {"far/away/kernel.py": "kernel = abs", "matrix.toml": '[[bench]]\nbenchmark = "bench.py:b"'}
+    files = {
+        "far/away/kernel.py": "kernel = abs",
+        "far/setup.py": "",
+        "matrix.toml": '[[bench]]\nbenchmark = "bench.py:b"',
+    }
     commit(site.folder, files | {"bench.py": bench + 'b.provider("gone")(abs)'})
     site.write("bench.py", bench)
     limits = "--threshold", "10000%"
     done = site.farm("run", "matrix.toml", "--against", "HEAD", *limits, "--cpus", "1", "-o", "out.parquet", expect=1)
     assert "Failed: 1 missing, 1 inconclusive" in done.stdout
-    assert {(row["git_commit"], *row["unfrozen"]) for row in site.rows("out.parquet")} == {(None, "far/away/kernel.py")}
+    assert {(row["git_commit"], *row["unfrozen"]) for row in site.rows("out.parquet")} == {
+        (None, "far/away/kernel.py", "far/setup.py")
+    }
     done = site.farm("compare", "out.parquet", *limits, "--accept-removed", expect=4)
-    assert "far/away/kernel.py came from the working tree" in done.stdout
+    assert "far/setup.py came from the working tree" in done.stdout

@@ -48,6 +48,7 @@ def _files_on_added_paths(entry: Path, root: Path) -> set[Path]:
     names = {part for text in _strings(_nodes(entry)) for part in text.split("/") if _is_plain_path(part)}
     bases = [root, *root.parents[:_LEVELS_ABOVE]]
     homes = [home for base in bases for home in (base, *(base / name for name in sorted(names))) if home.is_dir()]
+    homes += [home / name for home in homes for name in sorted(names) if (home / name).is_dir()]
     files: set[Path] = set()
     for name in sorted(_mentions(entry)[0] - sys.stdlib_module_names):
         if (home := next((home for home in homes if holds_module(home, name)), root)) != root:

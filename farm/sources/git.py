@@ -62,6 +62,19 @@ def ignored(files: Iterable[Path]) -> set[Path]:
     return found
 
 
+def renamed(top: Path, commit: str, files: set[Path]) -> dict[Path, Path]:
+    """Where these files stood at the commit, if elsewhere: by git's judgement, or else as the one gone of that name."""
+    fields = run(top, "diff", "--name-status", "-z", "-M", "--diff-filter=R", commit, "--").split("\0")
+    found = {top / new: top / old for old, new in zip(fields[1::3], fields[2::3], strict=False)}
+    changed = ("diff", "--name-only", "-z", "--no-renames", "--ignore-submodules")
+    gone = [top / name for name in run(top, *changed, "--diff-filter=D", commit, "--").split("\0") if name]
+    earlier = {top / name for name in run(top, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")}
+    for file in files - earlier - set(found):
+        if file.is_relative_to(top) and len(namesakes := [one for one in gone if one.name == file.name]) == 1:
+            found[file] = namesakes[0]
+    return {file: old for file, old in found.items() if file in files}
+
+
 def check_out(top: Path, commit: str, tree: Path) -> None:
     """With its submodules, as far as this clone has them. No link in it leads back into the working tree."""
     for link in _check_out(top, commit, tree, tree.with_name("index")):

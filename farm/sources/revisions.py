@@ -36,6 +36,9 @@ def resolve_at(
         tracked = git.tracked(top)
         wanted = {file for file in _needed(code, top, top, entry, root, set())[0] - tracked if file.suffix == ".py"}
         wanted |= set() if old_entry.is_file() else needed_files(entry, root)
+        wanted = {file for file in wanted if not _would_hide_a_module(file, top, tree)}
+        for file, earlier in git.renamed(top, commit, wanted).items():
+            _place(tree / file.relative_to(top), (tree / earlier.relative_to(top)).read_bytes())
         if borrowed := _borrow(wanted, top, tree):
             notify(f"{rev} has no {some_of(borrowed)}, so it gets the working tree's.")
         return _frozen(code, top, tree, old_entry, old_root, _sources_in(tree, top, folder, sources), commit)
@@ -88,13 +91,23 @@ def _sources_in(tree: Path, top: Path, folder: Path, patterns: Sequence[str]) ->
     return files
 
 
+def _would_hide_a_module(file: Path, top: Path, tree: Path) -> bool:
+    """As when a module has become a package, which Python would import in place of the revision's own."""
+    folders = file.relative_to(top).parents[:-1] if file.is_relative_to(top) else ()
+    return any((tree / f"{one}.py").is_file() and not (tree / one).exists() for one in folders)
+
+
+def _place(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+
+
 def _borrow(files: set[Path], top: Path, tree: Path) -> list[str]:
     """Copies those of the working tree's files that the revision lacks, and names them."""
     names = sorted(file.relative_to(top) for file in files if file.is_relative_to(top))
     lacking = [name for name in names if not (tree / name).exists()]
     for name in lacking:
-        (tree / name).parent.mkdir(parents=True, exist_ok=True)
         target = (top / name).resolve()  # behind a link that is not tracked, the revision may have the file
         own = tree / target.relative_to(top) if target.is_relative_to(top) else target
-        (tree / name).write_bytes((own if own.is_file() else target).read_bytes())
+        _place(tree / name, (own if own.is_file() else target).read_bytes())
     return [name.as_posix() for name in lacking]

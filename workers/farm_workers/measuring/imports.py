@@ -1,5 +1,6 @@
 """Notices code that was imported from the benchmark's repository itself, and not from the frozen copy."""
 
+import io
 import os
 import sys
 from importlib.machinery import ExtensionFileLoader, SourceFileLoader, SourcelessFileLoader
@@ -23,6 +24,13 @@ class LiveImports:
         self._exempt = [folder for folder in resolved if not self._top.is_relative_to(folder)]
         for loader in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader):
             self._watch(loader)
+        open_code = io.open_code
+
+        def open_noted(path: str) -> Any:  # as runpy does
+            self._note(path)
+            return open_code(path)
+
+        io.open_code = open_noted
 
     def files(self) -> list[str]:
         return sorted(self._found)[:_MOST_NAMED]
