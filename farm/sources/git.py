@@ -64,9 +64,10 @@ def ignored(files: Iterable[Path]) -> set[Path]:
 
 def renamed(top: Path, commit: str, files: set[Path]) -> dict[Path, Path]:
     """Where these files stood at the commit, if elsewhere: by git's judgement, or else as the one gone of that name."""
-    fields = run(top, "diff", "--name-status", "-z", "-M", "--diff-filter=R", commit, "--").split("\0")
+    diff = ("-c", "diff.autoRefreshIndex=false", "diff", "-z")  # which would write the index
+    fields = run(top, *diff, "--name-status", "-M", "--diff-filter=R", commit, "--").split("\0")
     found = {top / new: top / old for old, new in zip(fields[1::3], fields[2::3], strict=False)}
-    changed = ("diff", "--name-only", "-z", "--no-renames", "--ignore-submodules")
+    changed = (*diff, "--name-only", "--no-renames", "--ignore-submodules")
     gone = [top / name for name in run(top, *changed, "--diff-filter=D", commit, "--").split("\0") if name]
     earlier = {top / name for name in run(top, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")}
     for file in files - earlier - set(found):
