@@ -16,6 +16,8 @@ from farm.api import Benchmark
 from farm.errors import BadInput, unknown
 
 NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
+CODE_SUFFIXES = NATIVE_SUFFIXES | {".py", ".so"}
+LOADED_FIRST = ("farm", "farm_workers", "torch", "triton")  # before any benchmark, so no frozen copy can replace them
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def installed_source_hash(module: ModuleType) -> str:
         path.relative_to(folder).as_posix(): path
         for folder in getattr(package, "__path__", ())
         for path in Path(folder).rglob("*")
-        if path.suffix in {".py", ".so", *NATIVE_SUFFIXES} and path.is_file()
+        if path.suffix in CODE_SUFFIXES and path.is_file()
     }
     digest = hashlib.sha256()
     for name, path in sorted((found or {module.__name__: Path(module.__file__ or "")}).items()):

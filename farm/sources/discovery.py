@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from farm.loading import NATIVE_SUFFIXES
+from farm.loading import CODE_SUFFIXES, NATIVE_SUFFIXES
 from farm.sources import git
 
 _LEVELS_ABOVE = 2
@@ -20,7 +20,7 @@ def needed_files(entry: Path, root: Path) -> set[Path]:
 
 def without_ignored_data(files: set[Path]) -> set[Path]:
     """What git ignores is often a credential, so it travels only if it is code, or if the code names it."""
-    ignored = git.ignored(file for file in files if file.suffix not in {".py", ".so", *NATIVE_SUFFIXES})
+    ignored = git.ignored(file for file in files if file.suffix not in CODE_SUFFIXES)
     code = (file for file in files if ignored and file.suffix == ".py")
     named = {Path(text).name for file in code for text in _mentions(file)[1]}
     return files - {file for file in ignored if file.name not in named}

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from farm.loading import LOADED_FIRST
 from farm.sources.discovery import holds_module, imported_names, module_files, needed_files
-
-_LOADED_FIRST = ("farm", "farm_workers", "torch", "triton")  # before any benchmark, so no frozen copy can replace them
 
 
 def with_packages(
@@ -19,7 +18,7 @@ def with_packages(
     `tree` is the repository `top`, or a copy of it at some revision.
     """
     files, packages = set(files), {module.partition(".")[0]: root}
-    seen = {*packages, *_LOADED_FIRST, *sys.stdlib_module_names}
+    seen = {*packages, *LOADED_FIRST, *sys.stdlib_module_names}
     while names := imported_names(files) - seen:
         seen |= names
         for name in sorted(names):
@@ -38,6 +37,11 @@ def import_roots(name: str) -> list[Path]:
     return [Path(place).resolve().parent for place in places]
 
 
+def roots_in(top: Path, name: str) -> list[Path]:
+    """Those of its import roots that are the repository's own folders."""
+    return [one for one in import_roots(name) if one.is_relative_to(top) and not is_installed_copy(one, top)]
+
+
 def is_installed_copy(path: Path, top: Path) -> bool:
     """As in a virtual environment that lies inside the repository."""
     return any(part in ("site-packages", "dist-packages") for part in path.relative_to(top).parts)
@@ -45,8 +49,7 @@ def is_installed_copy(path: Path, top: Path) -> bool:
 
 def _home_of(name: str, top: Path, tree: Path, root: Path, others: Sequence[str]) -> Path | None:
     """The repository's own copy comes first, wherever the installed one is from: a wheel, or another checkout."""
-    own = [one for one in import_roots(name) if one.is_relative_to(top) and not is_installed_copy(one, top)]
-    homes = [root, *(tree / one.relative_to(top) for one in own), *(tree / folder for folder in others)]
+    homes = [root, *(tree / one.relative_to(top) for one in roots_in(top, name)), *(tree / folder for folder in others)]
     if regular := next((home for home in homes if holds_module(home, name)), None):
         return regular
     if (spec := _spec_of(name)) and spec.origin:  # a bare folder does not hide an installed package

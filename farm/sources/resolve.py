@@ -14,7 +14,7 @@ from farm.sources import git
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.bundle import MAX_BUNDLE_BYTES, Bundle, freeze
 from farm.sources.discovery import files_under, needed_files, without_ignored_data
-from farm.sources.packages import import_roots, is_installed_copy, with_packages
+from farm.sources.packages import roots_in, with_packages
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,7 @@ def _locate_module(module: str, folder: Path) -> tuple[Path, Path, str] | None:
     if any(module == builtin for builtin, _ in builtin_benchmarks().values()):
         return None
     top = git.top_of(folder)
-    on_path = [
-        one for one in import_roots(parts[0]) if top and one.is_relative_to(top) and not is_installed_copy(one, top)
-    ]
+    on_path = roots_in(top, parts[0]) if top else []
     for root in (folder.resolve(), Path.cwd(), *on_path):
         for entry in (root.joinpath(*parts, "__init__.py"), root.joinpath(*parts).with_suffix(".py")):
             if entry.is_file():

@@ -7,7 +7,8 @@ from importlib.machinery import ExtensionFileLoader, SourceFileLoader, Sourceles
 from pathlib import Path
 from typing import Any
 
-_OWN = ("farm", "farm_workers", "torch", "triton")  # a row gives their versions
+from farm.loading import LOADED_FIRST
+
 _INSTALLED = ("site-packages", "dist-packages")
 _GENERATED = ("FARM_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TMPDIR")
 _MOST_NAMED = 5
@@ -19,7 +20,7 @@ class LiveImports:
     def __init__(self, repository: str, frozen: str) -> None:
         self._top, self._found = Path(repository).resolve(), set[str]()
         folders = [frozen, *filter(None, map(os.environ.get, _GENERATED))]
-        folders += [folder for name in _OWN for folder in getattr(sys.modules.get(name), "__path__", ())]
+        folders += [folder for name in LOADED_FIRST for folder in getattr(sys.modules.get(name), "__path__", ())]
         resolved = (Path(folder).resolve() for folder in folders)
         self._exempt = [folder for folder in resolved if not self._top.is_relative_to(folder)]
         for loader in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader):
