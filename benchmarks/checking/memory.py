@@ -20,8 +20,12 @@ def matrix(dtype: torch.dtype = torch.float16, grad: bool = False) -> torch.Tens
     return torch.randn(ROWS, COLUMNS, dtype=dtype, requires_grad=grad)
 
 
-def ragged() -> tuple[torch.Tensor, ...]:
-    return (matrix()[int(torch.randint(100, ())) :].clone(),)
+def ragged(dtype: torch.dtype = torch.float16) -> tuple[torch.Tensor, ...]:
+    return (torch.randn(ROWS - int(torch.randint(100, ())), COLUMNS, dtype=dtype),)
+
+
+def with_constant_weight() -> tuple[torch.Tensor, ...]:
+    return matrix(torch.float64), torch.ones(ROWS, COLUMNS, dtype=torch.float64)
 
 
 CASES: dict[str, tuple[Callable[[], tuple[Any, ...]], Callable[..., Any], str]] = {
@@ -30,10 +34,17 @@ CASES: dict[str, tuple[Callable[[], tuple[Any, ...]], Callable[..., Any], str]] 
     "softmax in fp64": (lambda: (matrix(torch.float64),), lambda x: x.softmax(-1), "fwd"),
     "add in fp32": (lambda: (matrix(torch.float32), matrix(torch.float32)), torch.add, "fwd"),
     "row sums": (lambda: (matrix(),), lambda x: x.sum(-1), "fwd"),
+    "row sums in fp64": (lambda: (matrix(torch.float64) * 0.1,), lambda x: x.sum(-1), "fwd"),
     "outer product": (lambda: (torch.randn(ROWS).half(), torch.randn(COLUMNS).half()), torch.outer, "fwd"),
     "in place": (lambda: (matrix(),), torch.sigmoid_, "fwd"),
     "cache write": (lambda: (matrix(), torch.randn(8, COLUMNS).half()), lambda to, new: to[:8].copy_(new), "fwd"),
     "random shapes": (ragged, torch.sigmoid, "fwd"),
+    "random shapes in fp64": (lambda: ragged(torch.float64), torch.sigmoid, "fwd"),
+    "row sums of random shapes in fp64": (lambda: ragged(torch.float64), lambda x: x.sum(-1), "fwd"),
+    "a constant weight in fp64": (with_constant_weight, torch.mul, "fwd"),
+    "integers": (lambda: (torch.randint(1000, (ROWS, COLUMNS)),), torch.bitwise_not, "fwd"),
+    "ReLU, both passes": (lambda: (matrix(grad=True),), torch.relu, "fwd_bwd"),
+    "softmax in fp64, both passes": (lambda: (matrix(torch.float64, grad=True),), lambda x: x.softmax(-1), "fwd_bwd"),
 }
 
 

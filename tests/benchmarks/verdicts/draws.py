@@ -55,6 +55,37 @@ random_shapes.provider("wrong_cached_by_address")(lambda *both: kept(both[1].dat
 random_shapes.provider("wrong_keeps_the_mask")(lambda mask, values: spread(kept("mask", mask.clone), values.repeat(2)))
 
 
+@farm.benchmark(compare=torch.equal)
+def random_lengths_in_place():
+    return farm.Inputs(torch.randint(100, (int(torch.randint(200, 300, ())),)))
+
+
+def accumulate_first(counts, length):
+    counts[:length].cumsum_(0)
+
+
+random_lengths_in_place.reference("right_torch")(lambda counts: accumulate_first(counts, len(counts)))
+random_lengths_in_place.provider("right_by_copy")(lambda counts: (counts.copy_(counts.cumsum(0)), None)[1])
+random_lengths_in_place.provider("wrong_keeps_a_tail")(
+    lambda counts: accumulate_first(counts, None if len(counts) == kept("length", lambda: len(counts)) else -1)
+)
+
+
+@farm.benchmark
+def shares_of_one():
+    return farm.Inputs(torch.randn(32, 16), torch.full((16,), 1 / 16))
+
+
+def weighted_mean(x, shares):
+    assert shares.sum() == 1
+    return x @ shares
+
+
+shares_of_one.reference("right_torch")(weighted_mean)
+shares_of_one.provider("right_by_hand")(lambda x, shares: (x * shares).sum(1))
+shares_of_one.provider("wrong_cached")(lambda x, shares: kept("mean", lambda: x @ shares).clone())
+
+
 @farm.benchmark
 def two_stages():
     return farm.Inputs(torch.randn(48, 48), torch.randn(48, 48))

@@ -10,8 +10,9 @@ import torch
 from farm.api import BACKWARD_MODES, Provider
 from farm_workers.measuring.checking import kinks, trees
 from farm_workers.measuring.checking.arguments import Arguments
-from farm_workers.measuring.checking.draws import Draw
+from farm_workers.measuring.checking.draws import Args, Draw
 from farm_workers.measuring.checking.outcome import Gradients, Outcome
+from farm_workers.measuring.checking.snapshot import Snapshot
 from farm_workers.measuring.protocol import Failure
 
 Context = Callable[[], AbstractContextManager[Any]]
@@ -34,6 +35,8 @@ class Call:
         self._provider, self._mode, self._autocast, self._seed = provider, mode, autocast or nullcontext, seed
         self._changed_inputs: Collection[str] | None = ()
         self._has_run = False
+        self._args: Args = ()
+        self._wanted: dict[str, torch.Tensor] = {}
         self._output: Any = None
         self._gradients: tuple[torch.Tensor | None, ...] = ()
         self._upstream: dict[str, torch.Tensor] = {}  # by the place in the provider's own output
@@ -115,6 +118,12 @@ class Call:
 
     def drop_result(self) -> None:
         self._output, self._gradients, self._has_run = None, (), False
+
+    def release_inputs(self) -> None:
+        """Until the next `first`."""
+        self.arguments = Arguments(self._provider.prepare, keep_grad=self._mode != "inference")
+        self._args, self._wanted, self._upstream, self._through_finish = (), {}, {}, {}
+        self._draw = Draw((), Snapshot(), 0)
 
     def _bind(self) -> None:
         # So that a provider that draws random numbers can be checked.

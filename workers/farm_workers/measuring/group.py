@@ -37,7 +37,8 @@ class Group:
     def __init__(self, benchmark: Benchmark, params: dict[str, Any], seed: int, device: Device) -> None:
         self._benchmark, self._params, self._device = benchmark, params, device
         self._flags_before = Flags.capture()
-        self._inputs = self._make_inputs(seed)
+        with InputBands() if benchmark.reference_name else nullcontext():
+            self._inputs = self._make_inputs(seed)
         device.synchronize()
         self._flags = Flags.capture()
         self._first = Draw(self._inputs.args, Snapshot(trees.tensors(self._inputs.args)), seed)
@@ -116,7 +117,7 @@ class Group:
 
     def _make_inputs(self, seed: int) -> Inputs:
         self._device.seed(seed)
-        with self._device.torch_device, InputBands() if self._benchmark.reference_name else nullcontext():
+        with self._device.torch_device:
             inputs = self._benchmark(**arguments_for(self._benchmark.make_inputs, self._params))
         if not isinstance(inputs, Inputs):
             raise BadInput(f"the benchmark must return farm.Inputs(...), not a {type(inputs).__name__}")

@@ -104,8 +104,12 @@ class Rival:
             return not self._later_draws
         draw = self._later_draws.pop(0)
         try:
-            with suppress(Skip):  # it may decline other shapes
-                self._call_on(judge, draw)
+            with judge.truths.room_for(draw), suppress(Skip):  # it may decline other shapes
+                try:
+                    self._call_on(judge, draw)
+                finally:
+                    if draw.is_apart:  # which comes last
+                        self._call.release_inputs()
         except Exception as error:
             if isinstance(error, Failure) and error.status == "wrong" and not error.fatal:
                 error.detail = f"right on one draw of the inputs, but not on the next: {error.detail}"

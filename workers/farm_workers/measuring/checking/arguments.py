@@ -113,9 +113,7 @@ class Arguments:
         return self._before.get(place) is None
 
     def has_additions(self) -> bool:
-        return any(
-            self._before.get(place) is None for place, leaf in trees.leaves(self.inputs).items() if leaf is not None
-        )
+        return any(self.is_addition(place) for place, leaf in trees.leaves(self.inputs).items() if leaf is not None)
 
     def restore_structure(self) -> None:
         if self._rebinds or self.undoes_additions:

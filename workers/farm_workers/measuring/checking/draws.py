@@ -1,6 +1,7 @@
 """Several draws of a benchmark's inputs, so that an answer must follow from the values that a call is given."""
 
 import itertools
+import operator
 import pickle
 import types
 import weakref
@@ -13,7 +14,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from farm_workers.measuring.checking import storages, trees
+from farm_workers.measuring.checking import guards, storages, trees
+from farm_workers.measuring.checking.offloading import Offloaded, offloaded
 from farm_workers.measuring.checking.snapshot import Snapshot
 
 Args = tuple[Any, ...]
@@ -21,6 +23,8 @@ Args = tuple[Any, ...]
 _NORMAL = frozenset({"randn", "randn_like", "normal", "normal_", "trunc_normal_", "kaiming_normal_", "xavier_normal_"})
 _UNIFORM = frozenset({"rand", "rand_like", "uniform_", "kaiming_uniform_", "xavier_uniform_"})
 _DISCRETE = frozenset({"randint", "randint_like", "randperm", "random_", "bernoulli", "bernoulli_", "multinomial"})
+# Another seed is not enough if the function sets its own, or if the shapes are random too.
+_ATTEMPTS = (None, _NORMAL | _UNIFORM | _DISCRETE, _NORMAL | _UNIFORM, _NORMAL)
 
 
 @dataclass(eq=False)
@@ -30,25 +34,25 @@ class Draw:
     args: Args
     snapshot: Snapshot
     seed: int
-    is_derived: bool = False  # made by farm, so the reference may refuse it
+    is_derived: bool = False  # made by farm alone, so the reference may refuse it
+    fallback: "Draw | None" = None  # without the weights that farm varied, in case the reference refuses those
     may_break_rules: bool = False  # that the benchmark's own inputs keep, and a provider may rely on
     is_apart: bool = False  # it has other shapes, and so storages of its own
+    offloaded: Offloaded = field(default_factory=Offloaded)  # the inputs of a draw that is apart
     upstream: dict[Any, torch.Tensor] = field(default_factory=dict)
-    generators: list[tuple[torch.Generator, torch.Tensor]] = field(
-        default_factory=list
-    )  # among the inputs, with states
+    generators: list[tuple[torch.Generator, torch.Tensor]] = field(default_factory=list)  # with their states
 
     def __post_init__(self) -> None:
         found = (leaf for leaf in trees.leaves(self.args).values() if isinstance(leaf, torch.Generator))
         self.generators = self.generators or [(one, one.get_state()) for one in found]
 
     def load(self) -> "Draw":
-        """Returns the draw that a call can be made on."""
+        """Returns the draw that a call can be made on. What it has offloaded must be restored."""
         if not self.is_apart:
             self.snapshot.restore()
             return self
         args = storages.moved(self.args, lambda dtype: dtype)  # only for a turn, which spares memory
-        snapshot = Snapshot.of_other_values(trees.tensors(args), trees.tensors(self.args))
+        snapshot = Snapshot.of_copy(trees.tensors(args), trees.tensors(self.args))
         return Draw(args, snapshot, self.seed, generators=self.generators)
 
     def upstream_gradient(self, place: str, output: torch.Tensor) -> torch.Tensor:
@@ -71,37 +75,45 @@ class Draw:
 
 
 def further_draws(first: Draw, make_args: Callable[[int], Args]) -> list[Draw]:
-    """One has new values for the first's storages. Others may have other shapes, or vary weights that it does not.
+    """The last has new values for the first's storages. If the shapes are random, one with others comes before it.
 
     `make_args` runs the benchmark's function under a seed.
     """
     seed = zlib.crc32(f"{first.seed} again".encode())
     apart: list[Draw] = []
-    if not _holds_addresses(first.args):
-        # Another seed is not enough if the function sets its own, or if the shapes are random too.
-        for redrawn in (None, _NORMAL | _UNIFORM | _DISCRETE, _NORMAL | _UNIFORM, _NORMAL):
+    for redrawn in () if _holds_addresses(first.args) else _ATTEMPTS:
+        with offloaded(first.snapshot.copies() if _has_no_room(first) else ()):
             with _Redrawing(redrawn, seed) if redrawn else nullcontext():
                 args = make_args(first.seed if redrawn else seed)
-            if not is_laid_out_alike(first.args, args):
-                apart = apart or [Draw(args, Snapshot(), seed + 1, is_apart=True)]
-                continue
-            snapshot = Snapshot.of_other_values(trees.tensors(first.args), trees.tensors(args))
-            if _shares_memory(first.args, args):  # the function may have refilled a tensor that it keeps
-                first.snapshot.restore()
-            if varied := snapshot.changed():
-                again = replace(first, snapshot=snapshot, seed=seed)
-                weights = [one for one in _floats(first) if storages.address(one) not in varied and _is_weight(one)]
-                return [*apart, again, *([_derived(first, weights, first.seed)] if weights else [])]
-    return [*apart, replace(_derived(first, _floats(first), seed), may_break_rules=True)]
+            drawn, shares_memory = Snapshot(), _shares_memory(first.args, args)
+            if is_laid_out_alike(first.args, args):
+                drawn = Snapshot.of_other_values(trees.tensors(first.args), trees.tensors(args))
+            elif not apart:
+                args = storages.moved(args, lambda dtype: dtype)  # only farm's own can be offloaded
+                guards.add_input_bands(trees.tensors(args))
+                apart = [Draw(args, Snapshot(), seed + 1, is_apart=True, offloaded=Offloaded(trees.tensors(args)))]
+            del args
+        if shares_memory:  # the function may have refilled a tensor that it keeps
+            first.snapshot.restore()
+        varied = drawn.changed()
+        again = replace(first, snapshot=first.snapshot.with_values_of(drawn, varied), seed=seed)
+        del drawn
+        if varied:
+            weights = [one for one in _floats(first) if storages.address(one) not in varied and _is_weight(one)]
+            with_weights = replace(again, snapshot=_shrunk(again, weights, first), fallback=again) if weights else None
+            return [*apart, with_weights or again]
+    snapshot = _shrunk(first, _floats(first), first)
+    return [*apart, replace(first, snapshot=snapshot, seed=seed, is_derived=True, may_break_rules=True)]
 
 
 def is_laid_out_alike(tree: Any, other: Any) -> bool:
-    """Whether the two differ in nothing but their tensors' values."""
+    """Whether the two differ in nothing but their tensors' values. The other's storages may be shorter."""
     ours, theirs = trees.leaves(tree), trees.leaves(other)
     return (
         ours.keys() == theirs.keys()
         and all(_is_same(ours[place], theirs[place], ignore_values=True) for place in ours)
         and _storage_layouts(tree) == _storage_layouts(other)
+        and all(map(operator.ge, _storage_sizes(tree), _storage_sizes(other)))
     )
 
 
@@ -112,7 +124,8 @@ def can_take_new_values(prepared: Args, other: Args) -> bool:
     is_simple = all(
         storages.is_plain(one) if isinstance(one, torch.Tensor) else isinstance(one, simple) for one in items
     )
-    return is_simple and is_laid_out_alike(prepared, other) and not _holds_addresses(other)
+    is_alike = is_simple and is_laid_out_alike(prepared, other) and _storage_sizes(prepared) == _storage_sizes(other)
+    return is_alike and not _holds_addresses(other)
 
 
 class _Redrawing(TorchFunctionMode):
@@ -129,6 +142,7 @@ class _Redrawing(TorchFunctionMode):
         default = torch.cuda.default_generators[0] if drawn.is_cuda else torch.default_generator
         generator = (kwargs or {}).get("generator") or default
         state = generator.get_state()
+        del drawn
         generator.manual_seed(next(self._seeds))
         drawn = function(*args, **kwargs or {})
         generator.set_state(state)
@@ -150,29 +164,37 @@ def _is_weight(tensor: torch.Tensor) -> bool:
     return bool(values[0] and (tensor == values[0]).all())
 
 
-def _derived(first: Draw, tensors: list[torch.Tensor], seed: int) -> Draw:
-    """Each value is shrunk by up to a half, which keeps signs, zeros and most ranges. A bias of zeros gets noise."""
+def _shrunk(draw: Draw, tensors: list[torch.Tensor], loaded: Draw) -> Snapshot:
+    """The draw's values, with these shrunk by up to a half, which keeps signs, zeros and most ranges.
+
+    A bias of zeros gets noise.
+    """
     for tensor in tensors:
         values = storages.writable(tensor).view(tensor.dtype)
-        factors = torch.empty_like(values).uniform_(0.5, 1)
-        values.copy_(
-            factors - 0.75 if isinstance(tensor, torch.nn.Parameter) and not values.any() else values * factors
-        )
-    snapshot = first.snapshot.with_present_values(tensors)
-    first.snapshot.restore()
-    return replace(first, snapshot=snapshot, seed=seed, is_derived=True)
+        if isinstance(tensor, torch.nn.Parameter) and not values.any():
+            values.uniform_(-0.25, 0.25)
+        else:
+            values.mul_(torch.empty_like(values).uniform_(0.5, 1))
+    snapshot = draw.snapshot.with_values_of(Snapshot(tensors))
+    loaded.snapshot.restore()
+    return snapshot
 
 
 def _storage_layouts(tree: Any) -> list[tuple[Any, ...]]:
     numbers: dict[int, int] = {}
-    return [
-        (
-            numbers.setdefault(storages.address(part), len(numbers)),
-            part.untyped_storage().nbytes(),
-            storages.layout(part),
-        )
-        for part in storages.parts_of(trees.tensors(tree))
-    ]
+    parts = storages.parts_of(trees.tensors(tree))
+    return [(numbers.setdefault(storages.address(part), len(numbers)), storages.layout(part)) for part in parts]
+
+
+def _storage_sizes(tree: Any) -> list[int]:
+    return [part.untyped_storage().nbytes() for part in storages.parts_of(trees.tensors(tree))]
+
+
+def _has_no_room(draw: Draw) -> bool:
+    """Finer copies of narrow floats take more memory than a second draw does. Without them, that would be the peak."""
+    parts = storages.parts_of(trees.tensors(draw.args))
+    narrow = sum(one.nbytes for one in parts if one.is_floating_point() and one.itemsize < 8)
+    return 2 * narrow < sum(one.nbytes for one in parts)
 
 
 def _shares_memory(tree: Any, other: Any) -> bool:

@@ -8,7 +8,7 @@ import torch
 
 from farm_workers.measuring.checking import fused
 
-_CHUNK = 2**22  # elements compared at once, which bounds the memory that a check takes
+_GPU_CHUNK, _CPU_CHUNK = 2**22, 2**18  # elements compared at once, which bounds the memory that a check takes
 _SMALL, _SHORTEST_SIDE, _SEGMENT = 2**16, 16, 1024
 _SAFE_TO_SQUARE = 1e-12, 1e12  # in fp32
 
@@ -74,10 +74,10 @@ def reaches(truth: torch.Tensor, least: float, limit: float) -> bool:
 
 
 def differences(
-    actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf, chunk: int = _CHUNK
+    actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf, chunk: int | None = None
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]]:
     """The sizes of the errors and of the truth's elements in flat chunks, and the relative errors beyond the limit."""
-    work = torch.complex128 if truth.is_complex() else torch.float64
+    work, chunk = torch.complex128 if truth.is_complex() else torch.float64, chunk or _chunk_for(truth)
     for part, true_part in zip(actual.reshape(-1).split(chunk), truth.reshape(-1).split(chunk), strict=True):
         got, want = part.to(work), true_part.to(work)
         error, size = torch.threshold((got - want).abs(), slack_of(actual.dtype), 0), want.abs()
@@ -90,9 +90,13 @@ def differences(
         yield error.masked_fill(is_beyond, 0), size.masked_fill(is_beyond, 0), beyond
 
 
+def _chunk_for(tensor: torch.Tensor) -> int:
+    return _GPU_CHUNK if tensor.is_cuda else _CPU_CHUNK
+
+
 def _in_chunks(actual: torch.Tensor, truth: torch.Tensor, rows: int, columns: int, limit: float) -> Errors:
     sums = torch.zeros(2, rows + columns + 1, dtype=torch.float64, device=actual.device)
-    unit, beyond_limit, height = 1.0, 0.0, max(1, _CHUNK // columns)
+    unit, beyond_limit, height = 1.0, 0.0, max(1, _chunk_for(truth) // columns)
     if actual.dtype in (torch.float64, torch.complex128):  # nothing wider can hold their squares
         unit = max(size.max().item() for _, size, _ in differences(actual, truth, limit)) or 1.0
     for number, (error, size, beyond) in enumerate(differences(actual, truth, limit, height * columns)):

@@ -1,7 +1,7 @@
 """Guard bands: extra bytes behind each new tensor, which show a write past its end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -83,6 +83,11 @@ class OutputBands(internals.OperatorMode):
                 copy = band.clone()
                 del self._bands[identity]
                 self._bands[internals.storage_identity(copy)] = copy, description
+
+
+def add_input_bands(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in {storages.address(one): one for one in tensors if _can_be_guarded(one)}.values():
+        _add_band(tensor, _BEHIND_INPUTS)
 
 
 def is_in_band(original: torch.Tensor, offset: int) -> bool:

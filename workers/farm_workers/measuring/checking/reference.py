@@ -57,7 +57,7 @@ class Reference:
             habits.adds_to_inputs |= call.arguments.has_additions()
             originals = {place: call.arguments.original_at(place) for place in own.inputs}
             added = [place for place in own.inputs if call.arguments.is_addition(place)]
-            own = _aliases(self._compacted(own, call))
+            own = _aliases(self._compacted(own, originals))
             own = _kept(own, call, self.device)
         has_kink = call.has_kink
         own = replace(
@@ -112,10 +112,10 @@ class Reference:
             found = _aliases(found)
             return _kept(found, call, self.device)
 
-    def _compacted(self, outcome: Outcome, call: Call) -> Outcome:
+    def _compacted(self, outcome: Outcome, originals: dict[str, torch.Tensor | None]) -> Outcome:
         inputs, returned = dict(outcome.inputs), {_identity(one) for one in trees.tensors(outcome.output)}
         for place, after in outcome.inputs.items():
-            before = call.arguments.original_at(place)
+            before = originals[place]
             if self.benchmark.compare or before is None or not isinstance(after, torch.Tensor):
                 continue
             is_alike = (

@@ -17,21 +17,35 @@ class Snapshot:
 
     @classmethod
     def of_other_values(cls, tensors: Iterable[torch.Tensor], others: Iterable[torch.Tensor]) -> "Snapshot":
-        """One that writes the values of `others`, which are laid out alike, into `tensors`."""
+        """One that writes the values of `others` into `tensors`. They are laid out alike, but may lack the bands."""
         snapshot = cls()
         for part, other in zip(storages.parts_of(tensors), storages.parts_of(others), strict=True):
             if part.untyped_storage().nbytes() and part not in snapshot:
                 memory = storages.whole(part)
-                saved = storages.whole(other, memory.dtype)
-                is_shared = storages.address(other) == storages.address(part)
-                snapshot._saved[storages.address(part)] = memory, saved.clone() if is_shared else saved
+                saved, size = memory.clone(), other.untyped_storage().nbytes()
+                saved.view(torch.uint8)[:size] = storages.whole(other, torch.uint8)
+                snapshot._saved[storages.address(part)] = memory, saved
         return snapshot
 
-    def with_present_values(self, tensors: Iterable[torch.Tensor]) -> "Snapshot":
-        """Another, which shares the copies of all other storages."""
-        snapshot = Snapshot(tensors)
-        snapshot._saved = self._saved | snapshot._saved
+    @classmethod
+    def of_copy(cls, tensors: Iterable[torch.Tensor], copies: Iterable[torch.Tensor]) -> "Snapshot":
+        """One whose copies are already made."""
+        snapshot = cls()
+        for part, copy in zip(storages.parts_of(tensors), storages.parts_of(copies), strict=True):
+            if part.untyped_storage().nbytes():
+                memory = storages.whole(part)
+                snapshot._saved[storages.address(part)] = memory, storages.whole(copy, memory.dtype)
         return snapshot
+
+    def with_values_of(self, other: "Snapshot", addresses: Iterable[int] | None = None) -> "Snapshot":
+        """Another, which shares the copies of these storages with `other`, and those of the rest with this one."""
+        snapshot = Snapshot()
+        taken = other._saved if addresses is None else addresses
+        snapshot._saved = self._saved | {address: other._saved[address] for address in taken}
+        return snapshot
+
+    def copies(self) -> list[torch.Tensor]:
+        return [saved for _, saved in self._saved.values()]
 
     def __contains__(self, tensor: torch.Tensor) -> bool:
         return storages.address(tensor) in self._saved

@@ -44,6 +44,11 @@ class Truth:
         floats = [one for one in own.parts().values() if isinstance(one, torch.Tensor) and one.numel()]
         rules = [one.rule for one in self.parts.values() if isinstance(one.rule, Floats)]
         self.is_all_nan = bool(floats) and all(rule.may_be_all_nan for rule in rules) and all(map(_is_all_nan, floats))
+        sizes = [one.shape.numel() for one in self.parts.values() if isinstance(one.rule, Codes)]
+        self._most_codes = max(sizes, default=0)
+
+    def tensors(self) -> list[torch.Tensor]:
+        return trees.tensors((self.parts, self._for_compare))
 
     def constant_parts(self, other: "Truth", tolerance: float | None) -> set[str]:
         """Those in which the other's answer would pass for this one's."""
@@ -109,14 +114,8 @@ class Truth:
 
     def _is_scale(self, place: str) -> bool:
         part = self.parts[place]
-        return (
-            isinstance(part.rule, Floats)
-            and not place.startswith("gradient")
-            and any(
-                isinstance(one.rule, Codes) and one.shape.numel() >= _CODES_PER_SCALE * part.shape.numel()
-                for one in self.parts.values()
-            )
-        )
+        is_forward_floats = isinstance(part.rule, Floats) and not place.startswith("gradient")
+        return is_forward_floats and self._most_codes >= _CODES_PER_SCALE * part.shape.numel()
 
 
 def _compared(outcome: Outcome, changed_inputs: list[str]) -> Any:

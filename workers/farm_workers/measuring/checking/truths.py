@@ -2,11 +2,14 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from farm_workers import warning_texts
 from farm_workers.measuring import internals
 from farm_workers.measuring.checking import storages
 from farm_workers.measuring.checking.draws import Draw
+from farm_workers.measuring.checking.offloading import Offloaded, offloaded
 from farm_workers.measuring.checking.reference import Habits, Reference
 from farm_workers.measuring.checking.truth import Truth
 from farm_workers.measuring.devices import is_out_of_memory
@@ -19,21 +22,35 @@ class Truths:
         """The first draw is left in the storages."""
         self.first, self.habits = first, Habits()
         self.by_draw: dict[Draw, Truth] = {}
-        self._reference, self._rough = reference, set(further)
+        self._reference, self._refined = reference, {first}
         self._constant: dict[float | None, set[str]] = {}
-        for draw in (*further, first):
-            try:
-                self._find(draw, is_last_try)
-            except Exception as error:
-                if not draw.is_derived or reference.device.fault() or is_out_of_memory(error):
-                    raise
+        self._draws = [*further, first]
+        self._offloaded = Offloaded()  # the truth on the draw that is apart
+        for draw in self._draws:
+            with self.room_for(draw):
+                self._find_unless_refused(draw, is_last_try)
         self._leave_out_caches()
 
+    @contextmanager
+    def room_for(self, draw: Draw) -> Iterator[None]:
+        """A draw that is apart needs storages of its own, so it takes turns on the card with the copies of the rest."""
+        if not draw.is_apart:
+            yield
+            return
+        copies = [one for other in self._draws for one in other.snapshot.copies()]
+        copies += [one for other, truth in self.by_draw.items() if other is not draw for one in truth.tensors()]
+        with offloaded(copies), draw.offloaded.restored():
+            self._offloaded.restore()
+            try:
+                yield
+            finally:
+                self._offloaded = Offloaded(self.by_draw[draw].tensors() if draw in self.by_draw else ())
+
     def is_rough(self, draw: Draw) -> bool:
-        return draw in self._rough
+        return draw not in self._refined
 
     def refine(self, draw: Draw) -> None:
-        self._rough.remove(draw)
+        self._refined.add(draw)
         self._find(draw, is_last_try=True)
         for place in self._caches:
             self.by_draw[draw].leave_out(place)
@@ -60,7 +77,8 @@ class Truths:
         others = [one for one in self.by_draw.values() if one is not truth]
         # On copies, in case it changes them.
         inputs = functools.partial(storages.moved, self.first.args, lambda dtype: dtype)
-        return all(truth.compare_accepts(one, inputs) for one in others)
+        with self._offloaded.restored():
+            return all(truth.compare_accepts(one, inputs) for one in others)
 
     def _leave_out_caches(self) -> None:
         """What the reference adds to an input, and is the same for every draw, is a table that it keeps for itself."""
@@ -77,6 +95,15 @@ class Truths:
             truth.leave_out(place)
         self._constant.clear()
 
+    def _find_unless_refused(self, draw: Draw, is_last_try: bool) -> None:
+        try:
+            return self._find(draw, is_last_try)
+        except Exception as error:
+            if not (draw.is_derived or draw.fallback) or self._reference.device.fault() or is_out_of_memory(error):
+                raise
+        if draw.fallback:
+            self._find(draw.fallback, is_last_try)
+
     def _find(self, draw: Draw, is_last_try: bool) -> None:
         self.by_draw[draw] = self._reference.find_truth(draw.load(), self.habits, self.is_rough(draw), is_last_try)
         if draw.is_apart:  # or torch.compile would go on with dynamic shapes
@@ -86,5 +113,6 @@ class Truths:
         if tolerance not in self._constant:
             truth = self.by_draw[self.first]
             others = (truth.constant_parts(one, tolerance) for one in self.by_draw.values() if one is not truth)
-            self._constant[tolerance] = set(truth.parts).intersection(*others)
+            with self._offloaded.restored():
+                self._constant[tolerance] = set(truth.parts).intersection(*others)
         return self._constant[tolerance]
