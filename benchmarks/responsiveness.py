@@ -13,13 +13,13 @@ from types import SimpleNamespace
 
 import psutil
 
+from farm.execution.attempt import Attempt
+from farm.execution.group_runner import GroupRunner
+from farm.execution.variant_process import Equipment
 from farm.ledger import runs
 from farm.records import Case, Group, Measure, Source, Suite
-from farm_workers.attempt import Attempt
-from farm_workers.groups import GroupRun
-from farm_workers.lookahead import Lookahead
-from farm_workers.pool import Code, Pool
-from farm_workers.stand import Equipment
+from farm_workers.processes.pool import Code, Pool
+from farm_workers.service.lookahead import Lookahead
 from scratch_site import Site, naps, scratch_site, until, visits
 
 
@@ -117,7 +117,7 @@ def queue_cost(site: Site) -> str:
         started = time.perf_counter()
         for case in range(cases):
             group = Group(0, f'{{"case":{case},"seconds":0.0}}', (Case("quick", "fwd"),))
-            GroupRun(equipment, {"": code}, suite, group, lambda *_: None).measure([Attempt(0, group.cases[0])])
+            GroupRunner(equipment, {"": code}, suite, group, lambda *_: None).measure([Attempt(0, group.cases[0])])
         bare.append((time.perf_counter() - started) / cases * 1e3)
         queued.append(finish(site, naps(cases).replace("sleep", "quick")) / cases * 1e3)
     pool.end_all()

@@ -1,7 +1,8 @@
 """A distributed benchmark farm for GPU kernels."""
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from farm import errors
 from farm.api import Benchmark, Inputs, Skip, benchmark
@@ -9,8 +10,38 @@ from farm.api import Benchmark, Inputs, Skip, benchmark
 if TYPE_CHECKING:
     import pyarrow
 
+    from farm.client.client import Client
+    from farm.client.in_process.measure import measure
+    from farm.client.run import Run
+    from farm.client.whole_run import run
+
 __version__ = "0.1.0"
-__all__ = ["Benchmark", "Inputs", "Skip", "__version__", "benchmark", "errors", "read"]
+__all__ = [
+    "Benchmark",
+    "Client",
+    "Inputs",
+    "Run",
+    "Skip",
+    "__version__",
+    "benchmark",
+    "errors",
+    "measure",
+    "read",
+    "run",
+]
+
+# A benchmark imports farm too, perhaps under an interpreter that has none of what these need.
+_LAZY = {"Client": "client", "Run": "run", "measure": "in_process.measure", "run": "whole_run"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'farm' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"farm.client.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 def read(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "pyarrow.Table":

@@ -1,3 +1,14 @@
+"""The `farm` program. Only here is the process farm's own."""
+
+import gc
+
 from farm.cli.main import main
 
-main(prog_name="farm")
+
+def run() -> None:
+    gc.set_threshold(1_000_000)  # rows hold no cycles, and looking for some slows a large run or file
+    main(prog_name="farm")
+
+
+if __name__ == "__main__":
+    run()

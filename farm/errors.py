@@ -1,7 +1,8 @@
-"""The failures that a command reports in words, each with its exit code."""
+"""What the library raises, and a command reports in words with an exit code."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 
@@ -26,6 +27,23 @@ class Unavailable(FarmError):
     """The server or the workers cannot serve; the same request may work later."""
 
     exit_code = ExitCode.UNAVAILABLE
+
+
+class TimedOut(Unavailable, TimeoutError):
+    """A run did not end in the time that was allowed for waiting. It goes on."""
+
+
+@contextmanager
+def raising_farm_errors() -> Iterator[None]:
+    """A file that cannot be used, or text that cannot be encoded, is bad input wherever it is met."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{error.object!a:.200} is not valid {error.encoding}") from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise BadInput(f"{error.filename}: {error.strerror}") from None
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import secrets
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -14,12 +13,13 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from farm.claims import claim
-from farm.cores import spare_cores
 from farm.errors import BadInput, Unavailable
-from farm.files import replacing
-from farm.gpus import Gpu
-from farm.home import folder, home, host_name
+from farm.host.claims import claim
+from farm.host.cores import spare_cores
+from farm.host.daemons import reap_daemons, start_daemon
+from farm.host.files import replacing
+from farm.host.gpus import Gpu
+from farm.host.home import folder, home, host_name
 from farm.ledger.connection import Ledger
 from farm.ledger.roster import live_workers
 from farm.records import Worker
@@ -28,7 +28,7 @@ _READY_S = 300  # importing torch from a cold network disk is slow
 _STOP_S = 20
 
 
-class Seat(msgspec.Struct, frozen=True):
+class Slot(msgspec.Struct, frozen=True):
     """One worker's place: its device, and the descriptor whose holder alone may use that device."""
 
     id: str
@@ -37,10 +37,10 @@ class Seat(msgspec.Struct, frozen=True):
     claim: int
 
 
-class Orders(msgspec.Struct, frozen=True):
+class SupervisorConfig(msgspec.Struct, frozen=True):
     """What a supervisor is told. The server's URL comes in FARM_URL, to keep it out of process listings."""
 
-    seats: list[Seat]
+    slots: list[Slot]
     managed: bool  # whether the server is the one under FARM_HOME
     idle_exit_s: float | None = None
     parent: int | None = None  # a process that the supervisor must not outlive
@@ -60,7 +60,7 @@ class Supervisor(msgspec.Struct, frozen=True):
         return None
 
 
-def claim_seats(gpus: Sequence[Gpu], cpus: int) -> list[Seat]:
+def claim_slots(gpus: Sequence[Gpu], cpus: int) -> list[Slot]:
     spare_cores()  # a bad FARM_COMPILE_JOBS is reported here, not in a log
     claims: list[tuple[str, Gpu | None, socket.socket]] = []
     for gpu in gpus:
@@ -76,46 +76,37 @@ def claim_seats(gpus: Sequence[Gpu], cpus: int) -> list[Seat]:
         if held := claim(f"{scope}-cpu{number}"):
             claims.append((f"cpu{number}", None, held))
         number += 1
-    return [Seat(secrets.token_hex(8), f"{host_name()}-{name}", gpu, held.detach()) for name, gpu, held in claims]
+    return [Slot(secrets.token_hex(8), f"{host_name()}-{name}", gpu, held.detach()) for name, gpu, held in claims]
 
 
-def start_supervisor(ledger: Ledger, orders: Orders) -> Supervisor:
-    """Starts it in the background, and hands it the seats."""
-    claims = [seat.claim for seat in orders.seats]
+def start_supervisor(ledger: Ledger, config: SupervisorConfig) -> Supervisor:
+    """Starts it in the background, and hands it the slots."""
+    claims = [slot.claim for slot in config.slots]
     try:
         with log_path(f"{host_name()}-supervisor").open("ab") as log:
-            process = subprocess.Popen(
-                _command(),
-                env=_environment(ledger, orders),
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=claims,
-                start_new_session=True,
-            )
+            process = start_daemon(_command(), log, env=_environment(ledger, config), cwd="/", pass_fds=claims)
     except OSError as error:
         raise Unavailable(f"cannot start workers: {error}") from None
     finally:
         for descriptor in claims:
             os.close(descriptor)
     try:
-        return _register(process.pid, orders)
+        return _register(process.pid, config)
     except Unavailable:
         process.kill()
         raise
 
 
-def become_supervisor(ledger: Ledger, orders: Orders) -> None:
-    _register(os.getpid(), orders)
-    for seat in orders.seats:
-        os.set_inheritable(seat.claim, True)
-    os.execve(sys.executable, _command(), _environment(ledger, orders))
+def become_supervisor(ledger: Ledger, config: SupervisorConfig) -> None:
+    _register(os.getpid(), config)
+    for slot in config.slots:
+        os.set_inheritable(slot.claim, True)
+    os.execve(sys.executable, _command(), _environment(ledger, config))
 
 
-def wait_until_ready(ledger: Ledger, supervisor: Supervisor, seats: list[Seat], notify: Callable[[str], None]) -> None:
+def wait_until_ready(ledger: Ledger, supervisor: Supervisor, slots: list[Slot], notify: Callable[[str], None]) -> None:
     """Waits until each worker has tried its device. If none can use it, they are stopped."""
-    ids = {seat.id for seat in seats}
+    ids = {slot.id for slot in slots}
     deadline = time.monotonic() + _READY_S
     workers: list[Worker] = []
     try:
@@ -160,6 +151,7 @@ def stop_supervisors(supervisors: Sequence[Supervisor]) -> None:
     for process in alive:
         with suppress(psutil.Error):
             process.kill()
+    reap_daemons()
 
 
 def log_path(name: str) -> Path:
@@ -178,8 +170,8 @@ def _since_boot(process: psutil.Process) -> float:
     return round(process.create_time() - psutil.boot_time(), 2)  # the same after the clock is set
 
 
-def _register(pid: int, orders: Orders) -> Supervisor:
-    supervisor = Supervisor(pid, _since_boot(psutil.Process(pid)), orders.managed)
+def _register(pid: int, config: SupervisorConfig) -> Supervisor:
+    supervisor = Supervisor(pid, _since_boot(psutil.Process(pid)), config.managed)
     try:
         with replacing(folder("supervisors") / f"{host_name()}@{pid}.json", mode=0o600) as file:
             file.write(msgspec.json.encode(supervisor))
@@ -189,11 +181,13 @@ def _register(pid: int, orders: Orders) -> Supervisor:
 
 
 def _command() -> list[str]:
-    return [sys.executable, "-P", "-m", "farm_workers.supervisor"]
+    return [sys.executable, "-P", "-m", "farm_workers.service.supervisor"]
 
 
-def _environment(ledger: Ledger, orders: Orders) -> dict[str, str]:
+def _environment(ledger: Ledger, config: SupervisorConfig) -> dict[str, str]:
     given = {"FARM_URL": ledger.address.url, "FARM_HOME": str(home())}
     if paths := os.environ.get("PYTHONPATH"):  # workers run in other folders
         given["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in paths.split(os.pathsep))
-    return os.environ | given | {"FARM_ORDERS": msgspec.json.encode(orders).decode()}
+    # Celery would obey its variables, which may be meant for another program.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CELERY_")}
+    return inherited | given | {"FARM_ORDERS": msgspec.json.encode(config).decode()}

@@ -1,14 +1,15 @@
 """What the ledger stores. Add fields with defaults; any other change needs a new FORMAT and a migration."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-# 2 added tuning, variants and scripts, which a worker of format 1 would run as if they were plain cases.
-FORMAT = 2
+# A run of format 3 may grow, which a worker of format 2 would not notice. Its records are the same.
+FORMAT, OLDEST_FORMAT = 3, 2
 
 STATUSES = ("ok", "wrong", "skipped", "untimed", "oom", "error", "crashed", "timeout", "cancelled", "pending")
 FAILED = ("wrong", "error", "crashed", "timeout")
@@ -18,6 +19,12 @@ TIMERS = ("gpu", "graph", "wall")
 CACHES = ("cold", "warm")
 
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+
+
+@functools.lru_cache(2**17)
+def parsed(text: str) -> Any:
+    """The JSON of `params` or `config`, which many rows share. The result is shared too, so leave it unchanged."""
+    return json.loads(text)
 
 
 class Measure(Struct, frozen=True):
@@ -94,8 +101,8 @@ class Group(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Batch(Struct, frozen=True):
-    lane: str
     groups: list[Group]
+    target: str = field(name="lane")  # the workers that may take it; see routing
 
     def numbered(self) -> Iterator[tuple[Group, list[tuple[int, Case]]]]:
         """Each group with its cases, numbered through the batch. Results are stored under these numbers."""
@@ -105,7 +112,7 @@ class Batch(Struct, frozen=True):
             first += len(group.cases)
 
 
-class Run(Struct, frozen=True):
+class RunRecord(Struct, frozen=True):
     id: str
     name: str
     user: str
@@ -116,6 +123,7 @@ class Run(Struct, frozen=True):
     param_types: dict[str, Literal["bool", "int", "float", "str", "json"]]
     cases: int
     plots: dict[str, dict[str, Any]] = {}  # by benchmark: how a perf_report script would draw it
+    batches: int = 0
 
 
 class Environment(Struct, frozen=True):

@@ -1,18 +1,19 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
-from farm_workers.measuring.triton_hooks import quicken_interpreter
+from farm.measuring.compat.interpreter_hooks import quicken_interpreter
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
-    quicken_interpreter()
+    quicken_interpreter(ExitStack())
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from farm.cli.main import main
-from farm.records import Run, canonical_json
+from farm.records import RunRecord, canonical_json
 from farm.results.parquet import write_parquet
 from farm.statistics import quantile
 
@@ -97,7 +97,7 @@ def run_of(rows, name="made up"):
         for column, value in row.items()
         if column.startswith("param_")
     }
-    return Run("run1", name, "user", 0.0, f'name = "{name}"', [], [], types, len(rows))
+    return RunRecord("run1", name, "user", 0.0, f'name = "{name}"', [], [], types, len(rows))
 
 
 def write(path, rows, name="made up"):

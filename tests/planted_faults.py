@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 
 import farm
-from farm_workers.measuring.checking.floats import FLOORS
-from farm_workers.measuring.group import Group
-from farm_workers.measuring.protocol import Failure
+from farm.measuring.benchmark_group import BenchmarkGroup
+from farm.measuring.checking.floats import FLOORS
+from farm.measuring.protocol import Failure
 
 EPILOGUES = {
     "none": lambda y: y,
@@ -27,7 +27,7 @@ FAULTS = ("dropped_tile", "shifted_index", "stale_buffer", "scale")
 
 def verdicts(benchmark, device, mode="fwd", params=None):
     """Takes each provider through all steps, as a worker does. Gives `ok`, `unchecked` or the failure."""
-    group, found = Group(benchmark, params or {}, 0, device), {}
+    group, found = BenchmarkGroup(benchmark, params or {}, 0, device), {}
     group.find_truth(mode, is_last_try=True)
     for name in benchmark.providers:
         try:

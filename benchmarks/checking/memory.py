@@ -10,8 +10,8 @@ from unittest import mock
 import torch
 
 import farm
-from farm_workers.measuring.devices import Gpu
-from farm_workers.measuring.group import Group
+from farm.measuring.benchmark_group import BenchmarkGroup
+from farm.measuring.devices import CudaDevice
 
 ROWS, COLUMNS = 2**15, 2**13
 
@@ -55,7 +55,7 @@ def peak_bytes(make_args: Callable[[], tuple[Any, ...]], function: Callable[...,
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     with mock.patch("torch.cuda.reset_peak_memory_stats"):  # farm resets it for each round
-        group = Group(benchmark, {}, 0, device)
+        group = BenchmarkGroup(benchmark, {}, 0, device)
         group.find_truth(mode, is_last_try=True)
         for name in benchmark.providers:
             group.check(name, mode, "{}", "gpu", "cold")
@@ -65,7 +65,7 @@ def peak_bytes(make_args: Callable[[], tuple[Any, ...]], function: Callable[...,
     return torch.cuda.max_memory_allocated() - before
 
 
-device = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
+device = CudaDevice(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
 for title, case in CASES.items():
     with device.torch_device:
         args = case[0]()

@@ -7,14 +7,14 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from farm_workers.measuring.devices import Cpu
+from farm.measuring.devices import CpuDevice
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
 
 from planted_faults import FAULTS, RIGHT, mistakes
 
 first, count = map(int, sys.argv[1:])
-device, refusals, planted, passed = Cpu(), 0, Counter[str](), Counter[str]()
+device, refusals, planted, passed = CpuDevice(), 0, Counter[str](), Counter[str]()
 for seed in range(first, first + count):
     operator, refused, faults, missed = mistakes(seed, device)
     refusals += len(refused)

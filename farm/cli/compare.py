@@ -5,14 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from farm.cli import answers
-from farm.errors import ExitCode
+from farm.cli import result_files
 
 if TYPE_CHECKING:
-    from farm.regression.comparison import Comparison
-
-_DRIFT_OF_RUNS = 0.02, 0.3  # as a share, and in µs
-_DRIFT_OF_VARIANTS = 0.005, 0.1  # less, since they alternate on one card
+    from farm.analysis.regression.comparison import Comparison
 
 
 def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -75,8 +71,8 @@ def limit_options(command: Callable[..., None]) -> Callable[..., None]:
     help="Compare cases although they differ in this. May be repeated.",
 )
 @click.option("--all", "everything", is_flag=True, help="List every case, the unchanged ones too.")
-@answers.filters
-@answers.output_format("markdown", "csv", "json")
+@result_files.filters
+@result_files.output_format("markdown", "csv", "json")
 def compare(
     base: Path,
     new: Path | None,
@@ -96,61 +92,23 @@ def compare(
     Exits 1 if a case is slower, missing, failing or no longer checked; 4 if the worst is inconclusive; 2 if nothing
     matches. markdown suits a pull request's comment; csv and json give a record for each case.
     """
-    found = _comparison(base, new, threshold, drift, drift_us, accept_removed, across, **filters)
-    _print(found, output_format, everything)
+    from farm.client.comparing import Gate, compare_files
+
+    gate = Gate(threshold, drift, drift_us, accept_removed)
+    found = compare_files(base, new, gate, across, result_files.selection(**filters))
+    print_comparison(found, output_format, everything)
     raise SystemExit(found.exit_code)
 
 
-def compare_variants(
-    file: Path,
-    threshold: float,
-    drift: float | None = None,
-    drift_us: float | None = None,
-    accept_removed: bool = False,
-) -> ExitCode:
-    """Prints what `farm compare FILE` does. Raises BadInput if nothing can be compared."""
-    found = _comparison(file, None, threshold, drift, drift_us, accept_removed, (), where=None)
-    _print(found, "text", everything=False)
-    return found.exit_code
-
-
-def _comparison(
-    base: Path,
-    new: Path | None,
-    threshold: float,
-    drift: float | None,
-    drift_us: float | None,
-    accept_removed: bool,
-    across: tuple[str, ...],
-    **filters: Any,
-) -> "Comparison":
-    from farm.regression import comparison
-    from farm.regression.ratios import Limits
-    from farm.regression.variants import variants_of
-    from farm.results.reading import joined
-
-    usual, usual_us = _DRIFT_OF_VARIANTS if new is None else _DRIFT_OF_RUNS
-    limits = Limits(
-        threshold, usual if drift is None else drift, usual_us if drift_us is None else drift_us, accept_removed
-    )
-    sides = answers.open_files(*([path] for path in (base, new) if path is not None), **filters)
-    tables = [joined([file.table for file in side]) for side in sides]
-    if new is not None:
-        return comparison.compare(tables[0], tables[1], limits, across)
-    (_, first), *later = variants_of(tables[0], base).items()
-    return comparison.compare_each(first, dict(later), limits, across)
-
-
-def _print(found: "Comparison", output_format: str, everything: bool) -> None:
-    from farm.regression import printing
-    from farm.tables import exports
-    from farm.tables.screen import Screen
+def print_comparison(found: "Comparison", output_format: str = "text", everything: bool = False) -> None:
+    from farm.render import comparison, exports
+    from farm.render.screen import Screen
 
     if output_format == "text":
         screen = Screen.standard_output()
-        screen.print(printing.text_lines(screen, found, everything))
+        screen.print(comparison.text_lines(screen, found, everything))
     elif output_format == "markdown":
-        click.echo("\n".join(printing.markdown_lines(found, everything)))
+        click.echo("\n".join(comparison.markdown_lines(found, everything)))
     else:
-        records = list(printing.change_records(found))
+        records = list(comparison.change_records(found))
         click.echo(exports.as_json(records) if output_format == "json" else exports.as_csv(records, found.order))

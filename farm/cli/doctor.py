@@ -19,8 +19,8 @@ def doctor(gpus: str | None, as_json: bool, url: str | None) -> None:
     """
     from msgspec.structs import asdict
 
-    from farm.checkup import examine
-    from farm.gpus import select_gpus, visible_gpus
+    from farm.client.doctor import examine
+    from farm.host.gpus import select_gpus, visible_gpus
 
     cards = visible_gpus() if gpus is None else select_gpus(gpus)
     findings = examine(cards, url)

@@ -4,25 +4,18 @@ import click
 
 import farm
 from farm.cli import benchmarks, best, collect, compare, doctor, report, repro, run, runs, server, show, submit, workers
-from farm.errors import ExitCode, FarmError
-from farm.tables.escaping import plain
+from farm.errors import ExitCode, FarmError, raising_farm_errors
+from farm.text.escaping import plain
 
 
 class _Farm(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with raising_farm_errors():
+                return super().invoke(ctx)
         except FarmError as error:
             click.echo("\n".join(map(plain, f"error: {error}".split("\n"))), err=True)
             ctx.exit(error.exit_code)
-        except UnicodeEncodeError as error:
-            click.echo(f"error: {error.object!a} is not valid {error.encoding}", err=True)
-            ctx.exit(ExitCode.BAD_INPUT)
-        except OSError as error:
-            if error.filename is None:
-                raise
-            click.echo(f"error: {error.filename}: {error.strerror}", err=True)
-            ctx.exit(ExitCode.BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(ExitCode.INTERRUPTED)
 

@@ -1,34 +1,39 @@
 """Options and arguments that several commands share."""
 
 import os
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from farm.errors import BadInput
+from farm.host.files import require_writable
+
+if TYPE_CHECKING:
+    from farm.client.client import Client
+    from farm.matrix.request import Request
 
 
 def notify(message: str) -> None:
     click.echo(message, err=True)
 
 
-def require_writable(file: Path) -> None:
-    """Finds out before the work, not after it."""
-    if file.exists() and not file.is_file():
-        raise BadInput(f"cannot write {file}: it is not a regular file")
-    if file.suffix in (".toml", ".py"):
-        raise BadInput(f"{file} would be overwritten with results; name a .parquet file")
-    try:
-        tempfile.TemporaryFile(dir=file.resolve().parent).close()
-    except OSError as error:
-        raise BadInput(f"cannot write {file}: {error.strerror}") from None
-
-
 def require_result_file(file: Path) -> None:
     require_writable(file)
     if file.suffix in (".csv", ".json", ".md", ".html"):
         notify(f"{file} will be a Parquet file. `farm show --format` and `farm report` make other formats of it.")
+
+
+def open_client(url: str | None, keep_server: bool = False) -> "Client":
+    from farm.client.client import Client
+
+    return Client(url, notify=notify, keep_server=keep_server)
+
+
+def request(matrix: str, settings: tuple[str, ...], against: str | None, gpus: str | None = None) -> "Request":
+    from farm.matrix.overrides import parse_override
+    from farm.matrix.request import Request
+
+    return Request(matrix, [parse_override(setting) for setting in settings], against=against, gpus=gpus)
 
 
 def _url(context: click.Context, _: click.Parameter, url: str | None) -> str | None:

@@ -1,4 +1,6 @@
 import shlex
+import signal
+import subprocess
 from pathlib import Path
 
 import click
@@ -19,11 +21,16 @@ def repro(file: Path, case_id: str, benchmark: str | None, gpus: str | None, deb
 
     It runs the benchmark's code as it is now, with no timeout. The start of a CASE_ID will do.
     """
-    from farm import reproduction
+    from farm.client.repro import find_case, run_case
 
     try:
         wrapper = shlex.split(under or "")
     except ValueError as error:
         raise BadInput(f"--under: {error}") from None
-    case = reproduction.find_case(file, case_id, benchmark, notify)
-    raise SystemExit(reproduction.run_case(case, gpus, debug, wrapper, notify))
+    case = find_case(file, case_id, benchmark, notify)
+    raise SystemExit(run_case(case, gpus, debug, wrapper, notify, _pass_signals_to))
+
+
+def _pass_signals_to(child: subprocess.Popen[bytes]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the child, or its debugger
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())

@@ -1,34 +1,21 @@
-import importlib
 import os
 import re
 import signal
 import stat
 import sys
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
 from farm.cli import options
-from farm.cli.compare import compare_variants, limit_options
+from farm.cli.closing import conclude
+from farm.cli.compare import limit_options, print_comparison
 from farm.cli.options import notify
-from farm.cli.submit import print_plan, queue_plan
-from farm.cli.workers import choose_devices
-from farm.errors import BadInput, ExitCode, Unavailable
-
-if TYPE_CHECKING:
-    from farm.cli.crew import Crew
+from farm.cli.submit import print_plan
+from farm.errors import BadInput
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_NEEDED_LATER = (
-    "farm.ledger.tasks",
-    "celery.app.amqp",
-    "kombu.transport.redis",
-    "farm.cli.waiting",
-    "farm.results.parquet",
-)
 
 
 @click.command()
@@ -37,7 +24,6 @@ _NEEDED_LATER = (
 @options.gpus
 @options.cpus
 @options.dry_run
-@click.option("--wait", is_flag=True, expose_value=False, hidden=True)
 @options.settings
 @options.against
 @limit_options
@@ -64,53 +50,36 @@ def run(
     Workers that are running already are used too. What this command starts, it stops. With --against, it ends as
     `farm compare` does.
     """
-    from farm.matrix.planning import plan_run
+    from farm.client.devices import choose_devices
+    from farm.client.whole_run import run_to_end
 
     if against is None:
         _refuse_limits()
-    if not dry_run:
-        options.require_result_file(output or Path("results.parquet"))
-    if gpus is not None or cpus is not None:
-        choose_devices(gpus, cpus)
+    request = options.request(matrix, settings, against, gpus)
     if dry_run:
-        return print_plan(plan_run(matrix, settings, notify, against=against, gpus=gpus))
-
-    from farm.cli.crew import Crew
-
+        if gpus is not None or cpus is not None:
+            choose_devices(gpus, cpus, notify)
+        return print_plan(request)
+    options.require_result_file(output or Path("results.parquet"))
     for number in _STOP_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # as nohup sets it
             signal.signal(number, _interrupt_once)
-    with ExitStack() as stack:
-        crew = Crew(stack, url, gpus, cpus)
-        plan = plan_run(matrix, settings, notify, meanwhile=lambda: _get_ready(crew), against=against, gpus=gpus)
-        ledger = crew.start_for(plan)
-
-        from farm.cli.waiting import conclude, wait_for
-        from farm.ledger.runs import cancel
-        from farm.ledger.submission import start
-        from farm.results import parquet
-
-        crew.wait_until_ready()
-        queued = queue_plan(ledger, plan)
-        name = re.sub(r"[^\w.-]+", "_", plan.name)[:100]
-        file = output or Path(f"{name}-{queued.id}.parquet")
-        try:
-            start(ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
-            parquet.get_ready()
-            wait_for(ledger, queued, worker_timeout, when_stuck=crew.start_missing)
-        except KeyboardInterrupt:
-            cancel(ledger, queued)
-            conclude(ledger, queued, file)
-            notify(f"Interrupted. `farm retry {queued.id}` queues the rest again.")
-            raise SystemExit(ExitCode.INTERRUPTED) from None
-        except Unavailable:
-            conclude(ledger, queued, file)
-            raise
-        crew.dismiss()
-        code = conclude(ledger, queued, file)
+    with options.open_client(url) as client:
+        ended = run_to_end(client, request, cpus, worker_timeout, progress=True)
+        name = re.sub(r"[^\w.-]+", "_", ended.run.name)[:100]
+        file = output or Path(f"{name}-{ended.run.id}.parquet")
+        code = conclude(ended.run, file)
+        if isinstance(ended.interruption, KeyboardInterrupt):
+            notify(f"Interrupted. `farm retry {ended.run.id}` queues the rest again.")
+        if ended.interruption:
+            raise ended.interruption
         if against is not None:
+            from farm.client.comparing import Gate, compare_files
+
             click.echo()
-            code = compare_variants(file, threshold, drift, drift_us, accept_removed)
+            found = compare_files(file, None, Gate(threshold, drift, drift_us, accept_removed))
+            print_comparison(found)
+            code = found.exit_code
         raise SystemExit(code)
 
 
@@ -119,12 +88,6 @@ def _refuse_limits() -> None:
         if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
             flag = "--" + name.replace("_", "-")
             raise BadInput(f"{flag} counts only with --against. For a matrix's variants, give it to `farm compare`.")
-
-
-def _get_ready(crew: "Crew") -> None:
-    crew.start_early()
-    for needed_later in _NEEDED_LATER:
-        importlib.import_module(needed_later)
 
 
 def _interrupt_once(received: int, _: object) -> None:

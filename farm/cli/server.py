@@ -12,7 +12,7 @@ def server() -> None:
 @click.option("--bind", metavar="HOST:PORT", help="Let other hosts in, with a password.")
 def start(bind: str | None) -> None:
     """Start the server. With --bind, print the line that joins a worker."""
-    from farm.home import home
+    from farm.host.home import home
     from farm.server import managed, settings
 
     before, changed = settings.bound_to(), managed.start(bind, notify)

@@ -3,29 +3,31 @@ from typing import Any
 
 import click
 
-from farm.cli import answers
-from farm.tables.metrics import METRICS, TIME, value_or
+from farm.analysis.metrics import METRICS, TIME, value_or
+from farm.cli import result_files
 
 _MOST_NOTES = 50
 
 
 @click.command()
-@answers.files
-@click.option("--metric", "name", type=answers.metric_names, help="Default: a perf_report script's value, else time.")
-@answers.filters
-@answers.output_format("markdown", "csv", "json")
+@result_files.files
+@click.option(
+    "--metric", "name", type=result_files.metric_names, help="Default: a perf_report script's value, else time."
+)
+@result_files.filters
+@result_files.output_format("markdown", "csv", "json")
 def show(files: tuple[Path, ...], name: str | None, output_format: str, **filters: Any) -> None:
     """Print result files as tables, with the best marked.
 
     Each benchmark and mode gets a table, with parameters down and providers across. csv and json give a record for
     each case. A folder stands for the .parquet files under it.
     """
+    from farm.analysis.loading import load, require_metric
+    from farm.render import exports, markdown, terminal
+    from farm.render.screen import Screen
     from farm.results.reading import has_column
-    from farm.tables import exports, markdown, terminal
-    from farm.tables.loading import load, require_metric
-    from farm.tables.screen import Screen
 
-    (opened,) = answers.open_files(files, **filters)
+    opened = result_files.open_files(files, **filters)
     metric = METRICS[name] if name else value_or(TIME) if has_column(opened, "value") else TIME
     results = load(opened, metric.columns, _MOST_NOTES)
     require_metric(results, metric)

@@ -1,5 +1,3 @@
-import itertools
-import json
 import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
@@ -7,14 +5,11 @@ from typing import TYPE_CHECKING
 import click
 
 from farm.cli import options
+from farm.cli.closing import conclude
 from farm.cli.options import notify
 
 if TYPE_CHECKING:
-    from farm.ledger.connection import Ledger
-    from farm.matrix.plan import Plan
-    from farm.records import Run
-
-_CASES_SHOWN = 20
+    from farm.matrix.request import Request
 
 
 @click.command()
@@ -38,49 +33,23 @@ def submit(
 
     MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, or a script that uses perf_report.
     """
-    from farm.matrix.planning import plan_run
-
-    plan = plan_run(matrix, settings, notify, against=against)
+    request = options.request(matrix, settings, against)
     if dry_run:
-        return print_plan(plan)
-
-    from farm.cli.waiting import conclude, obstacles, wait_for
-    from farm.ledger.submission import start, wait_until_on_disk
-    from farm.server.access import open_ledger
-
-    with open_ledger(url, notify, keep_server=True) as ledger:
-        run = queue_plan(ledger, plan)
-        start(ledger)
-        wait_until_on_disk(ledger)
+        return print_plan(request)
+    with options.open_client(url, keep_server=True) as client:
+        run = client.submit_request(request)
+        client.server.wait_until_on_disk()
         click.echo(run.id)
         if wait:
-            wait_for(ledger, run, worker_timeout)
+            run.wait(worker_timeout=worker_timeout, progress=True)
             with redirect_stdout(sys.stderr):
-                raise SystemExit(conclude(ledger, run, None))
-        for reason in obstacles(ledger, run)[0]:
+                raise SystemExit(conclude(run, None))
+        for reason in run.status()["obstacles"]:
             notify(reason)
 
 
-def queue_plan(ledger: "Ledger", plan: "Plan") -> "Run":
-    """`submission.start` then sends it to the workers."""
-    from farm.ledger import submission
+def print_plan(request: "Request") -> None:
+    from farm.matrix.planning import plan_run
+    from farm.render.plan import plan_lines
 
-    if submission.evicts_keys(ledger):
-        notify("This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction.")
-    run = submission.write(ledger, plan)
-    notify(f"Queued {run.cases:,} cases as run {run.id}.")
-    return run
-
-
-def print_plan(plan: "Plan") -> None:
-    click.echo(f"{plan.cases} case{'' if plan.cases == 1 else 's'}")  # with no commas, for scripts
-    cases = ((group, case) for group in plan.groups() for case in group.cases)
-    for group, case in itertools.islice(cases, _CASES_SHOWN):
-        suite, point = plan.suites[group.suite], json.loads(group.params)
-        params = [f"{name}={point[name]}" for name in plan.param_types if name in point]
-        model = [f"on {suite.gpu_model}"] if suite.gpu_model else []
-        params += [f"{name}={value}" for name, value in json.loads(case.config).items()]
-        variant = [f"[{case.variant}]"] if case.variant else []
-        click.echo("  " + " ".join([suite.benchmark, case.provider, case.mode, *params, *variant, *model]))
-    if plan.cases > _CASES_SHOWN:
-        click.echo(f"  ... and {plan.cases - _CASES_SHOWN} more")
+    click.echo("\n".join(plan_lines(plan_run(request, notify))))

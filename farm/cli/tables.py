@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from farm.tables.escaping import plain
+from farm.text.escaping import plain
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

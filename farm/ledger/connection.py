@@ -16,7 +16,7 @@ from farm.ledger import keys
 from farm.ledger.address import Address
 
 if TYPE_CHECKING:
-    from celery import Celery
+    from farm.ledger.tasks import Publisher
 
 Argument = str | bytes | int
 
@@ -79,23 +79,21 @@ class Ledger:
 
     def close(self) -> None:
         self._client.close()
-        if "celery" in vars(self):
-            self.celery.pool.force_close_all()
+        if "_publisher" in vars(self):
+            self._publisher.close()
 
     @cached_property
-    def celery(self) -> "Celery":
-        from farm.ledger.tasks import make_app
+    def _publisher(self) -> "Publisher":
+        from farm.ledger.tasks import Publisher
 
-        return make_app(self.address)
+        return Publisher(self.address)
 
     def _publish(self, sends: dict[str, str]) -> None:
         from kombu.exceptions import KombuError
         from redis import RedisError
 
-        from farm.ledger.tasks import publish
-
         try:
-            publish(self.celery, sends)
+            self._publisher.publish(sends)
         except (KombuError, RedisError, OSError) as error:
             log.info("could not publish a task, so a sweep will send it again: %s", error)
 

@@ -1,23 +1,23 @@
 """Every Redis key that farm uses. ledger.lua gets these names too, as `keys.results(run, batch)`."""
 
-from farm.records import FORMAT
+from farm.records import FORMAT, OLDEST_FORMAT
 
 RUNS = "farm:runs"  # sorted set: run, by time of submission
-LANES = "farm:lanes"  # set of "run/lane" with batches to hand out
-LEASES = "farm:leases"  # sorted set: "run/lane/batch", by expiry
-HOLDERS = "farm:holders"  # hash: "run/lane/batch" -> the lease's token
+TARGETS = "farm:lanes"  # set of "run/target" with batches to hand out
+LEASES = "farm:leases"  # sorted set: "run/target/batch", by expiry
+HOLDERS = "farm:holders"  # hash: "run/target/batch" -> the lease's token
 SWEPT = "farm:swept"  # the time of the last sweep
 WORKERS = "farm:workers"  # hash: worker -> record
 ALIVE = "farm:alive"  # sorted set: worker, by expiry
 GPUS_ALIVE = "farm:gpus-alive"  # the same, for GPU workers alone
 
-RUN = "farm:run:{}"  # hash: format, record, user, state, batches, times, "count:STATUS"
+RUN = "farm:run:{}"  # hash: format, record, user, state, batches, cases once it has grown, times, "count:STATUS"
 BATCHES = "farm:run:{}:batches"  # hash: batch -> record
 ENVIRONMENTS = "farm:run:{}:environments"  # hash: key -> record
-PARTS = "farm:run:{}:parts"  # set: the run's keys for lanes and bundles, for removing them
+PARTS = "farm:run:{}:parts"  # set: the run's keys for targets and bundles, for removing them
 BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive
-WAITING = "farm:run:{}:waiting:{}"  # for a lane; sorted set of the batches not yet sent
-SENT = "farm:run:{}:sent:{}"  # for a lane; hash: batch -> "deadline queue"
+WAITING = "farm:run:{}:waiting:{}"  # for a target; sorted set of the batches not yet sent
+SENT = "farm:run:{}:sent:{}"  # for a target; hash: batch -> "deadline queue"
 RESULTS = "farm:run:{}:results:{}"  # for a batch; hash: "case:generation" -> record
 PROGRESS = "farm:run:{}:progress:{}"  # for a batch; hash: "generation:CASE", "deaths:CASE", running, again
 
@@ -31,7 +31,7 @@ def queue(route: str, version: int = FORMAT) -> str:
 
 def queues(routes: list[str]) -> list[str]:
     """For every format that this release reads."""
-    return [queue(route, version) for version in range(FORMAT, 0, -1) for route in routes]
+    return [queue(route, version) for version in range(FORMAT, OLDEST_FORMAT - 1, -1) for route in routes]
 
 
 def as_lua() -> str:

@@ -38,9 +38,10 @@ class Entry:
 @dataclass(frozen=True)
 class Lease:
     ledger: Ledger
-    ref: str  # "run/lane/batch"
+    ref: str  # "run/target/batch"
     token: str  # "worker/nonce"
     batch: Batch
+    batches_in_run: int
     generations: dict[int, int]
     deaths: dict[int, int]  # by case: the workers that were lost while it ran
     recorded: frozenset[str]
@@ -88,11 +89,11 @@ class Lease:
         )
 
     def batches_ahead(self) -> Iterator[Batch]:
-        """The next batches of its run and lane, which any worker may come to take."""
-        run, lane, _ = self.ref.split("/")
+        """The next batches of its run and target, which any worker may come to take."""
+        run, target, _ = self.ref.split("/")
         with self.ledger.redis() as client:
-            reads = client.pipeline().hkeys(keys.SENT.format(run, lane))
-            sent, waiting = reads.zrange(keys.WAITING.format(run, lane), 0, _BATCHES_AHEAD).execute()
+            reads = client.pipeline().hkeys(keys.SENT.format(run, target))
+            sent, waiting = reads.zrange(keys.WAITING.format(run, target), 0, _BATCHES_AHEAD).execute()
         numbers = sorted(map(int, sent + waiting))
         for first in range(0, len(numbers), _READ_AT_ONCE):
             with self.ledger.redis() as client:
@@ -137,7 +138,7 @@ def take_lease(ledger: Ledger, ref: str, token: str, is_gpu: bool) -> Lease | No
     batch = msgspec.json.decode(granted["batch"], type=Batch)
     generations, deaths = (by_case(kind, granted["progress"]) for kind in ("generation", "deaths"))
     recorded = frozenset(granted["recorded"].split())
-    return Lease(ledger, ref, token, batch, generations, deaths, recorded, Outbox(ledger))
+    return Lease(ledger, ref, token, batch, int(granted["batches"]), generations, deaths, recorded, Outbox(ledger))
 
 
 def sweep(ledger: Ledger) -> dict[str, int]:

@@ -1,4 +1,5 @@
--- Every change to the ledger. Each operation is atomic, and safe to repeat when its reply was lost.
+-- Every change to a run or the roster. Each operation is atomic, and safe to repeat when its reply was lost.
+-- Only a new run's keys are written otherwise, by submission.py, and nobody sees those before `commit`.
 -- ARGV is the operation's name and its arguments; the reply is JSON. `keys` comes from keys.py.
 -- A batch is waiting, then sent (a Celery task names it), then leased, and then finished or waiting again.
 -- A server that is out of memory refuses a script only at its first write, and never refuses a deletion.
@@ -20,28 +21,28 @@ local function is_for_gpus(run) return has_gpus() or call('HEXISTS', keys.run(ru
 local function holds(ref, token) return call('HGET', keys.holders(), ref) == token end
 local function format_of(run) return tonumber(call('HGET', keys.run(run), 'format')) end
 
-local function queue_of(run, lane)
-  if lane == 'any' then lane = is_for_gpus(run) and 'gpu' or 'cpu' end
-  return keys.queue(format_of(run), lane)
+local function queue_of(run, target)
+  if target == 'any' then target = is_for_gpus(run) and 'gpu' or 'cpu' end
+  return keys.queue(format_of(run), target)
 end
 
-local function send(run, lane, batch, queue)
-  call('HSET', keys.sent(run, lane), batch, (now + RESEND_S) .. ' ' .. queue)
-  sends[run .. '/' .. lane .. '/' .. batch] = queue
+local function send(run, target, batch, queue)
+  call('HSET', keys.sent(run, target), batch, (now + RESEND_S) .. ' ' .. queue)
+  sends[run .. '/' .. target .. '/' .. batch] = queue
 end
 
 -- Only a window of each run is in the queue, so the queue takes runs in turn.
-local function fill_window(run, lane)
-  local room = 1 + math.floor(count_alive(keys.alive()) / 16) - call('HLEN', keys.sent(run, lane))
+local function fill_window(run, target)
+  local room = 1 + math.floor(count_alive(keys.alive()) / 16) - call('HLEN', keys.sent(run, target))
   if room <= 0 then return end
-  local popped = call('ZPOPMIN', keys.waiting(run, lane), room)
-  for i = 1, #popped, 2 do send(run, lane, popped[i], queue_of(run, lane)) end
+  local popped = call('ZPOPMIN', keys.waiting(run, target), room)
+  for i = 1, #popped, 2 do send(run, target, popped[i], queue_of(run, target)) end
 end
 
 local function enqueue(ref)
-  local run, lane, batch = split(ref)
-  call('ZADD', keys.waiting(run, lane), batch, batch)
-  call('SADD', keys.lanes(), run .. '/' .. lane)
+  local run, target, batch = split(ref)
+  call('ZADD', keys.waiting(run, target), batch, batch)
+  call('SADD', keys.targets(), run .. '/' .. target)
 end
 
 local function end_lease(ref)
@@ -60,17 +61,17 @@ local function reap(ref)
 end
 
 -- A task that is overdue and no longer in its queue has vanished. One that is still there only waits its turn.
-local function resend_lost(run, lane, messages)
-  local queue = queue_of(run, lane)
-  local sent = call('HGETALL', keys.sent(run, lane))
+local function resend_lost(run, target, messages)
+  local queue = queue_of(run, target)
+  local sent = call('HGETALL', keys.sent(run, target))
   for i = 1, #sent, 2 do
     local deadline, sent_to = string.match(sent[i + 1], '(%S+) (.+)')
     if sent_to ~= queue then
-      send(run, lane, sent[i], queue)
+      send(run, target, sent[i], queue)
     elseif tonumber(deadline) < now then
       messages[queue] = messages[queue] or table.concat(call('LRANGE', queue, 0, -1))
-      local task_id = '"' .. run .. '/' .. lane .. '/' .. sent[i] .. '"'
-      if not string.find(messages[queue], task_id, 1, true) then send(run, lane, sent[i], queue) end
+      local task_id = '"' .. run .. '/' .. target .. '/' .. sent[i] .. '"'
+      if not string.find(messages[queue], task_id, 1, true) then send(run, target, sent[i], queue) end
     end
   end
 end
@@ -90,34 +91,35 @@ function operations.sweep(format)
     if format_of((split(ref))) <= tonumber(format) then reap(ref) end
   end
   local too_new, messages = {}, {}
-  for _, name in ipairs(call('SMEMBERS', keys.lanes())) do
-    local run, lane = split(name)
-    if call('EXISTS', keys.waiting(run, lane), keys.sent(run, lane)) == 0 then
-      call('SREM', keys.lanes(), name)
+  for _, name in ipairs(call('SMEMBERS', keys.targets())) do
+    local run, target = split(name)
+    if call('EXISTS', keys.waiting(run, target), keys.sent(run, target)) == 0 then
+      call('SREM', keys.targets(), name)
     elseif format_of(run) > tonumber(format) then
       too_new[run] = format_of(run)
     else
-      resend_lost(run, lane, messages)
-      fill_window(run, lane)
+      resend_lost(run, target, messages)
+      fill_window(run, target)
     end
   end
   return too_new
 end
 
 function operations.lease(ref, token, is_gpu)
-  local run, lane, batch = split(ref)
+  local run, target, batch = split(ref)
   if not holds(ref, token) then
-    if lane == 'any' and is_gpu == '0' and is_for_gpus(run) then return false end
-    if call('HDEL', keys.sent(run, lane), batch) == 0 then return false end
+    if target == 'any' and is_gpu == '0' and is_for_gpus(run) then return false end
+    if call('HDEL', keys.sent(run, target), batch) == 0 then return false end
     call('HSET', keys.holders(), ref, token)
-    if lane == 'any' and is_gpu == '1' then call('HSET', keys.run(run), 'on_gpus', 1) end
+    if target == 'any' and is_gpu == '1' then call('HSET', keys.run(run), 'on_gpus', 1) end
     call('ZADD', keys.leases(), now + LEASE_S, ref)
-    fill_window(run, lane)
+    fill_window(run, target)
   end
   local progress, flat = {}, call('HGETALL', keys.progress(run, batch))
   for i = 1, #flat, 2 do progress[flat[i]] = flat[i + 1] end
   local recorded = table.concat(call('HKEYS', keys.results(run, batch)), ' ')
-  return {batch = call('HGET', keys.batches(run), batch), progress = progress, recorded = recorded}
+  local batches = call('HGET', keys.run(run), 'batches')
+  return {batch = call('HGET', keys.batches(run), batch), batches = batches, progress = progress, recorded = recorded}
 end
 
 function operations.renew(ref, token)
@@ -216,10 +218,10 @@ end
 function operations.rivals(own_run, ...)
   local served, rivals = {}, {}
   for _, queue in ipairs({...}) do served[queue] = true end
-  for _, name in ipairs(call('SMEMBERS', keys.lanes())) do
-    local run, lane = split(name)
-    if run ~= own_run and call('EXISTS', keys.sent(run, lane)) == 1 then
-      local queue = queue_of(run, lane)
+  for _, name in ipairs(call('SMEMBERS', keys.targets())) do
+    local run, target = split(name)
+    if run ~= own_run and call('EXISTS', keys.sent(run, target)) == 1 then
+      local queue = queue_of(run, target)
       if served[queue] and call('LLEN', queue) > 0 then rivals[run] = call('HGET', keys.run(run), 'user') end
     end
   end
@@ -261,17 +263,41 @@ function operations.commit(run, format, record, user, batches, parts, ...)
   end
   call('HSET', keys.run(run), 'format', format, 'record', record, 'user', user, 'state', 'active', 'batches', batches)
   for _, key in ipairs({keys.batches(run), keys.parts(run), unpack(staged)}) do call('PERSIST', key) end
-  for _, lane in ipairs({...}) do call('SADD', keys.lanes(), run .. '/' .. lane) end
+  for _, target in ipairs({...}) do call('SADD', keys.targets(), run .. '/' .. target) end
   call('ZADD', keys.runs(), now, run)
   return true
 end
 
+function operations.add_piece(run, digest, number, piece)
+  if call('EXISTS', keys.run(run)) == 0 then return false end
+  call('SADD', keys.parts(run), keys.bundle(run, digest))
+  return call('HSETNX', keys.bundle(run, digest), number, piece)
+end
+
+-- Appends batches, if the run still has as many as its caller has read. ARGV goes on with each one's target and record.
+function operations.grow(run, format, batches, record, cases)
+  local found = call('HMGET', keys.run(run), 'batches', 'state', 'format')
+  if found[1] ~= batches then return 'changed' end
+  if found[2] == 'cancelled' then return 'cancelled' end
+  if found[3] ~= format then return 'older' end
+  local count, targets = tonumber(batches), {}
+  for i = 7, #ARGV, 2 do
+    call('HSET', keys.batches(run), count, ARGV[i + 1])
+    call('SADD', keys.parts(run), keys.waiting(run, ARGV[i]))
+    enqueue(run .. '/' .. ARGV[i] .. '/' .. count)
+    count, targets[ARGV[i]] = count + 1, true
+  end
+  call('HSET', keys.run(run), 'record', record, 'batches', count, 'cases', cases)
+  for target in pairs(targets) do fill_window(run, target) end
+  return 'grown'
+end
+
 local function withdraw(run)
-  for _, name in ipairs(call('SMEMBERS', keys.lanes())) do
-    local owner, lane = split(name)
+  for _, name in ipairs(call('SMEMBERS', keys.targets())) do
+    local owner, target = split(name)
     if owner == run then
-      call('SREM', keys.lanes(), name)
-      call('UNLINK', keys.waiting(run, lane), keys.sent(run, lane))
+      call('SREM', keys.targets(), name)
+      call('UNLINK', keys.waiting(run, target), keys.sent(run, target))
     end
   end
   for _, ref in ipairs(call('HKEYS', keys.holders())) do
@@ -296,7 +322,7 @@ end
 
 -- Queues a batch again, in a new generation for each case given as "case generation status".
 function operations.retry(ref, ...)
-  local run, lane, batch = split(ref)
+  local run, target, batch = split(ref)
   if call('EXISTS', keys.run(run)) == 0 then return false end
   call('HSET', keys.run(run), 'state', 'active')
   local progress = keys.progress(run, batch)
@@ -305,11 +331,11 @@ function operations.retry(ref, ...)
   end
   if call('HEXISTS', keys.holders(), ref) == 1 then
     call('HSET', progress, 'again', 1)
-  elseif call('HEXISTS', keys.sent(run, lane), batch) == 0 then
+  elseif call('HEXISTS', keys.sent(run, target), batch) == 0 then
     enqueue(ref)
   end
   return true
 end
 
-local value = operations[ARGV[1]](unpack(ARGV, 2))
+local value = operations[ARGV[1]](unpack(ARGV, 2, ARGV[1] == 'grow' and 6 or #ARGV)) -- Lua's stack is small
 return cjson.encode({value = value or false, sends = sends})

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from farm.ledger import routing
+from farm import routing
 from farm.ledger.connection import Ledger
 from farm.records import FORMAT, Worker
 
@@ -22,20 +22,22 @@ def live_workers(ledger: Ledger) -> list[Worker]:
     return sorted(workers, key=lambda worker: re.sub(r"\d+", lambda digits: digits[0].zfill(8), worker.name))
 
 
-def why_unserved(lane: str, workers: list[Worker]) -> str | None:
-    """Why no worker can take a lane's cases, and what to do about it; None if one can."""
-    route = lane
-    if lane == routing.ANY:
+def why_unserved(target: str, workers: list[Worker]) -> str | None:
+    """Why no worker can take a target's cases, and what to do about it; None if one can."""
+    route = target
+    if target == routing.ANY:
         route = routing.ANY_GPU if any(worker.gpu_name for worker in workers) else routing.CPU
     suited = [worker for worker in workers if route in routing.routes_of(worker.gpu_name)]
     if not suited:
-        start = "farm workers start --cpus 1" if lane == routing.CPU else "farm workers start"
+        start = "farm workers start --cpus 1" if target == routing.CPU else "farm workers start"
         if not workers:
             return f"No worker is running. Start one with `{start}`."
-        if lane == routing.ANY_GPU:
+        if target == routing.ANY_GPU:
             return f"A GPU began this run, so it waits for another. Run `{start}` on a host that has one."
         present = ", ".join(dict.fromkeys(worker.gpu_name or "cpu" for worker in workers))
-        return f"No worker can take the cases for {lane.upper()}; the farm has {present}. Run `{start}` on such a host."
+        return (
+            f"No worker can take the cases for {target.upper()}; the farm has {present}. Run `{start}` on such a host."
+        )
     problems = [_problem(worker) for worker in suited]
     return f"No worker can take what is waiting: {problems[0]}" if all(problems) else None
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
+from farm import routing
 from farm.errors import BadInput, unknown
-from farm.ledger import keys, routing
+from farm.ledger import keys
 from farm.ledger.connection import Ledger
-from farm.records import FORMAT, RETRIED, STATUSES, Batch, Environment, Result, Run
+from farm.records import FORMAT, RETRIED, STATUSES, Batch, Case, Environment, Group, Result, RunRecord
 from farm.sources.bundle import Bundle
 
 _decode_result = msgspec.json.Decoder(Result).decode
@@ -22,10 +24,20 @@ class Progress:
     counts: dict[str, int]  # by status, without zeros; they add up to the run's cases
     cancelled: bool
     started_at: float | None
+    batches: int
 
     @property
     def pending(self) -> int:
         return self.counts.get("pending", 0)
+
+    @property
+    def cases(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def done(self) -> int:
+        """The cases that have a result."""
+        return self.cases - self.pending - self.counts.get("cancelled", 0)
 
     @property
     def state(self) -> str:
@@ -35,10 +47,9 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
-        done = sum(self.counts.values()) - self.pending
-        if not (self.pending and done and self.started_at):
+        if not (self.pending and self.done and self.started_at):
             return None
-        return max(0.0, time.time() - self.started_at) * self.pending / done
+        return max(0.0, time.time() - self.started_at) * self.pending / self.done
 
 
 @dataclass(frozen=True)
@@ -49,23 +60,31 @@ class StoredBatch:
     results: dict[int, Result]  # by case, in its latest generation
 
 
+@dataclass(frozen=True)
+class PointResults:
+    """A group, or all parts of a tuned point. An unfinished case has no result."""
+
+    group: Group
+    results: list[tuple[Case, Result | None]]
+
+
 def run_ids(ledger: Ledger) -> list[str]:
     """Newest first."""
     with ledger.redis() as client:
         return [run.decode() for run in client.zrange(keys.RUNS, 0, -1, desc=True)]
 
 
-def read_run(ledger: Ledger, run_id: str) -> Run:
+def read_run(ledger: Ledger, run_id: str) -> RunRecord:
     with ledger.redis() as client:
-        version, record = client.hmget(keys.RUN.format(run_id), "format", "record")
+        version, record, batches = client.hmget(keys.RUN.format(run_id), "format", "record", "batches")
     if record is None:
         raise BadInput(unknown("run", run_id, run_ids(ledger)))
     if int(version) > FORMAT:
         raise BadInput(f"run {run_id} has format {int(version)}, and this farm reads up to {FORMAT}. Upgrade farm.")
-    return msgspec.json.decode(record, type=Run)
+    return replace(msgspec.json.decode(record, type=RunRecord), batches=int(batches))
 
 
-def find_run(ledger: Ledger, run_id: str | None, user: str) -> Run:
+def find_run(ledger: Ledger, run_id: str | None, user: str) -> RunRecord:
     """The run of that id, or with none, the user's latest."""
     if run_id is not None:
         return read_run(ledger, run_id)
@@ -76,32 +95,35 @@ def find_run(ledger: Ledger, run_id: str | None, user: str) -> Run:
     raise BadInput(f"{user} has no run on this server. Start one with `farm submit MATRIX`.")
 
 
-def read_progress(ledger: Ledger, run: Run) -> Progress:
+def read_progress(ledger: Ledger, run: RunRecord) -> Progress:
     with ledger.redis() as client:
-        fields = ["state", "started_at", *(f"count:{status}" for status in STATUSES)]
-        state, started_at, *numbers = client.hmget(keys.RUN.format(run.id), fields)
+        fields = ["state", "started_at", "batches", "cases", *(f"count:{status}" for status in STATUSES)]
+        state, started_at, batches, cases, *numbers = client.hmget(keys.RUN.format(run.id), fields)
     if state is None:
         raise _removed(run)
     counts = {status: int(number or 0) for status, number in zip(STATUSES, numbers, strict=True)}
     cancelled = state == b"cancelled"
-    counts["cancelled" if cancelled else "pending"] += run.cases - sum(counts.values())
-    return Progress({status: n for status, n in counts.items() if n}, cancelled, started_at and float(started_at))
+    counts["cancelled" if cancelled else "pending"] += int(cases or run.cases) - sum(counts.values())
+    counts = {status: count for status, count in counts.items() if count}
+    return Progress(counts, cancelled, started_at and float(started_at), int(batches))
 
 
-def waiting_lanes(ledger: Ledger, run: Run) -> list[str]:
+def waiting_targets(ledger: Ledger, run: RunRecord) -> list[str]:
     """`any` is `gpu` once a GPU has begun the run."""
     with ledger.redis() as client:
-        names = [name.decode().split("/") for name in client.smembers(keys.LANES)]
+        names = [name.decode().split("/") for name in client.smembers(keys.TARGETS)]
         is_on_gpus = client.hexists(keys.RUN.format(run.id), "on_gpus")
     return sorted(
-        routing.ANY_GPU if is_on_gpus and lane == routing.ANY else lane for owner, lane in names if owner == run.id
+        routing.ANY_GPU if is_on_gpus and target == routing.ANY else target
+        for owner, target in names
+        if owner == run.id
     )
 
 
-def read_batches(ledger: Ledger, run: Run, only: range | None = None) -> Iterator[StoredBatch]:
+def read_batches(ledger: Ledger, run: RunRecord, only: range | None = None) -> Iterator[StoredBatch]:
     """In plan order, a few at a time."""
     with ledger.redis() as client:
-        wanted = only or range(int(client.hget(keys.RUN.format(run.id), "batches") or 1))
+        wanted = only or range(run.batches)
         for numbers in (wanted[first : first + 8] for first in range(0, len(wanted), 8)):
             reads = client.pipeline()
             for number in numbers:
@@ -121,12 +143,52 @@ def read_batches(ledger: Ledger, run: Run, only: range | None = None) -> Iterato
                 yield StoredBatch(number, msgspec.json.decode(record, type=Batch), generations, results)
 
 
+def read_points(ledger: Ledger, run: RunRecord, only: range | None = None) -> Iterator[PointResults]:
+    results: list[tuple[Case, Result | None]] = []
+    for stored in read_batches(ledger, run, only):
+        for group, cases in stored.batch.numbered():
+            results += [(case, stored.results.get(number)) for number, case in cases]
+            if group.part is None or group.part.index == len(group.part.sizes) - 1:
+                yield PointResults(group, results)
+                results = []
+
+
+def read_planned(ledger: Ledger, run: RunRecord, numbers: range) -> Iterator[Batch]:
+    """Batches without their results."""
+    for first in range(0, len(numbers), 64):
+        with ledger.redis() as client:
+            records = client.hmget(keys.BATCHES.format(run.id), list(numbers[first : first + 64]))
+        if None in records:
+            raise _removed(run)
+        yield from (msgspec.json.decode(record, type=Batch) for record in records)
+
+
+def read_latest(ledger: Ledger, run: RunRecord, batch: int) -> dict[int, int]:
+    """The latest generation of each case that has a result in it."""
+    with ledger.redis() as client:
+        reads = client.pipeline().hgetall(keys.PROGRESS.format(run.id, batch))
+        progress, fields = reads.hkeys(keys.RESULTS.format(run.id, batch)).execute()
+    generations = by_case("generation", {key.decode(): value for key, value in progress.items()})
+    stored = (map(int, field.split(b":")) for field in fields)
+    return {case: generation for case, generation in stored if generation == generations.get(case, 0)}
+
+
+def read_results(ledger: Ledger, run: RunRecord, batch: int, generations: dict[int, int]) -> dict[int, Result]:
+    """Of these cases."""
+    fields = [f"{case}:{generation}" for case, generation in generations.items()]
+    with ledger.redis() as client:
+        records = client.hmget(keys.RESULTS.format(run.id, batch), fields) if fields else []
+    if None in records:
+        raise _removed(run)
+    return dict(zip(generations, map(_decode_result, records), strict=True))
+
+
 def by_case(kind: str, progress: dict[str, str]) -> dict[int, int]:
     """The counters of one kind in a batch's progress."""
     return {int(key.partition(":")[2]): int(value) for key, value in progress.items() if key.startswith(f"{kind}:")}
 
 
-def read_environment(ledger: Ledger, run: Run, key: str) -> Environment:
+def read_environment(ledger: Ledger, run: RunRecord, key: str) -> Environment:
     with ledger.redis() as client:
         record = client.hget(keys.ENVIRONMENTS.format(run.id), key)
     if record is None:
@@ -140,17 +202,17 @@ def read_bundle(ledger: Ledger, run_id: str, digest: str) -> Bundle:
         return Bundle(digest, b"".join(client.hget(key, number) or b"" for number in range(client.hlen(key))))
 
 
-def cancel(ledger: Ledger, run: Run) -> None:
+def cancel(ledger: Ledger, run: RunRecord) -> None:
     ledger.call("cancel", run.id)
 
 
-def remove(ledger: Ledger, run: Run) -> None:
+def remove(ledger: Ledger, run: RunRecord) -> None:
     ledger.call("remove", run.id)
 
 
-def retry(ledger: Ledger, run: Run) -> int:
+def retry(ledger: Ledger, run: RunRecord) -> int:
     """Queues the failed and the cancelled cases again, and returns their number."""
-    cancelled = read_progress(ledger, run).cancelled
+    cancelled, run = read_progress(ledger, run).cancelled, read_run(ledger, run.id)
     retried = 0
     for stored in read_batches(ledger, run):
         failures = [
@@ -161,10 +223,10 @@ def retry(ledger: Ledger, run: Run) -> int:
         unfinished = sum(len(group.cases) for group in stored.batch.groups) - len(stored.results)
         # Unfinished batches of a live run are queued too, which completes a retry that was interrupted.
         if failures or unfinished:
-            ledger.call("retry", f"{run.id}/{stored.batch.lane}/{stored.number}", *failures)
+            ledger.call("retry", f"{run.id}/{stored.batch.target}/{stored.number}", *failures)
         retried += len(failures) + (unfinished if cancelled else 0)
     return retried
 
 
-def _removed(run: Run) -> BadInput:
+def _removed(run: RunRecord) -> BadInput:
     return BadInput(f"run {run.id} has been removed")

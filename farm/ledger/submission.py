@@ -4,16 +4,19 @@ import getpass
 import os
 import secrets
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
 import redis
+from msgspec.structs import replace
 
 from farm.errors import Unavailable
 from farm.ledger import keys
 from farm.ledger.connection import Ledger
 from farm.matrix.plan import Plan
-from farm.records import FORMAT, Run
+from farm.records import FORMAT, RunRecord
+from farm.sources.bundle import Bundle
 
 _STAGING_S = 3600
 _PIECE_BYTES = 2**19  # small enough to cross a slow link within the time-out
@@ -25,23 +28,27 @@ def current_user() -> str:
     return f"uid {os.getuid()}"
 
 
-def write(ledger: Ledger, plan: Plan) -> Run:
-    run = Run(
-        id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+
+
+def write(ledger: Ledger, plan: Plan) -> RunRecord:
+    run = RunRecord(
+        id=new_run_id(),
         name=plan.name,
         user=current_user(),
         submitted_at=time.time(),
         matrix=plan.matrix,
         overrides=plan.overrides,
         suites=plan.suites,
-        param_types=plan.param_types,
+        param_types=plan.parameter_types.columns(),
         cases=plan.cases,
         plots=plan.plots,
     )
     try:
-        batches, lanes = _stage(ledger, run.id, plan)
-        parts = len(lanes) + len(plan.bundles)
-        if not ledger.call("commit", run.id, FORMAT, msgspec.json.encode(run), run.user, batches, parts, *lanes):
+        batches, targets = _stage(ledger, run.id, plan)
+        run, parts = replace(run, batches=batches), len(targets) + len(plan.bundles)
+        if not ledger.call("commit", run.id, FORMAT, msgspec.json.encode(run), run.user, batches, parts, *targets):
             raise Unavailable("the server dropped part of the run as it was written; set maxmemory-policy noeviction")
     except BaseException:
         with suppress(Unavailable):
@@ -69,8 +76,12 @@ def evicts_keys(ledger: Ledger) -> bool:
     return False
 
 
+def pieces_of(bundle: Bundle) -> Iterator[tuple[int, bytes]]:
+    return enumerate(bundle.archive[at : at + _PIECE_BYTES] for at in range(0, len(bundle.archive), _PIECE_BYTES))
+
+
 def _stage(ledger: Ledger, run: str, plan: Plan) -> tuple[int, list[str]]:
-    lanes: dict[str, None] = {}
+    targets: dict[str, None] = {}
     count = unsent_bytes = 0
     with ledger.redis() as client:
         writes = client.pipeline()
@@ -81,22 +92,22 @@ def _stage(ledger: Ledger, run: str, plan: Plan) -> tuple[int, list[str]]:
                 writes.sadd(keys.PARTS.format(run), key).expire(keys.PARTS.format(run), _STAGING_S)
 
         for digest, bundle in plan.bundles.items():
-            for number, start in enumerate(range(0, len(bundle.archive), _PIECE_BYTES)):
-                writes.hset(keys.BUNDLE.format(run, digest), number, bundle.archive[start : start + _PIECE_BYTES])
+            for number, piece in pieces_of(bundle):
+                writes.hset(keys.BUNDLE.format(run, digest), number, piece)
                 expiring(keys.BUNDLE.format(run, digest), is_part=True)
                 writes.execute()
         for batch in plan.batches():
             record = msgspec.json.encode(batch)
             writes.hset(keys.BATCHES.format(run), count, record)
-            writes.zadd(keys.WAITING.format(run, batch.lane), {count: count})
-            if batch.lane not in lanes:
+            writes.zadd(keys.WAITING.format(run, batch.target), {count: count})
+            if batch.target not in targets:
                 expiring(keys.BATCHES.format(run), is_part=False)
-                expiring(keys.WAITING.format(run, batch.lane), is_part=True)
-            lanes[batch.lane] = None
+                expiring(keys.WAITING.format(run, batch.target), is_part=True)
+            targets[batch.target] = None
             count += 1
             unsent_bytes += len(record)
             if unsent_bytes > _PIECE_BYTES:
                 writes.execute()
                 unsent_bytes = 0
         writes.execute()
-    return count, list(lanes)
+    return count, list(targets)

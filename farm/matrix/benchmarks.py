@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-
+from farm.adapters.interface import Description
 from farm.errors import BadInput, unknown
+from farm.matrix.request import GivenFiles
 from farm.matrix.schema import Bench, Matrix
 from farm.matrix.variants import freeze_variants
 from farm.records import Variant
-from farm.sources.describe import CannotImportHere, Description
+from farm.sources.describe import CannotImportHere
 from farm.sources.resolve import Code, resolve, split_reference
+from farm.text.words import some_of
 
 _Origin = tuple[str, Path]  # a file or a module, and the folder of the matrix that names it
 Notify = Callable[[str], None]
@@ -28,16 +29,20 @@ class FrozenBenchmark:
     variants: dict[Variant, Code]
 
 
-def freeze_benchmarks(matrix: Matrix, notify: Notify) -> list[FrozenBenchmark]:
+def freeze_benchmarks(matrix: Matrix, files: GivenFiles, notify: Notify) -> list[FrozenBenchmark]:
     # One file is frozen once, with the `sources` of all its tables, so that its rows have one source hash.
     references = []
     sources: dict[_Origin, list[str]] = {}
     for bench in matrix.benches:
         with (bench.place / "benchmark").blamed():
             name, where, attribute = split_reference(bench.benchmark)
-        origin = where, bench.place.file.absolute().parent
+        origin = where, files.folder if files.holds(where) else bench.place.file.absolute().parent
         references.append((name, origin, attribute))
-        sources.setdefault(origin, []).extend(bench.sources)
+        sources.setdefault(origin, []).extend([str(files.folder)] if files.holds(where) else bench.sources)
+    if files.names and not any(files.holds(where) for where, _ in sources):
+        raise matrix.place.error(
+            f"no benchmark is in the given files ({some_of(sorted(files.names))}), so they would not be used"
+        )
     codes: dict[_Origin, Code] = {}
     variants: dict[_Origin, dict[Variant, Code]] = {}
     benchmarks: list[FrozenBenchmark] = []
@@ -94,7 +99,7 @@ def with_removed_providers(
             names |= dict.fromkeys(described(code).result()[benchmark.attribute].providers)
     removed = list(names)[len(description.providers) :]
     listed = bench.providers and list(dict.fromkeys([*bench.providers, *removed]))
-    return replace(bench, providers=listed), msgspec.structs.replace(description, providers=list(names))
+    return replace(bench, providers=listed), replace(description, providers=list(names))
 
 
 def providers_lacking(

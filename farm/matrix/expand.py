@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from farm.adapters.interface import Description
 from farm.api import MODES
 from farm.errors import unknown
 from farm.matrix.axes import Axis
@@ -13,9 +14,7 @@ from farm.matrix.overrides import CASE_KEYS, Override
 from farm.matrix.schema import BENCH_KEYS, Bench
 from farm.matrix.text import Place
 from farm.parameters import Parameter
-from farm.records import UNTUNED, Case, canonical_json
-from farm.results.parsing import parsed
-from farm.sources.describe import Description
+from farm.records import UNTUNED, Case, canonical_json, parsed
 
 Point = tuple[dict[str, Any], tuple[Case, ...]]
 

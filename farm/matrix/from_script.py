@@ -4,13 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from farm import gpus
+from farm.adapters.interface import Description
 from farm.errors import BadInput
+from farm.host import gpus
 from farm.matrix.axes import Axis
 from farm.matrix.schema import Bench, Matrix
 from farm.matrix.text import Place
 from farm.records import Measure
-from farm.sources.describe import CannotImportHere, Description, Settings, describe
+from farm.sources.describe import CannotImportHere, Settings, describe
 from farm.sources.resolve import Code, as_script
 
 Plots = dict[str, Description]  # by attribute

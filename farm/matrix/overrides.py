@@ -1,16 +1,18 @@
 """`--set AXIS=V,V`: other values for an axis, from the command line."""
 
+import json
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from farm.adapters.interface import Description
 from farm.errors import BadInput
 from farm.matrix.axes import Axis, parse_axis
 from farm.matrix.schema import Bench, parse_modes
-from farm.matrix.text import Place
+from farm.matrix.text import Place, toml_value
 
 CASE_KEYS = ("provider", "providers", "mode", "modes")
 _WORD = re.compile(r""""[^"]*"|'[^']*'|[^\s,\[\]{}=][^,\[\]{}=]*""")
@@ -20,6 +22,7 @@ _WORD = re.compile(r""""[^"]*"|'[^']*'|[^\s,\[\]{}=][^,\[\]{}=]*""")
 class Override:
     key: str  # as typed, so `params.mode` stays apart from `mode`
     axis: Axis
+    text: str  # for the result file
 
     @property
     def sets_providers(self) -> bool:
@@ -70,7 +73,38 @@ def parse_override(text: str) -> Override:
     except (ValueError, RecursionError):
         raise place.error(f"cannot read {values!r}; write values with commas between them") from None
     is_range = len(parsed) == 1 and isinstance(parsed[0], dict)
-    return Override(key, parse_axis(key.removeprefix("params."), parsed[0] if is_range else parsed, place))
+    return Override(key, parse_axis(key.removeprefix("params."), parsed[0] if is_range else parsed, place), text)
+
+
+def overrides_from(settings: Mapping[str, Any] | None) -> list[Override]:
+    """For the library's `set=`: by axis, a list of values, a range as the TOML has it, or one value."""
+    if not isinstance(settings, Mapping | None):
+        raise BadInput(f'set must map axes to values, as in {{"dtype": ["bf16"]}}, not be a {type(settings).__name__}')
+    overrides = []
+    for key, given in (settings or {}).items():
+        place = Place(Path(f"set[{key!r}]"), "")
+        values = toml_value(given, place)
+        text = ",".join(json.dumps(one, ensure_ascii=False) for one in (values if type(values) is list else [values]))
+        overrides.append(
+            Override(str(key), parse_axis(str(key).removeprefix("params."), values, place), f"{key}={text}")
+        )
+    return overrides
+
+
+def overridden(
+    bench: Bench, description: Description | None, overrides: Sequence[Override]
+) -> tuple[Bench, list[Override]]:
+    names = settable(bench, description)
+    takes_any = description is not None and description.takes_other_parameters
+    used = [override for override in overrides if takes_any or override.applies_to(names)]
+    for override in used:
+        bench = override.apply(bench)
+    return bench, used
+
+
+def settable(bench: Bench, description: Description | None) -> list[str]:
+    declared = [parameter.name for parameter in (description.parameters if description else [])]
+    return [*bench.axis_names, *declared, *bench.tune_names]
 
 
 def _as_toml(word: re.Match[str]) -> str:

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from farm.api import MODES
 from farm.errors import unknown
-from farm.ledger.routing import model_name
 from farm.matrix.axes import Axis, parse_axis
 from farm.matrix.text import ALL, Place, read_toml
 from farm.matrix.variants import WantedVariant
 from farm.matrix.where import Where
 from farm.records import CACHES, TIMERS, Measure
+from farm.routing import model_name
 
 BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
@@ -79,7 +79,7 @@ class Matrix:
 
 def read_matrices(paths: list[Path]) -> Matrix:
     """Several become one, in which each table keeps its own file's settings."""
-    matrices = [read_matrix(path) for path in paths]
+    matrices = [matrix_from(*read_toml(path)) for path in paths]
     if len(matrices) == 1:
         return matrices[0]
     if odd := next((matrix for matrix in matrices if matrix.variants), None):
@@ -88,20 +88,19 @@ def read_matrices(paths: list[Path]) -> Matrix:
     return Matrix(Place(Path(ALL), text), ALL, [bench for matrix in matrices for bench in matrix.benches])
 
 
-def read_matrix(path: Path) -> Matrix:
-    table, place = read_toml(path)
+def matrix_from(table: dict[str, Any], place: Place) -> Matrix:
     for key in table:
         if key in BENCH_KEYS and key not in ("measure", "sources"):
             raise (place / key).error("this key belongs in a [[bench]] table")
     _table(table, place, ("name", "measure", "sources", "bench", "variant"))
-    measure = _measure(table.get("measure", {}), place / "measure", Measure())
+    measure = parse_measure(table.get("measure", {}), place / "measure", Measure())
     sources = _texts(table.get("sources", []), place / "sources")
     tables = _listed(table.get("bench", []))
     if not tables:
         raise place.error("there is no [[bench]] table, so there are no cases")
     benches = [_bench(bench, place / "bench" / index, measure, sources) for index, bench in enumerate(tables)]
     variants = _variants(table.get("variant", []), place / "variant")
-    return Matrix(place, _text(table.get("name", path.stem), place / "name"), benches, variants)
+    return Matrix(place, _text(table.get("name", place.file.stem), place / "name"), benches, variants)
 
 
 def parse_modes(value: Any, place: Place) -> list[str]:
@@ -129,7 +128,7 @@ def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Be
         exclude=_tables(table.get("exclude", []), place / "exclude"),
         include=_tables(table.get("include", []), place / "include"),
         axes=axes,
-        measure=_measure(table.get("measure", {}), place / "measure", measure),
+        measure=parse_measure(table.get("measure", {}), place / "measure", measure),
         sources=sources + _texts(table.get("sources", []), place / "sources"),
         tune=_tune(table.get("tune", {}), place / "tune", axes),
     )
@@ -183,7 +182,7 @@ def _environment(table: Any, place: Place) -> dict[str, str]:
     return {name: str(value) for name, value in table.items()}
 
 
-def _measure(table: Any, place: Place, defaults: Measure) -> Measure:
+def parse_measure(table: Any, place: Place, defaults: Measure) -> Measure:
     settings = dict(_table(table, place, Measure.__struct_fields__))
     for key, value in settings.items():
         if key in _CHOICES:

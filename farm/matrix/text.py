@@ -1,19 +1,21 @@
-"""Reads a matrix file however it was saved, and points at places in it."""
+"""Reads a matrix from a file or a dict, and points at places in it."""
 
-import codecs
+import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
 from farm.sources.builtins import builtin_matrices
 
 MAX_MATRIX_BYTES = 8 * 2**20
 ALL = "all"  # stands for every built-in matrix
+_LONGEST_LISTED_RANGE = 1000
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,13 @@ class Place:
     file: Path
     text: str
     keys: tuple[str | int, ...] = ()
+    has_lines: bool = True  # not if it came as a dict
 
     def __truediv__(self, key: str | int) -> "Place":
-        return Place(self.file, self.text, (*self.keys, key))
+        return Place(self.file, self.text, (*self.keys, key), self.has_lines)
 
     def __str__(self) -> str:
-        line = self._line()
+        line = self.has_lines and self._line()
         path = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in self.keys).removeprefix(".")
         return f"{self.file}{f':{line}' if line else ''}{f': {path}' if path else ''}"
 
@@ -83,7 +86,10 @@ def read_toml(path: Path) -> tuple[dict[str, Any], Place]:
         raise BadInput(f"{path}: {error.strerror}") from None
     if len(content) > MAX_MATRIX_BYTES:
         raise BadInput(f"{path}: a matrix may take {MAX_MATRIX_BYTES >> 20} MB at most. Use ranges for long axes.")
-    text = _decode(content, path).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: it is not UTF-8 text, which TOML requires; save it as UTF-8") from None
     try:
         return tomllib.loads(text), Place(path, text)
     except ValueError as error:
@@ -92,24 +98,36 @@ def read_toml(path: Path) -> tuple[dict[str, Any], Place]:
         raise BadInput(f"{path}: its lists or tables are nested too deeply") from None
 
 
-def _decode(content: bytes, path: Path) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return content.decode(encoding).lstrip("\ufeff")
-        except UnicodeDecodeError:
-            continue
-    raise BadInput(f"{path}: not a text file; save it as UTF-8")
+def read_mapping(given: Mapping[str, Any]) -> tuple[dict[str, Any], Place]:
+    """Its files are found from the working directory. The result file gets it as TOML."""
+    import tomlkit  # which takes a while
+
+    place = Place(Path("matrix"), "", has_lines=False)
+    table = toml_value(given, place)
+    return table, replace(place, text=tomlkit.dumps(table))
+
+
+def toml_value(value: Any, place: Place) -> Any:
+    """As TOML would give it. A tuple or a range is a list, a dtype or a path is text, and a key of None is left out."""
+    if isinstance(value, Mapping):
+        named = {",".join(map(str, key)) if isinstance(key, tuple) else str(key): one for key, one in value.items()}
+        return {key: toml_value(one, place / key) for key, one in named.items() if one is not None}
+    if isinstance(value, range) and len(value) > _LONGEST_LISTED_RANGE and value.step > 0:
+        return {"start": value[0], "stop": value[-1], "step": value.step}
+    if isinstance(value, list | tuple | range):
+        return [toml_value(one, place / index) for index, one in enumerate(value)]
+    if is_dtype(value) or isinstance(value, os.PathLike):
+        return os.fspath(value) if isinstance(value, os.PathLike) else str(value).removeprefix("torch.")
+    if hasattr(value, "tolist"):  # as numpy's arrays and numbers have
+        return toml_value(value.tolist(), place)
+    if kind := next((kind for kind in (bool, int, float, str) if isinstance(value, kind)), None):
+        return kind(value)
+    raise place.error(f"must be a number, text, a bool, a dtype, a list or a dict, not {value!r:.100}")
 
 
 def _syntax_hint(text: str, message: str) -> str:
+    if "\0" in text or re.search("\r(?!\n)|\x1a", text):  # as in UTF-16, or from an old editor
+        return "\nIt has control characters; save it as UTF-8, with Unix or Windows line ends."
     at = re.search(r"line (\d+)", message)
     if not at:
         return ""

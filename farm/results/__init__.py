@@ -1,1 +1,1 @@
-"""From the ledger to rows, a Parquet file and a table."""
+"""Result rows, from the ledger and from Parquet files."""

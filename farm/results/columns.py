@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from farm.records import UNTUNED, Run
+from farm.records import UNTUNED, RunRecord
 
 Row = dict[str, Any]  # by column; a missing one is null
 
@@ -16,7 +16,7 @@ def grouped_timer(timer: str | None) -> str | None:
     return "gpu" if timer == "events" else timer
 
 
-def param_columns(run: Run) -> dict[str, str]:
+def param_columns(run: RunRecord) -> dict[str, str]:
     """Each parameter's column. DuckDB ignores case, so names that differ only in case get a suffix."""
     columns: dict[str, str] = {}
     taken: set[str] = set()

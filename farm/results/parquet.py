@@ -1,23 +1,25 @@
 """The result file. Add columns freely; any other change needs a new FILE_FORMAT and a migration."""
 
+import datetime
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.errors import BadInput
-from farm.files import replacing
-from farm.records import Run
+from farm.host.files import replacing
+from farm.host.secrets import matrix_without_secrets
+from farm.records import RunRecord
 from farm.results.columns import Row, param_columns
-from farm.secrets import matrix_without_secrets
 
 FILE_FORMAT = 1
 
 _ROWS_CONVERTED_AT_ONCE = 2048  # as Python objects, rows are large
 _CHUNKS_IN_ROW_GROUP = 16
+_EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 _TEXT, _REAL, _WHOLE = pa.string(), pa.float64(), pa.int64()
 _PARAM_TYPES = {"bool": pa.bool_(), "int": _WHOLE, "float": _REAL, "str": _TEXT, "json": _TEXT}
 _KERNEL = pa.struct(
@@ -69,12 +71,10 @@ def get_ready() -> None:
     pa.array([])
 
 
-def write_parquet(path: Path, run: Run, rows: Iterable[Row]) -> None:
+def write_parquet(path: Path, run: RunRecord, rows: Iterable[Row]) -> None:
     """Streams the rows into a new file, which then takes the place of `path`."""
     schema = _schema(run)
-    remaining = iter(rows)
-    lists = iter(lambda: list(itertools.islice(remaining, _ROWS_CONVERTED_AT_ONCE)), [])
-    chunks = (pa.RecordBatch.from_struct_array(pa.array(some, pa.struct(schema))) for some in lists)
+    chunks = _chunks(schema, rows)
     try:
         with replacing(path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
             while row_group := list(itertools.islice(chunks, _CHUNKS_IN_ROW_GROUP)):
@@ -86,7 +86,33 @@ def write_parquet(path: Path, run: Run, rows: Iterable[Row]) -> None:
         ) from None
 
 
-def _schema(run: Run) -> pa.Schema:
+def table_of(run: RunRecord, rows: Iterable[Row]) -> pa.Table:
+    schema = _schema(run)
+    return pa.Table.from_batches(_chunks(schema, rows), schema)
+
+
+def completer(run: RunRecord) -> Callable[[Row], Row]:
+    """Returns a function that makes a row what pyarrow would read back, at a fraction of the cost."""
+    schema = _schema(run)
+    empty = dict.fromkeys(schema.names)
+    reals = [field.name for field in schema if field.type == _REAL and field.name.startswith("param_")]
+
+    def complete(row: Row) -> Row:
+        row = empty | row
+        row["started_at"] = row["started_at"] and _EPOCH + datetime.timedelta(microseconds=row["started_at"])
+        row["samples_us"] = row["samples_us"] and list(row["samples_us"])
+        return row | {name: float(row[name]) for name in reals if row[name] is not None} if reals else row
+
+    return complete
+
+
+def _chunks(schema: pa.Schema, rows: Iterable[Row]) -> Iterator[pa.RecordBatch]:
+    remaining = iter(rows)
+    lists = iter(lambda: list(itertools.islice(remaining, _ROWS_CONVERTED_AT_ONCE)), [])
+    return (pa.RecordBatch.from_struct_array(pa.array(some, pa.struct(schema))) for some in lists)
+
+
+def _schema(run: RunRecord) -> pa.Schema:
     params = {column: _PARAM_TYPES[run.param_types[name]] for name, column in param_columns(run).items()}
     metadata = {
         "farm.format": str(FILE_FORMAT),

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from farm.errors import BadInput
+from farm.records import parsed
 from farm.results.columns import Row
 from farm.results.parquet import COLUMN_TYPES, FILE_FORMAT
-from farm.results.parsing import parsed
 
 _NEVER_NULL = ("benchmark", "provider", "mode", "params", "status")
 _REQUIRED = (*_NEVER_NULL, "median_us")
@@ -77,6 +77,15 @@ def distinct(files: Sequence[ResultFile], column: str) -> list[str]:
 def has_column(files: Sequence[ResultFile], column: str) -> bool:
     """Whether any row fills it."""
     return any(file.table[column].null_count < len(file.table) for file in files)
+
+
+def finished_run_in(file: Path) -> str | None:
+    """Its id, if the file holds one."""
+    try:
+        files = read_files([file])
+    except BadInput:
+        return None
+    return None if "pending" in distinct(files, "status") else next(iter(distinct(files, "run_id")), None)
 
 
 def parameter_order(tables: Iterable[pa.Table]) -> list[str]:

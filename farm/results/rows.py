@@ -1,16 +1,16 @@
 """Joins the plan with its results: one row for each case, in plan order."""
 
-import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import asdict
 
+from farm.host.secrets import text_without_secrets
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
-from farm.records import UNTUNED, Case, Group, Result, Run, Suite, canonical_json, case_id
+from farm.ledger.runs import PointResults
+from farm.records import UNTUNED, Case, Group, Result, RunRecord, Suite, canonical_json, case_id
 from farm.results.columns import Row, param_columns
-from farm.secrets import text_without_secrets
 from farm.statistics import quantile
 
 _SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
@@ -22,45 +22,49 @@ HOST_WARNING = (
     "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "
     "kernels, or use it in a CUDA graph. The column loses_with_host marks every such shape"
 )
+_CANCELLED, _PENDING = Result("cancelled", attempts=0), Result("pending", attempts=0)
 
 
-def read_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
-    return with_host_warnings(_joined_rows(ledger, run))
+def read_rows(ledger: Ledger, run: RunRecord) -> Iterator[Row]:
+    maker, is_cancelled = RowMaker(ledger), runs.read_progress(ledger, run).cancelled
+    return (row for point in runs.read_points(ledger, run) for row in maker.rows(run, point, is_cancelled))
 
 
-def with_host_warnings(rows: Iterable[Row]) -> Iterator[Row]:
+class RowMaker:
+    """For the points of one run."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._warned = ledger, set[tuple[str, ...]]()
+        self._environments: dict[str | None, Row] = {None: {}}
+        self._columns: dict[str, str] = {}
+
+    def rows(self, run: RunRecord, point: PointResults, is_cancelled: bool) -> list[Row]:
+        unfinished = _CANCELLED if is_cancelled else _PENDING
+        results = [(case, result or unfinished) for case, result in point.results]
+        for key in {result.environment for _, result in results} - self._environments.keys():
+            self._environments[key] = asdict(runs.read_environment(self._ledger, run, key or ""))
+        if len(self._columns) != len(run.param_types):
+            self._columns = param_columns(run)
+        rows = point_rows(run, point.group, results, self._columns, self._environments)
+        add_host_warnings(rows, self._warned)
+        return rows
+
+
+def add_host_warnings(rows: Iterable[Row], warned: set[tuple[str, ...]]) -> None:
     """Once for each provider and mode, since the cause is the same at all of its small shapes."""
-    given: set[tuple[str, ...]] = set()
     for row in rows:
         rival = row["benchmark"], row["provider"], row["mode"], row["variant"]
-        if row.get("loses_with_host") and rival not in given:
-            given.add(rival)
+        if row.get("loses_with_host") and rival not in warned:
+            warned.add(rival)
             row["warnings"].append(HOST_WARNING)
-        yield row
 
 
-def _joined_rows(ledger: Ledger, run: Run) -> Iterator[Row]:
-    @functools.cache
-    def environment(key: str | None) -> Row:
-        return {} if key is None else asdict(runs.read_environment(ledger, run, key))
-
-    unfinished = Result("cancelled" if runs.read_progress(ledger, run).cancelled else "pending", attempts=0)
-    columns = param_columns(run)
-    parts: list[tuple[Case, Result]] = []  # of a tuned point, whose rows depend on each other
-    for stored in runs.read_batches(ledger, run):
-        for group, cases in stored.batch.numbered():
-            parts += [(case, stored.results.get(number, unfinished)) for number, case in cases]
-            if group.part is None or group.part.index == len(group.part.sizes) - 1:
-                yield from _group_rows(run, group, parts, columns, environment)
-                parts = []
-
-
-def _group_rows(
-    run: Run,
+def point_rows(
+    run: RunRecord,
     group: Group,
     results: list[tuple[Case, Result]],
     columns: dict[str, str],
-    environment: Callable[[str | None], Row],
+    environments: Mapping[str | None, Row],
 ) -> list[Row]:
     suite = run.suites[group.suite]
     baseline = suite.baseline or next((case.provider for case, result in results if result.is_reference), None)
@@ -75,7 +79,7 @@ def _group_rows(
     }
     for name, value in json.loads(group.params).items():
         shared[columns[name]] = canonical_json(value) if run.param_types[name] == "json" else value
-    rows = [_row(suite, group, case, result, shared, environment(result.environment)) for case, result in results]
+    rows = [_row(suite, group, case, result, shared, environments[result.environment]) for case, result in results]
     _compare([row for row in rows if row.get("samples_us") and row["config"] == UNTUNED], baseline)
     if group.part:
         last_final = max((result.final_at for _, result in results if result.final_at), default=None)

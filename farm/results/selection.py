@@ -13,8 +13,8 @@ from farm.errors import BadInput, unknown
 from farm.matrix.text import Place
 from farm.matrix.where import Where
 from farm.parameters import Parameter
-from farm.results.parsing import parsed
-from farm.results.reading import ResultFile, distinct, values_of
+from farm.records import parsed
+from farm.results.reading import ResultFile, distinct, read_files, values_of
 
 _SEEN_BY_WHERE = ("params", "config", "provider", "mode")
 
@@ -25,7 +25,14 @@ class Selection:
     where: str | None = None
 
 
-def select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile]:
+def read_selected(sides: Sequence[Sequence[Path]], selection: Selection) -> list[list[ResultFile]]:
+    """The files of each side, filtered together."""
+    opened = [read_files(paths) for paths in sides]
+    selected = iter(_select([file for side in opened for file in side], selection))
+    return [[next(selected) for _ in side] for side in opened]
+
+
+def _select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile]:
     """A name has to be in one of the files, and may be absent from the others."""
     wanted = {column: _resolve(files, column, typed) for column, typed in selection.names.items() if typed}
     accepts = _compile(selection.where, files) if selection.where else None

@@ -12,7 +12,8 @@ import psutil
 from filelock import FileLock
 
 from farm.errors import Unavailable
-from farm.home import folder, home
+from farm.host.daemons import reap_daemons, start_daemon
+from farm.host.home import folder, home
 from farm.ledger.connection import Ledger
 from farm.server.program import find_all, find_or_install
 from farm.server.repair import repair_logs
@@ -147,16 +148,8 @@ def _launch(program: Path) -> bool:
         server_file(name).touch(mode=0o600)
     with server_file("data.lock").open("ab") as lock, server_file("redis.log").open("wb") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        process = subprocess.Popen(
-            [program, server_file("redis.conf")],
-            cwd=folder("server"),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-            umask=0o077,
-        )
+        command = [program, server_file("redis.conf")]
+        process = start_daemon(command, log, cwd=folder("server"), pass_fds=[lock.fileno()], umask=0o077)
     _wait_until_ready(process)
     save("program", str(program))
     return True
@@ -197,4 +190,5 @@ def _stop() -> bool:
         time.sleep(0.01)
     with suppress(psutil.Error):
         process.wait(0)
+    reap_daemons()
     return True

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from farm.errors import Unavailable
-from farm.home import folder, home
+from farm.host.home import folder, home
 
 HOW_TO_INSTALL = """Install one with any of:
   sudo apt-get install redis-server

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from farm.home import home
+from farm.host.home import home
 
 _BLOCK = 2**20
 _CHECKSUM_BYTES = 8  # at the end of a snapshot, with which the one log of Redis 6 begins

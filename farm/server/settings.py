@@ -11,8 +11,8 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from farm.errors import BadInput, Unavailable
-from farm.files import replacing
-from farm.home import folder, home
+from farm.host.files import replacing
+from farm.host.home import folder, home
 from farm.ledger.address import Address
 
 _MAX_SOCKET_PATH_BYTES = 100

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from farm.errors import BadInput
-from farm.files import replacing
+from farm.host.files import replacing
 
 MAX_BUNDLE_BYTES = 64 * 2**20
 

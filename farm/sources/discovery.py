@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from farm.loading import CODE_SUFFIXES, NATIVE_SUFFIXES
+from farm.adapters.modules import CODE_SUFFIXES, NATIVE_SUFFIXES
 from farm.sources import git
 
 _LEVELS_ABOVE = 2

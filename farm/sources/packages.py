@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from farm.loading import LOADED_FIRST
+from farm.adapters.modules import LOADED_FIRST
 from farm.sources.discovery import holds_module, imported_names, module_files, needed_files
 
 

@@ -1,4 +1,4 @@
-"""Turns the `benchmark` of a matrix into code that a worker can get."""
+"""FairShare the `benchmark` of a matrix into code that a worker can get."""
 
 import glob
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from farm.adapters.modules import Location
 from farm.errors import BadInput, unknown
 from farm.records import Source
 from farm.sources import git
@@ -64,6 +65,11 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
     commit, origin = (git.head_of(repository, files), str(repository)) if repository else (None, None)
     source = Source(module, bundle.digest, root.relative_to(top).as_posix(), commit, packages, repository=origin)
     return Code(source, bundle, top, entry)
+
+
+def location_of(source: Source, folder: str | None) -> Location:
+    """`folder` is where its bundle lies on this host."""
+    return Location(source.module, folder, source.root, source.packages, source.repository, source.runs_as)
 
 
 def as_script(code: Code, runs_as: str | None) -> Code:

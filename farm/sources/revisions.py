@@ -11,7 +11,7 @@ from farm.sources.bundle import freeze
 from farm.sources.discovery import needed_files, without_ignored_data
 from farm.sources.packages import import_roots, is_installed_copy, with_packages
 from farm.sources.resolve import Code, matching_files
-from farm.tables.words import some_of
+from farm.text.words import some_of
 
 _USUAL_HOMES = ("", "src", "python")
 

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-if "farm_workers.measuring.forkserver" in sys.orig_argv:
-    from farm_workers.measuring import devices
-    from farm_workers.measuring.protocol import Ceiling
+if "farm_workers.processes.forkserver" in sys.orig_argv:
+    from farm.measuring import devices
+    from farm.measuring.protocol import Ceiling
 
-    class PlayedGpu(devices.Cpu):
+    class PlayedGpu(devices.CpuDevice):
         def __init__(self, uuid):
             self._interpreter = SimpleNamespace(launches=0)  # Triton is not interpreted here
             assert os.environ["CUDA_VISIBLE_DEVICES"] == uuid
@@ -22,7 +22,7 @@ if "farm_workers.measuring.forkserver" in sys.orig_argv:
         def measure_ceiling(self, dtype):
             return Ceiling(800 if dtype else 3000, 50 * 2**20)
 
-    devices.Gpu = PlayedGpu
+    devices.CudaDevice = PlayedGpu
     if "TRITON_LACKS_HOOK" in os.environ:
         import triton
 

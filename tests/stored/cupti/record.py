@@ -16,9 +16,9 @@ import triton
 import triton.language as tl
 
 import farm
-from farm_workers.measuring import cupti
-from farm_workers.measuring.devices import Gpu
-from farm_workers.measuring.group import Group
+from farm.measuring.benchmark_group import BenchmarkGroup
+from farm.measuring.cuda import cupti
+from farm.measuring.devices import CudaDevice
 
 KERNEL, NAME_OFFSET = 10, 104
 recordings = []
@@ -98,9 +98,12 @@ def by_events_us(function, *args):
     return start.elapsed_time(end) * 1e3
 
 
-device = Gpu(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
+device = CudaDevice(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
 other = torch.cuda.Stream()
-cupti.Recorder._read, cupti.Recorder.recording = keeping(cupti.Recorder._read), opening(cupti.Recorder.recording)
+cupti.ActivityRecorder._read, cupti.ActivityRecorder.recording = (
+    keeping(cupti.ActivityRecorder._read),
+    opening(cupti.ActivityRecorder.recording),
+)
 benchmark = farm.benchmark(lambda: farm.Inputs(torch.randn(4096, 4096), torch.zeros(4096)))
 found = {"gpu": torch.cuda.get_device_name(), "cuda": torch.version.cuda, "calls": {}}
 x, out = torch.randn(4096, 4096, device="cuda"), torch.zeros(4096, device="cuda")
@@ -110,7 +113,7 @@ calls = [(one, "gpu") for one in (one_kernel, spins, copies, waiting_stream, fre
 for function, timer in [*calls, (spins, "graph"), (default_stream, "graph")]:
     name = f"{function.__name__} by {timer}"
     benchmark.provider(name)(function)
-    group = Group(benchmark, {}, 0, device)
+    group = BenchmarkGroup(benchmark, {}, 0, device)
     group.check(name, "fwd", "{}", timer, "cold")
     events_us = by_events_us(function, x, out)
     recordings.clear()

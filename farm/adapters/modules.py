@@ -1,0 +1,85 @@
+"""Imports a benchmark. Only child processes do this, since it runs the user's code."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
+CODE_SUFFIXES = NATIVE_SUFFIXES | {".py", ".so"}
+LOADED_FIRST = ("farm", "farm_workers", "torch", "triton")  # before any benchmark, so no frozen copy can replace them
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a module is on this host."""
+
+    module: str
+    folder: str | None = None  # of its frozen sources; None if it is installed
+    root: str = ""  # the folder in that from which it is imported
+    packages: Sequence[Sequence[str]] = ()  # top-level names, each with its own folder in that
+    repository: str | None = None  # the working tree that it was frozen from
+    runs_as: str | None = None  # for a script: "module" or "main"
+
+
+class _FrozenFirst:
+    """A package that is installed in editable mode may have a finder that comes before `sys.path`."""
+
+    def __init__(self, homes: dict[str, str]) -> None:
+        self._homes = homes
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, _target: object = None) -> ModuleSpec | None:
+        if (home := self._homes.get(name.partition(".")[0])) is None:
+            return None
+        if spec := PathFinder.find_spec(name, path or [home]):
+            if spec.origin is None:  # a namespace package, whose path would otherwise follow `sys.path` again
+                own = list(spec.submodule_search_locations or ())
+                others = PathFinder.find_spec(name) if path is None else None
+                spec.submodule_search_locations = [*own, *((others and others.submodule_search_locations) or ())]
+            return spec
+        raise ModuleNotFoundError(f"No module named {name!r} in this variant's sources", name=name)
+
+
+def import_module(location: Location, as_main: bool = False) -> ModuleType:
+    module = location.module
+    if location.folder is None:
+        return importlib.import_module(module)
+    root = str(Path(location.folder, location.root))
+    os.chdir(root)
+    sys.path.insert(0, root)
+    if homes := {name: str(Path(location.folder, home)) for name, home in location.packages if name not in sys.modules}:
+        sys.meta_path.insert(0, _FrozenFirst(homes))
+    file = Path(root, f"{module}.py")
+    if as_main:
+        file = file if file.is_file() else Path(root, *module.split(".")).with_suffix(".py")
+        name, sys.argv = "__main__", [str(file)]
+    elif not file.is_file():
+        return importlib.import_module(module)
+    else:  # a file may be named like a module that is loaded already, such as copy.py
+        name = f"farm_user_{module}".replace(".", "_") if module in sys.modules or "." in module else module
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    sys.modules[name] = loaded = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded
+
+
+def installed_source_hash(module: ModuleType) -> str:
+    """Hashes the code of an installed benchmark: its module, or all of its top-level package."""
+    package = sys.modules[module.__name__.partition(".")[0]]
+    found = {
+        path.relative_to(folder).as_posix(): path
+        for folder in getattr(package, "__path__", ())
+        for path in Path(folder).rglob("*")
+        if path.suffix in CODE_SUFFIXES and path.is_file()
+    }
+    digest = hashlib.sha256()
+    for name, path in sorted((found or {module.__name__: Path(module.__file__ or "")}).items()):
+        digest.update(name.encode(errors="replace") + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:32]

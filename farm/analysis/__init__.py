@@ -1,0 +1,1 @@
+"""From result rows to tables, winners and verdicts, in no format yet."""

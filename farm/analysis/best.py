@@ -1,0 +1,76 @@
+"""Each shape's winning config, for each tuned provider and mode."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from farm.analysis.tuning import is_candidate, is_timed, merit
+from farm.errors import BadInput
+from farm.results.columns import Row, grouped_timer
+from farm.results.reading import ResultFile, rows_of
+
+_CONTEST = ("run_id", "benchmark", "provider", "mode", "variant", "gpu_model", "params")
+_OUTCOME = ("case_id", "config", "status", "checked", "reference", "finalist", "median_us", "default_us")
+_SETTING = ("gpu_name", "timer", "cache")
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One provider's candidates at one shape."""
+
+    file: str
+    row: Row  # the winner, if there is one
+    counts: Counter[str]  # of the candidates, by status
+    has_winner: bool
+
+    @property
+    def gain(self) -> float | None:
+        """How many times as fast as the provider's defaults the winner is."""
+        default, median = self.row["default_us"], self.row["median_us"]
+        return default / median if self.has_winner and default and median else None
+
+
+def contests_of(files: Sequence[ResultFile]) -> list[Contest]:
+    """In plan order. Raises BadInput if nothing is tuned."""
+    contests = []
+    for file in files:
+        entries: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
+        for row in filter(is_candidate, rows_of(file.table, (*_CONTEST, *_OUTCOME, *_SETTING))):
+            entries[tuple(row[name] for name in _CONTEST)].append(row)
+        every = [row for entry in entries.values() for row in entry]
+        wrong = {_entrant(row) for row in every if row["status"] == "wrong"}
+        with_reference = {row["benchmark"] for row in every if row["checked"] or row["reference"]}
+        for rows in (part for entry in entries.values() for part in _timed_alike(entry)):
+            statuses = [_status(row, wrong, with_reference) for row in rows]
+            sound = [row for row, status in zip(rows, statuses, strict=True) if status == "ok" and is_timed(row)]
+            contests.append(Contest(str(file.path), max(sound or rows, key=merit), Counter(statuses), bool(sound)))
+    if not contests:
+        raise BadInput(
+            "nothing is tuned in these rows. A [bench.tune.PROVIDER] table in the matrix gives the configs to try; "
+            "`farm show` compares providers."
+        )
+    return contests
+
+
+def _entrant(row: Row) -> tuple[Any, ...]:
+    return row["run_id"], row["benchmark"], row["provider"], row["variant"], row["config"]
+
+
+def _status(row: Row, wrong: set[tuple[Any, ...]], with_reference: set[str]) -> str:
+    """A winner is used on other shapes too, so one that is wrong on any is never recommended."""
+    if row["status"] != "ok":
+        return row["status"]
+    if _entrant(row) in wrong:
+        return "wrong elsewhere"
+    return "not checked" if row["benchmark"] in with_reference and not row["checked"] else "ok"
+
+
+def _timed_alike(rows: list[Row]) -> Iterator[list[Row]]:
+    """A matrix may tune one shape under several timers or cache modes. Rows with no time go with the first."""
+    parts: dict[tuple[str | None, str | None], list[Row]] = defaultdict(list)
+    for row in filter(is_timed, rows):
+        parts[grouped_timer(row["timer"]), row["cache"]].append(row)
+    first, *others = parts.values() or [[]]
+    yield first + [row for row in rows if not is_timed(row)]
+    yield from others

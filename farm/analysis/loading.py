@@ -1,0 +1,46 @@
+"""From result files to sections and notes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from farm.analysis.metrics import Metric
+from farm.analysis.notes import Notes
+from farm.analysis.pivot import Pivot, Plots
+from farm.analysis.script_plots import script_plots
+from farm.analysis.sections import COLUMNS, Section
+from farm.errors import BadInput
+from farm.results.reading import ResultFile, has_column, parameter_order, rows_of
+
+
+@dataclass(frozen=True)
+class Results:
+    sections: list[Section]
+    notes: Notes
+    order: list[str]  # of the parameters
+
+
+def load(files: Sequence[ResultFile], columns: Iterable[str], most_notes: float) -> Results:
+    """The rows hold what every table needs, and `columns`."""
+    pivot, notes, names = Pivot(), Notes(most_notes), [*COLUMNS, *columns]
+    names += [name for name in ("finalist", "value") if has_column(files, name)]  # most files are spared the cost
+    plots: Plots = {str(file.path): script_plots(file.metadata("plots"), file.path) for file in files}
+    for file in files:
+        path = str(file.path)
+        for row in rows_of(file.table, names):
+            pivot.add(row, path)
+            notes.add(row, path)
+    order = parameter_order(file.table for file in files)
+    return Results(pivot.sections(order, plots), notes, order)
+
+
+def has_metric(section: Section, metric: Metric) -> bool:
+    metric = section.fitted(metric)
+    return any(metric.value(row) is not None for row in section.rows)
+
+
+def require_metric(results: Results, metric: Metric) -> None:
+    """A default, which has another to fall back on, is never required."""
+    if metric.otherwise:
+        return
+    if metric.needs and results.notes.counts["ok"] and not any(has_metric(one, metric) for one in results.sections):
+        raise BadInput(f"no row has the metric {metric.name}, which needs {metric.needs}")

@@ -1,0 +1,195 @@
+"""A table's rows: a section of them, its points, and which row wins at each."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from farm.analysis.metrics import VALUE, Metric, labelled_value
+from farm.analysis.script_plots import ScriptPlot
+from farm.analysis.tuning import is_candidate, tier
+from farm.records import RETRIED, UNTUNED
+from farm.results.columns import Row
+from farm.text.words import counted, in_order, spell_point, spell_rival
+
+Rival = tuple[str, str | None]  # provider and variant
+
+COLUMNS = (
+    *("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params"),
+    *("status", "detail", "checked", "reference", "timer", "cache", "gpu_name", "worker", "baseline", "warnings"),
+)
+
+
+class Setting(NamedTuple):
+    """Where and how a row was timed. A row that was not timed knows little or none of it."""
+
+    gpu: str | None = None
+    timer: str | None = None
+    cache: str | None = None
+
+    @classmethod
+    def of(cls, row: Row) -> "Setting":
+        has_run = row["status"] == "ok" or row.get("worker")
+        return cls(row.get("gpu_name") or ("CPU" if has_run else None), row.get("timer"), row.get("cache"))
+
+    def clashes(self, other: "Setting") -> list[str]:
+        return [name for name, a, b in zip(self._fields, self, other, strict=True) if a and b and a != b]
+
+    def filled_from(self, other: "Setting") -> "Setting":
+        return Setting(*(mine or theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+@dataclass(slots=True)
+class Point:
+    """The rivals at one value of the parameters."""
+
+    params: dict[str, Any]
+    setting: Setting
+    lines: dict[str, dict[Rival, Row]] = field(default_factory=dict)  # by tuning config
+    is_whole: bool = True
+    tiers: dict[Rival, tuple[bool, bool]] | None = None  # the highest that each tuned rival's candidates reach
+
+    def rows(self) -> list[Row]:
+        return [row for line in self.lines.values() for row in line.values()]
+
+    def is_outranked(self, rival: Rival, row: Row) -> bool:
+        """True of a candidate that cannot win whatever its time, as one that missed the final."""
+        return self.tiers is not None and rival in self.tiers and tier(row) < self.tiers[rival]
+
+    def contenders(self) -> list[Row]:
+        if self.tiers is None:
+            return self.rows()
+        return [row for line in self.lines.values() for rival, row in line.items() if not self.is_outranked(rival, row)]
+
+    def finest(self, metric: Metric) -> dict[Rival, tuple[float, Row]]:
+        """Each rival's value, at its best config."""
+        found: dict[Rival, tuple[float, Row]] = {}
+        for line in self.lines.values():
+            for rival, row in line.items():
+                value = None if row["status"] == "wrong" else metric.value(row)
+                if self.tiers and self.is_outranked(rival, row):
+                    continue
+                if value is not None and (rival not in found or (value < found[rival][0]) == metric.less_is_better):
+                    found[rival] = value, row
+        return found
+
+
+@dataclass
+class Section:
+    """One benchmark in one mode, from one run, on one GPU model, timed in one way."""
+
+    benchmark: str
+    mode: str
+    file: str | None
+    origin: str  # tells it from the same section of another run; empty if there is one run
+    setting: Setting
+    order: Sequence[str]
+    points: list[Point] = field(default_factory=list)
+    has_twin: bool = False  # one that differs only in its timer or cache
+    plot: ScriptPlot = field(default_factory=ScriptPlot)
+
+    @property
+    def name(self) -> str:
+        return f"{self.benchmark} {self.mode}"
+
+    @property
+    def place(self) -> str:
+        gpu, timer, cache = self.setting
+        how = f"({timer} timer, {cache} cache)" if self.has_twin and timer else ""
+        return " ".join(filter(None, [gpu and f"on {gpu}", how, self.origin and f"in {self.origin}"]))
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [row for point in self.points for row in point.rows()]
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        return list(dict.fromkeys(rival for point in self.points for line in point.lines.values() for rival in line))
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        order = list(dict.fromkeys([*self.plot.x_names, *self.order]))
+        return in_order((name for point in self.points for name in point.params), order)
+
+    @cached_property
+    def varying(self) -> list[str]:
+        first = self.points[0].params
+        return [name for name in self.parameters if any(p.params.get(name) != first.get(name) for p in self.points)]
+
+    @property
+    def constants(self) -> str:
+        first = self.points[0].params
+        return spell_point({name: first[name] for name in first if name not in self.varying}, self.order)
+
+    @cached_property
+    def is_checked(self) -> bool:
+        """Or is meant to be, since the benchmark has a reference."""
+        return any(row["checked"] or row.get("reference") for row in self.rows)
+
+    @cached_property
+    def failed(self) -> Counter[tuple[Rival, str]]:
+        """How many rows of each rival have each failing status. A tuning candidate's failure is not its provider's."""
+        rows = (row for row in self.rows if row["status"] in RETRIED and not is_candidate(row))
+        return Counter(((row["provider"], row.get("variant")), row["status"]) for row in rows)
+
+    @property
+    def wrong(self) -> set[Rival]:
+        """Those that are wrong somewhere, and so cannot be the best overall."""
+        return {rival for rival, status in self.failed if status == "wrong"}
+
+    @property
+    def failures(self) -> list[str]:
+        points = counted(len(self.points), "point")
+        return [
+            f"{self.name_of(rival)} is {status} at {count:,} of {points}"
+            for (rival, status), count in self.failed.items()
+        ]
+
+    @cached_property
+    def is_tuned(self) -> bool:
+        return any(config != UNTUNED for point in self.points for config in point.lines)
+
+    @cached_property
+    def script_metric(self) -> Metric | None:
+        """The value under the script's own label, if a script returned any."""
+        valued = [row for row in self.rows if VALUE.value(row) is not None]
+        labels = dict.fromkeys(row.get("value_label") or "" for row in valued)
+        return labelled_value(", ".join(filter(None, labels)), any(map(VALUE.band, valued))) if valued else None
+
+    def fitted(self, metric: Metric) -> Metric:
+        """What the metric means here, since each script has a value of its own."""
+        return (self.script_metric or metric.otherwise or metric) if metric.name == VALUE.name else metric
+
+    def name_of(self, rival: Rival) -> str:
+        provider, variant = rival
+        return spell_rival(str(self.plot.line_names.get(provider) or provider), variant)
+
+    @cached_property
+    def unchecked(self) -> set[Rival]:
+        """Those that were timed but never checked, though there is a reference."""
+        timed = [((row["provider"], row.get("variant")), row["checked"]) for row in self.rows if row["status"] == "ok"]
+        checked = {rival for rival, is_checked in timed if is_checked}
+        return {rival for rival, _ in timed if rival not in checked and self.is_checked}
+
+    def eligible(self, point: Point, metric: Metric) -> list[tuple[float, Row]]:
+        """The rows that may win, best first."""
+        contenders = point.contenders() if metric.has_best else []
+        rows = (row for row in contenders if row["status"] != "wrong" and (row["checked"] or not self.is_checked))
+        valued = [(value, row) for row in rows if (value := metric.value(row)) is not None]
+        return sorted(valued, key=lambda pair: pair[0], reverse=not metric.less_is_better)
+
+    def best(self, point: Point, metric: Metric) -> set[int]:
+        """The winning rows, by `id`. Rows that tie exactly all win. There is no contest of one."""
+        ranked = self.eligible(point, metric) if point.is_whole and (len(self.rivals) > 1 or self.is_tuned) else []
+        return {id(row) for value, row in ranked if value == ranked[0][0] and len(ranked) > 1}
+
+    def legend(self, metric: Metric) -> str:
+        if "speedup" not in metric.columns:
+            return metric.title
+        baselines = ", ".join(
+            dict.fromkeys(row["baseline"] for row in self.rows if row.get("speedup") and row["baseline"])
+        )
+        if not baselines:
+            return metric.title
+        return f"{metric.title}{'' if metric.name == 'speedup' else ', speedup'} over {baselines}"

@@ -1,0 +1,1 @@
+"""The library that the commands call: runs, workers, and measuring in the calling process."""

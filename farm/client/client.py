@@ -1,0 +1,117 @@
+"""The library's way to a farm: its server, its workers and its runs."""
+
+import logging
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from msgspec.structs import asdict
+
+from farm.client.devices import Gpus, choose_devices
+from farm.client.local_workers import LocalWorkers
+from farm.client.run import Run
+from farm.client.server_connection import ServerConnection
+from farm.errors import BadInput, raising_farm_errors
+from farm.ledger import runs, submission
+from farm.ledger.roster import live_workers
+from farm.matrix.overrides import overrides_from
+from farm.matrix.plan import Plan
+from farm.matrix.planning import plan_run
+from farm.matrix.request import Files, GivenMatrix, Request
+from farm.server import managed
+
+log = logging.getLogger("farm")
+
+
+class Client:
+    """Connects to `url`, else to FARM_URL, else to the server that farm manages. Closing it stops what it started.
+
+    Notices, such as that an `exclude` matches nothing, go to `notify`, or else to the logger `farm` at level INFO.
+    With `keep_server`, the managed server goes on after it.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, notify: Callable[[str], None] | None = None, keep_server: bool = False
+    ) -> None:
+        self.notify = notify or (lambda message: log.info("%s", message))
+        self.server = ServerConnection(url or os.environ.get("FARM_URL") or None, self.notify, keep_server)
+        self.local_workers = LocalWorkers(self.server)
+        self._close = weakref.finalize(self, self.server.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Runs are kept, finished or not."""
+        self._close()
+
+    @raising_farm_errors()
+    def start_workers(self, gpus: Gpus = None, cpus: int | None = None) -> list[str]:
+        """Starts a worker on each of these GPUs that has none, and `cpus` more. Returns their names when ready.
+
+        With neither, it takes every visible GPU, or failing that, one CPU worker.
+        """
+        cards, count = choose_devices(gpus, cpus, self.notify)
+        served = {worker.device for worker in live_workers(self.server.ledger)}
+        names = self.local_workers.start([card for card in cards if card.uuid not in served], count)
+        self.local_workers.wait_until_ready()
+        return names
+
+    def stop_workers(self) -> None:
+        """Those that this client started. Their unfinished cases go back to the queue."""
+        self.local_workers.stop()
+
+    def workers(self) -> list[dict[str, Any]]:
+        """The live workers of every host, as `farm workers list --json` prints them."""
+        if not self.server.url and not managed.is_running():
+            return []
+        return [asdict(worker) for worker in live_workers(self.server.ledger)]
+
+    @raising_farm_errors()
+    def submit(
+        self,
+        matrix: GivenMatrix,
+        *,
+        set: Mapping[str, Any] | None = None,
+        files: Files | None = None,
+        against: str | None = None,
+    ) -> Run:
+        """Checks a matrix and queues its cases. It is a path, a built-in's name, or a dict of the TOML's shape.
+
+        `set` gives axes other values, `files` gives code as text by file name, and `against` is a git revision.
+        """
+        return self.submit_request(Request(matrix, overrides_from(set), files or {}, against))
+
+    def submit_request(self, request: Request) -> Run:
+        run = self.store(plan_run(request, self.notify))
+        submission.start(self.server.ledger)
+        return run
+
+    def store(self, plan: Plan) -> Run:
+        """`submission.start`, or any worker's next sweep, then sends it to the workers."""
+        if submission.evicts_keys(self.server.ledger):
+            self.notify(
+                "This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction."
+            )
+        record = submission.write(self.server.ledger, plan)
+        self.server.note_write()
+        self.notify(f"Queued {record.cases:,} cases as run {record.id}.")
+        return Run(self.server, record, owner=self)
+
+    def get_run(self, run_id: str | None = None) -> Run:
+        """With no id, your latest."""
+        return Run(self.server, runs.find_run(self.server.ledger, run_id, submission.current_user()), owner=self)
+
+    def runs(self) -> list[Run]:
+        """Everyone's, newest first."""
+        found = []
+        for run_id in runs.run_ids(self.server.ledger) if self.server.url or managed.has_data() else ():
+            try:
+                found.append(self.get_run(run_id))
+            except BadInput as error:  # it was removed meanwhile, or is of a newer format
+                self.notify(str(error))
+        return found

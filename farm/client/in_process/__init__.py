@@ -1,0 +1,1 @@
+"""`farm.measure`, which checks and times functions in the calling process."""

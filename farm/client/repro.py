@@ -1,0 +1,151 @@
+"""Finds a row's benchmark and device again, and runs its case in a child process that has the terminal."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm import records
+from farm.adapters.modules import Location
+from farm.adapters.perf_report import runs_as_for
+from farm.errors import BadInput, ExitCode, unknown
+from farm.host import gpus
+from farm.host.claims import claim
+from farm.host.secrets import environment_for_users_code
+from farm.results.columns import Row, config_of
+from farm.results.reading import read_files, rows_of, values_of
+from farm.sources.builtins import builtin_benchmarks
+from farm.sources.resolve import Code, resolve, split_reference
+
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class FoundCase:
+    row: Row
+    code: Code
+    attribute: str
+
+
+def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -> FoundCase:
+    row, matrix = _find_row(file, case_id.strip().lower())
+    _, where, attribute = split_reference(benchmark or _reference(row, file))
+    code = resolve(where, Path.cwd())
+    if row["variant"]:
+        origin = f"its variant {row['variant']}" + (f", at {row['git_commit']}" if row["git_commit"] else "")
+        notify(f"This runs the files, interpreter and environment of now, whatever those of {origin} were.")
+    # The files of `sources` are in the row's hash, and where they were is not known.
+    elif code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
+        notify(f"{where}, or a file that it uses, has changed since this row was measured.")
+    return FoundCase(row, code, attribute)
+
+
+def run_case(
+    case: FoundCase,
+    selection: str | None,
+    debug: bool,
+    wrapper: Sequence[str],
+    notify: Notify,
+    once_started: Callable[[subprocess.Popen[bytes]], None],
+) -> ExitCode:
+    row, code = case.row, case.code
+    if wrapper and not shutil.which(wrapper[0]):
+        raise BadInput(f"--under: there is no program {wrapper[0]!r} on PATH")
+    gpu = _choose_gpu(row, selection, notify)
+    held = gpu and claim(gpu.uuid)
+    if gpu and not held:
+        notify(f"GPU {gpu.index} has a worker. Its timings and this one will disturb each other.")
+    timer, cache = _asked_timer_and_cache(row)
+    origin = str(code.origin) if code.origin else None
+    request = {
+        "uuid": gpu and gpu.uuid,
+        "location": vars(Location(code.source.module, origin, code.source.root, runs_as=runs_as_for(case.attribute))),
+        "benchmark": row["benchmark"],
+        "attribute": case.attribute,
+        "params": json.loads(row["params"]),
+        "seed": row["seed"] or 0,
+        "provider": row["provider"],
+        "mode": row["mode"],
+        "config": config_of(row),
+        "timer": None if wrapper or debug else timer,
+        "cache": cache,
+        "debug": debug,
+    }
+    command = [*wrapper, sys.executable, "-P", "-m", "farm.adapters.repro_process", json.dumps(request)]
+    on_device = {"CUDA_VISIBLE_DEVICES": gpu.uuid} if gpu else {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    with subprocess.Popen(command, env=environment_for_users_code() | on_device) as child:
+        once_started(child)
+    if child.returncode == -signal.SIGINT:
+        return ExitCode.INTERRUPTED
+    if child.returncode < 0:
+        notify(f"crashed: the process was ended by signal {-child.returncode}, {signal.strsignal(-child.returncode)}")
+    return ExitCode.CASE_FAILED if child.returncode else ExitCode.FINE
+
+
+def _find_row(file: Path, start: str) -> tuple[Row, str]:
+    """With the text of its matrix. Of a folder's rows of one case, the last."""
+    files = read_files([file])
+    places = {one: (found, at) for found in files for at, one in enumerate(values_of(found.table, "case_id")) if one}
+    matches = [one for one in places if start and one.startswith(start)]
+    if len(matches) > 1:
+        raise BadInput(f"{len(matches):,} cases of {file} start with {start!r}; give more of the id")
+    if not matches:
+        raise BadInput(f"{file}: {unknown('case', start, itertools.islice(places, 1000))}")
+    found, at = places[matches[0]]
+    return rows_of(found.table.slice(at, 1), found.table.column_names)[0], found.metadata("matrix")
+
+
+def _reference(row: Row, file: Path) -> str:
+    if not row["source"]:
+        if row["benchmark"] in builtin_benchmarks():
+            return row["benchmark"]
+        raise BadInput(f"{file} does not say where the benchmark is; add --benchmark FILE.py:{row['benchmark']}")
+    where, _, attribute = row["source"].rpartition(":")
+    if not where.endswith(".py"):
+        return row["source"]
+    # A file from another host, as from CI, names a path in another checkout.
+    parts = Path(where).parts
+    candidates = (Path(base, *parts[first:]) for first in range(len(parts)) for base in (Path.cwd(), file.parent))
+    if found := next((path for path in candidates if os.path.isfile(path)), None):  # noqa: PTH113, Path's may raise
+        return f"{found}:{attribute}"
+    raise BadInput(f"the benchmark was in {where}, which is not here; add --benchmark FILE.py:{attribute}")
+
+
+def _choose_gpu(row: Row, selection: str | None, notify: Notify) -> gpus.Gpu | None:
+    if selection is not None:
+        if len(chosen := gpus.select_gpus(selection)) > 1:
+            raise BadInput("--gpus: a case runs on one GPU")
+        return chosen[0]
+    if row["gpu_model"] == "cpu" or (row["host"] and not row["gpu_name"]):
+        return None
+    gpu = max(
+        gpus.visible_gpus(),
+        key=lambda one: (one.name == row["gpu_name"], _is_free(one), one.uuid == row["gpu_uuid"]),
+        default=None,
+    )
+    if row["gpu_name"] and (gpu is None or gpu.name != row["gpu_name"]):
+        here = gpu.name if gpu else "the CPU, where the same seed gives other inputs"
+        notify(f"This row is from an {row['gpu_name']}. It runs now on {here}.")
+    return gpu
+
+
+def _is_free(gpu: gpus.Gpu) -> bool:
+    if held := claim(gpu.uuid):
+        held.close()
+    return held is not None
+
+
+def _asked_timer_and_cache(row: Row) -> tuple[str, str]:
+    """A row that failed has neither, but its id depends on them."""
+    case = records.Case(row["provider"], row["mode"], config_of(row), row["variant"] or "")
+    for timer, cache in itertools.product(records.TIMERS, records.CACHES):
+        suite = records.Suite(row["benchmark"], "", records.Source(""), records.Measure(timer, cache), row["gpu_model"])
+        if records.case_id(suite, row["params"], case) == row["case_id"]:
+            return timer, cache
+    return records.TIMERS[0], records.CACHES[0]

@@ -1,0 +1,192 @@
+"""A run on a server: following it, changing it, and getting its results."""
+
+import datetime
+import functools
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypedDict
+
+from farm.client.polling import WORKER_TIMEOUT_S, Poller, obstacles
+from farm.client.server_connection import ServerConnection
+from farm.errors import BadInput, TimedOut, raising_farm_errors
+from farm.host.files import require_writable
+from farm.ledger import runs
+from farm.ledger.cursor import Cursor
+from farm.ledger.growth import Growth
+from farm.matrix.overrides import overrides_from
+from farm.matrix.planning import plan_run
+from farm.matrix.request import Files, GivenMatrix, Request
+from farm.records import RunRecord
+from farm.results.columns import Row
+from farm.results.rows import RowMaker, read_rows
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Status(TypedDict):
+    id: str
+    name: str
+    user: str
+    submitted_at: str
+    state: str  # queued, running, finished or cancelled
+    cases: int
+    counts: dict[str, int]  # by status
+    seconds_left: float | None
+    obstacles: list[str]  # why no worker can take what waits
+
+
+class Run:
+    """`Client.submit` and `Client.get_run` give one. It works while its client is open."""
+
+    def __init__(self, server: ServerConnection, record: RunRecord, owner: object) -> None:
+        self.id, self.name, self.record = record.id, record.name, record
+        self._server, self._owner = server, owner  # a client that is dropped closes
+        self._growth: Growth | None = None
+
+    def __repr__(self) -> str:
+        return f"<farm.Run {self.id} {self.name!r}>"
+
+    def status(self) -> Status:
+        """What `farm status RUN --json` prints."""
+        ledger, record = self._server.ledger, self.record
+        progress = runs.read_progress(ledger, record)
+        reasons, is_stuck = obstacles(ledger, record) if progress.pending else ([], False)
+        submitted_at = datetime.datetime.fromtimestamp(record.submitted_at, datetime.UTC)
+        return Status(
+            id=record.id,
+            name=record.name,
+            user=record.user,
+            submitted_at=submitted_at.isoformat(timespec="seconds"),
+            state=progress.state,
+            cases=progress.cases,
+            counts=progress.counts,
+            seconds_left=None if is_stuck else progress.seconds_left,
+            obstacles=reasons,
+        )
+
+    def rows(self, *, worker_timeout: float = WORKER_TIMEOUT_S) -> Iterator[dict[str, Any]]:
+        """Each case's row once, with every column of the result file, as results arrive.
+
+        The rows of a point come together. It ends when no case is pending, and each call starts from the beginning.
+        """
+        from farm.results.parquet import completer
+
+        ledger = self._server.ledger
+        poller = Poller(ledger, self.record, worker_timeout, self._server.notify)
+        cursor, maker = Cursor(ledger, poller.persistently(self._refreshed)), RowMaker(ledger)
+        record, complete = cursor.run, completer(cursor.run)
+        for progress in poller.polls():
+            has_yielded = False
+            for point in poller.resumed(functools.partial(cursor.read, progress)):
+                if cursor.run is not record:
+                    record, complete = cursor.run, completer(cursor.run)
+                rows = poller.persistently(functools.partial(maker.rows, record, point, progress.cancelled))
+                yield from map(complete, rows)
+                has_yielded = True
+                self._server.require_open()
+            # Whoever got a row may have extended the run, so it ends only after a poll that gave none.
+            if not (progress.pending or has_yielded) and cursor.has_given(progress):
+                return
+
+    def wait(
+        self,
+        timeout: float = math.inf,
+        *,
+        worker_timeout: float = WORKER_TIMEOUT_S,
+        progress: bool = False,
+        when_stuck: Callable[[], bool] = lambda: False,
+    ) -> Self:
+        """Returns when no case is pending. `progress` draws a bar on standard error.
+
+        It raises `TimedOut` after `timeout` seconds, and `Unavailable` once no worker could take the cases for
+        `worker_timeout` seconds. Either way the run goes on.
+        """
+        deadline = time.monotonic() + timeout
+        with ExitStack() as stack:
+            bar = None
+            if progress:
+                from farm.render.progress import ProgressBar
+
+                bar = stack.enter_context(ProgressBar(self.name))
+            notify = bar.say if bar else self._server.notify
+            for found in Poller(self._server.ledger, self.record, worker_timeout, notify, when_stuck).polls():
+                if not found.pending:
+                    break
+                if time.monotonic() > deadline:
+                    raise TimedOut(f"run {self.id} still has {found.pending:,} pending cases after {timeout:g} s")
+                if bar:
+                    bar.update(found.counts)
+        return self
+
+    def table(self, *, wait: bool = True) -> "pyarrow.Table":
+        """The rows in the matrix's order. Without `wait`, unfinished cases are `pending`."""
+        from farm.results.parquet import table_of
+
+        if wait:
+            self.wait()
+        return table_of(*self.snapshot())
+
+    @raising_farm_errors()
+    def save(self, path: str | os.PathLike[str], *, wait: bool = True, force: bool = False) -> None:
+        """Writes the result file, as `farm collect` does. Pending rows replace another finished run only by `force`."""
+        from farm.results.parquet import write_parquet
+
+        file = Path(path).expanduser()
+        require_writable(file)
+        if wait:
+            self.wait()
+        elif not force:
+            self.require_nothing_lost(file)
+        write_parquet(file, *self.snapshot())
+
+    @raising_farm_errors()
+    def extend(self, matrix: GivenMatrix, *, set: Mapping[str, Any] | None = None, files: Files | None = None) -> int:
+        """Adds those of a matrix's cases that the run lacks, and returns how many. It is always safe to repeat."""
+        plan = plan_run(Request(matrix, overrides_from(set), files or {}), self._server.notify)
+        self._growth = self._growth or Growth(self._server.ledger, self.id)
+        self._server.note_write()
+        return self._growth.add(plan)
+
+    def cancel(self) -> int:
+        """Stops it and keeps its results. Returns how many of its cases are cancelled."""
+        runs.cancel(self._server.ledger, self.record)
+        return runs.read_progress(self._server.ledger, self.record).counts.get("cancelled", 0)
+
+    def retry(self) -> int:
+        """Queues its failed and cancelled cases again, and returns how many."""
+        return runs.retry(self._server.ledger, self.record)
+
+    def remove(self, *, force: bool = False) -> None:
+        """Deletes it and its results from the server. One that is running needs `force`."""
+        if not force:
+            self.require_not_running()
+        runs.remove(self._server.ledger, self.record)
+
+    def snapshot(self) -> tuple[RunRecord, Iterator[Row]]:
+        """The run as it is now, and its rows in order, without their null columns."""
+        record = self._refreshed()
+        return record, read_rows(self._server.ledger, record)
+
+    def require_not_running(self) -> None:
+        if runs.read_progress(self._server.ledger, self.record).state == "running":
+            raise BadInput(f"run {self.id} is running; `farm cancel` it first, or add --force")
+
+    def require_nothing_lost(self, file: Path) -> None:
+        """If the run were written there now."""
+        from farm.results.reading import finished_run_in
+
+        is_pending = runs.read_progress(self._server.ledger, self.record).pending
+        if is_pending and (other := finished_run_in(file)) not in (None, self.id):
+            raise BadInput(
+                f"{file} holds the finished run {other}, and run {self.id} has pending cases. "
+                "Name another file, or add --force to replace it."
+            )
+
+    def _refreshed(self) -> RunRecord:
+        self.record = runs.read_run(self._server.ledger, self.id)
+        return self.record

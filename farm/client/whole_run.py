@@ -1,0 +1,126 @@
+"""A run from start to end: workers start while the matrix is checked, and stop while its results are written."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from farm.client.client import Client
+from farm.client.devices import Gpus, choose_devices, spell_gpus
+from farm.client.polling import WORKER_TIMEOUT_S
+from farm.client.run import Run
+from farm.errors import Unavailable, raising_farm_errors
+from farm.host.files import require_writable
+from farm.host.gpus import visible_gpus
+from farm.ledger import submission
+from farm.ledger.roster import live_workers
+from farm.matrix.overrides import overrides_from
+from farm.matrix.plan import Plan
+from farm.matrix.planning import plan_run
+from farm.matrix.request import Files, GivenMatrix, Request
+from farm.server import managed
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_NEEDED_LATER = ("farm.ledger.tasks", "kombu.transport.redis", "farm.results.parquet")
+
+
+@raising_farm_errors()
+def run(
+    matrix: GivenMatrix,
+    *,
+    set: Mapping[str, Any] | None = None,
+    files: Files | None = None,
+    against: str | None = None,
+    gpus: Gpus = None,
+    cpus: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    url: str | None = None,
+    worker_timeout: float = WORKER_TIMEOUT_S,
+    progress: bool = False,
+) -> "pyarrow.Table":
+    """Runs a matrix as `farm run` does, and returns a row for each case. A case that fails is a row, not an error.
+
+    It uses the workers that are running, and stops what it started. `output` names a result file to write too, which
+    also gets what is done if the run is interrupted. `progress` prints a bar and notices on standard error.
+    """
+    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus))
+    if output is not None:
+        require_writable(Path(output).expanduser())
+    with Client(url, notify=(lambda message: print(message, file=sys.stderr)) if progress else None) as client:
+        ended = run_to_end(client, request, cpus, worker_timeout, progress)
+        if output is not None:
+            ended.run.save(output, wait=False, force=True)
+        if ended.interruption:
+            raise ended.interruption
+        return ended.run.table(wait=False)
+
+
+@dataclass(frozen=True)
+class Ended:
+    run: Run
+    interruption: KeyboardInterrupt | Unavailable | None  # the first has cancelled the run
+
+
+def run_to_end(client: Client, request: Request, cpus: int | None, worker_timeout: float, progress: bool) -> Ended:
+    workers = _NeededWorkers(client, request.gpus, cpus)
+    plan = plan_run(request, client.notify, meanwhile=workers.start_early)
+    workers.start_for(plan)
+    queued = client.store(plan)
+    try:
+        submission.start(client.server.ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
+        importlib.import_module("farm.results.parquet").get_ready()
+        queued.wait(worker_timeout=worker_timeout, progress=progress, when_stuck=workers.start_missing)
+    except KeyboardInterrupt as interruption:
+        queued.cancel()
+        return Ended(queued, interruption)
+    except Unavailable as problem:
+        return Ended(queued, problem)
+    client.local_workers.begin_to_stop()
+    return Ended(queued, None)
+
+
+class _NeededWorkers:
+    def __init__(self, client: Client, gpus: str | None, cpus: int | None) -> None:
+        self._client, self._gpus, self._cpus = client, gpus, cpus
+        self._is_default, self._wants_cpu = gpus is None and cpus is None, False
+        self._early_problem: Unavailable | None = None
+        if not self._is_default:
+            choose_devices(gpus, cpus, client.notify)
+
+    def start_early(self) -> None:
+        """Workers take as long to start as the matrix does to be checked. A mistake in it is still reported first."""
+        try:
+            self.start_missing()
+        except Unavailable as problem:
+            self._early_problem = problem
+        for needed_later in _NEEDED_LATER:
+            importlib.import_module(needed_later)
+
+    def start_for(self, plan: Plan) -> None:
+        if self._early_problem:
+            raise self._early_problem
+        own, server = self._client.local_workers, self._client.server
+        self._wants_cpu = self._is_default and any(one.gpu_model == "cpu" for one in plan.suites)
+        has_cpu = any(slot.gpu is None for slot in own.slots)
+        if self._wants_cpu and not has_cpu and all(one.device != "cpu" for one in live_workers(server.ledger)):
+            own.start([], 1)
+        if server.url is None and not managed.is_kept():
+            plan.workers = len(own.slots)
+        own.wait_until_ready()
+
+    def start_missing(self) -> bool:
+        """Starts the workers asked for that the farm lacks. With none asked for, any live GPU worker will do."""
+        if self._client.local_workers.slots:
+            return False
+        live = live_workers(self._client.server.ledger)
+        devices = {worker.device for worker in live}
+        is_served = self._is_default and (bool(devices - {"cpu"}) or bool(live and not visible_gpus()))
+        gpus, cpus = ([], 0) if is_served else choose_devices(self._gpus, self._cpus, self._client.notify)
+        if self._wants_cpu and "cpu" not in devices:
+            cpus = 1
+        return bool(self._client.local_workers.start([gpu for gpu in gpus if gpu.uuid not in devices], cpus))

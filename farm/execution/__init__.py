@@ -1,0 +1,1 @@
+"""Takes a group's cases through checking and sampling to results, by driving a measuring process."""

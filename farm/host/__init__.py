@@ -1,0 +1,1 @@
+"""This host's GPUs, cores, folders and secrets."""

@@ -1,0 +1,97 @@
+"""Follows a run, and gives each point's results once, when it has them all. No result is read twice."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+
+from farm.ledger import keys, runs
+from farm.ledger.connection import Ledger
+from farm.ledger.runs import PointResults, Progress
+from farm.records import Batch, RunRecord
+
+_COUNTED_AT_ONCE = 64
+
+
+@dataclass
+class _Begun:
+    """A batch that has results, but has not been given whole."""
+
+    batch: Batch
+    stored: int = 0  # results of any generation
+    done: int = 0  # cases
+    given: set[int] = field(default_factory=set)  # groups
+
+
+class Cursor:
+    """If the server does not answer, `read` raises and can be called again."""
+
+    def __init__(self, ledger: Ledger, run: RunRecord) -> None:
+        self.run, self._ledger = run, ledger
+        self._open: dict[int, _Begun | None] = dict.fromkeys(range(run.batches))  # in order
+        self._closed_cases = 0
+
+    def read(self, progress: Progress) -> Iterator[PointResults]:
+        """Once nothing is pending, that is all the rest, with a cancelled run's unfinished points."""
+        if progress.batches > self.run.batches:
+            known, self.run = self.run.batches, runs.read_run(self._ledger, self.run.id)
+            self._open |= dict.fromkeys(range(known, self.run.batches))
+        numbers = [number for number in self._open if number < progress.batches]
+        unseen = progress.done - self._closed_cases - sum(one.done for one in self._open.values() if one)
+        for first in range(0, len(numbers), _COUNTED_AT_ONCE):
+            if progress.pending and unseen <= 0:
+                return
+            some = numbers[first : first + _COUNTED_AT_ONCE]
+            with self._ledger.redis() as client:
+                counts = client.pipeline(transaction=False)
+                for number in some:
+                    counts.hlen(keys.RESULTS.format(self.run.id, number))
+                stored = counts.execute()
+            for number, count in zip(some, stored, strict=True):
+                begun = self._open.get(number)
+                if number in self._open and (not progress.pending or count != (begun.stored if begun else 0)):
+                    unseen -= yield from self._read_batch(number, count, progress)
+
+    def has_given(self, progress: Progress) -> bool:
+        """Whether it has given all that the run had then."""
+        return progress.batches <= min(self._open, default=self.run.batches)
+
+    def _read_batch(self, number: int, stored: int, progress: Progress) -> Generator[PointResults, None, int]:
+        """Returns how many more of its cases are done than it knew."""
+        begun = self._begun(number)
+        latest = runs.read_latest(self._ledger, self.run, number)
+        is_cut_short = progress.cancelled and not progress.pending
+        if part := begun.batch.groups[0].part:
+            before, begun.done = begun.done, len(latest)
+            parts = range(number - part.index, number - part.index + len(part.sizes))
+            done = ((one.done if (one := self._open[other]) else 0) for other in parts)
+            # The last result is recorded with the final, so none is replaced after this.
+            if is_cut_short or all(map(int.__eq__, done, part.sizes)):
+                (point,) = runs.read_points(self._ledger, self.run, parts)
+                self._close(parts, sum(part.sizes))
+                yield point
+            begun.stored = stored
+            return begun.done - before
+        ready = {
+            index: (group, cases)
+            for index, (group, cases) in enumerate(begun.batch.numbered())
+            if index not in begun.given and (is_cut_short or all(case in latest for case, _ in cases))
+        }
+        wanted = {case: latest[case] for _, cases in ready.values() for case, _ in cases if case in latest}
+        results = runs.read_results(self._ledger, self.run, number, wanted)
+        before, begun.done, begun.stored = begun.done, len(latest), stored
+        begun.given |= ready.keys()
+        if len(begun.given) == len(begun.batch.groups):
+            self._close(range(number, number + 1), begun.done)
+        for group, cases in ready.values():
+            yield PointResults(group, [(case, results.get(at)) for at, case in cases])
+        return begun.done - before
+
+    def _begun(self, number: int) -> _Begun:
+        if (begun := self._open[number]) is None:
+            (batch,) = runs.read_planned(self._ledger, self.run, range(number, number + 1))
+            begun = self._open[number] = _Begun(batch)
+        return begun
+
+    def _close(self, numbers: range, cases: int) -> None:
+        self._closed_cases += cases
+        for number in numbers:
+            del self._open[number]

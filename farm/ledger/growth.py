@@ -1,0 +1,90 @@
+"""Adds cases to a run that is submitted. Each is added once, however often it is asked for and by whomever."""
+
+import itertools
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from farm.errors import BadInput
+from farm.ledger import runs
+from farm.ledger.connection import Ledger
+from farm.ledger.submission import pieces_of
+from farm.matrix.parameter_types import ParameterTypes
+from farm.matrix.plan import Plan
+from farm.records import FORMAT, Batch, RunRecord, case_id, parsed
+
+_BATCHES_AT_ONCE = 64
+
+
+class Growth:
+    """It remembers the run's cases, so that it reads each batch once.
+
+    A step is added only if the run has no batch that this has not read. So after a lost reply, or another's step, it
+    finds those cases there.
+    """
+
+    def __init__(self, ledger: Ledger, run_id: str) -> None:
+        self._ledger, self._run_id = ledger, run_id
+        self._case_ids: set[str] = set()
+        self._types = ParameterTypes()
+        self._batches_read = 0
+
+    def add(self, plan: Plan) -> int:
+        """Returns how many of the plan's cases were new. If it raises Unavailable, calling it again adds the rest."""
+        run, added = self._catch_up(), 0
+        plan.remove(self._case_ids)
+        for digest, bundle in plan.bundles.items() if plan.cases else ():
+            for number, piece in pieces_of(bundle):
+                self._ledger.call("add_piece", run.id, digest, number, piece)
+        while plan.cases:
+            for batches in _steps(plan.batches()):
+                is_added = self._append(run, plan, batches)
+                expected, run = run.batches + len(batches), self._catch_up()
+                added += is_added * sum(len(group.cases) for batch in batches for group in batch.groups)
+                if not is_added or run.batches != expected:
+                    break
+            plan.remove(self._case_ids)
+        return added
+
+    def _catch_up(self) -> RunRecord:
+        run = runs.read_run(self._ledger, self._run_id)
+        for batch in runs.read_planned(self._ledger, run, range(self._batches_read, run.batches)):
+            for group in batch.groups:
+                self._types.add(parsed(group.params))
+                self._case_ids.update(case_id(run.suites[group.suite], group.params, case) for case in group.cases)
+            self._batches_read += 1
+        return run
+
+    def _append(self, run: RunRecord, plan: Plan, batches: list[Batch]) -> bool:
+        suites = run.suites + [suite for suite in dict.fromkeys(plan.suites) if suite not in run.suites]
+        types = ParameterTypes(run.param_types)
+        types.update(plan.parameter_types)
+        types.update(self._types)
+        grown = replace(
+            run,
+            suites=suites,
+            param_types=types.columns(),
+            plots=run.plots | plan.plots,
+            cases=run.cases + sum(len(group.cases) for batch in batches for group in batch.groups),
+            batches=run.batches + len(batches),
+        )
+        arguments: list[str | bytes] = []
+        for batch in batches:
+            groups = [replace(group, suite=suites.index(plan.suites[group.suite])) for group in batch.groups]
+            arguments += [batch.target, msgspec.json.encode(replace(batch, groups=groups))]
+        record = msgspec.json.encode(grown)
+        outcome = self._ledger.call("grow", run.id, FORMAT, run.batches, record, grown.cases, *arguments)
+        if outcome == "cancelled":
+            raise BadInput(f"run {run.id} is cancelled, so it takes no more cases; retry it first")
+        if outcome == "older":
+            raise BadInput(f"run {run.id} was submitted by an older farm, so it takes no more cases; submit a new run")
+        return outcome == "grown"
+
+
+def _steps(batches: Iterator[Batch]) -> Iterator[list[Batch]]:
+    """The parts of a tuned point stay in one step, since their numbers must be consecutive."""
+    while step := list(itertools.islice(batches, _BATCHES_AT_ONCE)):
+        if part := step[-1].groups[0].part:
+            step += itertools.islice(batches, len(part.sizes) - part.index - 1)
+        yield step

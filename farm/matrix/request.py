@@ -1,0 +1,64 @@
+"""What a user asks to run: a matrix, with changes to it and code given as text."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from farm.errors import BadInput
+from farm.matrix.overrides import Override
+
+GivenMatrix = str | os.PathLike[str] | Mapping[str, Any]  # a path, a built-in's name, or the TOML's shape
+Files = Mapping[str, str | bytes]  # by relative path
+
+
+@dataclass(frozen=True)
+class Request:
+    matrix: GivenMatrix
+    overrides: Sequence[Override] = ()
+    files: Files = field(default_factory=dict)
+    against: str | None = None
+    gpus: str | None = None  # a script is imported on one of them
+
+
+@dataclass(frozen=True)
+class GivenFiles:
+    """A request's files, in a folder while the run is planned."""
+
+    folder: Path
+    names: frozenset[str] = frozenset()
+
+    def holds(self, where: str) -> bool:
+        """A file, or a module by its name."""
+        stem = where.replace(".", "/")
+        return not self.names.isdisjoint([PurePosixPath(where).as_posix(), f"{stem}.py", f"{stem}/__init__.py"])
+
+
+@contextmanager
+def written(files: Files) -> Iterator[GivenFiles]:
+    if not isinstance(files, Mapping):
+        raise BadInput(f'files must map names to text, as in {{"b.py": text}}, not be a {type(files).__name__}')
+    if not files:
+        yield GivenFiles(Path())
+        return
+    with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+        folder = Path(scratch, "given-files").resolve()  # no identifier, so never a package
+        try:
+            names = [_write(folder, name, content) for name, content in files.items()]
+            yield GivenFiles(folder, frozenset(names))
+        except BadInput as error:
+            raise BadInput(str(error).replace(f"{folder}/", "").replace(str(folder), "files")) from None
+
+
+def _write(folder: Path, name: str, content: str | bytes) -> str:
+    path = PurePosixPath(name if isinstance(name, str | os.PathLike) else "")
+    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in str(path):
+        raise BadInput(f"files: {name!r} must be a relative path with no '..', such as 'b.py'")
+    if not isinstance(content, str | bytes):
+        raise BadInput(f"files: {name} must be given as its text, not as a {type(content).__name__}")
+    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+    (folder / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path.as_posix()

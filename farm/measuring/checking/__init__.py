@@ -1,0 +1,1 @@
+"""Whether a provider's answer is the reference's."""

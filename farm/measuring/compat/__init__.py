@@ -1,0 +1,1 @@
+"""Names of torch and Triton that are private, and may change with any version."""

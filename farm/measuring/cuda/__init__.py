@@ -1,0 +1,1 @@
+"""The GPU itself: its activity records, its stream and its memory."""

@@ -1,0 +1,1 @@
+"""The timers, and how the GPU's records become samples."""

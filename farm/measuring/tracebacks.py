@@ -1,0 +1,25 @@
+"""An error as its user needs to see it."""
+
+import traceback
+
+
+def user_traceback(error: BaseException) -> str:
+    """The error on a line, then its traceback from where it leaves farm's own code."""
+    frames = error.__traceback__
+    own = ("farm.", "farm_workers.", "importlib")
+    while frames is not None and str(getattr(frames.tb_frame.f_globals.get("__spec__"), "name", "")).startswith(own):
+        frames = frames.tb_next
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    headline = f"{type(error).__name__}: {first_line}".removesuffix(": ")
+    if frames is None and not isinstance(error, SyntaxError) and "\n" not in str(error):
+        return headline
+    return headline + "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def in_one_line(error: BaseException, root: str | None) -> str:
+    """With the last place under `root` that it passed through."""
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if root and root in frame.filename]
+    place = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
+    return f"{place}{type(error).__name__}: {str(error)[:2000]}"

@@ -1,0 +1,124 @@
+"""The winners of tuning as a table, as records, and as Python to paste."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from farm.analysis.best import Contest
+from farm.records import parsed
+from farm.render.exports import Record
+from farm.render.screen import GAP, Screen, aligned
+from farm.results.columns import grouped_timer
+from farm.text.escaping import plain
+from farm.text.words import figure, in_order, spell_config, spell_counts, spell_point, spell_rival, spell_value, times
+
+_LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_NO_FINAL, _UNCHECKED = "no final", "not checked"
+
+
+def text_lines(screen: Screen, contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
+    tables: dict[str, list[Contest]] = defaultdict(list)
+    for contest, place in zip(contests, _places(contests), strict=True):
+        row = contest.row
+        gpu = row["gpu_model"] or row["gpu_name"]
+        words = [row["benchmark"], spell_rival(row["provider"], row["variant"]), row["mode"], gpu and f"on {gpu}"]
+        tables[" ".join(filter(None, [*words, place]))].append(contest)
+    for title, some in tables.items():
+        yield from screen.wrap(f"{title}: median µs", "bold")
+        yield from _table(screen, some, order)
+        yield ""
+    yield from screen.wrap("gain: the time with the provider's defaults over the winner's time.", "dim")
+    if any(_NO_FINAL in _doubts(contest) for contest in contests):
+        yield from screen.wrap(f"{_NO_FINAL}: the least of the first timings, which may have been lucky.", "dim")
+
+
+def winner_records(contests: Sequence[Contest]) -> Iterator[Record]:
+    for contest in (contest for contest in contests if contest.has_winner):
+        row = contest.row
+        yield {
+            **{name: row[name] for name in ("benchmark", "provider", "mode", "variant")},
+            **{name: parsed(row[name]) for name in ("params", "config")},
+            **{name: row[name] for name in ("median_us", "default_us")},
+            "gain": contest.gain,
+            **{name: bool(row[name]) for name in ("finalist", "checked")},
+            "candidates": contest.counts.total(),
+            **{name: row[name] for name in ("gpu_name", "timer", "cache", "run_id", "case_id")},
+            "file": contest.file,
+        }
+
+
+def triton_lines(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
+    """A list for each provider, since each has a kernel of its own."""
+    providers: dict[tuple[str, str], list[Contest]] = defaultdict(list)
+    for contest in contests:
+        providers[contest.row["benchmark"], contest.row["provider"]].append(contest)
+    for (benchmark, provider), some in providers.items():
+        yield plain(f"# {benchmark} {provider}")
+        varying = [n for n in ("mode", "variant", "gpu_name") if len({c.row[n] for c in some} - {None}) > 1]
+        shapes: dict[str, dict[str, None]] = defaultdict(dict)
+        for contest in some:
+            row = contest.row
+            shape = " ".join(filter(None, [spell_point(parsed(row["params"]), order), *(row[n] for n in varying)]))
+            if contest.has_winner:
+                shapes[_triton_config(row["config"])][" ".join([shape, *(f"({d})" for d in _doubts(contest))])] = None
+            else:
+                yield plain(f"# {shape}: {_no_winner(contest)}")
+        yield from (f"{config},  # {plain('; '.join(names))}".rstrip() for config, names in shapes.items())
+
+
+def losses(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
+    """A sentence for each shape that has no winner."""
+    for contest in (contest for contest in contests if not contest.has_winner):
+        row = contest.row
+        case = f"{row['benchmark']} {spell_rival(row['provider'], row['variant'])} {row['mode']}"
+        yield plain(f"{case} {spell_point(parsed(row['params']), order)}".rstrip() + f": {_no_winner(contest)}")
+
+
+def _triton_config(text: str) -> str:
+    config = parsed(text)
+    constants = ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in config.items() if k not in _LAUNCH_OPTIONS)
+    options = "".join(f", {name}={_literal(config[name])}" for name in _LAUNCH_OPTIONS if name in config)
+    return f"triton.Config({{{constants}}}{options})"
+
+
+def _literal(value: object) -> str:
+    """In double quotes, where JSON and Python spell it alike."""
+    return json.dumps(value) if isinstance(value, str) and value.isascii() else repr(value)
+
+
+def _table(screen: Screen, contests: list[Contest], order: Sequence[str]) -> Iterator[str]:
+    """The config comes last and is never broken, so that it can be copied."""
+    points = [parsed(contest.row["params"]) for contest in contests]
+    names = in_order((name for point in points for name in point), order)
+    lines = [[*names, "best", "default", "gain"]]
+    for contest, point in zip(contests, points, strict=True):
+        spans = (contest.row[name] if contest.has_winner else None for name in ("median_us", "default_us"))
+        figures = [*("-" if us is None else figure(us) for us in spans), times(contest.gain) if contest.gain else "-"]
+        lines.append([*(spell_value(point[name]) if name in point else "" for name in names), *figures])
+    heading, *body = map(GAP.join, zip(*map(aligned, zip(*lines, strict=True)), strict=True))
+    yield f"{heading}{GAP}config"
+    for line, contest in zip(body, contests, strict=True):
+        if contest.has_winner:
+            doubts = "".join(f" ({doubt})" for doubt in _doubts(contest))
+            yield line + GAP + plain(spell_config(contest.row["config"])) + screen.paint(doubts, "doubt")
+        else:
+            yield line + GAP + screen.paint(_no_winner(contest), "bad")
+
+
+def _places(contests: Sequence[Contest]) -> list[str]:
+    """For each, as much of its setting and origin as tells it from the others."""
+    spellings = {"timer": "({} timer)", "cache": "({} cache)", "file": "in {}", "run_id": "run {}"}
+    facts = [contest.row | {"file": contest.file, "timer": grouped_timer(contest.row["timer"])} for contest in contests]
+    varying = [name for name in spellings if len({one[name] for one in facts} - {None}) > 1]
+    if len({(one["file"], one["run_id"]) for one in facts}) == len({one["file"] for one in facts}):
+        varying = [name for name in varying if name != "run_id"]
+    return [" ".join(spellings[name].format(one[name]) for name in varying if one[name]) for one in facts]
+
+
+def _doubts(contest: Contest) -> list[str]:
+    lacking = {_NO_FINAL: not contest.row["finalist"], _UNCHECKED: not contest.row["checked"]}
+    return [doubt for doubt, applies in lacking.items() if applies and contest.has_winner]
+
+
+def _no_winner(contest: Contest) -> str:
+    return f"no candidate is ok ({spell_counts(contest.counts)})"

@@ -1,1 +1,0 @@
-"""Result rows as tables: parameters down and providers across."""

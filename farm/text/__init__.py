@@ -1,0 +1,1 @@
+"""Spelling and escaping, for every format."""

@@ -1,0 +1,57 @@
+"""Passwords and tokens reach neither benchmarks nor the files that users share."""
+
+import pyarrow.parquet as pq
+import pytest
+
+from farm.host.secrets import environment_for_users_code, matrix_without_secrets
+
+TOKEN = "hf_0123456789abcdef"
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        f'[[variant]]\nname = "a"  # kept\nenv = {{ HF_TOKEN = "{TOKEN}", FUSION = "0" }}',
+        f"[[variant]]\nname = 'a'  # kept\nenv.FUSION = 0\nenv.HF_TOKEN = '''\n{TOKEN}'''",
+        f'[variant]\nname = "a"  # kept\n[variant.env]\nFUSION = "0"\n"HF_TOKEN" = "\\u0068{TOKEN[1:]}"',
+        f'variant = [{{ name = "a", env = {{ HF_TOKEN = "{TOKEN}", FUSION = "0" }} }}]  # kept',
+    ],
+)
+def test_a_matrix_keeps_all_but_the_values_of_its_variables(variant):
+    text = matrix_without_secrets(variant)
+    assert TOKEN[1:] not in text
+    assert all(word in text for word in ("HF_TOKEN", "# kept", "0"))
+
+
+def test_the_farms_password_is_withheld_under_any_name(monkeypatch):
+    url = "redis://:pass%2Fword@host:6379/0"
+    for name, value in {"FARM_URL": url, "CELERY_BROKER_URL": url, "COPY": "pass/word", "OTHER": "kept"}.items():
+        monkeypatch.setenv(name, value)
+    assert {"FARM_URL", "CELERY_BROKER_URL", "COPY", "OTHER"} & set(environment_for_users_code()) == {"OTHER"}
+
+
+def test_no_secret_reaches_a_file_a_report_a_log_or_a_repro(site):
+    site.write(
+        "leaky.py",
+        """
+        import os, farm
+        @farm.benchmark
+        def leaky():
+            raise RuntimeError([os.environ.get(name) for name in ("HF_TOKEN", "FARM_URL", "FARM_PASSWORD")])
+        leaky.provider("any")(print)
+    """,
+    )
+    variant = f'[[variant]]\nname = "a"\nenv = {{ HF_TOKEN = "{TOKEN}" }}'
+    site.write("matrix.toml", f'[[bench]]\nbenchmark = "leaky.py:leaky"\n{variant}')
+    site.env["FARM_PASSWORD"] = "the-farms-password"
+    site.farm("run", "matrix.toml", "--cpus", "1", "-o", "out.parquet", expect=1)
+    site.farm("report", "out.parquet")
+    (row,) = site.rows("out.parquet")
+    assert "['***', None, None]" in row["detail"]
+    again = site.spawn(
+        "repro", "out.parquet", row["case_id"], env={"FARM_URL": "redis://:secret@nowhere"}
+    ).communicate()
+    assert "None, None]" in again[0]
+    texts = [str(pq.read_schema(site.folder / "out.parquet").metadata), (site.folder / "report.html").read_text()]
+    texts += [log.read_text() for log in (site.home / "logs").iterdir()]
+    assert not [text for text in texts if TOKEN in text or "the-farms-password" in text]

@@ -1,0 +1,138 @@
+"""The rows of perf_report scripts, which have a value and may have no time."""
+
+import json
+import math
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+
+from farm.analysis.script_plots import is_less_better
+from farm.render.screen import Screen
+from farm.render.summary import Summary
+from made_up import HOSTILE, case, farm, scripted, with_plots, write
+
+PLOT = {"x_names": ["n", "m"], "x_label": "Size", "x_log": False, "y_log": False, "line_names": {"a": "Ours"}}
+
+
+def rows_of(label="GB/s", **columns):
+    return [
+        scripted(
+            name, n * scale, label, band=(n * scale * 1.1, n * scale * 0.9), params={"m": 7 - n % 7, "n": n}, **columns
+        )
+        for n in (1, 10, 100)
+        for name, scale in (("a", 2.0), ("b", 1.0))
+    ]
+
+
+def words(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def make(rows, **changes):
+        return with_plots(write(tmp_path / "a.parquet", rows), {"norm": PLOT | changes})
+
+    return make
+
+
+def drawn(file):
+    """The page, the texts of the value's plot, and the places on its first line."""
+    page = file.with_suffix(".html")
+    farm("report", file, "-o", page, "--plots", file.parent, "--plot-format", "svg")
+    svg = ElementTree.parse(file.parent / "norm-fwd-value.svg").getroot()
+    line = svg.find("{*}path[@data-rival='0'][@fill='none']")
+    places = [] if line is None else [tuple(map(float, xy.split())) for xy in line.get("d")[1:].split("L")]
+    return page.read_text(), [text.text for text in svg.findall(".//{*}text")], places
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_less"),
+    [
+        (
+            ["ms", "Time (µs)", "runtime_us", "Peak memory (MB)", "s/iter", "ms per token", "loss, lower is better"],
+            True,
+        ),
+        (["GB/s", "TFLOPS", "TFLOP/s", "Memory bandwidth", "tokens per second", "Speedup", "GBps", "1/ms"], False),
+        (["", "score", "items", "Memory saved (MB)", "flops/byte", "latency at 100 QPS", "kernel's rank"], None),
+    ],
+)
+def test_the_label_says_which_way_is_better(labels, is_less):
+    assert {label: is_less_better(label) for label in labels} == dict.fromkeys(labels, is_less)
+
+
+@pytest.mark.parametrize(("label", "best"), [("GB/s", {"a"}), ("ms", {"b"}), ("score", set()), ("", set())])
+def test_the_best_follows_the_label(file, label, best):
+    records = json.loads(farm("show", file(rows_of(label)), "--format", "json").stdout)
+    assert {record["provider"] for record in records if record["best"]} == best
+    assert records[0]["value"] == 2.0 and records[0]["median_us"] is None
+    page, _, _ = drawn(file(rows_of(label)))
+    assert ('class="best"' in page) == bool(best) == ("as good as" in page)
+
+
+def test_show_and_the_closing_table_give_the_value_under_its_label(file):
+    summary = Summary(SimpleNamespace(id="run1", param_types={"m": "int", "n": "int"}, plots={"norm": PLOT}), None)
+    for row in rows_of():
+        summary.add(row)
+    for text in (farm("show", file(rows_of())).stdout, "\n".join(summary.lines(Screen(80, False)))):
+        lines = words(text)
+        assert lines[:2] == ["norm fwd on NVIDIA H200: GB/s, low–high", "n m Ours b"]
+        assert lines[3] == "1 6 *2.00 1.80–2.20 1.00 0.900–1.10"
+
+
+def test_each_table_has_its_own_default_and_time_can_be_asked_for(file):
+    rows = [scripted("a", 5.0, us=20.0), scripted("b", 7.0), scripted("a", None, us=30.0, benchmark="z")]
+    text = farm("show", file(rows)).stdout
+    assert "1 5.00 *7.00" in words(text) and "z fwd on NVIDIA H200: median µs" in text
+    assert "1 20.0 20.0–20.0 -" in words(farm("show", file(rows), "--metric", "time").stdout)
+    assert "needs a perf_report script" in farm("show", file([case("a")]), "--metric", "value", expect=2).stderr
+
+
+def test_rows_with_no_time_on_two_gpu_models_do_not_meet(file):
+    rows = [case("a", "pending", gpu_name=None, worker=None), scripted("a", 5.0, params={"k": 2})]
+    text = farm("show", file([*rows, scripted("a", 6.0, params={"k": 3}, gpu_name="B200")])).stdout
+    assert "on NVIDIA H200" in text and "on B200" in text
+
+
+@pytest.mark.parametrize("x_log", [False, True])
+@pytest.mark.parametrize("y_log", [False, True])
+def test_the_plot_has_the_scripts_axes_and_names(file, x_log, y_log):
+    page, texts, places = drawn(file(rows_of(), x_log=x_log, y_log=y_log))
+    assert {"Size", "Ours", "b"} <= set(texts) and 'fill-opacity="0.2"' in page
+    for (first, middle, last), is_log in zip(zip(*places, strict=True), (x_log, y_log), strict=True):
+        assert (middle - first) / (last - first) == pytest.approx(0.5 if is_log else 9 / 99, abs=0.01)
+
+
+def test_without_metadata_the_plot_is_along_the_first_parameter(tmp_path):
+    _, texts, places = drawn(write(tmp_path / "a.parquet", rows_of()))
+    assert {"m", "a"} <= set(texts) and len(places) == 3
+
+
+@pytest.mark.parametrize("xs", [(0, 1, 2, 3), ("p", "q", "r", "s")])
+def test_odd_values_are_shown(file, xs):
+    values = zip(xs, (-1234.0, 0.0, math.nan, math.inf), strict=True)
+    made = file([scripted("a", value, "ms", params={"n": x}) for x, value in values], x_log=True, y_log=True)
+    assert {f"{xs[0]} -1,234", f"{xs[2]} -"} <= set(words(farm("show", made).stdout))
+    assert "Ours: -1,234" in drawn(made)[0]
+
+
+def test_labels_and_names_stay_text(file):
+    text = " ".join(HOSTILE)
+    made = file(rows_of(text), x_label=text, line_names={"a": text})
+    page = drawn(made)[0]
+    assert "<script>alert" not in page and "<img" not in page
+    assert "\x1b" not in farm("show", made).stdout
+    assert "<script" not in farm("show", made, "--format", "markdown").stdout
+
+
+def test_damaged_metadata_is_a_clear_error(file):
+    assert "farm.plots is damaged" in farm("show", file(rows_of(), x_names=3), expect=2).stderr
+
+
+def test_compare_takes_a_row_with_no_time_as_untimed(tmp_path):
+    base = write(tmp_path / "base.parquet", [scripted(name, 1.0, us=us) for name, us in (("a", 9), ("b", 9), ("c", 0))])
+    new = write(tmp_path / "new.parquet", [scripted(name, 1.0, us=us) for name, us in (("a", 9), ("b", 0), ("c", 0))])
+    text = farm("compare", base, new, expect=4).stdout
+    assert "Inconclusive: 1 inconclusive, 1 same, 1 untimed" in text and "no longer timed" in text
+    assert "no case is timed" in farm("compare", base, new, "--provider", "c", expect=2).stderr

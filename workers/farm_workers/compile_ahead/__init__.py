@@ -1,0 +1,1 @@
+"""In measuring processes: finds the Triton kernels that later cases need, and compiles them on spare cores."""

@@ -1,0 +1,97 @@
+"""Compiles kernels in forks of this process, on the host's spare cores, into Triton's cache.
+
+A core and a kernel are each claimed host-wide, so that workers share the cores and do no work twice.
+"""
+
+import array
+import fcntl
+import gc
+import os
+import socket
+import struct
+import termios
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from farm.host.claims import claim
+from farm.host.cores import spare_cores
+from farm.measuring.compat.triton_hooks import Compilation
+
+MOST_JOBS = 1024  # in one dispatch, so that their numbers fit in the smallest pipe
+_NUMBER = struct.Struct("I")
+_POLL_S = 0.005
+
+
+def claim_kernel(compilation: Compilation) -> socket.socket | None:
+    return claim(f"kernel-{compilation.name}")
+
+
+class CompilerPool:
+    def __init__(self) -> None:
+        self.cores = spare_cores()
+        self._queues: list[int] = []  # oldest first: a pipe for each dispatch, holding the jobs that nobody has begun
+        self._dispatchers: list[int] = []
+
+    def backlog(self) -> list[int]:
+        """For each dispatch that has any, how many of its jobs wait."""
+        self._dispatchers = [pid for pid in self._dispatchers if not os.waitpid(pid, os.WNOHANG)[0]]
+        while self._queues and not _waiting(self._queues[0]):
+            os.close(self._queues.pop(0))
+        return [_waiting(queue) for queue in self._queues]
+
+    def dispatch(self, jobs: Sequence[Compilation]) -> None:
+        """Returns at once. Jobs begin in order, after those of earlier dispatches."""
+        queue, inlet = os.pipe()
+        os.write(inlet, b"".join(map(_NUMBER.pack, range(len(jobs)))))
+        os.close(inlet)
+        self._queues.append(queue)
+        self._dispatchers.append(_in_fork(lambda: self._hand_out(jobs)))
+
+    def _hand_out(self, jobs: Sequence[Compilation]) -> None:
+        gc.freeze()  # freeing a tensor would call CUDA, which a fork cannot
+        os.nice(19)
+        *earlier, queue = self._queues
+        while any(map(_waiting, earlier)):
+            time.sleep(_POLL_S)
+        compilers: list[int] = []
+        while _waiting(queue) and len(compilers) < len(jobs):
+            if core := next(filter(None, (claim(f"core-{number}") for number in self.cores)), None):
+                with core:  # the fork holds it from here on
+                    compilers.append(_in_fork(lambda: _compile(jobs, queue)))
+            else:
+                time.sleep(_POLL_S)
+        for pid in compilers:
+            os.waitpid(pid, 0)
+
+
+def _compile(jobs: Sequence[Compilation], queue: int) -> None:
+    while number := os.read(queue, _NUMBER.size):
+        job = jobs[_NUMBER.unpack(number)[0]]
+        if held := claim_kernel(job):
+            with held, suppress(Exception):  # the measuring process will meet the same error, and report it
+                kernel = job.run()
+                if launcher := claim(f"launcher-{job.launcher_name}"):  # many kernels share one
+                    with launcher:
+                        job.build_launcher(kernel)
+
+
+def _waiting(queue: int) -> int:
+    size = array.array("i", [0])
+    fcntl.ioctl(queue, termios.FIONREAD, size)
+    return size[0] // _NUMBER.size
+
+
+def _in_fork(work: Callable[[], None]) -> int:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # CUDA's threads are not needed there
+        pid = os.fork()
+    if pid == 0:
+        try:
+            silence = os.open(os.devnull, os.O_WRONLY)  # nobody reads the output between steps, so it would fill up
+            os.dup2(silence, 1)
+            os.dup2(silence, 2)
+            work()
+        finally:
+            os._exit(0)
+    return pid

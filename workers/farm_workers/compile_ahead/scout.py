@@ -1,0 +1,75 @@
+"""A scout runs cases ahead of the measuring process only to learn which kernels they will need.
+
+It compiles no Triton kernel and leaves out its launch, so it gets through a provider of a hundred kernels at once.
+What it computes is therefore wrong, and is thrown away.
+"""
+
+import os
+from typing import NoReturn
+
+from farm.api import Skip
+from farm.measuring.checking import fused
+from farm.measuring.compat import triton_hooks
+from farm.measuring.compat.triton_hooks import Compilation
+from farm.measuring.protocol import Findings
+from farm_workers.compile_ahead.compiler_pool import MOST_JOBS, CompilerPool
+
+_MOST_DISPATCHES_WAITING = 8
+
+
+class Scout:
+    def __init__(self) -> None:
+        self._compilers = CompilerPool()
+        self._seen: set[str] = set()
+        self._jobs: list[Compilation] = []
+        self._launches = 0
+        self.leaves_kernels_out = False  # not yet, since a module may test its kernels as it is imported
+        self._is_guessing = self._lacks_a_choice = False
+        self.choices: dict[str, str] = {}  # of the measuring process's autotuners
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # it would compile here, while the worker waits
+        fused.turn_off()
+        triton_hooks.intercept_compiling(self._kernel_for)
+        triton_hooks.only_name_candidates(_refuse_to_time)
+        triton_hooks.follow_choices(self._choice_for)
+
+    def findings(self) -> Findings:
+        """Since this was last called."""
+        backlog = self._compilers.backlog()
+        # Each dispatch costs a fork for each core, so they are small only while the cores have nothing to do.
+        wanted = len(self._compilers.cores) * (4 if backlog else 1)
+        is_far_ahead = len(backlog) >= _MOST_DISPATCHES_WAITING
+        findings = Findings(self._launches > 0, self._lacks_a_choice, len(self._jobs) >= wanted, is_far_ahead)
+        self._launches, self._lacks_a_choice = 0, False
+        return findings
+
+    def dispatch(self) -> int:
+        jobs, self._jobs = self._jobs, []
+        for first in range(0, len(jobs), MOST_JOBS):
+            self._compilers.dispatch(jobs[first : first + MOST_JOBS])
+        return len(jobs)
+
+    def _choice_for(self, question: str) -> str | None:
+        self._is_guessing = question not in self.choices
+        return self.choices.get(question)
+
+    def _kernel_for(self, compilation: Compilation) -> object:
+        if not self.leaves_kernels_out:
+            return compilation.run()
+        self._note(compilation)
+        return None
+
+    def _note(self, compilation: Compilation) -> None:
+        self._launches += 1
+        is_a_guess, self._is_guessing = self._is_guessing, False
+        if compilation.name in self._seen:
+            return
+        if is_a_guess:  # the kernel differs in something that is not in the autotuner's key
+            self._lacks_a_choice = True
+            return
+        self._seen.add(compilation.name)
+        if compilation.cached() is None:
+            self._jobs.append(compilation)
+
+
+def _refuse_to_time(*_: object, **__: object) -> NoReturn:
+    raise Skip("a tuner would store times of kernels that never ran")

@@ -1,0 +1,71 @@
+"""Compiling in a measuring process. While it waits for a kernel the card is idle, and the worker is told so."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from farm.measuring.compat import torch_internals, triton_hooks
+from farm.measuring.compat.triton_hooks import Compilation
+from farm.statistics import quantile
+from farm_workers.compile_ahead.compiler_pool import claim_kernel
+
+Stall = Callable[[dict[str, str]], AbstractContextManager[Any]]  # takes what autotuners have chosen so far
+
+_LONGEST_WAIT_S = 60  # for another process, which may be getting no share of a busy host
+
+
+class Compiling:
+    def __init__(
+        self,
+        stall: Stall,
+        time_candidate_ms: Callable[[Callable[[], object]], list[float]],
+    ) -> None:
+        self.is_ahead = False  # else Triton is left as it is
+        self.yielded_s = 0.0  # spent waiting for the card after a kernel was ready
+        self._stall, self._time_candidate_ms = stall, time_candidate_ms
+        self._may_stall = False
+        self._kernels_loaded = 0
+        self._pid = os.getpid()
+        self.has_hooks = triton_hooks.intercept_compiling(self._compile)
+        if self.has_hooks:
+            self._choices = triton_hooks.watch_choices()
+            triton_hooks.time_candidates_with(lambda: self._quantiles_ms if self.is_ahead else None)
+
+    def count(self) -> int:
+        """Rises whenever Triton or torch.compile makes or loads a kernel."""
+        return self._kernels_loaded + torch_internals.frames_compiled()
+
+    @contextmanager
+    def stalls_allowed(self) -> Iterator[None]:
+        """Never while timing, since a stall lets another process use the card."""
+        self._may_stall = True
+        try:
+            yield
+        finally:
+            self._may_stall = False
+
+    def _compile(self, compilation: Compilation) -> Any:
+        self._kernels_loaded += 1
+        # Only these two threads take turns. Beside any other, the step may be using the card, or be over.
+        is_in_step = threading.current_thread() is threading.main_thread() or torch_internals.is_in_backward()
+        if not (self.is_ahead and self._may_stall and is_in_step and os.getpid() == self._pid):
+            return compilation.run()
+        if kernel := compilation.cached():
+            return kernel
+        with self._stall(self._choices()):
+            deadline = time.monotonic() + _LONGEST_WAIT_S
+            while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
+                time.sleep(0.005)
+            with held or nullcontext():
+                kernel = compilation.run()
+            compilation.build_launcher(kernel)
+            ready_at = time.perf_counter()
+        self.yielded_s += time.perf_counter() - ready_at
+        return kernel
+
+    def _quantiles_ms(self, launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
+        ordered = sorted(self._time_candidate_ms(launch))
+        return [quantile(ordered, share) for share in quantiles]

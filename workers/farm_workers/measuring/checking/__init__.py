@@ -1,1 +1,0 @@
-"""Decides whether a provider does what the reference does. docs/checking.md gives the rules."""

@@ -1,0 +1,233 @@
+"""The worker's handle on a measuring process, and on the fork server that makes them."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+import psutil
+
+from farm.measuring.protocol import Failure, Versions
+from farm.records import RETRIED
+from farm_workers.processes.polling import spin_until_readable
+
+Answer = TypeVar("Answer")
+
+_TICK_S = 0.1
+_FORK_S = 300  # the first fork waits for torch to be imported
+_REAP_S = 60
+_TAIL_BYTES = 4000
+
+
+class Unhealthy(Exception):
+    """This worker cannot measure anything for now, through no fault of the case."""
+
+
+class ForkServer:
+    def __init__(self, python: str, environment: dict[str, str]) -> None:
+        self.reaped_at = float("-inf")
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen(
+                [python, "-P", "-m", "farm_workers.processes.forkserver", str(theirs.fileno())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def fork(self, channel: int, output: int) -> int:
+        return self._ask(b"fork", [channel, output], _FORK_S)
+
+    def reap(self, pid: int) -> int:
+        """Kills the process and its session. Returns its exit status, or minus the signal that ended it."""
+        status = self._ask(b"reap %d" % pid, [], _REAP_S)
+        self.reaped_at = time.monotonic()
+        return status
+
+    def close(self) -> None:
+        self._control.close()
+        self._process.kill()
+        self._process.wait()
+
+    def _ask(self, request: bytes, descriptors: list[int], timeout: float) -> int:
+        try:
+            self._control.settimeout(timeout)
+            socket.send_fds(self._control, [request], descriptors)
+            return int(self._control.recv(64))
+        except (OSError, ValueError):
+            self.close()
+            raise Unhealthy("the process that imports torch ended or hung; `farm workers logs` may say why") from None
+
+
+class MeasuringProcess:
+    def __init__(self, server: ForkServer, interrupt: Callable[[], None], spins: bool) -> None:
+        """`interrupt` is called while a step is awaited, and may raise to end the process."""
+        self.is_alive = True
+        self.has_failed = False  # in any step
+        self.versions: Versions | None = None  # once it has started
+        self._server, self._interrupt, self._spins = server, interrupt, spins
+        self._tail = self._unread = b""
+        self._waited_s = 0.0  # for the present step
+        self._channel, theirs = socket.socketpair()
+        self._output, their_output = os.pipe()
+        try:
+            self._pid = server.fork(theirs.fileno(), their_output)
+        except Unhealthy:
+            self._close()
+            raise
+        finally:
+            theirs.close()
+            os.close(their_output)
+        os.set_blocking(self._output, False)
+
+    def ask(
+        self,
+        step: str,
+        answer: type[Answer],
+        timeout: float,
+        meanwhile: Callable[[dict[str, str]], Iterable[None]] = lambda _: (),
+        **arguments: Any,
+    ) -> Answer:
+        """Raises Failure if the step fails, the process dies or the time runs out.
+
+        While the process waits for a kernel to compile, `meanwhile` may use the card, yielding whenever it can stop.
+        """
+        self._waited_s = 0.0
+        try:
+            self._send(msgspec.json.encode({"step": step, **arguments}))
+            while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
+                if reply["stalled"]:
+                    self._lend_card(meanwhile(reply["choices"]), timeout)
+                else:
+                    self._send(b"")
+        except BaseException:
+            self.end()
+            raise
+        if "value" in reply:
+            return msgspec.convert(reply["value"], answer)
+        failure = Failure(**reply["failure"])
+        self.has_failed |= failure.status in RETRIED
+        if failure.fatal:
+            self.end()
+        raise failure
+
+    def is_running(self) -> bool:
+        """Notices a process that died between steps, which is no case's fault."""
+        if self.is_alive and select.select([self._channel], [], [], 0)[0]:
+            self.end()
+        return self.is_alive
+
+    def take_output(self) -> str:
+        """The end of what it has printed since this was last called."""
+        tail, self._tail = self._tail, b""
+        return tail.decode(errors="replace").strip()
+
+    def end(self) -> int | None:
+        if not self.is_alive:
+            return None
+        self.is_alive = False
+        with suppress(psutil.Error):
+            for descendant in psutil.Process(self._pid).children(recursive=True):  # some may have left the group
+                descendant.kill()
+        try:
+            return self._server.reap(self._pid)
+        except Unhealthy:
+            with suppress(ProcessLookupError):
+                os.killpg(self._pid, signal.SIGKILL)
+            return None
+        finally:
+            self._drain()
+            self._close()
+
+    def _send(self, line: bytes) -> None:
+        with suppress(OSError):  # a dead process is found when its answer is awaited
+            self._channel.sendall(line + b"\n")
+
+    def _lend_card(self, work: Iterable[None], timeout: float) -> None:
+        before = time.monotonic()
+        for _ in () if self._unread else work:
+            if select.select([self._channel], [], [], 0)[0]:
+                return  # it may have been ready for a while, so this stretch is not counted against it
+            self._waited_s, before = self._waited_s + time.monotonic() - before, time.monotonic()
+            if self._waited_s > timeout:
+                return
+
+    def _receive(self, timeout: float) -> bytes:
+        sources: list[Any] = [self._channel, self._output]
+        looked_at, before = self._waited_s, time.monotonic()
+        if self._spins and not self._unread:
+            spin_until_readable(self._channel)
+        while b"\n" not in self._unread:
+            self._interrupt()
+            if self._waited_s > timeout:
+                raise self._timed_out()
+            readable = select.select(sources, [], [], _TICK_S)[0]
+            now = time.monotonic()
+            self._waited_s += min(now - before, 1.0)  # time during which the host was frozen is not its
+            before = now
+            if self._output in readable and not self._drain():
+                sources.remove(self._output)
+            if self._channel in readable:
+                try:
+                    received = self._channel.recv(2**16)
+                except OSError:
+                    received = b""
+                if not received:
+                    raise self._crashed()
+                self._unread += received
+            elif self._waited_s - looked_at > _TICK_S:
+                looked_at = self._waited_s
+                if self._has_exited():  # a child of its own keeps the socket open
+                    raise self._crashed()
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
+
+    def _drain(self) -> bool:
+        """Keeps only the end of the output. Returns False once nothing can write to it."""
+        try:
+            printed = os.read(self._output, 2**20)
+        except BlockingIOError:
+            return True
+        self._tail = (self._tail + printed[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return bool(printed)
+
+    def _has_exited(self) -> bool:
+        try:
+            return psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    def _crashed(self) -> Exception:
+        status = self.end()
+        if status is None:
+            return Unhealthy("the fork server ended, and the measuring process with it")
+        if status >= 0:
+            cause = f"the process exited with status {status}"
+        else:
+            name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+            cause = f"the process was ended by {name}"
+            cause += ", as when the host runs out of memory" if -status == signal.SIGKILL else ""
+        return Failure("crashed", f"{cause}\n{self.take_output()}".strip(), fatal=True)
+
+    def _timed_out(self) -> Failure:
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGUSR2)  # it prints where it is
+            select.select([self._output], [], [], 0.2)
+            time.sleep(0.02)
+        self.end()
+        return Failure("timeout", f"it ran past the matrix's timeout\n{self.take_output()}".strip(), fatal=True)
+
+    def _close(self) -> None:
+        self._channel.close()
+        os.close(self._output)

@@ -1,0 +1,193 @@
+"""A worker's measuring processes: one for each source of a run, so that modules never mix."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from types import NoneType
+from typing import Any
+
+from farm.adapters.kinds import adapter_for
+from farm.host.gpus import Gpu
+from farm.measuring.cuda.scrubbing import AFTER_A_PROCESS_S
+from farm.measuring.protocol import Failure, Versions
+from farm.records import Suite, Variant
+from farm.sources.resolve import location_of
+from farm_workers.processes.environment import environment_for
+from farm_workers.processes.handle import ForkServer, MeasuringProcess, Unhealthy
+
+Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]  # a variant's python and env
+
+_OWN: Interpreter = None, ()
+_KEPT = 4  # scouts included, so that runs which take turns need not import again
+_IDLE_S = 30  # after which they end, and leave the card free
+_HEALTH_S = 120
+_IMPORT_FAILURE_KEPT_S = 5
+
+
+@dataclass(frozen=True)
+class ProcessKey:
+    """What a measuring process serves."""
+
+    run: str
+    variant: Variant
+    folder: str | None  # where its bundle lies on this host
+    benchmark: str | None = None  # the attribute, for a source that serves only one
+    is_scout: bool = False
+
+    @classmethod
+    def of(cls, run: str, suite: Suite, variant: Variant, folder: str | None) -> "ProcessKey":
+        serves_one = adapter_for(location_of(variant.source, folder)).serves_one_benchmark
+        return cls(run, variant, folder, suite.attribute if serves_one else None)
+
+    def serves(self, suite: Suite) -> bool:
+        return suite.variant(self.variant.name) == self.variant and self.benchmark in (None, suite.attribute)
+
+
+@dataclass(frozen=True)
+class Opened:
+    process: MeasuringProcess
+    source_hash: str | None
+
+
+class Pool:
+    def __init__(self, gpu: Gpu | None, interrupt: Callable[[], None]) -> None:
+        self.versions: Versions | None = None
+        self._gpu, self._interrupt = gpu, interrupt
+        self.variants = 1  # of the group in hand, whose processes must all be kept
+        self._servers: dict[Interpreter, ForkServer] = {}
+        self._spare: MeasuringProcess | None = None
+        self._opened: dict[ProcessKey, Opened] = {}  # least recently used first
+        self._import_failure: tuple[ProcessKey, Failure, float] | None = None
+        self._used_at = time.monotonic()
+
+    def prepare(self, key: ProcessKey) -> None:
+        """Starts a process for the code if it has none that lives, without running any of it."""
+        opened = self._opened.get(key) or self._take_over(key)
+        if opened is None or not opened.process.is_running():
+            self.check_health()
+
+    def open(self, key: ProcessKey, timeout: float) -> Opened:
+        """A process that has imported the code. Raises Failure if that cannot be done."""
+        opened = self._opened.pop(key, None)
+        if opened is None or not opened.process.is_alive:
+            while len(self._opened) >= max(_KEPT, 2 * self.variants):
+                self._opened.pop(next(iter(self._opened))).process.end()
+            opened = self._import(key, timeout)
+        self._opened[key] = opened
+        return opened
+
+    def check_health(self, process: MeasuringProcess | None = None) -> None:
+        """Raises Unhealthy if the device fails a small computation, in this process and then in a new one."""
+        process = process if process and process.is_alive else self._spare
+        if process and process.is_alive:
+            try:
+                return process.ask("check_health", NoneType, _HEALTH_S)
+            except Failure:
+                process.end()
+        self._spare = self._start()
+
+    def end_all(self, but: ProcessKey | None = None) -> bool:
+        """Returns whether there was any to end."""
+        others = [self._opened.pop(key).process for key in list(self._opened) if key != but]
+        others = [process for process in (*others, self._spare) if process and process.is_alive]
+        for process in others:
+            process.end()
+        return bool(others)
+
+    def unload(self) -> None:
+        """Frees the memory of the last group."""
+        processes = [opened.process for key, opened in self._opened.items() if not key.is_scout]
+        for process in (one for one in processes[-self.variants :] if one.is_running()):
+            try:
+                process.ask("unload", NoneType, _HEALTH_S)
+            except Failure:
+                process.end()
+
+    def wait_for_scrubbing(self) -> None:
+        """Of the memory of processes that have just ended. Starting a new one takes longer."""
+        ended_s = time.monotonic() - max(server.reaped_at for server in self._servers.values())
+        if self._gpu and ended_s < AFTER_A_PROCESS_S:
+            time.sleep(AFTER_A_PROCESS_S - ended_s)
+
+    def count_alive(self) -> int:
+        processes = [*(opened.process for opened in self._opened.values()), self._spare]
+        return sum(1 for process in processes if process and process.is_alive)
+
+    def start_server(self, variant: Variant | None = None) -> ForkServer:
+        """Returns at once, while it imports torch."""
+        interpreter = (variant.python, variant.env) if variant else _OWN
+        if interpreter not in self._servers or not self._servers[interpreter].is_alive:
+            python = interpreter[0] or sys.executable
+            self._servers[interpreter] = ForkServer(python, environment_for(self._gpu, variant))
+        return self._servers[interpreter]
+
+    def mark_used(self) -> None:
+        self._used_at = time.monotonic()
+
+    def end_if_idle(self) -> None:
+        if time.monotonic() - self._used_at > _IDLE_S:
+            self.end_all()
+            for interpreter in self._servers.keys() - {_OWN}:
+                self._servers.pop(interpreter).close()
+
+    def _take_over(self, key: ProcessKey) -> Opened | None:
+        """An earlier run's process, if a new one would do the same.
+
+        A fault that shows only in a process's first call must show again, and variants must start alike.
+        """
+        earlier = next((one for one in self._opened if replace(one, run=key.run) == key), None)
+        if earlier is None or key.variant.name or key.benchmark:
+            return None
+        process, source_hash = self._opened[earlier].process, self._opened[earlier].source_hash
+        with suppress(Failure):
+            is_sound = process.is_running() and not process.has_failed
+            if is_sound and process.ask(
+                "is_current", bool, _HEALTH_S, installed_hash=None if key.folder else source_hash
+            ):
+                self._opened[key] = self._opened.pop(earlier)
+        return self._opened.get(key)
+
+    def _import(self, key: ProcessKey, timeout: float) -> Opened:
+        if self._import_failure:
+            failed, failure, at = self._import_failure
+            if failed == key and time.monotonic() - at < _IMPORT_FAILURE_KEPT_S:
+                raise Failure(failure.status, failure.detail)
+        source, process = key.variant.source, None
+        location = location_of(source, key.folder)
+        answer: Any = str | None
+        try:
+            process = self._process_for(key.variant)
+            installed_hash = process.ask(
+                "open", answer, timeout, location=location, attribute=key.benchmark, is_scout=key.is_scout
+            )
+        except Failure as failure:
+            if process:
+                process.end()
+            self._import_failure = (key, failure, time.monotonic())
+            raise
+        return Opened(process, source.bundle or installed_hash)
+
+    def _process_for(self, variant: Variant) -> MeasuringProcess:
+        if (variant.python, variant.env) == _OWN:
+            process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
+            return process
+        try:
+            return self._start(variant)
+        except Unhealthy as problem:  # the worker's own interpreter can use the device, or the caller finds out
+            needs = "It needs Python 3.11 or later, with torch and Triton"
+            raise Failure("error", f"the variant {variant.name} cannot start: {problem}\n{needs}") from None
+
+    def _start(self, variant: Variant | None = None) -> MeasuringProcess:
+        try:
+            process = MeasuringProcess(self.start_server(variant), self._interrupt, spins=self._gpu is not None)
+        except OSError as error:
+            raise Unhealthy(f"cannot start a process: {error}") from None
+        try:
+            process.versions = process.ask("start", Versions, _HEALTH_S, uuid=self._gpu and self._gpu.uuid)
+        except Failure as failure:
+            process.end()
+            raise Unhealthy(failure.detail.partition("\n")[0]) from None
+        self.versions = self.versions if variant else process.versions
+        return process

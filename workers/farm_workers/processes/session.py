@@ -1,0 +1,138 @@
+"""The steps that a worker drives a measuring process through."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from farm.adapters.dependencies import Dependencies, is_unchanged
+from farm.adapters.extensions import guard_builds
+from farm.adapters.interface import Adapter, LoadedGroup
+from farm.adapters.kinds import adapter_for
+from farm.adapters.modules import Location
+from farm.measuring import devices
+from farm.measuring.compat import torch_internals
+from farm.measuring.flags import Flags
+from farm.measuring.protocol import Ceiling, Checked, Findings, Loaded, Rechecked, Round, Versions
+from farm_workers.compile_ahead.scout import Scout
+from farm_workers.compile_ahead.stalls import Compiling, Stall
+from farm_workers.processes.live_imports import LiveImports
+
+
+class Session:
+    def __init__(self, stall: Stall = nullcontext) -> None:
+        self.device: devices.Device | None = None
+        self.frozen_folder: str | None = None
+        self.dependencies: Dependencies | None = None
+        self._stall = stall
+        self._source: Adapter | None = None
+        self._flags = Flags.capture()
+        self._group: LoadedGroup | None = None
+        self._attribute: str | None = None  # of the last group's benchmark
+        self._compiling: Compiling | None = None
+        self._scout: Scout | None = None
+        self._imports: LiveImports | None = None
+
+    def start(self, uuid: str | None) -> Versions:
+        self.device = devices.open_device(uuid)
+        self.device.check_health()
+        return devices.VERSIONS
+
+    def check_health(self) -> None:
+        assert self.device
+        self._flags.apply()
+        self.device.check_health()
+
+    def open(self, location: dict[str, Any], attribute: str | None, is_scout: bool) -> str | None:
+        """Imports the one module that this process serves. Returns its hash, if it is an installed one."""
+        assert self.device
+        self.frozen_folder = location.get("folder")
+        if is_scout:
+            self._scout = Scout()
+        else:
+            self._compiling = Compiling(self._stall, self.device.time_candidate_ms)
+        if self.frozen_folder and location.get("repository"):
+            self._imports = LiveImports(location["repository"], self.frozen_folder)
+        guard_builds(self.frozen_folder)
+        self.dependencies, self._source = Dependencies(self.frozen_folder), adapter_for(Location(**location))
+        self._source.open(attribute or "", self.device, is_scout)
+        if self._scout:
+            self._scout.leaves_kernels_out = True
+        self._flags = Flags.capture()
+        return self._source.installed_hash()
+
+    def is_current(self, installed_hash: str | None) -> bool:
+        """Whether a new process would import and read the same as this one has."""
+        assert self._source and self.dependencies
+        return is_unchanged(self.dependencies.stamps()) and self._source.installed_hash() == installed_hash
+
+    def load(
+        self, attribute: str, params: dict[str, Any], seed: int, compile_ahead: bool = False, placement: int = 0
+    ) -> Loaded:
+        assert self._source and self.device
+        self.unload()
+        if attribute != self._attribute:  # what a benchmark sets up once must not lie in the last one's reserve
+            self._attribute = attribute
+            self.device.release_memory(keep_some=False)
+        self.device.shift_allocations(placement)
+        if self._compiling:
+            self._compiling.is_ahead = compile_ahead
+        with self._stalls_allowed():
+            self._group = self._source.group(attribute, params, seed)
+        lacks_hooks = compile_ahead and not (self._compiling and self._compiling.has_hooks)
+        return replace(self._group.describe(), lacks_compile_hooks=lacks_hooks)
+
+    def find_truth(self, mode: str, is_last_try: bool) -> None:
+        assert self._group
+        with self._stalls_allowed():
+            self._group.find_truth(mode, is_last_try)
+
+    def check(self, provider: str, mode: str, config: str, timer: str, cache: str) -> Checked:
+        assert self._group and self._compiling
+        self._compiling.yielded_s = 0.0
+        with self._stalls_allowed():
+            checked = self._group.check(provider, mode, config, timer, cache)
+        first_call_s = max(0.0, checked.first_call_s - self._compiling.yielded_s)
+        return replace(checked, first_call_s=first_call_s, unfrozen=self._imports.files() if self._imports else [])
+
+    def sample(self, provider: str, mode: str, config: str, count: int, seconds: float) -> Round:
+        assert self._group and self._compiling
+        return self._group.sample(provider, mode, config, count, seconds, self._compiling.count)
+
+    def recheck(self, provider: str, mode: str, config: str, is_timed: bool) -> Rechecked:
+        assert self._group
+        with self._stalls_allowed():
+            return self._group.recheck(provider, mode, config, is_timed)
+
+    def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
+        assert self.device
+        self._flags.apply()
+        return self.device.measure_ceiling(dtype)
+
+    def unload(self) -> None:
+        assert self.device
+        self._flags.apply()
+        if self._group is not None:
+            self._group = None
+            torch_internals.reset_compiler()
+            self.device.release_memory()
+
+    def rehearse(self, provider: str, mode: str, config: str) -> None:
+        assert self._group
+        self._group.rehearse(provider, mode, config)
+
+    def findings(self, choices: dict[str, str] | None = None) -> Findings:
+        assert self._scout
+        self._scout.choices |= choices or {}
+        return self._scout.findings()
+
+    def dispatch(self) -> int:
+        """Sets compilers to work on what the scout has found, and leaves the card free. Returns how many kernels."""
+        assert self._scout and self.device
+        count = self._scout.dispatch()
+        self.unload()
+        self.device.synchronize()
+        self.device.release_memory(keep_some=False)
+        return count
+
+    def _stalls_allowed(self) -> AbstractContextManager[None]:
+        return self._compiling.stalls_allowed() if self._compiling else nullcontext()

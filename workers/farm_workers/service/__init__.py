@@ -1,0 +1,1 @@
+"""The supervisor, and the worker that takes batches and records their results."""

@@ -1,0 +1,110 @@
+"""The Celery task: leases a batch, measures what is not yet recorded, and gives the batch back."""
+
+import functools
+import logging
+import secrets
+import time
+from contextlib import suppress
+
+from farm.errors import BadInput
+from farm.ledger import leases, runs
+from farm.ledger.connection import Ledger
+from farm.ledger.leases import Lease, LeaseLost
+from farm.records import RunRecord
+from farm_workers.processes.handle import Unhealthy
+from farm_workers.processes.pool import Pool
+from farm_workers.service.fair_share import SLICE_S, FairShare
+from farm_workers.service.measurer import Measurer
+from farm_workers.service.recording import BatchRecorder
+from farm_workers.service.state import Stopping, WorkerState
+
+_HEALTH_RETRY_S = 10
+
+log = logging.getLogger(__name__)
+
+
+class BatchRunner:
+    def __init__(self, ledger: Ledger, state: WorkerState, pool: Pool, queues: list[str]) -> None:
+        self._ledger, self._state, self._pool, self._queues = ledger, state, pool, queues
+        self._fair_share = FairShare()
+        # By how many batches it has, since a run may grow.
+        self._read_run = functools.lru_cache(16)(lambda run_id, batches: runs.read_run(ledger, run_id))
+        self._measurer = Measurer(ledger, state, pool)
+
+    def run_batch(self, ref: str) -> None:
+        with self._state.device_lock, suppress(Stopping):
+            try:
+                self._lease_and_measure(ref)
+            except Unhealthy as problem:
+                self._wait_until_healthy(problem)  # while this task runs, Celery takes no other
+            finally:
+                self._pool.mark_used()
+
+    def get_ready(self) -> None:
+        with self._state.device_lock:
+            try:
+                self._pool.check_health()
+            except Unhealthy as problem:
+                self._wait_until_healthy(problem)
+            self._pool.mark_used()
+            self._state.activity = "idle"
+
+    def _lease_and_measure(self, ref: str) -> None:
+        state = self._state
+        state.interrupt()
+        token, is_gpu = f"{state.slot.id}/{secrets.token_hex(4)}", state.slot.gpu is not None
+        lease = state.persistently(lambda: leases.take_lease(self._ledger, ref, token, is_gpu))
+        if lease is None:
+            return
+        state.lease, state.activity, state.has_worked = lease, "busy", True
+        finished = False
+        try:
+            run = state.persistently(lambda: self._read_run(leases.run_of(ref), lease.batches_in_run))
+            is_measured = self._take_turn(lease, run)
+            self._pool.unload()
+            state.persistently(lease.confirm)
+            finished = is_measured
+        except (LeaseLost, BadInput):
+            log.info("dropped batch %s: it was cancelled, removed or given to another worker", ref)
+        finally:
+            state.lease, state.activity = None, "idle"
+            state.persistently(lambda: lease.release(finished, hand_on=not state.stopping.is_set()))
+
+    def _take_turn(self, lease: Lease, run: RunRecord) -> bool:
+        """Returns whether every case is measured."""
+
+        def rivals() -> set[str]:
+            return self._state.persistently(lambda: leases.rival_users(self._ledger, run.id, self._queues))
+
+        if self._fair_share.must_wait(run.user, rivals()):
+            return False
+        slice_started, recorder = time.monotonic(), BatchRecorder(self._state, self._measurer, lease, run)
+        try:
+            for index, (_, cases) in enumerate(lease.batch.numbered()):
+                if not (cases := [(number, case) for number, case in cases if not lease.is_recorded(number)]):
+                    continue
+                if time.monotonic() - slice_started > SLICE_S:
+                    if rivals():
+                        return False
+                    slice_started = time.monotonic()
+                recorder.record_group(index, cases)
+            return True
+        finally:
+            self._fair_share.charge(run.user, time.monotonic() - slice_started)
+
+    def _wait_until_healthy(self, problem: Unhealthy | None) -> None:
+        state = self._state
+        while problem:
+            if state.note != str(problem):
+                log.error("taking no work, because of a failed health check: %s", problem)
+            state.activity, state.note = "unhealthy", str(problem)
+            self._pool.end_all()
+            if state.stopping.wait(_HEALTH_RETRY_S):
+                raise Stopping
+            try:
+                self._pool.check_health()
+                problem = None
+            except Unhealthy as again:
+                problem = again
+        log.info("healthy again")
+        state.activity, state.note = "idle", None

@@ -1,0 +1,133 @@
+"""While a measuring process waits for a kernel, the card is idle. A scout uses that time to find the next kernels."""
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import NoneType
+
+from farm.measuring.protocol import Failure, Findings, Loaded
+from farm.records import Group, Suite
+from farm_workers.processes.handle import MeasuringProcess, Unhealthy
+from farm_workers.processes.pool import Pool, ProcessKey
+
+_STRETCH_S = 0.3  # the measuring process may be ready meanwhile, and has to wait
+_PERSISTING_S = 2  # while it finds kernels, it goes on even then: the cores would fall idle before the next stall
+_STEP_S = 30  # with its kernels left out, a provider may loop for ever
+_MOST_LOSSES = 3
+_CODES_REMEMBERED = 8
+
+log = logging.getLogger(__name__)
+
+_Provider = tuple[str, str, str]  # a benchmark, a provider and a mode
+_Group = tuple[int, str, int]  # a suite, parameters and a part
+
+
+@dataclass
+class _Trail:
+    """What scouts have been through, in one source of one run."""
+
+    variant: str
+    groups: set[_Group] = field(default_factory=set)
+    undecided: set[_Group] = field(default_factory=set)  # groups to walk again when there are new choices
+    choices: dict[str, str] = field(default_factory=dict)
+    without_triton: set[_Provider] = field(default_factory=set)
+    with_triton: set[_Provider] = field(default_factory=set)
+    fatal: set[_Provider] = field(default_factory=set)
+    losses: int = 0  # of scouts, other than to a provider
+
+
+class Lookahead:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._trails: dict[ProcessKey, _Trail] = {}
+
+    def note_stall(self, key: ProcessKey, suite: Suite, provider: str, mode: str) -> None:
+        """A provider that launched no Triton kernel when it was scouted may do so on other inputs."""
+        self._trail(key).with_triton.add((suite.attribute, provider, mode))
+
+    def scout(
+        self, key: ProcessKey, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]
+    ) -> Iterator[None]:
+        """Yields between stretches of groups, with the card free again. No failure here reaches a row."""
+        trail = self._trail(key)
+        if choices != trail.choices:
+            trail.groups, trail.undecided, trail.choices = trail.groups - trail.undecided, set(), choices
+        groups = (
+            (suite, group)
+            for suite, group in upcoming
+            if key.serves(suite) and suite.measure.compile_ahead and _name(group) not in trail.groups
+        )
+        persists_until = time.monotonic() + _PERSISTING_S
+        while trail.losses < _MOST_LOSSES and (first := next(groups, None)):
+            try:
+                scout = self._pool.open(replace(key, is_scout=True), first[0].measure.timeout).process
+                if scout.ask("findings", Findings, _STEP_S, choices=choices).is_far_ahead:
+                    return
+                if self._walk_stretch(scout, trail, first, groups) and time.monotonic() < persists_until:
+                    continue
+            except (Failure, Unhealthy) as problem:
+                trail.losses += 1
+                cause = problem.detail if isinstance(problem, Failure) else problem
+                log.warning("cannot compile ahead for %s: %s", key.variant.source.module, cause)
+            yield
+
+    def _walk_stretch(
+        self, scout: MeasuringProcess, trail: _Trail, first: tuple[Suite, Group], rest: Iterator[tuple[Suite, Group]]
+    ) -> int:
+        """Returns how many kernels it found."""
+        deadline = time.monotonic() + _STRETCH_S
+        ahead: tuple[Suite, Group] | None = first
+        try:
+            while ahead and not self._walk_group(scout, trail, *ahead) and time.monotonic() < deadline:
+                ahead = next(rest, None)
+            return scout.ask("dispatch", int, _STEP_S) if scout.is_alive else 0
+        except BaseException:
+            scout.end()  # it may still hold memory, or have work on the card
+            raise
+
+    def _walk_group(self, scout: MeasuringProcess, trail: _Trail, suite: Suite, group: Group) -> bool:
+        """Returns whether the stretch is over."""
+        trail.groups.add(_name(group))
+        skipped = trail.fatal | (trail.without_triton - trail.with_triton)
+        own = [case for case in group.cases if case.variant == trail.variant]
+        cases = {case: one for case in own if (one := (suite.attribute, case.provider, case.mode)) not in skipped}
+        if not cases:
+            return False
+        arguments = {"attribute": suite.attribute, "params": json.loads(group.params), "seed": suite.measure.seed}
+        try:
+            scout.ask("load", Loaded, _STEP_S, **arguments)
+        except Failure:
+            if not scout.is_alive:
+                raise
+            return False
+        has_enough = False
+        for case, provider in cases.items():
+            has_finished = False
+            with suppress(Failure):
+                scout.ask("rehearse", NoneType, _STEP_S, provider=case.provider, mode=case.mode, config=case.config)
+                has_finished = True
+            if not scout.is_alive:
+                log.info("not compiling ahead for %s %s %s: it fails without its kernels' results", *provider)
+                trail.fatal.add(provider)
+                trail.groups.clear()  # what was found but not compiled went with the scout
+                return True
+            findings = scout.ask("findings", Findings, _STEP_S)
+            has_enough = findings.has_enough
+            if findings.lacks_a_choice:
+                trail.undecided.add(_name(group))
+            if findings.launches_triton or has_finished:
+                (trail.with_triton if findings.launches_triton else trail.without_triton).add(provider)
+        return has_enough
+
+    def _trail(self, key: ProcessKey) -> _Trail:
+        self._trails[key] = self._trails.pop(key, _Trail(key.variant.name))
+        if len(self._trails) > _CODES_REMEMBERED:
+            del self._trails[next(iter(self._trails))]
+        return self._trails[key]
+
+
+def _name(group: Group) -> _Group:
+    return group.suite, group.params, group.part.index if group.part else 0
