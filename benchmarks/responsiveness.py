@@ -9,17 +9,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 
 from farm.execution.attempt import Attempt
-from farm.execution.group_runner import GroupRunner
-from farm.execution.variant_process import Equipment
+from farm.launcher import Slot
 from farm.ledger import runs
 from farm.records import Case, Group, Measure, Source, Suite
-from farm_workers.processes.pool import Code, Pool
-from farm_workers.service.lookahead import Lookahead
+from farm_workers.processes.pool import Pool
+from farm_workers.service.measurer import Measurer
+from farm_workers.service.state import WorkerState
 from scratch_site import Site, naps, scratch_site, until, visits
 
 
@@ -107,9 +106,9 @@ def queue_cost(site: Site) -> str:
     """The same empty cases through the farm, and through a worker's measuring loop with no Celery or Redis."""
     cases = 1500
     os.environ["TEST_FOLDER"] = str(site.folder)
-    suite = Suite("nap", "nap", Source("naps"), Measure())
-    pool, code = Pool(None, lambda: None), Code("bare", suite.variant(""), str(site.folder))
-    equipment = Equipment(pool, Lookahead(pool), None, SimpleNamespace(begin=lambda *_, **__: None))
+    suite, pool = Suite("nap", "nap", Source("naps"), Measure()), Pool(None, lambda: None)
+    os.environ["PYTHONPATH"] = str(site.folder)
+    measurer = Measurer(None, WorkerState(Slot("", "bare", None, -1)), pool)
     pool.check_health()
     site.farm("workers", "start", "--cpus", "1")
     bare, queued = [], []
@@ -117,7 +116,7 @@ def queue_cost(site: Site) -> str:
         started = time.perf_counter()
         for case in range(cases):
             group = Group(0, f'{{"case":{case},"seconds":0.0}}', (Case("quick", "fwd"),))
-            GroupRunner(equipment, {"": code}, suite, group, lambda *_: None).measure([Attempt(0, group.cases[0])])
+            list(measurer.measure("bare", suite, group, [Attempt(0, group.cases[0])], ()))
         bare.append((time.perf_counter() - started) / cases * 1e3)
         queued.append(finish(site, naps(cases).replace("sleep", "quick")) / cases * 1e3)
     pool.end_all()

@@ -8,6 +8,7 @@ import os
 import random
 import time
 
+import farm
 from farm.ledger import keys, leases, runs
 from farm.ledger.connection import Ledger
 from farm.records import Environment, Kernel, Result
@@ -67,6 +68,10 @@ for cases in (100_000, 1_000_000):
         record_everything(ledger, run)
         assert site.status(run)["counts"] == {"ok": cases}
         print("  collect {:5.1f} s {:4.0f} MB".format(*timed(site, "collect", "out.parquet")))
+        with farm.Client(ledger.address.url) as client:
+            started = time.perf_counter()
+            assert sum(1 for _ in client.get_run(run).rows()) == cases
+        print(f"  rows()  {time.perf_counter() - started:5.1f} s")
         size = (site.folder / "out.parquet").stat().st_size / 2**20
         print(
             f"  Redis holds {planned:.0f} MB planned and {megabytes(ledger):.0f} MB finished; the file, {size:.0f} MB"
