@@ -16,7 +16,8 @@ _run_argument = click.argument("run_id", metavar="[RUN]", required=False)
 @options.url
 def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     """Show the runs, or one: counts by status and the time left."""
-    from farm.cli.tables import print_table
+    from farm.render.screen import Screen
+    from farm.render.table import Table
 
     with options.open_client(url) as client:
         reports = [run.status() for run in ([client.get_run(run_id)] if run_id else client.runs())]
@@ -30,7 +31,8 @@ def status(run_id: str | None, as_json: bool, url: str | None) -> None:
         rows.append(
             [report["id"], report["name"], report["user"], report["state"], spell_counts(report["counts"]), left]
         )
-    print_table(("run", "name", "user", "state", "cases", "left"), rows)
+    screen = Screen.standard_output()
+    screen.print(Table.of_rows(("run", "name", "user", "state", "cases", "left"), rows).lines(screen))
     for report in reports:
         for reason in report["obstacles"]:
             click.echo(f"{report['id']}: {reason}")

@@ -35,7 +35,8 @@ def start(gpus: str | None, cpus: int | None, foreground: bool, exit_when_idle: 
 @options.url
 def list_workers(as_json: bool, url: str | None) -> None:
     """List the live workers of every host."""
-    from farm.cli.tables import print_table
+    from farm.render.screen import Screen
+    from farm.render.table import Table
 
     with options.open_client(url) as client:
         live = client.workers()
@@ -44,7 +45,8 @@ def list_workers(as_json: bool, url: str | None) -> None:
     if not live:
         return notify("No worker is running. Start one with `farm workers start`.")
     rows = [(w["name"], w["pid"], w["gpu_name"] or "cpu", w["state"], w["note"] or w["run"] or "") for w in live]
-    print_table(("name", "pid", "device", "state", ""), rows)
+    screen = Screen.standard_output()
+    screen.print(Table.of_rows(("name", "pid", "device", "state", ""), rows).lines(screen))
 
 
 @workers.command()

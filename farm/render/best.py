@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from farm.analysis.best import Contest
 from farm.records import parsed
 from farm.render.exports import Record
-from farm.render.screen import GAP, Screen, aligned
+from farm.render.screen import Screen
+from farm.render.table import Column, Table
 from farm.results.columns import grouped_timer
 from farm.text.escaping import plain
 from farm.text.words import figure, in_order, spell_config, spell_counts, spell_point, spell_rival, spell_value, times
@@ -89,20 +90,20 @@ def _literal(value: object) -> str:
 def _table(screen: Screen, contests: list[Contest], order: Sequence[str]) -> Iterator[str]:
     """The config comes last and is never broken, so that it can be copied."""
     points = [parsed(contest.row["params"]) for contest in contests]
-    names = in_order((name for point in points for name in point), order)
-    lines = [[*names, "best", "default", "gain"]]
-    for contest, point in zip(contests, points, strict=True):
-        spans = (contest.row[name] if contest.has_winner else None for name in ("median_us", "default_us"))
-        figures = [*("-" if us is None else figure(us) for us in spans), times(contest.gain) if contest.gain else "-"]
-        lines.append([*(spell_value(point[name]) if name in point else "" for name in names), *figures])
-    heading, *body = map(GAP.join, zip(*map(aligned, zip(*lines, strict=True)), strict=True))
-    yield f"{heading}{GAP}config"
-    for line, contest in zip(body, contests, strict=True):
-        if contest.has_winner:
-            doubts = "".join(f" ({doubt})" for doubt in _doubts(contest))
-            yield line + GAP + plain(spell_config(contest.row["config"])) + screen.paint(doubts, "doubt")
-        else:
-            yield line + GAP + screen.paint(_no_winner(contest), "bad")
+    columns = [
+        Column(name, [spell_value(point[name]) if name in point else "" for point in points])
+        for name in in_order((name for point in points for name in point), order)
+    ]
+    for heading, name in (("best", "median_us"), ("default", "default_us")):
+        spans = (contest.row[name] if contest.has_winner else None for contest in contests)
+        columns.append(Column(heading, ["-" if us is None else figure(us) for us in spans]))
+    columns.append(Column("gain", [times(contest.gain) if contest.gain else "-" for contest in contests]))
+    configs = [spell_config(one.row["config"]) if one.has_winner else _no_winner(one) for one in contests]
+    styles = ["" if contest.has_winner else "bad" for contest in contests]
+    table = Table([*columns, Column("config", configs, styles, is_left_aligned=True)])
+    yield from table.heading_lines(screen)
+    for line, contest in zip(table.body_lines(screen), contests, strict=True):
+        yield line + screen.paint("".join(f" ({doubt})" for doubt in _doubts(contest)), "doubt")
 
 
 def _places(contests: Sequence[Contest]) -> list[str]:

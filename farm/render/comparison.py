@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from farm.analysis.regression.comparison import Change, Comparison
 from farm.analysis.regression.verdicts import DOUBTFUL, FAILING, VERDICTS
@@ -11,7 +11,8 @@ from farm.errors import ExitCode
 from farm.records import parsed
 from farm.render.exports import Record
 from farm.render.markdown import table_line
-from farm.render.screen import GAP, Screen, aligned, width_of
+from farm.render.screen import GAP, Screen
+from farm.render.table import Column, Table
 from farm.results.columns import Row, config_of
 from farm.text.escaping import markdown, plain
 from farm.text.words import counted, figure, in_order, spell_config, spell_inputs, spell_rival, spell_value, times
@@ -120,32 +121,31 @@ def _places(comparison: Comparison, listed: Sequence[Change]) -> list[str]:
 
 
 def _text_table(screen: Screen, changes: list[Change], order: Sequence[str]) -> Iterator[str]:
-    points = [parsed(change.row["params"]) for change in changes]
-    labels = [("provider", [_rival(change) for change in changes])]
-    for name in in_order((name for point in points for name in point), order):
-        labels.append((name, [spell_value(point[name]) if name in point else "" for point in points]))
-    if any(configs := [spell_config(change.row["config"]) for change in changes]):
-        labels.append(("config", configs))
+    names = [change.verdict for change in changes]
+    verdicts = Column("", names, [_STYLES.get(name, "") for name in names], is_left_aligned=True)
+    cases = [verdicts, *_case_columns(changes, order)]
     outcomes = zip(*((*_times(change), *_ratio(change)) for change in changes), strict=True)
-    numbers = zip(("base", "new", "ratio", ""), outcomes, strict=True)
-    verdicts = aligned(["", *(change.verdict for change in changes)], left=True)
-    left = _joined([aligned([name, *texts], left=index == 0) for index, (name, texts) in enumerate(labels)], GAP)
-    right = _joined([aligned([name, *texts]) for name, texts in numbers], GAP)
-    # Where a line would not fit, the case goes above its figures.
-    fits = sum(width_of(part[0]) + len(GAP) for part in (verdicts, left, right)) - len(GAP) <= screen.width
-    for index, change in enumerate([None, *changes]):
-        verdict = screen.paint(verdicts[index], _STYLES.get(change.verdict, "") if change else "")
-        if fits:
-            yield GAP.join([verdict, left[index], right[index]]).rstrip()
-        else:
-            yield GAP.join([verdict, left[index]]).rstrip()
-            yield (" " * (screen.width - width_of(right[0])) + right[index]).rstrip()
-        for note in change.notes if change else ():
-            yield screen.paint(f"{' ' * len(verdicts[0])}{GAP * 2}{plain(note)}", "dim")
+    figures = Table(list(map(Column, ("base", "new", "ratio", ""), outcomes)))
+    whole = Table([*cases, *figures.columns])
+    rows: Iterable[tuple[str, ...]]
+    if whole.width <= screen.width:
+        rows = zip(whole.lines(screen))
+    else:  # the case goes above its figures
+        indent = " " * (screen.width - figures.width)
+        rows = zip(Table(cases).lines(screen), (indent + line for line in figures.lines(screen)), strict=True)
+    for lines, notes in zip(rows, [(), *(change.notes for change in changes)], strict=True):
+        yield from lines
+        for note in notes:
+            yield screen.paint(f"{' ' * verdicts.width}{GAP * 2}{plain(note)}", "dim")
 
 
-def _joined(columns: list[list[str]], between: str) -> list[str]:
-    return [between.join(parts) for parts in zip(*columns, strict=True)]
+def _case_columns(changes: list[Change], order: Sequence[str]) -> Iterator[Column]:
+    yield Column("provider", [_rival(change) for change in changes], is_left_aligned=True)
+    points = [parsed(change.row["params"]) for change in changes]
+    for name in in_order((name for point in points for name in point), order):
+        yield Column(name, [spell_value(point[name]) if name in point else "" for point in points])
+    if any(configs := [spell_config(change.row["config"]) for change in changes]):
+        yield Column("config", configs)
 
 
 def _rival(change: Change) -> str:

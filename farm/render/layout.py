@@ -5,40 +5,16 @@ from collections.abc import Iterator, Sequence
 from rich.cells import chop_cells
 
 from farm.analysis.grid import Cell, Grid
-from farm.render.screen import GAP, Screen, aligned, width_of
+from farm.render.screen import GAP, Screen
+from farm.render.table import Column, Table
 from farm.text.escaping import plain
 
 MARKS = {"best": "*", "unchecked": "?", "candidate": "~"}
 
 _STYLES = {"best": "good", "failed": "bad", "idle": "dim", "unchecked": "dim", "candidate": "dim"}
 _WIDEST_HEADING = 24
-
-
-class _Column:
-    """One provider's cells. Each starts with a space and a place for its mark."""
-
-    def __init__(self, heading: str, cells: Sequence[Cell]) -> None:
-        self.heading = chop_cells(plain(heading), _WIDEST_HEADING) or [""]
-        self._cells = cells
-        self._text_size = max(map(width_of, {cell.text for cell in cells}))
-        self._aside_size = max(len(cell.aside) for cell in cells)
-
-    def width(self, is_stacked: bool) -> int:
-        text, aside = self._text_size, self._aside_size
-        body = max(text, aside) if is_stacked else text + (aside and aside + 1)
-        return 2 + max(body, *map(width_of, self.heading))
-
-    def lines(self, screen: Screen, is_stacked: bool) -> list[str]:
-        """Stacked, each aside is on a line of its own under its value."""
-        width = self.width(is_stacked)
-        beside = 0 if is_stacked else self._aside_size and self._aside_size + 1
-        texts = aligned([MARKS.get(cell.kind, "") + cell.text for cell in self._cells], width - beside)
-        asides = [cell.aside.rjust(width if is_stacked else beside) for cell in self._cells]
-        pairs = (
-            (screen.paint(text, _STYLES.get(cell.kind, "")), screen.paint(aside, "dim"))
-            for text, aside, cell in zip(texts, asides, self._cells, strict=True)
-        )
-        return [line for pair in pairs for line in pair] if is_stacked else [text + aside for text, aside in pairs]
+_NARROW_GAP = " "
+_MEANS = "geomean"
 
 
 class Layout:
@@ -48,51 +24,76 @@ class Layout:
     def __init__(self, screen: Screen, grid: Grid) -> None:
         self.grid = grid
         self._screen = screen
-        lines = [*grid.cells, grid.means] if grid.means else grid.cells
-        columns = [_Column(*column) for column in zip(grid.headings, zip(*lines, strict=True), strict=True)]
-        values = zip(grid.label_headings, zip(*grid.labels, strict=True), strict=True)
-        parts = list(zip(*(aligned([name, *texts]) for name, texts in values), strict=True)) or [()]
-        least = len("geomean") * bool(grid.means)
-        choices = [
-            (gap, is_stacked, _pages(columns, screen.width - max(least, width_of(gap.join(parts[0]))), is_stacked))
-            for is_stacked in (False, True)
-            for gap in (GAP, " ")
-        ]
-        gap, self._is_stacked, self._pages = min(choices, key=lambda choice: len(choice[2]))
-        labels = [gap.join(line) for line in parts] if grid.label_headings else [""] * (len(grid.labels) + 1)
-        self._corner, *self._labels = aligned(labels + ["geomean"] * bool(grid.means))
+        choices = []
+        for labels, is_stacked, pages in self._choices():
+            choices.append((labels, is_stacked, pages))
+            if len(pages) == 1:
+                break
+        self._labels, self._is_stacked, self._pages = min(choices, key=lambda choice: len(choice[2]))
 
     @property
     def crowding(self) -> tuple[int, bool]:
         return len(self._pages), self._is_stacked
 
     def lines(self) -> Iterator[str]:
-        screen, is_stacked = self._screen, self._is_stacked
-        blank = " " * width_of(self._corner)
-        labels = [line for label in self._labels for line in (label, blank)] if is_stacked else self._labels
+        screen, labels = self._screen, self._label_column()
         for page in self._pages:
-            depth = max(len(column.heading) for column in page)
-            headings = [aligned([""] * (depth - len(c.heading)) + c.heading, c.width(is_stacked)) for c in page]
-            yield from _joined([blank] * (depth - 1) + [self._corner], headings)
-            rule = screen.paint("─" * (len(blank) + sum(column.width(is_stacked) for column in page)), "dim")
-            body = _joined(labels, [column.lines(screen, is_stacked) for column in page])
+            table = Table([labels, *page], _NARROW_GAP)
+            rule = screen.paint("─" * table.width, "dim")
+            body = table.body_lines(screen)
             if self.grid.means:
-                body.insert(-2 if is_stacked else -1, rule)
+                body.insert(-2 if self._is_stacked else -1, rule)
+            yield from table.heading_lines(screen)
             yield rule
             yield from filter(None, body)
             if page is self._pages[-1] and self.grid.remark:
                 yield from screen.wrap(self.grid.remark, "dim")
             yield ""
 
+    def _choices(self) -> Iterator[tuple[Table, bool, list[list[Column]]]]:
+        """The roomiest first."""
+        grid = self.grid
+        parameters = list(map(Column, grid.label_headings, zip(*grid.labels, strict=True)))
+        by_provider = list(zip(*([*grid.cells, grid.means] if grid.means else grid.cells), strict=True))
+        for is_stacked in (False, True):
+            columns = [_provider_column(*one, is_stacked) for one in zip(grid.headings, by_provider, strict=True)]
+            for gap in (GAP, _NARROW_GAP):
+                labels = Table(parameters, gap)
+                room = self._screen.width - max(labels.width, len(_MEANS) * bool(grid.means))
+                yield labels, is_stacked, _pages(columns, room)
 
-def _joined(labels: list[str], columns: list[list[str]]) -> list[str]:
-    return ["".join(parts).rstrip() for parts in zip(labels, *columns, strict=True)]
+    def _label_column(self) -> Column:
+        """The parameters as one column, which the label of the means may span."""
+        labels = self._labels
+        texts = labels.lines(self._screen) if labels.columns else [""] * (len(self.grid.labels) + 1)
+        if self.grid.means:
+            indent = " " * (len(_MEANS) - labels.width)
+            texts = [*(indent + text for text in texts), _MEANS.rjust(labels.width)]
+        heading, *cells = texts
+        if self._is_stacked:
+            cells = _interleaved(cells, [""] * len(cells))
+        return Column(heading, cells, is_left_aligned=True)
 
 
-def _pages(columns: list[_Column], room: int, is_stacked: bool) -> list[list[_Column]]:
-    pages: list[list[_Column]] = [[]]
+def _provider_column(name: str, cells: Sequence[Cell], is_stacked: bool) -> Column:
+    """Each line starts with a place for a mark. Stacked, each aside is on a line of its own under its value."""
+    heading = [f" {line}" for line in chop_cells(plain(name), _WIDEST_HEADING) or [""]]
+    texts = [MARKS.get(cell.kind, " ") + cell.text for cell in cells]
+    styles = [_STYLES.get(cell.kind, "") for cell in cells]
+    if is_stacked:
+        asides = [f" {cell.aside}" for cell in cells]
+        return Column(heading, _interleaved(texts, asides), _interleaved(styles, ["dim"] * len(cells)))
+    return Column(heading, texts, styles, [cell.aside for cell in cells])
+
+
+def _interleaved(upper: list[str], lower: list[str]) -> list[str]:
+    return [text for pair in zip(upper, lower, strict=True) for text in pair]
+
+
+def _pages(columns: list[Column], room: int) -> list[list[Column]]:
+    pages: list[list[Column]] = [[]]
     for column in columns:
-        if pages[-1] and sum(other.width(is_stacked) for other in (*pages[-1], column)) > room:
+        if pages[-1] and sum(len(_NARROW_GAP) + other.width for other in (*pages[-1], column)) > room:
             pages.append([])
         pages[-1].append(column)
     return pages

@@ -1,10 +1,9 @@
-"""Aligned text for a terminal or a pipe. rich's tables are too slow for 100,000 cells."""
+"""The width and the colours of a terminal or a pipe."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import click
-from rich.cells import cell_len
 from rich.console import Console
 
 from farm.text.escaping import plain
@@ -31,7 +30,10 @@ class Screen:
         return cls(console.width, console.color_system is not None and not console.no_color)
 
     def paint(self, text: str, style: str) -> str:
-        return f"{_STYLES[style]}{text}{_RESET}" if self._has_colour and style and text.strip() else text
+        """Padding at the end stays outside the colour, so that it can be stripped from a line."""
+        if self._has_colour and style and (words := text.rstrip()):
+            return f"{_STYLES[style]}{words}{_RESET}{text[len(words) :]}"
+        return text
 
     def wrap(self, text: str, style: str = "", indent: str = "") -> list[str]:
         """Users' text, broken between words."""
@@ -45,22 +47,3 @@ class Screen:
 
     def print(self, lines: Iterable[str]) -> None:
         click.echo("\n".join(lines), color=self._has_colour)
-
-
-def width_of(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
-
-
-def aligned(texts: Sequence[str], least: int = 0, left: bool = False) -> list[str]:
-    """Users' text, padded to one width."""
-    distinct = set(texts)
-    if (whole := "".join(distinct)).isascii() and whole.isprintable():  # the usual case, several times as quick
-        width = max(least, *map(len, distinct), 0)
-        return [text.ljust(width) if left else text.rjust(width) for text in texts]
-    cleaned = {text: plain(text) for text in distinct}
-    widths = {text: width_of(clean) for text, clean in cleaned.items()}
-    width = max(least, *widths.values())
-    for text, clean in cleaned.items():
-        padding = " " * (width - widths[text])
-        cleaned[text] = clean + padding if left else padding + clean
-    return [cleaned[text] for text in texts]
