@@ -1,7 +1,9 @@
 """A record for each case, as CSV or JSON for other programs."""
 
-import functools
+import csv
+import io
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -51,8 +53,8 @@ def as_json(records: Sequence[Record]) -> str:
 
 
 def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
-    """`params` becomes a column for each parameter."""
-    columns: dict[str, list[str]] = {}
+    """`params` becomes a column for each parameter. The last line has no end, which printing adds."""
+    columns: dict[str, list[Any]] = {}
     for name in records[0] if records else ():
         values = [record[name] for record in records]
         if name == "params":
@@ -60,22 +62,19 @@ def as_csv(records: Sequence[Record], order: Sequence[str]) -> str:
                 columns[f"param_{key}"] = _fields([point.get(key) for point in values])
         else:
             columns[name] = _fields(values)
-    return "\n".join(map(",".join, [map(_field, columns), *zip(*columns.values(), strict=True)]))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(spreadsheet, columns))
+    writer.writerows(zip(*columns.values(), strict=True))
+    return text.getvalue().removesuffix("\n")
 
 
-def _fields(values: list[Any]) -> list[str]:
-    """The csv module's writer would take twice as long, since most columns hold few distinct values."""
+def _fields(values: list[Any]) -> list[Any]:
+    """One column, with users' text made safe for a spreadsheet. A figure that is not finite is left out, as in JSON."""
     kinds = set(map(type, values))
-    if kinds <= {float, type(None)}:  # several times as quick as repr
-        return msgspec.json.encode(values).decode()[1:-1].replace("null", "").split(",")
+    if kinds <= {float, type(None)}:
+        return [value if value is None or math.isfinite(value) else None for value in values]
     if kinds & {dict, list}:
         values = [(spell_value(value) if value else "") if type(value) in (dict, list) else value for value in values]
-    return list(map(_field, values))
-
-
-@functools.lru_cache(4096, typed=True)
-def _field(value: object) -> str:
-    if type(value) is not str:
-        return "" if value is None else str(value)
-    text = spreadsheet(value)  # which leaves no line breaks
-    return '"{}"'.format(text.replace('"', '""')) if "," in text or '"' in text else text
+    escaped = {text: spreadsheet(text) for text in set(values) if type(text) is str}  # most columns hold few texts
+    return [escaped.get(value, value) for value in values]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from farm.render.exports import as_csv
 from farm.render.screen import Screen
 from farm.render.summary import Summary
 from made_up import HOSTILE, case, farm, run_of, write
@@ -138,6 +139,21 @@ def test_users_text_stays_text(show):
     page = MarkdownIt().enable("table").render(show(rows, "--format", "markdown"))
     assert "<script" not in page and "<img" not in page
     assert ">a|b</th>" in page and ">&lt;script&gt;alert(1)&lt;/script&gt;</th>" in page
+
+
+def test_csv_gives_back_each_value_on_one_line_for_each_case(show):
+    rows = [
+        case('say "a, b"', params={"k": -3, "s": "-3"}, gbps=1 / 3),
+        case("two\nlines", params={"k": 1}, gbps=float("inf")),
+    ]
+    text = show(rows, "--metric", "gbps", "--format", "csv")
+    assert text.count("\n") == 3
+    found = {line["provider"]: line for line in csv.DictReader(text.splitlines())}
+    assert {name: (line["param_k"], line["param_s"], line["gbps"]) for name, line in found.items()} == {
+        'say "a, b"': ("-3", "'-3", repr(1 / 3)),
+        "two lines": ("1", "", ""),
+    }
+    assert as_csv([{"=a": 1, "b": None}] * 2, []) == "'=a,b\n1,\n1,"  # the test's runner would hide a carriage return
 
 
 def test_the_closing_table_gives_a_repro_command_only_with_a_file():
