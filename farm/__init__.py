@@ -51,4 +51,6 @@ def read(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "pyarro
     """
     from farm.results.reading import joined, read_files
 
+    for one in (path, *more):
+        errors.require("a result file", one, str | os.PathLike, "a path")
     return joined([file.table for file in read_files([path, *more])])

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 
 class ExitCode(IntEnum):
@@ -44,6 +45,12 @@ def raising_farm_errors() -> Iterator[None]:
         if error.filename is None:
             raise
         raise BadInput(f"{error.filename}: {error.strerror}") from None
+
+
+def require(name: str, value: object, kinds: Any, wanted: str) -> None:
+    """For an argument of the library."""
+    if not isinstance(value, kinds):
+        raise BadInput(f"{name} must be {wanted}, not {value!r:.100}")
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

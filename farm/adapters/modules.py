@@ -46,6 +46,10 @@ class _FrozenFirst:
         raise ModuleNotFoundError(f"No module named {name!r} in this variant's sources", name=name)
 
 
+def forget_frozen_packages() -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _FrozenFirst)]
+
+
 def import_module(location: Location, as_main: bool = False) -> ModuleType:
     module = location.module
     if location.folder is None:

@@ -12,12 +12,11 @@ from farm.client.devices import Gpus, choose_devices
 from farm.client.local_workers import LocalWorkers
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput, raising_farm_errors
+from farm.errors import BadInput, raising_farm_errors, require
 from farm.ledger import runs, submission
 from farm.ledger.roster import live_workers
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
-from farm.matrix.planning import plan_run
 from farm.matrix.request import Files, GivenMatrix, Request
 from farm.server import managed
 
@@ -34,6 +33,8 @@ class Client:
     def __init__(
         self, url: str | None = None, *, notify: Callable[[str], None] | None = None, keep_server: bool = False
     ) -> None:
+        require("url", url, str | None, "text")
+        require("notify", notify, Callable | None, "a function")
         self.notify = notify or (lambda message: log.info("%s", message))
         self.server = ServerConnection(url or os.environ.get("FARM_URL") or None, self.notify, keep_server)
         self.local_workers = LocalWorkers(self.server)
@@ -87,7 +88,7 @@ class Client:
         return self.submit_request(Request(matrix, overrides_from(set), files or {}, against))
 
     def submit_request(self, request: Request) -> Run:
-        run = self.store(plan_run(request, self.notify))
+        run = self.store(self.server.plan(request))
         submission.start(self.server.ledger)
         return run
 

@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 from farm.adapters.interface import Description
 from farm.errors import BadInput, unknown
 from farm.sources.builtins import builtin_benchmarks, builtin_matrices
-from farm.sources.describe import CannotImportHere, describe
+from farm.sources.describe import CannotImportHere, Describer
 from farm.sources.resolve import resolve, split_reference
 
 
@@ -18,8 +19,8 @@ def find_benchmarks(name: str | None, notify: Callable[[str], None]) -> Iterator
         raise BadInput(f"{name} is a matrix, not a benchmark. `farm run {name} --dry-run` lists its cases.")
     names = [name] if name else builtin_benchmarks()
     references = [("", one, "") if one.endswith(".py") else split_reference(one) for one in names]
-    with ThreadPoolExecutor() as pool:
-        described = functools.cache(lambda where: pool.submit(describe, resolve(where, Path.cwd())))
+    with closing(Describer()) as describer, ThreadPoolExecutor() as pool:
+        described = functools.cache(lambda where: pool.submit(describer.describe, resolve(where, Path.cwd())))
         imports = [described(where) for _, where, _ in references]
     for (shown, where, attribute), imported in zip(references, imports, strict=True):
         try:

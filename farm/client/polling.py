@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from farm.errors import Unavailable
+from farm.errors import Unavailable, require
 from farm.ledger import roster, runs
 from farm.ledger.connection import Ledger, Unreachable
 from farm.ledger.runs import Progress
@@ -37,6 +37,9 @@ class Poller:
     worker_timeout: float
     notify: Callable[[str], None]
     when_stuck: Callable[[], bool] = lambda: False  # may start workers, and says whether it did
+
+    def __post_init__(self) -> None:
+        require("worker_timeout", self.worker_timeout, int | float, "a number of seconds")
 
     def polls(self) -> Iterator[Progress]:
         """Without end. It raises Unavailable once no worker could take the cases for `worker_timeout` seconds."""

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from farm.client.polling import WORKER_TIMEOUT_S, Poller, obstacles
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput, TimedOut, raising_farm_errors
+from farm.errors import BadInput, TimedOut, raising_farm_errors, require
 from farm.host.files import require_writable
 from farm.ledger import runs
 from farm.ledger.cursor import Cursor
 from farm.ledger.growth import Growth
 from farm.matrix.overrides import overrides_from
-from farm.matrix.planning import plan_run
 from farm.matrix.request import Files, GivenMatrix, Request
 from farm.records import RunRecord
 from farm.results.columns import Row
@@ -26,6 +25,12 @@ from farm.results.rows import RowMaker, read_rows
 
 if TYPE_CHECKING:
     import pyarrow
+
+
+def result_path(path: str | os.PathLike[str]) -> Path:
+    require("a result file", path, str | os.PathLike, "a path")
+    require_writable(file := Path(path).expanduser())
+    return file
 
 
 class Status(TypedDict):
@@ -47,6 +52,7 @@ class Run:
         self.id, self.name, self.record = record.id, record.name, record
         self._server, self._owner = server, owner  # a client that is dropped closes
         self._growth: Growth | None = None
+        self._retries = 0
 
     def __repr__(self) -> str:
         return f"<farm.Run {self.id} {self.name!r}>"
@@ -81,7 +87,7 @@ class Run:
         cursor, maker = Cursor(ledger, poller.persistently(self._refreshed)), RowMaker(ledger)
         record, complete = cursor.run, completer(cursor.run)
         for progress in poller.polls():
-            has_yielded = False
+            has_yielded, retries = False, self._retries
             for point in poller.resumed(functools.partial(cursor.read, progress)):
                 if cursor.run is not record:
                     record, complete = cursor.run, completer(cursor.run)
@@ -89,13 +95,15 @@ class Run:
                 yield from map(complete, rows)
                 has_yielded = True
                 self._server.require_open()
+                if self._retries != retries:  # what was cancelled is pending again
+                    break
             # Whoever got a row may have extended the run, so it ends only after a poll that gave none.
             if not (progress.pending or has_yielded) and cursor.has_given(progress):
                 return
 
     def wait(
         self,
-        timeout: float = math.inf,
+        timeout: float | None = None,
         *,
         worker_timeout: float = WORKER_TIMEOUT_S,
         progress: bool = False,
@@ -106,7 +114,8 @@ class Run:
         It raises `TimedOut` after `timeout` seconds, and `Unavailable` once no worker could take the cases for
         `worker_timeout` seconds. Either way the run goes on.
         """
-        deadline = time.monotonic() + timeout
+        require("timeout", timeout, int | float | None, "a number of seconds")
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with ExitStack() as stack:
             bar = None
             if progress:
@@ -136,8 +145,7 @@ class Run:
         """Writes the result file, as `farm collect` does. Pending rows replace another finished run only by `force`."""
         from farm.results.parquet import write_parquet
 
-        file = Path(path).expanduser()
-        require_writable(file)
+        file = result_path(path)
         if wait:
             self.wait()
         elif not force:
@@ -147,7 +155,7 @@ class Run:
     @raising_farm_errors()
     def extend(self, matrix: GivenMatrix, *, set: Mapping[str, Any] | None = None, files: Files | None = None) -> int:
         """Adds those of a matrix's cases that the run lacks, and returns how many. It is always safe to repeat."""
-        plan = plan_run(Request(matrix, overrides_from(set), files or {}), self._server.notify)
+        plan = self._server.plan(Request(matrix, overrides_from(set), files or {}))
         self._growth = self._growth or Growth(self._server.ledger, self.id)
         self._server.note_write()
         return self._growth.add(plan)
@@ -159,6 +167,7 @@ class Run:
 
     def retry(self) -> int:
         """Queues its failed and cancelled cases again, and returns how many."""
+        self._retries += 1
         return runs.retry(self._server.ledger, self.record)
 
     def remove(self, *, force: bool = False) -> None:
@@ -174,7 +183,7 @@ class Run:
 
     def require_not_running(self) -> None:
         if runs.read_progress(self._server.ledger, self.record).state == "running":
-            raise BadInput(f"run {self.id} is running; `farm cancel` it first, or add --force")
+            raise BadInput(f"run {self.id} is running; cancel it first, or add --force (in Python, force=True)")
 
     def require_nothing_lost(self, file: Path) -> None:
         """If the run were written there now."""
@@ -184,7 +193,7 @@ class Run:
         if is_pending and (other := finished_run_in(file)) not in (None, self.id):
             raise BadInput(
                 f"{file} holds the finished run {other}, and run {self.id} has pending cases. "
-                "Name another file, or add --force to replace it."
+                "Name another file, or add --force (in Python, force=True) to replace it."
             )
 
     def _refreshed(self) -> RunRecord:

@@ -1,14 +1,18 @@
-"""A client's way to its ledger. It connects, and starts the managed server, only when that is first needed."""
+"""What a client shares with its runs. It connects, and starts the managed server, only when that is first needed."""
 
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from farm.errors import BadInput, raising_farm_errors
 from farm.ledger import submission
 from farm.ledger.connection import Ledger
+from farm.matrix.plan import Plan
+from farm.matrix.planning import plan_run
+from farm.matrix.request import Request
 from farm.server.access import open_ledger
+from farm.sources.describe import Describer
 
 _SYNCED_S = 1.5  # Redis syncs its log once a second
 
@@ -17,6 +21,7 @@ class ServerConnection:
     def __init__(self, url: str | None, notify: Callable[[str], None], keep_server: bool) -> None:
         self.url, self.notify = url, notify
         self.on_close = ExitStack()
+        self._describer = self.on_close.enter_context(closing(Describer()))
         self._keep_server, self._pid = keep_server, os.getpid()
         self._ledger: Ledger | None = None
         self._is_closed = False
@@ -30,6 +35,10 @@ class ServerConnection:
                 opening = open_ledger(self.url, self.notify, keep_server=self._keep_server)
                 self._ledger = self.on_close.enter_context(opening)
         return self._ledger
+
+    def plan(self, request: Request) -> Plan:
+        self.require_open()
+        return plan_run(request, self.notify, describer=self._describer)
 
     def require_open(self) -> None:
         if self._is_closed:

@@ -5,15 +5,13 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from farm.client.client import Client
 from farm.client.devices import Gpus, choose_devices, spell_gpus
 from farm.client.polling import WORKER_TIMEOUT_S
-from farm.client.run import Run
-from farm.errors import Unavailable, raising_farm_errors
-from farm.host.files import require_writable
+from farm.client.run import Run, result_path
+from farm.errors import Unavailable, raising_farm_errors, require
 from farm.host.gpus import visible_gpus
 from farm.ledger import submission
 from farm.ledger.roster import live_workers
@@ -49,8 +47,9 @@ def run(
     also gets what is done if the run is interrupted. `progress` prints a bar and notices on standard error.
     """
     request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus))
+    require("worker_timeout", worker_timeout, int | float, "a number of seconds")
     if output is not None:
-        require_writable(Path(output).expanduser())
+        result_path(output)
     with Client(url, notify=(lambda message: print(message, file=sys.stderr)) if progress else None) as client:
         ended = run_to_end(client, request, cpus, worker_timeout, progress)
         if output is not None:

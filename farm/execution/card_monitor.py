@@ -20,8 +20,7 @@ _LOOK_AGAIN_S = 10  # at a card that was busy, which takes a pause
 
 @dataclass(frozen=True)
 class CardState:
-    sm_clock_mhz: int | None
-    is_throttled: bool
+    clock: gpus.Clock | None
     is_shared: bool
 
 
@@ -52,8 +51,7 @@ class CardMonitor:
         if now - self._counted_at > (_READ_EVERY_S if self._has_other_processes else _COUNT_EVERY_S):
             # Counted, since in a container NVML's process ids need not be ours.
             self._has_other_processes, self._counted_at = gpus.count_processes(self._gpu) > self._own_processes(), now
-        clock = self._clock
-        return CardState(clock.sm_mhz if clock else None, bool(clock and clock.is_throttled), self._is_shared)
+        return CardState(self._clock, self._is_shared)
 
     @property
     def _is_shared(self) -> bool:

@@ -160,8 +160,10 @@ class GroupRunner:
         attempt.add_round(taken)
         if self._card and taken.samples_us:
             reading = self._card.read()
-            attempt.clocks_mhz += filter(None, [reading.sm_clock_mhz])
-            attempt.is_throttled |= reading.is_throttled
+            if clock := reading.clock:
+                attempt.clocks_mhz.append(clock.sm_mhz)
+                attempt.is_throttled |= clock.is_throttled
+                attempt.warnings += [warning_texts.HALF_CLOCK] if clock.is_halved else []
             attempt.warnings += [warning_texts.OTHER_PROCESS] if reading.is_shared or taken.card_was_busy else []
 
     def _timed(self, attempt: Attempt, medians: Mapping[Case, float]) -> Result:

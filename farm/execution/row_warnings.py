@@ -42,7 +42,7 @@ def with_warnings(result: Result, rivals: Sequence[Result], measure: Measure) ->
     clearly_beaten = [one for one in beaten if _median(one) > _CLEAR_LEAD * _median(result)]
     noisy = warning_texts.NOISY_SCRIPT if result.values else warning_texts.NOISY
     found = {
-        noisy: sampling.is_noisy(list(result.samples_us), measure) and _noise_matters(result, rivals),
+        noisy: sampling.is_noisy(list(result.samples_us), measure) and _noise_matters(result, contenders),
         warning_texts.THROTTLED: any(_loses_at_one_clock(result, one) for one in clearly_beaten),
         warning_texts.WAITS_FOR_GPU: result.waits_for_gpu and _gaps_matter(result, contenders),
     }
@@ -51,9 +51,18 @@ def with_warnings(result: Result, rivals: Sequence[Result], measure: Measure) ->
 
 
 def _noise_matters(result: Result, rivals: Sequence[Result]) -> bool:
-    low, high = median_interval(sorted(result.samples_us))
-    intervals = (median_interval(sorted(one.samples_us)) for one in rivals)
-    return not rivals or high > _VERY_NOISY * low or any(low <= top and bottom <= high for bottom, top in intervals)
+    """Whether its time is hardly known, or it is one of two rows between which the winner is in doubt."""
+    low, high = _interval(result)
+    if not rivals or high > _VERY_NOISY * low:
+        return True
+    best = min(rivals, key=_median)
+    if _median(best) < _median(result):
+        return _CLEAR_LEAD * low < _interval(best)[1]
+    return any(_CLEAR_LEAD * _interval(one)[0] < high for one in rivals)
+
+
+def _interval(result: Result) -> tuple[float, float]:
+    return median_interval(sorted(result.samples_us))
 
 
 def _loses_with_host(winner: Result, other: Result) -> bool:

@@ -25,6 +25,7 @@ class Gpu:
 class Clock:
     sm_mhz: int
     is_throttled: bool
+    is_halved: bool = False  # by throttling, as on a card that overheats
 
 
 def visible_gpus() -> list[Gpu]:
@@ -88,7 +89,8 @@ def read_clock(gpu: Gpu) -> Clock | None:
     with suppress(pynvml.NVMLError):
         # The power limit is often named while the clock is still at its best.
         if mhz < _BEST_CLOCK_SHARE * _best_clock_mhz(gpu.uuid):
-            return Clock(mhz, bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) & _POWER_OR_HEAT))
+            is_throttled = bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) & _POWER_OR_HEAT)
+            return Clock(mhz, is_throttled, is_throttled and 2 * mhz < _best_clock_mhz(gpu.uuid))
     return Clock(mhz, False)
 
 

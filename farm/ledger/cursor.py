@@ -78,10 +78,10 @@ class Cursor:
         wanted = {case: latest[case] for _, cases in ready.values() for case, _ in cases if case in latest}
         results = runs.read_results(self._ledger, self.run, number, wanted)
         before, begun.done, begun.stored = begun.done, len(latest), stored
-        begun.given |= ready.keys()
-        if len(begun.given) == len(begun.batch.groups):
-            self._close(range(number, number + 1), begun.done)
-        for group, cases in ready.values():
+        for index, (group, cases) in ready.items():
+            begun.given.add(index)
+            if len(begun.given) == len(begun.batch.groups):
+                self._close(range(number, number + 1), begun.done)
             yield PointResults(group, [(case, results.get(at)) for at, case in cases])
         return begun.done - before
 

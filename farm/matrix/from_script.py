@@ -11,18 +11,20 @@ from farm.matrix.axes import Axis
 from farm.matrix.schema import Bench, Matrix
 from farm.matrix.text import Place
 from farm.records import Measure
-from farm.sources.describe import CannotImportHere, Settings, describe
+from farm.sources.describe import CannotImportHere, Describer, Settings
 from farm.sources.resolve import Code, as_script
 
 Plots = dict[str, Description]  # by attribute
 
 
-def describe_script(code: Code, settings: Settings, notify: Callable[[str], None]) -> tuple[Code, Plots]:
+def describe_script(
+    describer: Describer, code: Code, settings: Settings, notify: Callable[[str], None]
+) -> tuple[Code, Plots]:
     """It runs as `python SCRIPT` would run it, or if that fails, without what is under its main guard."""
     try:
-        runs_as, found = "main", describe(as_script(code, "main"), settings)
+        runs_as, found = "main", describer.describe(as_script(code, "main"), settings)
     except (BadInput, CannotImportHere) as problem:
-        runs_as, found = "module", _without_main(code, settings, problem)
+        runs_as, found = "module", _without_main(describer, code, settings, problem)
         notify(f"{code.entry} runs without what is under its main guard, which failed: {problem}")
     if not found:
         raise BadInput(
@@ -38,9 +40,9 @@ def device_settings(selection: str | None) -> Settings:
     return (("CUDA_VISIBLE_DEVICES", card.uuid) if card else ("TRITON_INTERPRET", "1"),)
 
 
-def _without_main(code: Code, settings: Settings, problem: Exception) -> Plots:
+def _without_main(describer: Describer, code: Code, settings: Settings, problem: Exception) -> Plots:
     with suppress(BadInput, CannotImportHere):
-        found = describe(as_script(code, "module"), settings)
+        found = describer.describe(as_script(code, "module"), settings)
         if found and not any(one.plot and one.plot.lacks_arguments for one in found.values()):
             return found
     if isinstance(problem, BadInput):

@@ -20,16 +20,24 @@ from farm.matrix.readers import Reader, Reading
 from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
 from farm.records import Case, Suite
+from farm.sources.describe import Describer
 
 
-def plan_run(request: Request, notify: Notify, meanwhile: Callable[[], None] = lambda: None) -> Plan:
-    """`meanwhile` is called while the benchmarks are being imported."""
+def plan_run(
+    request: Request, notify: Notify, meanwhile: Callable[[], None] = lambda: None, describer: Describer | None = None
+) -> Plan:
+    """`meanwhile` is called while the benchmarks are being imported. A `describer` is left ready for the next plan."""
     overrides = request.overrides
     for key, count in Counter(override.key for override in overrides).items():
         if count > 1:
             notify(f"Only the last --set {key} counts. For several values, write --set {key}=A,B.")
-    with written(request.files) as files, ThreadPoolExecutor(max_workers=4) as imports:
-        return _expanded(Reader(request, files, imports, notify, meanwhile).read(), overrides, files, notify)
+    kept, describer = int(describer is not None), describer or Describer()
+    try:
+        with written(request.files) as files, ThreadPoolExecutor(max_workers=4) as imports:
+            reading = Reader(request, files, describer, imports, notify, meanwhile).read()
+            return _expanded(reading, overrides, files, notify)
+    finally:
+        describer.close(kept)
 
 
 def _expanded(reading: Reading, overrides: Sequence[Override], files: GivenFiles, notify: Notify) -> Plan:

@@ -17,7 +17,7 @@ from farm.matrix.request import GivenFiles, Request
 from farm.matrix.schema import Matrix, matrix_from, read_matrices
 from farm.matrix.text import find_matrices, read_mapping
 from farm.matrix.variants import against, freeze_variants
-from farm.sources.describe import Settings, describe
+from farm.sources.describe import Describer, Settings
 from farm.sources.resolve import resolve
 
 
@@ -35,6 +35,7 @@ class Reading:
 class Reader:
     request: Request
     files: GivenFiles
+    describer: Describer
     imports: Executor
     notify: Notify
     meanwhile: Callable[[], None]  # is called while the benchmarks are being imported
@@ -50,7 +51,7 @@ class Reader:
         return self._read_script(paths[0]) if paths[0].suffix == ".py" else self._read_tables(read_matrices(paths))
 
     def _read_tables(self, matrix: Matrix) -> Reading:
-        matrix, overrides, described = self._with_variants(matrix), self.request.overrides, self._describer(())
+        matrix, overrides, described = self._with_variants(matrix), self.request.overrides, self._in_background(())
         # Importing takes seconds, so whatever can be refused without it is refused first.
         enforce_limits(matrix, [overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
         benchmarks = freeze_benchmarks(matrix, self.files, self.notify)
@@ -69,10 +70,10 @@ class Reader:
         if self.files.names and not folder.is_relative_to(self.files.folder):
             raise BadInput(f"files: {path} is not among them, so they would not be used")
         frozen = resolve(path.name, folder, [str(self.files.folder)] if self.files.names else [])
-        importing = self.imports.submit(describe_script, frozen, device, self.notify)
+        importing = self.imports.submit(describe_script, self.describer, frozen, device, self.notify)
         self.meanwhile()
         code, found = importing.result()
-        matrix, described = self._with_variants(matrix_of(path, found)), self._describer(device)
+        matrix, described = self._with_variants(matrix_of(path, found)), self._in_background(device)
         variants = freeze_variants(matrix.variants, code, folder, [], self.notify)
         for one in variants.values():
             described(one)
@@ -82,8 +83,8 @@ class Reader:
         benchmarks = [FrozenBenchmark(plot.name, name, code, variants) for name, plot in plots.items()]
         return Reading(matrix, benchmarks, list(found.values()), described)
 
-    def _describer(self, device: Settings) -> Described:
-        return functools.cache(lambda code: self.imports.submit(describe, code, device))
+    def _in_background(self, device: Settings) -> Described:
+        return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device))
 
     def _with_variants(self, matrix: Matrix) -> Matrix:
         if self.request.against is None:

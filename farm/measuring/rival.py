@@ -4,12 +4,12 @@ import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 
 from farm.api import Skip
 from farm.measuring import warning_texts
 from farm.measuring.checking.call import Call
-from farm.measuring.checking.draws import Draw
+from farm.measuring.checking.draws import Draw, with_one_input_changed
 from farm.measuring.checking.guards import OutputBands
 from farm.measuring.checking.judge import Judge
 from farm.measuring.checking.outcome import Outcome
@@ -41,7 +41,7 @@ class Rival:
         self._wanted_calls, self._wanted_in_a_row = (
             (_WANTED_CALLS - 2, _IN_A_ROW - 2) if self._is_guarded else (_IN_A_ROW,) * 2
         )
-        self._is_slow = False
+        self._is_slow = self._has_looked_for_ignored_inputs = False
         self._threads = threading.active_count()
         self._peak_bytes: int | None = None
         self._later_draws: list[Draw] | None = None
@@ -104,15 +104,12 @@ class Rival:
             return not self._later_draws
         draw = self._later_draws.pop(0)
         try:
-            with judge.truths.room_for(draw), suppress(Skip):  # it may decline other shapes
-                try:
-                    self._call_on(judge, draw)
-                finally:
-                    if draw.is_apart:  # which comes last
-                        self._call.release_inputs()
+            self._try_draw(judge, draw)
         except Exception as error:
             if isinstance(error, Failure) and error.status == "wrong" and not error.fatal:
-                error.detail = f"right on one draw of the inputs, but not on the next: {error.detail}"
+                stale = f"its answer stays the same when only {draw.changed_input} changes"
+                cause = stale if draw.changed_input else "right on one draw of the inputs, but not on the next"
+                error.detail = f"{cause}: {error.detail}"
                 error.detail += f". {_REUSE}" if (error.rel_error or 1) > _GROSS_ERROR else ""
             if not self._device.fault():
                 self._first.load()
@@ -120,6 +117,10 @@ class Rival:
         finally:
             if draw.is_apart:
                 torch_internals.reset_compiler()
+        if judge.failed_on_derived and not self._has_looked_for_ignored_inputs:
+            # It may rely on a rule that those values break, or else take no notice of some input.
+            self._has_looked_for_ignored_inputs = True
+            self._later_draws[:0] = with_one_input_changed(self._first, draw)
         return not self._later_draws
 
     def call_again(self, around: AbstractContextManager[None]) -> None:
@@ -180,6 +181,21 @@ class Rival:
         judge.drop_result()
         self._device.start_counting_memory()  # without what judging took
         return True
+
+    def _try_draw(self, judge: Judge, draw: Draw) -> None:
+        with judge.truths.room_for(draw), judge.truths.for_a_turn(draw) as has_truth:
+            try:
+                if has_truth:
+                    self._call_on(judge, draw)
+            except Skip:
+                pass  # it may decline other shapes
+            except Exception as error:
+                if not draw.may_break_rules or isinstance(error, Failure) or self._device.fault():
+                    raise
+                judge.failed_on_derived = True
+            finally:
+                if draw.is_apart:  # which comes last
+                    self._call.release_inputs()
 
     def _call_on(self, judge: Judge, draw: Draw) -> None:
         doubted: Outcome | None = None

@@ -4,6 +4,10 @@ THROTTLED = (
     "it leads a rival that ran at a lower clock, since power or heat throttled the card, and would not at the same "
     "clock; see sm_clock_mhz, and lower max_time"
 )
+HALF_CLOCK = (
+    "heat or power held the card below half of its best clock, so its time is far too long; see sm_clock_mhz, and "
+    "check the card's cooling and power limit with nvidia-smi -q"
+)
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
 NOISY = "it is noisy, so its median is not known to the precision asked; raise max_samples and max_time"
 NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"

@@ -52,10 +52,10 @@ def unpack(bundle: Bundle, parent: Path) -> Path:
     return folder
 
 
-def mentions(bundle: Bundle, word: bytes) -> bool:
-    """In its Python code."""
+def python_code(bundle: Bundle) -> bytes:
+    """Of all its files, to search in."""
     with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:
-        return any(word in archive.read(name) for name in archive.namelist() if name.endswith(".py"))
+        return b"\n".join(archive.read(name) for name in archive.namelist() if name.endswith(".py"))
 
 
 def _read(bundle: Bundle) -> dict[str, bytes]:

@@ -1,70 +1,108 @@
 """Learns a module's benchmarks by importing it in a child process, where it can print or crash harmlessly."""
 
+import re
+import select
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 
-from farm.adapters.dependencies import is_unchanged
 from farm.adapters.interface import Description
 from farm.errors import BadInput
 from farm.host import home
 from farm.host.secrets import environment_for_users_code
-from farm.sources.bundle import mentions, unpack
-from farm.sources.describe_process import Report
+from farm.sources.bundle import python_code, unpack
+from farm.sources.describe_process import Report, Request
 from farm.sources.resolve import Code, location_of
 
 Settings = tuple[tuple[str, str], ...]  # environment variables
 
 _IMPORT_TIMEOUT_S = 600  # a module may build an extension as it loads
-_REPORTS_KEPT = 64
-
-_reports: dict[object, Report] = {}  # least recently used first
+_SLOW_TO_IMPORT = re.compile(rb"^(?:import|from) (torch|triton)\b", re.MULTILINE)
 
 
 class CannotImportHere(Exception):
     """This host lacks a module or a GPU that a worker may have."""
 
 
-def describe(code: Code, settings: Settings = ()) -> dict[str, Description]:
-    """The module's benchmarks by attribute. It is imported again only if something that it depends on has changed."""
-    environment = environment_for_users_code() | dict(settings)
-    key = code.source, frozenset(environment.items()), None if code.bundle else Path.cwd()
-    report = _reports.pop(key, None)
-    if report is None or not is_unchanged(report.stamps):
-        report = _import(code, environment)
-    _reports[key] = report
-    for old in list(_reports)[:-_REPORTS_KEPT]:
-        _reports.pop(old, None)
-    return report.benchmarks
+class Describer:
+    """Each import is in a new fork of a process that keeps torch and Triton loaded. Threads may share it."""
 
+    def __init__(self) -> None:
+        self._idle: list[_ForkServer] = []
 
-def _import(code: Code, environment: dict[str, str]) -> Report:
-    """A bundle is imported frozen, as the workers will see it."""
-    with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
-        # An extension that is built on import is built where this host's workers will look for it.
-        builds = code.bundle is not None and mentions(code.bundle, b"cpp_extension")
-        folder = unpack(code.bundle, home.folder("sources") if builds else Path(scratch)) if code.bundle else None
-        reply = Path(scratch, "report.json")
-        request = msgspec.json.encode([location_of(code.source, str(folder) if folder else None), builds]).decode()
-        command = [sys.executable, "-P", "-m", "farm.sources.describe_process", str(reply), request]
-        quiet = subprocess.DEVNULL
+    def describe(self, code: Code, settings: Settings = ()) -> dict[str, Description]:
+        """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it."""
+        text = python_code(code.bundle) if code.bundle else b""
+        preloaded = {name.decode() for name in _SLOW_TO_IMPORT.findall(text)} if code.bundle else {"torch", "triton"}
+        with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+            # An extension that is built on import is built where this host's workers will look for it.
+            builds = b"cpp_extension" in text
+            folder = unpack(code.bundle, home.folder("sources") if builds else Path(scratch)) if code.bundle else None
+            reply, location = Path(scratch, "report.json"), location_of(code.source, str(folder) if folder else None)
+            status = self._ask(Request(location, builds, sorted(preloaded), str(reply)), settings)
+            if not reply.exists():
+                raise BadInput(f"importing {code.source.module} ended the process, with status {status}")
+            report = msgspec.json.decode(reply.read_bytes(), type=Report)
+        if report.problem is None:
+            return report.benchmarks
+        problem = report.problem.replace(str(folder), str(code.origin)) if folder else report.problem
+        if report.host_lacks_something:
+            raise CannotImportHere(problem)
+        if "FileNotFoundError" in problem:
+            problem += "\nIt is imported from a frozen copy. If the file exists, list it in the matrix's `sources`."
+        raise BadInput(f"importing {code.source.module} failed: {problem}")
+
+    def close(self, keep: int = 0) -> None:
+        """Ends its processes, but for the last used. It starts others if it is used again."""
+        while len(self._idle) > keep:
+            self._idle.pop(0).end()
+
+    def _ask(self, request: Request, settings: Settings) -> int:
+        environment, server = environment_for_users_code() | dict(settings), None
+        with suppress(IndexError):
+            while not (server := self._idle.pop()).serves(environment):
+                server.end()
+                server = None
+        server = server or _ForkServer(environment)
         try:
-            child = subprocess.run(
-                command, env=environment, stdin=quiet, stdout=quiet, stderr=quiet, timeout=_IMPORT_TIMEOUT_S
-            )
-        except subprocess.TimeoutExpired:
-            raise BadInput(f"importing {code.source.module} took over {_IMPORT_TIMEOUT_S} s") from None
-        if not reply.exists():
-            raise BadInput(f"importing {code.source.module} ended the process, with status {child.returncode}")
-        report = msgspec.json.decode(reply.read_bytes(), type=Report)
-    if report.problem is None:
-        return report
-    problem = report.problem.replace(str(folder), str(code.origin)) if folder else report.problem
-    if report.host_lacks_something:
-        raise CannotImportHere(problem)
-    if "FileNotFoundError" in problem:
-        problem += "\nIt is imported from a frozen copy. If the file exists, list it in the matrix's `sources`."
-    raise BadInput(f"importing {code.source.module} failed: {problem}")
+            status = server.ask(request)
+        except BaseException:
+            server.end()
+            raise
+        self._idle.append(server)
+        return status
+
+
+class _ForkServer:
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment, self._folder = environment, Path.cwd()
+        command, pipe = [sys.executable, "-P", "-m", "farm.sources.describe_process"], subprocess.PIPE
+        self._process = subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+
+    def serves(self, environment: dict[str, str]) -> bool:
+        return (environment, Path.cwd()) == (self._environment, self._folder) and self._process.poll() is None
+
+    def ask(self, request: Request) -> int:
+        """Returns the status that the fork ended with."""
+        requests, statuses = self._process.stdin, self._process.stdout
+        assert requests and statuses
+        with suppress(BrokenPipeError):
+            requests.write(msgspec.json.encode(request) + b"\n")
+            requests.flush()
+        waiting = select.poll()
+        waiting.register(statuses, select.POLLIN)
+        if not waiting.poll(_IMPORT_TIMEOUT_S * 1000):
+            raise BadInput(f"importing {request.location.module} took over {_IMPORT_TIMEOUT_S} s")
+        return int(statuses.readline() or self._process.wait())
+
+    def end(self) -> None:
+        with suppress(psutil.Error):
+            for fork in psutil.Process(self._process.pid).children() if self._process.poll() is None else ():
+                fork.kill()
+        with suppress(BrokenPipeError), self._process:
+            self._process.kill()

@@ -1,12 +1,16 @@
-"""The child process that imports a source for `describe`, and writes what it finds to a file."""
+"""Imports each source that a `Describer` asks for in a fork, which writes what it finds to a file.
 
+It reads a request from each line of standard input, and answers with a line that holds the fork's exit status.
+"""
+
+import gc
+import importlib
 import os
-import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from farm.adapters.dependencies import Dependencies, Stamps
 from farm.adapters.extensions import guard_builds
 from farm.adapters.interface import Description
 from farm.adapters.kinds import adapter_for
@@ -17,27 +21,50 @@ from farm.measuring.tracebacks import in_one_line
 _NO_GPU_WORDS = ("cuda", "nvidia", "gpu", "active drivers")
 
 
+class Request(msgspec.Struct):
+    location: Location
+    builds: bool  # an extension
+    preloaded: list[str]  # packages that later forks will want too
+    reply: str
+
+
 class Report(msgspec.Struct):
     benchmarks: dict[str, Description] = {}
-    stamps: Stamps = {}  # of the files that the benchmarks may depend on
     problem: str | None = None
     host_lacks_something: bool = False
 
 
+def main() -> None:
+    requests, statuses = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    for stream in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    for line in requests:
+        request = msgspec.json.decode(line, type=Request)
+        for name in request.preloaded:
+            with suppress(Exception):  # the fork will meet the same error, and report it
+                importlib.import_module(name)
+        gc.freeze()
+        if (pid := os.fork()) == 0:
+            try:
+                importlib.invalidate_caches()
+                Path(request.reply).write_bytes(msgspec.json.encode(_report(request.location, request.builds)))
+                os._exit(0)  # waits neither for the module's threads nor for torch to unload
+            finally:
+                os._exit(1)
+        os.write(statuses, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    os._exit(0)
+
+
 def _report(location: Location, builds: bool) -> Report:
     root = location.folder
-    dependencies = Dependencies(root)
     try:
         if builds:
             guard_builds(root)
-        benchmarks = adapter_for(location).describe()
+        return Report(adapter_for(location).describe())
     except BaseException as error:
         lacks_gpu = not _is_a_mistake_in(root, error) and any(word in str(error).lower() for word in _NO_GPU_WORDS)
         lacks = isinstance(error, ModuleNotFoundError | Skip) or lacks_gpu
         return Report(problem=in_one_line(error, root), host_lacks_something=lacks)
-    # JSON cannot hold a path that is not Unicode. Spelled otherwise, it counts as changed.
-    stamps = {path.encode(errors="replace").decode(): stamp for path, stamp in dependencies.stamps().items()}
-    return Report(benchmarks, stamps)
 
 
 def _is_a_mistake_in(root: str | None, error: BaseException) -> bool:
@@ -47,7 +74,4 @@ def _is_a_mistake_in(root: str | None, error: BaseException) -> bool:
 
 
 if __name__ == "__main__":
-    reply_path, given = sys.argv[1:]
-    del sys.argv[1:]
-    Path(reply_path).write_bytes(msgspec.json.encode(_report(*msgspec.json.decode(given, type=tuple[Location, bool]))))
-    os._exit(0)  # waits neither for the module's threads nor for torch to unload
+    main()

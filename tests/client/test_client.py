@@ -237,23 +237,49 @@ def test_bad_input_is_named_and_queues_nothing(client, matrix, options, message)
     assert len(client.runs()) == before
 
 
-def test_the_same_code_is_not_imported_again_until_something_that_it_read_changes(running_site, client):
-    data, library = running_site.write("outside/word.txt", "one"), running_site.write("outside/lib.py", "TAIL = 'a'")
-    imports = running_site.folder / "imports.log"
+def test_the_same_code_keeps_its_process_but_sees_every_change(running_site, client):
+    data, flag = running_site.write("outside/word.txt", "one"), running_site.folder / "outside" / "flag"
+    own, installed = (
+        running_site.write("outside/own.py", "A = 'a'"),
+        running_site.write("site-packages/lib.py", "B = 'b'"),
+    )
     head = f"""
-import sys
+import ctypes, os, sys
 sys.dont_write_bytecode = True
-getattr(sys, "path").append({str(library.parent)!r})
-open({str(imports)!r}, "a").write("x")
+getattr(sys, "path").extend([{str(own.parent)!r}, {str(installed.parent)!r}])
+by_c = os.pread(ctypes.CDLL(None).open({bytes(data)!r}, 0), 9, 0).decode()
 """
-    files = {"b.py": head + ECHO.format(word=f"Path({str(data)!r}).read_text() + __import__('l' + 'ib').TAIL")}
-    first, second = (said(client.submit(table_of(n=n), files=files)) for n in (1, 2))
-    assert (first, imports.read_text()) == (second, "xx")  # once to describe it, and once to measure
-    data.write_text("two")
-    assert said(client.submit(table_of(), files=files))[0] == "twoa"
-    library.write_text("TAIL = 'b'")
-    assert said(client.submit(table_of(), files=files))[0] == "twob"
-    assert imports.read_text() == "xx" * 3
+    word = "by_c + __import__('o' + 'wn').A + __import__('l' + 'ib').B"
+    code = head + ECHO.format(word=word) + f"if os.path.exists({str(flag)!r}):\n    echo.provider('more')(says)"
+
+    def submit():
+        return [tuple(row["detail"].split()) for row in client.submit(table_of(), files={"b.py": code}).rows()]
+
+    ((text, process),) = submit()
+    assert (text, submit()) == ("oneab", [("oneab", process)])
+    data.write_text("two"), own.write_text("A = 'A'"), flag.touch()
+    assert submit() == [("twoAb", process)] * 2
+    installed.write_text("B = 'B'")
+    assert [(text, other == process) for text, other in submit()] == [("twoAB", False)] * 2
+
+
+def test_code_that_cannot_be_imported_twice_gets_a_new_process(client):
+    code = "import sys\nassert not hasattr(sys, 'registered')\nsys.registered = True" + ECHO.format(word=1)
+    first, second = (said(client.submit(table_of(), files={"b.py": code})) for _ in range(2))
+    assert first[0] == second[0] == "1" and first[1] != second[1]
+
+
+def test_rows_after_a_retry_inside_the_loop_are_the_new_ones(running_site, client):
+    hold = running_site.write("hold-41", "")
+    run = client.submit(naps(*range(41, 141)), set={"provider": ["sleep"]})
+    run.cancel()
+    hold.unlink()
+    statuses = []
+    for row in run.rows():
+        statuses.append(row["status"])
+        if len(statuses) == 1:
+            run.retry()
+    assert statuses == ["cancelled"] + ["ok"] * 99
 
 
 def test_a_fault_in_a_first_call_shows_in_every_run(client):

@@ -4,6 +4,7 @@ import gc
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
@@ -107,6 +108,7 @@ def test_the_process_is_left_as_it_was(device, ending, capfd):
     x = torch.randn(64, device=device)
     measure({"torch": lambda x: x + x, "other": torch.neg}, x, reference="torch")  # which loads the check's kernels
     torch.manual_seed(123), random.seed(123), numpy.random.seed(123)
+    gc.collect()
     gc.disable()
     try:
         before = state()
@@ -116,7 +118,6 @@ def test_the_process_is_left_as_it_was(device, ending, capfd):
             assert ending
         else:
             assert not ending
-        gc.collect()
         assert state() == before
     finally:
         gc.enable()
@@ -147,11 +148,63 @@ def test_a_triton_kernel_is_checked_and_timed_only_on_a_gpu():
     assert (row["status"], row["checked"]) == ("ok" if x.is_cuda else "untimed", True)
 
 
+@ON_EACH_DEVICE
+def test_a_function_that_ignores_one_input_is_wrong(device):
+    x, w, kept = torch.randn(32, 64, device=device), torch.randn(16, 64, device=device), {}
+    packed = {"torch": torch.nn.functional.linear, "mine": lambda x, w: x @ kept.setdefault("w", w.t().contiguous())}
+    norm = {"torch": lambda layer, x: layer(x), "mine": lambda layer, x: torch.layer_norm(x, (64,), layer.weight)}
+    scale = {"torch": torch.mul, "mine": lambda x, w: x * 1}
+    for functions, inputs, place in (
+        (packed, (x, w), "input[1]"),
+        (norm, (torch.nn.LayerNorm(64, device=device), x), "input[0].bias"),
+        (scale, (x, torch.ones(64, device=device)), "input[1]"),
+    ):
+        row = measure(functions, *inputs, reference="torch")["mine"]
+        assert row["status"] == "wrong"
+        assert row["detail"].startswith(f"its answer stays the same when only {place} changes")
+
+
+def test_a_function_may_rely_on_a_property_of_its_inputs():
+    z = torch.randn(64, 64, dtype=torch.float64)
+    functions = {
+        "solve": torch.linalg.solve,
+        "cholesky": lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(a)),
+    }
+    functions["transposed"] = lambda a, b: torch.linalg.solve(a.T, b)
+    rows = measure(functions, z @ z.T + torch.eye(64), z, reference="solve")
+    assert [(row["status"], row["checked"]) for row in rows.values()] == [("ok", True)] * 3
+
+
+def test_a_jagged_tensor_is_checked():
+    x = torch.nested.nested_tensor([torch.randn(3, 4), torch.randn(5, 4)], layout=torch.jagged)
+    rows = measure({"torch": lambda x: x * 2, "same": lambda x: x + x, "off": lambda x: x * 3}, x, reference="torch")
+    assert [row["status"] for row in rows.values()] == ["ok", "ok", "wrong"]
+
+
+def test_arrays_and_generators_among_the_inputs_are_put_back():
+    array, generator = numpy.ones(3), torch.Generator().manual_seed(5)
+    state = generator.get_state()
+    measure(
+        lambda array, generator: (numpy.multiply(array, 2, out=array), torch.rand(1, generator=generator)),
+        array,
+        generator,
+        device="cpu",
+    )
+    assert array.tolist() == [1] * 3 and torch.equal(generator.get_state(), state)
+
+
+def test_threads_take_turns():
+    functions, x = dict.fromkeys(("torch", "same"), torch.nn.functional.dropout), torch.randn(4096)
+    with ThreadPoolExecutor(3) as pool:
+        tables = list(pool.map(lambda _: measure(functions, x, reference="torch"), range(6)))
+    assert {row["status"] for rows in tables for row in rows.values()} == {"ok"}
+
+
 def test_inputs_that_cannot_be_varied_are_compared_but_not_called_checked():
     x = torch.randn(8)
     rows = measure({"torch": lambda: -x, "same": lambda: 0 - x, "off": lambda: +x}, reference="torch", device="cpu")
     assert [(row["status"], row["checked"]) for row in rows.values()] == [("ok", False)] * 2 + [("wrong", True)]
-    assert "as arguments" in rows["same"]["warnings"][0]
+    assert "tensors as inputs" in rows["same"]["warnings"][0]
 
 
 @pytest.mark.parametrize(

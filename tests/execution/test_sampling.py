@@ -101,7 +101,10 @@ WAITS = {"waits_for_gpu": True, "kernels": (Kernel("work", 40.0, 2),)}
     [
         ({}, [], []),
         (NOISY, [], [warning_texts.NOISY]),
-        (NOISY, [timed(102)], [warning_texts.NOISY]),
+        (NOISY, [timed(101)], [warning_texts.NOISY]),
+        (NOISY, [timed(99)], [warning_texts.NOISY]),
+        (NOISY, [timed(104)], []),
+        (NOISY, [timed(99), timed(60)], []),
         (NOISY, [timed(300)], []),
         ({"samples_us": (80.0, 120.0) * 10}, [timed(300)], [warning_texts.NOISY]),
         ({"samples_us": (1.0, 1.064) * 10, "host_us": 1}, [], []),
@@ -169,7 +172,9 @@ def test_the_cards_state_and_ceilings_reach_the_rows_and_the_table(site):
     assert warning_texts.OTHER_PROCESS in table
     shared.rename(shared.with_name("busy"))  # as with a process that NVML does not list
     time.sleep(1.2)
-    assert warning_texts.OTHER_PROCESS in run()[0]["warnings"]
+    assert warning_texts.HALF_CLOCK not in row["warnings"]
+    site.write("hot", "")
+    assert {warning_texts.OTHER_PROCESS, warning_texts.HALF_CLOCK} <= set(run()[0]["warnings"])
 
 
 def test_memory_that_is_given_back_is_waited_for_once():

@@ -12,7 +12,9 @@ from farm.matrix.plan import Plan
 from farm.matrix.request import Request
 from farm.records import Case, Measure, Source, Suite, case_id
 from farm.sources.builtins import builtin_benchmarks, builtin_matrices
+from farm.sources.describe import Describer
 
+DESCRIBER = Describer()
 BENCHMARK = """
 from __future__ import annotations
 import farm
@@ -45,7 +47,8 @@ rows = [1, 2]
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matrix")
     (folder / "k.py").write_text(BENCHMARK)
-    return folder
+    yield folder
+    DESCRIBER.close()
 
 
 def plan(folder, text, *settings, notices=None):
@@ -53,6 +56,7 @@ def plan(folder, text, *settings, notices=None):
     return planning.plan_run(
         Request(folder / "m.toml", list(map(parse_override, settings))),
         [].append if notices is None else notices.append,
+        describer=DESCRIBER,
     )
 
 

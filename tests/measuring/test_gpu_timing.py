@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from farm.measuring import warning_texts as said
 from farm.results.rows import HOST_WARNING
@@ -33,6 +34,7 @@ def test_awkward_providers_finish_and_say_how_they_were_timed(site):
         "spoils_the_records": said.NO_RECORDS,
     }
     by_rivals = {said.NOISY, HOST_WARNING, said.WAITS_FOR_GPU}
+    by_rivals |= {said.OTHER_PROCESS} if torch.cuda.is_initialized() else set()  # by an earlier test in this process
     for name, row in rows.items():
         assert row["waits_for_gpu"] == (name in ("synchronizes", "waits_for_the_device"))
         assert set(row["warnings"]) - by_rivals == set(filter(None, [expected.get(name)])), name

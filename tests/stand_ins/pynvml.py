@@ -1,4 +1,4 @@
-"""NVML for a host with six H100s and two A100s. Files in BROKEN_GPUS make them `throttled`, `shared` or `busy`."""
+"""NVML for a host with six H100s and two A100s. BROKEN_GPUS marks them `throttled`, `hot`, `shared` or `busy`."""
 
 import os
 from pathlib import Path
@@ -43,7 +43,7 @@ def nvmlDeviceGetName(handle):
 
 
 def nvmlDeviceGetClockInfo(handle, kind):
-    return 1000 + handle
+    return 345 if _is_marked("hot") else 1000 + handle
 
 
 def nvmlDeviceGetMaxClockInfo(handle, kind):

@@ -4,21 +4,30 @@ import gc
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy.random
 import torch
 
+from farm.measuring.checking import trees
 from farm.measuring.flags import Flags
+
+_SPARE_BYTES = 2**28  # that may stay in torch's cache; emptying it makes the caller's next allocations slow
 
 
 @contextmanager
-def preserved_state(device: torch.device) -> Iterator[None]:
+def preserved_state(device: torch.device, inputs: tuple[Any, ...]) -> Iterator[None]:
     """Inside, the device is current, and the caller's autocast and inference mode are off."""
     with ExitStack() as stack:
         stack.callback(gc.enable if gc.isenabled() else gc.disable)
         stack.callback(random.setstate, random.getstate())
         stack.callback(numpy.random.set_state, numpy.random.get_state(legacy=False))
         stack.callback(torch.set_rng_state, torch.get_rng_state())
+        for leaf in trees.leaves(inputs).values():  # tensors are copied, but these are not
+            if isinstance(leaf, torch.Generator):
+                stack.callback(leaf.set_state, leaf.get_state())
+            elif isinstance(leaf, numpy.ndarray) and leaf.flags.writeable:
+                stack.callback(numpy.copyto, leaf, leaf.copy())
         stack.enter_context(torch.inference_mode(False))
         # Inside the caller's autocast, a cached cast of a weight would outlive each call.
         stack.enter_context(
@@ -39,5 +48,5 @@ def _restore_peak(peak: int) -> None:
         torch.cuda.reset_peak_memory_stats()
         reserved = torch.cuda.memory_reserved()
         torch.empty(max(0, peak - torch.cuda.memory_allocated()), dtype=torch.uint8, device="cuda")
-        if torch.cuda.memory_reserved() > reserved:
+        if torch.cuda.memory_reserved() > reserved + _SPARE_BYTES:
             torch.cuda.empty_cache()

@@ -58,6 +58,10 @@ class InProcessExecutor:
             gc.collect()  # the traceback held the provider's tensors
         raise failure
 
+    def close(self) -> None:
+        """A failure's traceback may keep this alive, but not its tensors."""
+        self._group = None
+
     def end_others(self) -> bool:
         return False
 

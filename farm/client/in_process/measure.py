@@ -1,7 +1,9 @@
 """From functions and their inputs to the rows that a worker would give."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,10 @@ from farm.results.parquet import table_of
 from farm.results.rows import add_host_warnings, point_rows
 
 _PLACE = Place(Path("farm.measure"), "", has_lines=False)
+_one_at_a_time = threading.RLock()  # they would share the generators, and time each other's work
 _FIXED_INPUTS = (
-    "not checked, because farm could not change the reference's answer by changing its floating-point inputs, so a "
-    "constant would pass; give the tensors to farm.measure as arguments, or use a benchmark, which draws them anew"
+    "not checked, because no floating-point input changes the reference's answer, so a constant would pass; pass the "
+    "tensors as inputs, and for integers use a benchmark, which draws them anew"
 )
 
 
@@ -61,7 +64,8 @@ def measure(
     """
     functions = _named(providers)
     modes = parse_modes(
-        toml_value(mode or ("fwd" if torch.is_grad_enabled() else "inference"), _PLACE), _PLACE / "mode"
+        toml_value(("fwd" if torch.is_grad_enabled() else "inference") if mode is None else mode, _PLACE),
+        _PLACE / "mode",
     )
     given = {"timer": timer, "cache": cache, "seed": seed, "precision": precision, "max_time": max_time}
     given |= {"min_samples": min_samples, "max_samples": max_samples}
@@ -87,19 +91,34 @@ def measure(
     except (TypeError, ValueError) as error:
         raise _PLACE.error(str(error)) from None
     return _table(
-        benchmark, Suite(str(name), "", Source(""), settings, baseline=baseline or reference), group, labels, place
+        benchmark,
+        inputs,
+        Suite(str(name), "", Source(""), settings, baseline=baseline or reference),
+        group,
+        labels,
+        place,
     )
 
 
-def _table(benchmark: Benchmark, suite: Suite, group: Group, labels: dict[str, Any], place: torch.device) -> pa.Table:
+def _table(
+    benchmark: Benchmark,
+    inputs: tuple[Any, ...],
+    suite: Suite,
+    group: Group,
+    labels: dict[str, Any],
+    place: torch.device,
+) -> pa.Table:
     types = ParameterTypes()
     types.add(labels)
     run = RunRecord(new_run_id(), suite.benchmark, current_user(), time.time(), "", [], [suite], types.columns(), 0)
-    with preserved_state(place), opened_device(place) as (device, card):
-        runner = GroupRunner({"": InProcessExecutor(benchmark, device)}, card, suite, group)
-        events = runner.measure([Attempt(None, case) for case in group.cases])
+    with (
+        _one_at_a_time,
+        preserved_state(place, inputs),
+        opened_device(place) as (device, card),
+        closing(InProcessExecutor(benchmark, device)) as executor,
+    ):
+        events = GroupRunner({"": executor}, card, suite, group).measure([Attempt(None, one) for one in group.cases])
         results = {event.attempt.case: event.result for event in events if isinstance(event, Finished)}
-        del runner, events
     ordered = [(case, results[case]) for case in group.cases]
     rows = point_rows(run, group, ordered, param_columns(run), {None: environment_of(place)})
     add_host_warnings(rows, set())

@@ -37,6 +37,7 @@ class Draw:
     is_derived: bool = False  # made by farm alone, so the reference may refuse it
     fallback: "Draw | None" = None  # without the weights that farm varied, in case the reference refuses those
     may_break_rules: bool = False  # that the benchmark's own inputs keep, and a provider may rely on
+    changed_input: str | None = None  # the only one that differs from the first draw's
     is_apart: bool = False  # it has other shapes, and so storages of its own
     offloaded: Offloaded = field(default_factory=Offloaded)  # the inputs of a draw that is apart
     upstream: dict[Any, torch.Tensor] = field(default_factory=dict)
@@ -106,6 +107,22 @@ def further_draws(first: Draw, make_args: Callable[[int], Args] | None) -> list[
             return [*apart, with_weights or again]
     snapshot = _shrunk(first, _floats(first), first)
     return [*apart, replace(first, snapshot=snapshot, seed=seed, is_derived=True, may_break_rules=True)]
+
+
+def with_one_input_changed(first: Draw, derived: Draw) -> list[Draw]:
+    """For each weight or activation, the first draw with only that one as the derived draw has it."""
+    floats = set(map(id, _floats(first)))
+    originals = {place: one for place, one in trees.leaves(first.args).items() if id(one) in floats}
+    return [
+        replace(
+            derived,
+            snapshot=first.snapshot.with_values_of(derived.snapshot, [storages.address(one)]),
+            seed=first.seed,
+            changed_input=f"input{place}",
+        )
+        for place, one in originals.items()
+        if one.requires_grad or isinstance(one, torch.nn.Parameter) or _is_weight(first.snapshot.original(one))
+    ]
 
 
 def is_laid_out_alike(tree: Any, other: Any) -> bool:

@@ -19,6 +19,7 @@ class Judge:
         self.truths, self.is_reference = truths, is_reference
         self.rel_error: float | None = None
         self.keeps_memory = False  # from one call to the next
+        self.failed_on_derived = False  # a draw that may break the inputs' rules
         self.count = self.in_a_row = self.most_in_a_row = 0  # of judged calls
         self._call, self._tolerance, self._has_finish = call, provider.tolerance, provider.finish is not None
         # What a provider keeps and returns may be a constant table, which `finish` may hide.
@@ -51,7 +52,7 @@ class Judge:
         except Failure:
             if not draw.may_break_rules or self._passes_for_first_draw(outcome):
                 raise
-            error = None  # such inputs only show a stale answer
+            error, self.failed_on_derived = None, True  # such inputs only show a stale answer
         self.rel_error = max((one for one in (self.rel_error, error) if one is not None), default=None)
         self._count()
 

@@ -114,8 +114,8 @@ class Truth:
 
     def _is_scale(self, place: str) -> bool:
         part = self.parts[place]
-        is_forward_floats = isinstance(part.rule, Floats) and not place.startswith("gradient")
-        return is_forward_floats and self._most_codes >= _CODES_PER_SCALE * part.shape.numel()
+        may_be = bool(self._most_codes) and isinstance(part.rule, Floats) and not place.startswith("gradient")
+        return may_be and self._most_codes >= _CODES_PER_SCALE * part.shape.numel()
 
 
 def _compared(outcome: Outcome, changed_inputs: list[str]) -> Any:

@@ -46,6 +46,21 @@ class Truths:
             finally:
                 self._offloaded = Offloaded(self.by_draw[draw].tensors() if draw in self.by_draw else ())
 
+    @contextmanager
+    def for_a_turn(self, draw: Draw) -> Iterator[bool]:
+        """Finds the truth on a draw that few providers need, and yields whether the reference took it."""
+        if draw in self.by_draw:
+            yield True
+            return
+        try:
+            self._find_unless_refused(draw, is_last_try=True)
+            for place in self._caches if draw in self.by_draw else ():
+                self.by_draw[draw].leave_out(place)
+            yield draw in self.by_draw
+        finally:
+            self.by_draw.pop(draw, None)
+            self._refined.discard(draw)
+
     def is_rough(self, draw: Draw) -> bool:
         return draw not in self._refined
 

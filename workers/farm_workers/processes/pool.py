@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
@@ -64,13 +63,13 @@ class Pool:
 
     def prepare(self, key: ProcessKey) -> None:
         """Starts a process for the code if it has none that lives, without running any of it."""
-        opened = self._opened.get(key) or self._take_over(key)
+        opened = self._opened.get(key) or self._opened.get(self._predecessor(key) or key)
         if opened is None or not opened.process.is_running():
             self.check_health()
 
     def open(self, key: ProcessKey, timeout: float) -> Opened:
         """A process that has imported the code. Raises Failure if that cannot be done."""
-        opened = self._opened.pop(key, None)
+        opened = self._opened.pop(key, None) or self._take_over(key, timeout)
         if opened is None or not opened.process.is_alive:
             while len(self._opened) >= max(_KEPT, 2 * self.variants):
                 self._opened.pop(next(iter(self._opened))).process.end()
@@ -132,22 +131,26 @@ class Pool:
             for interpreter in self._servers.keys() - {_OWN}:
                 self._servers.pop(interpreter).close()
 
-    def _take_over(self, key: ProcessKey) -> Opened | None:
-        """An earlier run's process, if a new one would do the same.
+    def _predecessor(self, key: ProcessKey) -> ProcessKey | None:
+        """An earlier run's process for the same code.
 
-        A fault that shows only in a process's first call must show again, and variants must start alike.
+        Not after a failure, which may show only in a process's first call, nor for variants, which must start alike.
         """
-        earlier = next((one for one in self._opened if replace(one, run=key.run) == key), None)
-        if earlier is None or key.variant.name or key.benchmark:
+        if key.variant.name or key.benchmark or key.is_scout:
             return None
-        process, source_hash = self._opened[earlier].process, self._opened[earlier].source_hash
-        with suppress(Failure):
-            is_sound = process.is_running() and not process.has_failed
-            if is_sound and process.ask(
-                "is_current", bool, _HEALTH_S, installed_hash=None if key.folder else source_hash
-            ):
-                self._opened[key] = self._opened.pop(earlier)
-        return self._opened.get(key)
+        alike = (one for one in self._opened if one.run != key.run and replace(one, run=key.run) == key)
+        return next((one for one in alike if not self._opened[one].process.has_failed), None)
+
+    def _take_over(self, key: ProcessKey, timeout: float) -> Opened | None:
+        if (earlier := self._predecessor(key)) is None or not self._opened[earlier].process.is_running():
+            return None
+        process = self._opened.pop(earlier).process
+        answer: Any = str | None
+        try:
+            return Opened(process, process.ask("reopen", answer, timeout) or key.variant.source.bundle)
+        except Failure:  # as when the module registers an operator, which can be done once
+            process.end()
+            return None
 
     def _import(self, key: ProcessKey, timeout: float) -> Opened:
         if self._import_failure:

@@ -37,8 +37,6 @@ def serve(channel: socket.socket) -> None:
         if session.device:
             session.device.wait_for_scrubbing()  # before any process is asked to time something
         send(answer)
-        if session.dependencies:
-            session.dependencies.note_modules()
         if isinstance(session.device, CudaDevice):
             spin_until_readable(channel)
 

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from farm.adapters.dependencies import Dependencies, is_unchanged
 from farm.adapters.extensions import guard_builds
 from farm.adapters.interface import Adapter, LoadedGroup
 from farm.adapters.kinds import adapter_for
@@ -12,17 +11,17 @@ from farm.adapters.modules import Location
 from farm.measuring import devices
 from farm.measuring.compat import torch_internals
 from farm.measuring.flags import Flags
-from farm.measuring.protocol import Ceiling, Checked, Findings, Loaded, Rechecked, Round, Versions
+from farm.measuring.protocol import Ceiling, Checked, Failure, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.compile_ahead.scout import Scout
 from farm_workers.compile_ahead.stalls import Compiling, Stall
 from farm_workers.processes.live_imports import LiveImports
+from farm_workers.processes.reloading import Imports
 
 
 class Session:
     def __init__(self, stall: Stall = nullcontext) -> None:
         self.device: devices.Device | None = None
         self.frozen_folder: str | None = None
-        self.dependencies: Dependencies | None = None
         self._stall = stall
         self._source: Adapter | None = None
         self._flags = Flags.capture()
@@ -53,17 +52,21 @@ class Session:
         if self.frozen_folder and location.get("repository"):
             self._imports = LiveImports(location["repository"], self.frozen_folder)
         guard_builds(self.frozen_folder)
-        self.dependencies, self._source = Dependencies(self.frozen_folder), adapter_for(Location(**location))
-        self._source.open(attribute or "", self.device, is_scout)
-        if self._scout:
-            self._scout.leaves_kernels_out = True
-        self._flags = Flags.capture()
-        return self._source.installed_hash()
+        self._location, self._imported, self._first_flags = (
+            Location(**location),
+            Imports(location["module"]),
+            self._flags,
+        )
+        return self._import(attribute or "")
 
-    def is_current(self, installed_hash: str | None) -> bool:
-        """Whether a new process would import and read the same as this one has."""
-        assert self._source and self.dependencies
-        return is_unchanged(self.dependencies.stamps()) and self._source.installed_hash() == installed_hash
+    def reopen(self) -> str | None:
+        """Imports the module anew, for a later run, and returns what `open` does."""
+        self.unload()
+        self._source, self._flags = None, self._first_flags
+        self._flags.apply()
+        if not self._imported.forget_own():
+            raise Failure("error", "a package that it has imported has changed", fatal=True)
+        return self._import("")
 
     def load(
         self, attribute: str, params: dict[str, Any], seed: int, compile_ahead: bool = False, placement: int = 0
@@ -133,6 +136,15 @@ class Session:
         self.device.synchronize()
         self.device.release_memory(keep_some=False)
         return count
+
+    def _import(self, attribute: str) -> str | None:
+        assert self.device
+        self._source = adapter_for(self._location)
+        self._source.open(attribute, self.device, is_scout=self._scout is not None)
+        if self._scout:
+            self._scout.leaves_kernels_out = True
+        self._flags = Flags.capture()
+        return self._source.installed_hash()
 
     def _stalls_allowed(self) -> AbstractContextManager[None]:
         return self._compiling.stalls_allowed() if self._compiling else nullcontext()
