@@ -25,7 +25,7 @@ _SAMPLES, _ROUNDS, _ROUND_S = 10, 3, 0.1
 
 
 @dataclass(frozen=True)
-class Request:
+class ReproRequest:
     uuid: str | None
     location: dict[str, Any]
     benchmark: str
@@ -41,7 +41,7 @@ class Request:
 
 
 def main() -> int:
-    request = Request(**json.loads(sys.argv.pop()))
+    request = ReproRequest(**json.loads(sys.argv.pop()))
     faulthandler.enable()
     device = None
     try:
@@ -58,7 +58,7 @@ def main() -> int:
     return 0
 
 
-def _run(request: Request, device: Device) -> None:
+def _run(request: ReproRequest, device: Device) -> None:
     name, mode, config = request.provider, request.mode, request.config
     source = adapter_for(Location(**request.location))
     guard_builds(None)

@@ -22,15 +22,15 @@ class Pivot:
 
     def add(self, row: Row, file: str | None = None) -> None:
         key = file, row["run_id"], row["benchmark"], row["mode"], row["gpu_model"]
-        twins = self._points.get(key, {}).get(row["params"], [])
-        if not twins and self._room <= 0:
+        alike = self._points.get(key, {}).get(row["params"], [])
+        if not alike and self._room <= 0:
             self.left_out += 1
             return
         setting = Setting.of(row)
         if (timer := grouped_timer(setting.timer)) != setting.timer:
             setting = setting._replace(timer=timer)
         config, rival = config_of(row), (row["provider"], row.get("variant"))
-        for point in twins:
+        for point in alike:
             if rival not in point.lines.get(config, ()) and (
                 setting == point.setting or not setting.clashes(point.setting)
             ):
@@ -49,7 +49,7 @@ class Pivot:
         point.lines[config][rival] = row
         if config != UNTUNED and row["status"] == "ok":
             if point.tiers is None:  # shared, since candidates may have run on another GPU model than their final
-                point.tiers = next((twin.tiers for twin in twins if twin.tiers), {})
+                point.tiers = next((other.tiers for other in alike if other.tiers), {})
             point.tiers[rival] = max(tier(row), point.tiers.get(rival, (False, False)))
         if setting != point.setting:
             point.setting = point.setting.filled_from(setting)
@@ -60,7 +60,7 @@ class Pivot:
         sections = []
         for (file, run, benchmark, mode, model), points in self._points.items():
             origin = [file if len(set(files)) > 1 else None, f"run {run}" if files.count(file) > 1 else None]
-            parts = _by_setting([point for twins in points.values() for point in twins])
+            parts = _by_setting([point for alike in points.values() for point in alike])
             for setting, members in parts.items():
                 has_twin = sum(other.gpu == setting.gpu for other in parts) > 1
                 named = setting.filled_from(Setting(model))

@@ -16,7 +16,7 @@ from farm.matrix.expand import Expansion, Point
 from farm.matrix.limits import enforce_limits
 from farm.matrix.overrides import Override, overridden, settable
 from farm.matrix.plan import Plan
-from farm.matrix.readers import Reader, Reading
+from farm.matrix.readers import Reader, ReadMatrix
 from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
 from farm.records import Case, Suite
@@ -34,15 +34,15 @@ def plan_run(
     kept, describer = int(describer is not None), describer or Describer()
     try:
         with written(request.files) as files, ThreadPoolExecutor(max_workers=4) as imports:
-            reading = Reader(request, files, describer, imports, notify, meanwhile).read()
-            return _expanded(reading, overrides, files, notify)
+            read = Reader(request, files, describer, imports, notify, meanwhile).read()
+            return _expanded(read, overrides, files, notify)
     finally:
         describer.close(kept)
 
 
-def _expanded(reading: Reading, overrides: Sequence[Override], files: GivenFiles, notify: Notify) -> Plan:
-    matrix, benchmarks, described = reading.matrix, reading.benchmarks, reading.described
-    descriptions = list(reading.descriptions)
+def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles, notify: Notify) -> Plan:
+    matrix, benchmarks, described = read.matrix, read.benchmarks, read.described
+    descriptions = list(read.descriptions)
     applied = [overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]

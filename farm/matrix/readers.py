@@ -22,7 +22,7 @@ from farm.sources.resolve import resolve
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadMatrix:
     """Each list has an entry for each table."""
 
     matrix: Matrix
@@ -40,7 +40,7 @@ class Reader:
     notify: Notify
     meanwhile: Callable[[], None]  # is called while the benchmarks are being imported
 
-    def read(self) -> Reading:
+    def read(self) -> ReadMatrix:
         given = self.request.matrix
         if isinstance(given, Mapping):
             return self._read_tables(matrix_from(*read_mapping(given)))
@@ -50,7 +50,7 @@ class Reader:
         paths = [self.files.folder / name] if name in self.files.names else find_matrices(name)
         return self._read_script(paths[0]) if paths[0].suffix == ".py" else self._read_tables(read_matrices(paths))
 
-    def _read_tables(self, matrix: Matrix) -> Reading:
+    def _read_tables(self, matrix: Matrix) -> ReadMatrix:
         matrix, overrides, described = self._with_variants(matrix), self.request.overrides, self._in_background(())
         # Importing takes seconds, so whatever can be refused without it is refused first.
         enforce_limits(matrix, [overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
@@ -63,9 +63,9 @@ class Reader:
             description_of(bench, benchmark, described(benchmark.code), providers_are_set, self.notify)
             for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
         ]
-        return Reading(matrix, benchmarks, descriptions, described)
+        return ReadMatrix(matrix, benchmarks, descriptions, described)
 
-    def _read_script(self, path: Path) -> Reading:
+    def _read_script(self, path: Path) -> ReadMatrix:
         folder, device = path.absolute().parent, device_settings(self.request.gpus)
         if self.files.names and not folder.is_relative_to(self.files.folder):
             raise BadInput(f"files: {path} is not among them, so they would not be used")
@@ -81,7 +81,7 @@ class Reader:
         for notice in {plot.notice for plot in plots.values() if plot.notice}:
             self.notify(f"{path}: {notice}")
         benchmarks = [FrozenBenchmark(plot.name, name, code, variants) for name, plot in plots.items()]
-        return Reading(matrix, benchmarks, list(found.values()), described)
+        return ReadMatrix(matrix, benchmarks, list(found.values()), described)
 
     def _in_background(self, device: Settings) -> Described:
         return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device))

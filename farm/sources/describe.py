@@ -16,7 +16,7 @@ from farm.errors import BadInput
 from farm.host import home
 from farm.host.secrets import environment_for_users_code
 from farm.sources.bundle import python_code, unpack
-from farm.sources.describe_process import Report, Request
+from farm.sources.describe_process import ImportRequest, Report
 from farm.sources.resolve import Code, location_of
 
 Settings = tuple[tuple[str, str], ...]  # environment variables
@@ -44,7 +44,7 @@ class Describer:
             builds = b"cpp_extension" in text
             folder = unpack(code.bundle, home.folder("sources") if builds else Path(scratch)) if code.bundle else None
             reply, location = Path(scratch, "report.json"), location_of(code.source, str(folder) if folder else None)
-            status = self._ask(Request(location, builds, sorted(preloaded), str(reply)), settings)
+            status = self._ask(ImportRequest(location, builds, sorted(preloaded), str(reply)), settings)
             if not reply.exists():
                 raise BadInput(f"importing {code.source.module} ended the process, with status {status}")
             report = msgspec.json.decode(reply.read_bytes(), type=Report)
@@ -62,7 +62,7 @@ class Describer:
         while len(self._idle) > keep:
             self._idle.pop(0).end()
 
-    def _ask(self, request: Request, settings: Settings) -> int:
+    def _ask(self, request: ImportRequest, settings: Settings) -> int:
         environment, server = environment_for_users_code() | dict(settings), None
         with suppress(IndexError):
             while not (server := self._idle.pop()).serves(environment):
@@ -87,7 +87,7 @@ class _ForkServer:
     def serves(self, environment: dict[str, str]) -> bool:
         return (environment, Path.cwd()) == (self._environment, self._folder) and self._process.poll() is None
 
-    def ask(self, request: Request) -> int:
+    def ask(self, request: ImportRequest) -> int:
         """Returns the status that the fork ended with."""
         requests, statuses = self._process.stdin, self._process.stdout
         assert requests and statuses

@@ -21,7 +21,7 @@ from farm.measuring.tracebacks import in_one_line
 _NO_GPU_WORDS = ("cuda", "nvidia", "gpu", "active drivers")
 
 
-class Request(msgspec.Struct):
+class ImportRequest(msgspec.Struct):
     location: Location
     builds: bool  # an extension
     preloaded: list[str]  # packages that later forks will want too
@@ -39,7 +39,7 @@ def main() -> None:
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     for line in requests:
-        request = msgspec.json.decode(line, type=Request)
+        request = msgspec.json.decode(line, type=ImportRequest)
         for name in request.preloaded:
             with suppress(Exception):  # the fork will meet the same error, and report it
                 importlib.import_module(name)

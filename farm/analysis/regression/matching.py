@@ -33,9 +33,9 @@ def _by_case(rows: Sequence[Row], side: str) -> dict[tuple[str, ...], list[int]]
     numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for number, row in enumerate(rows):
         numbers[row["benchmark"], row["mode"], row["params"], row["provider"], config_of(row)].append(number)
-    for twins in (twins for twins in numbers.values() if len(twins) > 1):
+    for alike in (alike for alike in numbers.values() if len(alike) > 1):
         runs: dict[Any, str] = {}
-        for row in (rows[number] for number in twins):
+        for row in (rows[number] for number in alike):
             if runs.setdefault((row["case_id"], row["variant"], row["gpu_name"]), row["run_id"]) != row["run_id"]:
                 raise BadInput(f"{side} holds {spell_case(row, ())} from several runs. Give it one run of each case.")
     return numbers

@@ -27,8 +27,8 @@ def _in_order(table: pa.Table) -> list[str]:
     """The matrix's order shows in a case that every variant has. The name `base` outlasts sorting the rows."""
     cases = zip(*(values_of(table, column) for column in _OF_A_CASE), strict=True)
     variants = values_of(table, "variant")
-    twins: dict[tuple[str, ...], list[str]] = {}
+    alike: dict[tuple[str, ...], list[str]] = {}
     for case, variant in zip(cases, variants, strict=True):
-        twins.setdefault(case, []).append(variant)
-    names = dict.fromkeys([*max(twins.values(), key=len, default=[]), *variants])
+        alike.setdefault(case, []).append(variant)
+    names = dict.fromkeys([*max(alike.values(), key=len, default=[]), *variants])
     return sorted(filter(None, names), key=lambda name: name != "base")

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,13 +10,8 @@ import torch
 from farm.measuring.checking import draws, guards, storages, trees
 from farm.measuring.checking.draws import Args, Draw
 from farm.measuring.checking.snapshot import Snapshot
+from farm.measuring.checking.stray_writes import StrayWrite, find_stray_writes
 from farm.measuring.checking.structure import Structure
-
-
-@dataclass(frozen=True)
-class StrayWrite:
-    place: str
-    is_past_the_end: bool  # else between or beside a view's elements
 
 
 class Arguments:
@@ -138,7 +132,7 @@ class Arguments:
                 zeroed = self._zeroed_buffers(written) if snapshot is self._own else set()
                 self._written.setdefault(snapshot, set()).update(written - zeroed)
                 self.changes_inputs |= snapshot is self._shared
-                found = _stray_writes(snapshot, written, trees.leaves(tree, name))
+                found = find_stray_writes(snapshot, written, trees.leaves(tree, name))
                 strays += [one for one in found if one.is_past_the_end or snapshot is self._shared]
                 snapshot.restore(written)
         return max(strays, key=lambda one: one.is_past_the_end, default=None)
@@ -216,16 +210,3 @@ def _with_fresh_tensors(item: Any, fresh: dict[int, torch.Tensor], held: frozens
     if all(map(operator.is_, items, item)):
         return item
     return item._make(items) if hasattr(item, "_make") else type(item)(items)
-
-
-def _stray_writes(snapshot: Snapshot, written: set[int], leaves: dict[str, Any]) -> list[StrayWrite]:
-    views: dict[int, list[tuple[str, torch.Tensor]]] = {}
-    for place, leaf in leaves.items():
-        for part in storages.parts_of([leaf] if isinstance(leaf, torch.Tensor) else []):
-            views.setdefault(storages.address(part), []).append((place, part))
-    found = []
-    for address in written & set(views):
-        (place, view), *_ = views[address]
-        if (offset := snapshot.first_stray_byte([part for _, part in views[address]])) is not None:
-            found.append(StrayWrite(place, guards.is_in_band(snapshot.original(view), offset)))
-    return found

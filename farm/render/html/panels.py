@@ -63,10 +63,10 @@ def _swept(section: Section, columns: _Columns) -> list[str]:
     for name in columns:
         values = [point.params.get(name) for point in section.points]
         if all(map(_is_number, values)):
-            twins = [other for other in columns if columns[other] == columns[name]]
-            length = len(values) / _distinct(columns, [other for other in columns if other not in twins])
+            alike = [other for other in columns if columns[other] == columns[name]]
+            length = len(values) / _distinct(columns, [other for other in columns if other not in alike])
             if length >= longest:
-                best, longest = twins, length
+                best, longest = alike, length
     return best
 
 

@@ -26,7 +26,7 @@ _Group = tuple[int, str, int]  # a suite, parameters and a part
 
 
 @dataclass
-class _Trail:
+class _Scouted:
     """What scouts have been through, in one source of one run."""
 
     variant: str
@@ -42,57 +42,61 @@ class _Trail:
 class Lookahead:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._trails: dict[ProcessKey, _Trail] = {}
+        self._by_key: dict[ProcessKey, _Scouted] = {}
 
     def note_stall(self, key: ProcessKey, suite: Suite, provider: str, mode: str) -> None:
         """A provider that launched no Triton kernel when it was scouted may do so on other inputs."""
-        self._trail(key).with_triton.add((suite.attribute, provider, mode))
+        self._scouted(key).with_triton.add((suite.attribute, provider, mode))
 
     def scout(
         self, key: ProcessKey, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]
     ) -> Iterator[None]:
         """Yields between stretches of groups, with the card free again. No failure here reaches a row."""
-        trail = self._trail(key)
-        if choices != trail.choices:
-            trail.groups, trail.undecided, trail.choices = trail.groups - trail.undecided, set(), choices
+        scouted = self._scouted(key)
+        if choices != scouted.choices:
+            scouted.groups, scouted.undecided, scouted.choices = scouted.groups - scouted.undecided, set(), choices
         groups = (
             (suite, group)
             for suite, group in upcoming
-            if key.serves(suite) and suite.measure.compile_ahead and _name(group) not in trail.groups
+            if key.serves(suite) and suite.measure.compile_ahead and _name(group) not in scouted.groups
         )
         persists_until = time.monotonic() + _PERSISTING_S
-        while trail.losses < _MOST_LOSSES and (first := next(groups, None)):
+        while scouted.losses < _MOST_LOSSES and (first := next(groups, None)):
             try:
                 scout = self._pool.open(replace(key, is_scout=True), first[0].measure.timeout).process
                 if scout.ask("findings", Findings, _STEP_S, choices=choices).is_far_ahead:
                     return
-                if self._walk_stretch(scout, trail, first, groups) and time.monotonic() < persists_until:
+                if self._walk_stretch(scout, scouted, first, groups) and time.monotonic() < persists_until:
                     continue
             except (Failure, Unhealthy) as problem:
-                trail.losses += 1
+                scouted.losses += 1
                 cause = problem.detail if isinstance(problem, Failure) else problem
                 log.warning("cannot compile ahead for %s: %s", key.variant.source.module, cause)
             yield
 
     def _walk_stretch(
-        self, scout: MeasuringProcess, trail: _Trail, first: tuple[Suite, Group], rest: Iterator[tuple[Suite, Group]]
+        self,
+        scout: MeasuringProcess,
+        scouted: _Scouted,
+        first: tuple[Suite, Group],
+        rest: Iterator[tuple[Suite, Group]],
     ) -> int:
         """Returns how many kernels it found."""
         deadline = time.monotonic() + _STRETCH_S
         ahead: tuple[Suite, Group] | None = first
         try:
-            while ahead and not self._walk_group(scout, trail, *ahead) and time.monotonic() < deadline:
+            while ahead and not self._walk_group(scout, scouted, *ahead) and time.monotonic() < deadline:
                 ahead = next(rest, None)
             return scout.ask("dispatch", int, _STEP_S) if scout.is_alive else 0
         except BaseException:
             scout.end()  # it may still hold memory, or have work on the card
             raise
 
-    def _walk_group(self, scout: MeasuringProcess, trail: _Trail, suite: Suite, group: Group) -> bool:
+    def _walk_group(self, scout: MeasuringProcess, scouted: _Scouted, suite: Suite, group: Group) -> bool:
         """Returns whether the stretch is over."""
-        trail.groups.add(_name(group))
-        skipped = trail.fatal | (trail.without_triton - trail.with_triton)
-        own = [case for case in group.cases if case.variant == trail.variant]
+        scouted.groups.add(_name(group))
+        skipped = scouted.fatal | (scouted.without_triton - scouted.with_triton)
+        own = [case for case in group.cases if case.variant == scouted.variant]
         cases = {case: one for case in own if (one := (suite.attribute, case.provider, case.mode)) not in skipped}
         if not cases:
             return False
@@ -111,22 +115,22 @@ class Lookahead:
                 has_finished = True
             if not scout.is_alive:
                 log.info("not compiling ahead for %s %s %s: it fails without its kernels' results", *provider)
-                trail.fatal.add(provider)
-                trail.groups.clear()  # what was found but not compiled went with the scout
+                scouted.fatal.add(provider)
+                scouted.groups.clear()  # what was found but not compiled went with the scout
                 return True
             findings = scout.ask("findings", Findings, _STEP_S)
             has_enough = findings.has_enough
             if findings.lacks_a_choice:
-                trail.undecided.add(_name(group))
+                scouted.undecided.add(_name(group))
             if findings.launches_triton or has_finished:
-                (trail.with_triton if findings.launches_triton else trail.without_triton).add(provider)
+                (scouted.with_triton if findings.launches_triton else scouted.without_triton).add(provider)
         return has_enough
 
-    def _trail(self, key: ProcessKey) -> _Trail:
-        self._trails[key] = self._trails.pop(key, _Trail(key.variant.name))
-        if len(self._trails) > _CODES_REMEMBERED:
-            del self._trails[next(iter(self._trails))]
-        return self._trails[key]
+    def _scouted(self, key: ProcessKey) -> _Scouted:
+        self._by_key[key] = self._by_key.pop(key, _Scouted(key.variant.name))
+        if len(self._by_key) > _CODES_REMEMBERED:
+            del self._by_key[next(iter(self._by_key))]
+        return self._by_key[key]
 
 
 def _name(group: Group) -> _Group:
