@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ from farm.server import managed
 if TYPE_CHECKING:
     import pyarrow
 
-_NEEDED_LATER = ("farm.ledger.tasks", "kombu.transport.redis", "farm.results.parquet")
+_NEEDED_LATER = ("farm.ledger.tasks", "kombu.transport.redis", "farm.results.parquet", "farm.render.progress")
 
 
 @raising_farm_errors()
@@ -69,16 +70,17 @@ def run_to_end(client: Client, request: Request, cpus: int | None, worker_timeou
     workers = _NeededWorkers(client, request.gpus, cpus)
     plan = plan_run(request, client.notify, meanwhile=workers.start_early)
     workers.start_for(plan)
-    queued = client.store(plan)
-    try:
-        submission.start(client.server.ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
-        importlib.import_module("farm.results.parquet").get_ready()
-        queued.wait(worker_timeout=worker_timeout, progress=progress, when_stuck=workers.start_missing)
-    except KeyboardInterrupt as interruption:
-        queued.cancel()
-        return Ended(queued, interruption)
-    except Unavailable as problem:
-        return Ended(queued, problem)
+    with ThreadPoolExecutor(1) as meanwhile:  # a thread, since Ctrl-C in the midst of an import spoils that package
+        meanwhile.submit(importlib.import_module("farm.results.parquet").get_ready)
+        queued = client.store(plan)
+        try:
+            submission.start(client.server.ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
+            queued.wait(worker_timeout=worker_timeout, progress=progress, when_stuck=workers.start_missing)
+        except KeyboardInterrupt as interruption:
+            queued.cancel()
+            return Ended(queued, interruption)
+        except Unavailable as problem:
+            return Ended(queued, problem)
     client.local_workers.begin_to_stop()
     return Ended(queued, None)
 
