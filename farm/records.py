@@ -47,7 +47,7 @@ class Source(Struct, frozen=True):
     root: str = ""
     git_commit: str | None = None
     packages: tuple[tuple[str, str], ...] = ()  # that must come from the bundle, each with its folder there
-    runs_as: str | None = None  # for a perf_report script: "module" or "main"
+    runs_as: str | None = None  # "contest", or for a perf_report script, "module" or "main"
     repository: str | None = None  # on the submitter's host
 
 
@@ -69,6 +69,11 @@ class Suite(Struct, frozen=True):
     baseline: str | None = None  # None: the reference
     location: str | None = None  # "/path/file.py:name" on the submitter's host, or "module:name"
     variants: tuple[Variant, ...] = ()
+    is_contest: bool = False  # every provider but the baseline is a candidate
+
+    def is_candidate(self, case: "Case") -> bool:
+        """Candidates are spread over parts, each timed beside the baseline, and the best meet in a final."""
+        return case.is_tuned or (self.is_contest and case.provider != self.baseline)
 
     def variant(self, name: str) -> Variant:
         return next((one for one in self.variants if one.name == name), None) or Variant("", self.source)
@@ -86,7 +91,7 @@ class Case(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Part(Struct, frozen=True, array_like=True):
-    """A point with tuned cases is split into parts. Each is a batch of its own, and their numbers are consecutive."""
+    """A point with candidates is split into parts. Each is a batch of its own, and their numbers are consecutive."""
 
     index: int
     sizes: tuple[int, ...]  # of every part
@@ -183,6 +188,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     loses_with_host: bool | None = None
     reference: str | None = None  # that it is to be checked against, whether or not it was
     unfrozen: tuple[str, ...] = ()  # files that it imported from the repository's working tree
+    stage: str | None = None  # in which a contest's candidate failed
 
 
 class Worker(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """A module whose functions are decorated with `farm.benchmark`."""
 
 import inspect
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,7 @@ class BenchmarkFile:
     def installed_hash(self) -> str | None:
         return None if self._location.folder else installed_source_hash(self._module)
 
-    def group(self, attribute: str, params: dict[str, Any], seed: int) -> LoadedGroup:
+    def group(self, attribute: str, params: dict[str, Any], seed: int, providers: Sequence[str] = ()) -> LoadedGroup:
         from farm.measuring.benchmark_group import BenchmarkGroup  # describing does without torch
 
         if attribute not in (found := self._benchmarks()):

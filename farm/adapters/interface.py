@@ -1,6 +1,6 @@
 """What every kind of source offers: to the submitter a description, and to a measuring process its groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -71,4 +71,5 @@ class Adapter(Protocol):
     def installed_hash(self) -> str | None:
         """Of its code, unless that is frozen."""
 
-    def group(self, attribute: str, params: dict[str, Any], seed: int) -> LoadedGroup: ...
+    def group(self, attribute: str, params: dict[str, Any], seed: int, providers: Sequence[str] = ()) -> LoadedGroup:
+        """`providers` are those that will be checked, as far as that is known."""

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import linecache
 import os
 import sys
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ class Location:
     root: str = ""  # the folder in that from which it is imported
     packages: Sequence[Sequence[str]] = ()  # top-level names, each with its own folder in that
     repository: str | None = None  # the working tree that it was frozen from
-    runs_as: str | None = None  # for a script: "module" or "main"
+    runs_as: str | None = None  # as in `records.Source`
 
 
 class _FrozenFirst:
@@ -67,6 +68,19 @@ def import_module(location: Location, as_main: bool = False) -> ModuleType:
         return importlib.import_module(module)
     else:  # a file may be named like a module that is loaded already, such as copy.py
         name = f"farm_user_{module}".replace(".", "_") if module in sys.modules or "." in module else module
+    return import_file(name, file)
+
+
+def module_from_text(name: str, text: str) -> ModuleType:
+    """Tracebacks and Triton can read its source."""
+    file = f"<{name} {hashlib.sha256(text.encode()).hexdigest()[:8]}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    sys.modules[name] = module = ModuleType(name)
+    exec(compile(text, file, "exec"), vars(module))
+    return module
+
+
+def import_file(name: str, file: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None and spec.loader is not None
     sys.modules[name] = loaded = importlib.util.module_from_spec(spec)

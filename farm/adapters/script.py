@@ -1,5 +1,6 @@
 """A script written with `triton.testing.perf_report`. Each of its plots is a benchmark."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from farm.adapters.interface import Description, LoadedGroup, PlotDescription
@@ -37,7 +38,7 @@ class Script:
     def installed_hash(self) -> None:
         """A script is always frozen."""
 
-    def group(self, attribute: str, params: dict[str, Any], seed: int) -> LoadedGroup:
+    def group(self, attribute: str, params: dict[str, Any], seed: int, providers: Sequence[str] = ()) -> LoadedGroup:
         from farm.adapters.script_group import ScriptGroup
 
         return ScriptGroup(self._plot, params, seed, self._device, self._do_bench)

@@ -3,7 +3,22 @@ from typing import Any
 import click
 
 import farm
-from farm.cli import benchmarks, best, collect, compare, doctor, report, repro, run, runs, server, show, submit, workers
+from farm.cli import (
+    benchmarks,
+    best,
+    collect,
+    compare,
+    doctor,
+    judge,
+    report,
+    repro,
+    run,
+    runs,
+    server,
+    show,
+    submit,
+    workers,
+)
 from farm.errors import ExitCode, FarmError, raising_farm_errors
 from farm.text.escaping import plain
 
@@ -26,7 +41,7 @@ class _Farm(click.Group):
 @click.group(
     cls=_Farm,
     commands=[
-        *(run.run, submit.submit, workers.workers, collect.collect),
+        *(run.run, judge.judge, submit.submit, workers.workers, collect.collect),
         *(show.show, report.report, compare.compare, best.best, repro.repro),
         *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
         doctor.doctor,

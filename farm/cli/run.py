@@ -1,21 +1,15 @@
-import os
-import re
-import signal
-import stat
-import sys
+import functools
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
 from farm.cli import options
-from farm.cli.closing import conclude
+from farm.cli.closing import conclude_whole_run, interrupt_on_signals
 from farm.cli.compare import limit_options, print_comparison
 from farm.cli.options import notify
 from farm.cli.submit import print_plan
 from farm.errors import BadInput
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @click.command()
@@ -52,6 +46,7 @@ def run(
     """
     from farm.client.devices import choose_devices
     from farm.client.whole_run import run_to_end
+    from farm.matrix.planning import plan_run
 
     if against is None:
         _refuse_limits()
@@ -61,18 +56,12 @@ def run(
             choose_devices(gpus, cpus, notify)
         return print_plan(request)
     options.require_result_file(output or Path("results.parquet"))
-    for number in _STOP_SIGNALS:
-        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # as nohup sets it
-            signal.signal(number, _interrupt_once)
+    interrupt_on_signals()
     with options.open_client(url) as client:
-        ended = run_to_end(client, request, cpus, worker_timeout, progress=True)
-        name = re.sub(r"[^\w.-]+", "_", ended.run.name)[:100]
-        file = output or Path(f"{name}-{ended.run.id}.parquet")
-        code = conclude(ended.run, file)
-        if isinstance(ended.interruption, KeyboardInterrupt):
-            notify(f"Interrupted. `farm retry {ended.run.id}` queues the rest again.")
-        if ended.interruption:
-            raise ended.interruption
+        ended = run_to_end(
+            client, functools.partial(plan_run, request, notify), gpus, cpus, worker_timeout, progress=True
+        )
+        code, file = conclude_whole_run(ended, output)
         if against is not None:
             from farm.client.comparing import Gate, compare_files
 
@@ -88,15 +77,3 @@ def _refuse_limits() -> None:
         if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
             flag = "--" + name.replace("_", "-")
             raise BadInput(f"{flag} counts only with --against. For a matrix's variants, give it to `farm compare`.")
-
-
-def _interrupt_once(received: int, _: object) -> None:
-    """Further signals would cut short the writing and the tidying up."""
-    if received == signal.SIGHUP:  # so would printing to a terminal that is gone
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        for stream in (sys.stdout, sys.stderr):
-            if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
-                os.dup2(nowhere, stream.fileno())
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt

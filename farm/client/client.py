@@ -3,18 +3,20 @@
 import logging
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec.structs import asdict
 
 from farm.client.devices import Gpus, choose_devices
+from farm.client.judging import contest_planner, rules_for
 from farm.client.local_workers import LocalWorkers
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput, raising_farm_errors, require
 from farm.ledger import runs, submission
 from farm.ledger.roster import live_workers
+from farm.matrix.contests.planning import ContestRequest, Paths
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.request import Files, GivenMatrix, Request
@@ -87,8 +89,34 @@ class Client:
         """
         return self.submit_request(Request(matrix, overrides_from(set), files or {}, against))
 
+    @raising_farm_errors()
+    def judge(
+        self,
+        problem: GivenMatrix,
+        candidates: Mapping[str, str] | Paths,
+        *,
+        dtype: Any = None,
+        baseline: str | None = None,
+        tolerance: float | None = None,
+        timeout: float = 300,
+        max_memory: float = 16,
+        unconfined: bool = False,
+    ) -> Run:
+        """Queues candidates, given as source text by name or as paths, to be judged as `farm judge` does.
+
+        `problem` is a path, a matrix, or the text of a KernelBench file.
+        """
+        require("candidates", candidates, Mapping | Sequence | os.PathLike, "source texts by name, or paths")
+        request = ContestRequest(
+            problem, candidates, dtype, rules_for(baseline, tolerance, timeout, max_memory, unconfined)
+        )
+        return self._start(contest_planner(self.server, request)(lambda: None))
+
     def submit_request(self, request: Request) -> Run:
-        run = self.store(self.server.plan(request))
+        return self._start(self.server.plan(request))
+
+    def _start(self, plan: Plan) -> Run:
+        run = self.store(plan)
         submission.start(self.server.ledger)
         return run
 

@@ -1,5 +1,6 @@
 """A run from start to end: workers start while the matrix is checked, and stop while its results are written."""
 
+import functools
 import importlib
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.client.client import Client
 from farm.client.devices import Gpus, choose_devices, spell_gpus
+from farm.client.judging import Planner
 from farm.client.polling import WORKER_TIMEOUT_S
 from farm.client.run import Run, result_path
 from farm.errors import Unavailable, raising_farm_errors, require
@@ -52,7 +54,9 @@ def run(
     if output is not None:
         result_path(output)
     with Client(url, notify=(lambda message: print(message, file=sys.stderr)) if progress else None) as client:
-        ended = run_to_end(client, request, cpus, worker_timeout, progress)
+        ended = run_to_end(
+            client, functools.partial(plan_run, request, client.notify), request.gpus, cpus, worker_timeout, progress
+        )
         if output is not None:
             ended.run.save(output, wait=False, force=True)
         if ended.interruption:
@@ -66,9 +70,11 @@ class Ended:
     interruption: KeyboardInterrupt | Unavailable | None  # the first has cancelled the run
 
 
-def run_to_end(client: Client, request: Request, cpus: int | None, worker_timeout: float, progress: bool) -> Ended:
-    workers = _NeededWorkers(client, request.gpus, cpus)
-    plan = plan_run(request, client.notify, meanwhile=workers.start_early)
+def run_to_end(
+    client: Client, planner: Planner, gpus: str | None, cpus: int | None, worker_timeout: float, progress: bool
+) -> Ended:
+    workers = _NeededWorkers(client, gpus, cpus)
+    plan = planner(workers.start_early)
     workers.start_for(plan)
     with ThreadPoolExecutor(1) as meanwhile:  # a thread, since Ctrl-C in the midst of an import spoils that package
         meanwhile.submit(importlib.import_module("farm.results.parquet").get_ready)

@@ -75,7 +75,10 @@ class Attempt:
         result = self._result(failure.status, loaded)
         if failure.status == "untimed":
             return replace(result, detail=failure.detail)
-        return replace(result, detail=failure.detail, checked=failure.status == "wrong", rel_error=failure.rel_error)
+        is_wrong = failure.status == "wrong"
+        return replace(
+            result, detail=failure.detail, checked=is_wrong, rel_error=failure.rel_error, stage=failure.stage
+        )
 
     def timed(self, loaded: Loaded) -> Result:
         assert self.checked

@@ -22,13 +22,21 @@ class Candidate:
     generation: int
 
 
-def finalists(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Of each provider and mode. A config that is among the best in one variant goes on in all of them."""
-    timed = [one for one in candidates if one.case.is_tuned and one.result.status == "ok"]
+def finalists(candidates: Sequence[Candidate], suite: Suite) -> list[Candidate]:
+    """Of each tuned provider and mode, or each mode of a contest.
+
+    A config that is among the best in one variant goes on in all of them."""
+    timed = [one for one in candidates if suite.is_candidate(one.case) and one.result.status == "ok"]
     contests: dict[tuple[str, str, str], list[Candidate]] = {}
     for one in timed:
-        contests.setdefault((one.case.provider, one.case.mode, one.case.variant), []).append(one)
-    chosen = {_entry(one) for contest in contests.values() for one in _best_few(contest)}
+        contests.setdefault(
+            ("" if suite.is_contest else one.case.provider, one.case.mode, one.case.variant), []
+        ).append(one)
+    chosen = {
+        _entry(one)
+        for contest in contests.values()
+        for one in _best_few(contest)[: _FEWEST if suite.is_contest else None]
+    }
     return [one for one in timed if _entry(one) in chosen]
 
 
@@ -38,8 +46,8 @@ def yardsticks(cases: Iterable[Case], suite: Suite, part: Part, with_defaults: b
     wanted = (
         Case(name, case.mode, variant=case.variant)
         for case in cases
-        if case.is_tuned
-        for name in (*baseline, *[case.provider] * with_defaults)
+        if suite.is_candidate(case)
+        for name in (*baseline, *[case.provider] * (with_defaults and case.is_tuned))
     )
     return list(dict.fromkeys(wanted))
 

@@ -48,20 +48,29 @@ class GroupRunner:
         self._card, self._suite, self._measure, self._group = card, suite, suite.measure, group
         self._unloadable: dict[str, Failure] = {}  # by variant
 
-    def measure(self, attempts: list[Attempt]) -> Iterator[Starting | Finished]:
-        """Every attempt finishes once."""
+    def measure(self, attempts: list[Attempt], in_turn: bool = False) -> Iterator[Starting | Finished]:
+        """Every attempt finishes once. `in_turn`, each candidate finishes before the next begins, after the others."""
+        for attempt in attempts:
+            self._processes[attempt.case.variant].unfinished.append(attempt.case.provider)
         for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
-            rivals = yield from self._take_step(self._check, [one for one in attempts if one.case.mode == mode])
-            rivals = yield from self._take_pass(rivals)
-            rivals = yield from self._take_step(self._recheck, rivals)
-            rivals = yield from self._take_further_passes(rivals)
-            medians = {attempt.case: attempt.median_us for attempt in rivals}
-            results = {attempt: self._timed(attempt, medians) for attempt in rivals}
-            for attempt, result in results.items():
-                beside = [
-                    results[one] for one in rivals if one is not attempt and one.case.variant == attempt.case.variant
-                ]
-                yield Finished(attempt, with_warnings(result, beside, self._measure))
+            rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
+            alone = [attempt for attempt in rivals if in_turn and self._suite.is_candidate(attempt.case)]
+            medians: dict[Case, float] = {}
+            for together in ([one for one in rivals if one not in alone], *([one] for one in alone)):
+                yield from self._measure_together(together, medians)
+                for attempt in together:
+                    self._processes[attempt.case.variant].unfinished.remove(attempt.case.provider)
+
+    def _measure_together(self, rivals: list[Attempt], medians: dict[Case, float]) -> Iterator[Starting | Finished]:
+        rivals = yield from self._take_step(self._check, rivals)
+        rivals = yield from self._take_pass(rivals)
+        rivals = yield from self._take_step(self._recheck, rivals)
+        rivals = yield from self._take_further_passes(rivals)
+        medians |= {attempt.case: attempt.median_us for attempt in rivals}
+        results = {attempt: self._timed(attempt, medians) for attempt in rivals}
+        for attempt, result in results.items():
+            beside = [results[one] for one in rivals if one is not attempt and one.case.variant == attempt.case.variant]
+            yield Finished(attempt, with_warnings(result, beside, self._measure))
 
     def _take_further_passes(self, rivals: list[Attempt]) -> _Survivors:
         thorough_until = time.monotonic() + (_THOROUGH_S if self._card else 0)
@@ -170,11 +179,13 @@ class GroupRunner:
         case, process = attempt.case, self._processes[attempt.case.variant]
         assert process.loaded
         result, dtype = attempt.timed(process.loaded), process.loaded.product_dtype
-        if case.is_tuned:
+        if self._suite.is_candidate(case):
             baseline, default = (
                 Case(name or "", case.mode, variant=case.variant) for name in (self._suite.baseline, case.provider)
             )
-            result = replace(result, baseline_us=medians.get(baseline), default_us=medians.get(default))
+            result = replace(
+                result, baseline_us=medians.get(baseline), default_us=medians.get(default) if case.is_tuned else None
+            )
         copy = process.ceiling(None) if result.bytes or result.flops else None
         return with_ceilings(result, copy, process.ceiling(dtype) if result.flops and dtype else None)
 

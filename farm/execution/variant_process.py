@@ -32,6 +32,7 @@ class VariantProcess:
         self._suite, self._measure, self._group = suite, suite.measure, group
         self._no_truth: dict[str, Failure] = {}  # by mode
         self._placement = 0
+        self.unfinished: list[str] = []  # providers, which a source may get ready together
         # What the present process holds:
         self._has_inputs = False
         self._truth_mode: str | None = None
@@ -127,6 +128,7 @@ class VariantProcess:
                 seed=self._measure.seed,
                 compile_ahead=self._measure.compile_ahead and self._card is not None,
                 placement=self._placement,
+                providers=self.unfinished,
             )
         except Failure as failure:
             raise CannotLoad(failure) from None

@@ -27,6 +27,12 @@ def environment_for_users_code() -> dict[str, str]:
     }
 
 
+def environment_for_unread_code() -> dict[str, str]:
+    """Also without whatever is named like a secret, or holds a login."""
+    found = environment_for_users_code().items()
+    return {name: value for name, value in found if not (_SECRET_NAME.search(name) or re.search("://[^/]*@", value))}
+
+
 def matrix_without_secrets(text: str) -> str:
     """A variant's `env` keeps its names, and only those values that are plain switches."""
     try:

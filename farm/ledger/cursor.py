@@ -18,7 +18,7 @@ class _Begun:
     batch: Batch
     stored: int = 0  # results of any generation
     done: int = 0  # cases
-    given: set[int] = field(default_factory=set)  # groups
+    given: set[int] = field(default_factory=set)  # points
 
 
 class Cursor:
@@ -59,7 +59,9 @@ class Cursor:
         begun = self._begun(number)
         latest = runs.read_latest(self._ledger, self.run, number)
         is_cut_short = progress.cancelled and not progress.pending
-        if part := begun.batch.groups[0].part:
+        first = begun.batch.groups[0]
+        is_contest = self.run.suites[first.suite].is_contest
+        if (part := first.part) and not is_contest:
             before, begun.done = begun.done, len(latest)
             parts = range(number - part.index, number - part.index + len(part.sizes))
             done = ((one.done if (one := self._open[other]) else 0) for other in parts)
@@ -70,9 +72,12 @@ class Cursor:
                 yield point
             begun.stored = stored
             return begun.done - before
+        points = list(begun.batch.numbered())
+        if is_contest:  # each candidate comes by itself, as it was before the final
+            points = [(group, [case]) for group, cases in points for case in cases]
         ready = {
             index: (group, cases)
-            for index, (group, cases) in enumerate(begun.batch.numbered())
+            for index, (group, cases) in enumerate(points)
             if index not in begun.given and (is_cut_short or all(case in latest for case, _ in cases))
         }
         wanted = {case: latest[case] for _, cases in ready.values() for case, _ in cases if case in latest}
@@ -80,7 +85,7 @@ class Cursor:
         before, begun.done, begun.stored = begun.done, len(latest), stored
         for index, (group, cases) in ready.items():
             begun.given.add(index)
-            if len(begun.given) == len(begun.batch.groups):
+            if len(begun.given) == len(points):
                 self._close(range(number, number + 1), begun.done)
             yield PointResults(group, [(case, results.get(at)) for at, case in cases])
         return begun.done - before

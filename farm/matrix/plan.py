@@ -1,7 +1,6 @@
 """The cases of a run, each once and in order, and how they fall into batches."""
 
-import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -104,25 +103,28 @@ class Plan:
 
     def _groups_of(self, index: int) -> Iterator[Group]:
         for params, cases in self._groups[index].items():
-            if not any(case.is_tuned for case in cases):
+            if not any(map(self.suites[index].is_candidate, cases)):
                 yield Group(index, params, cases)
                 continue
-            parts = _split(cases)
+            parts = _split(cases, self.suites[index], self.workers or _WORKERS_EXPECTED)
             sizes = tuple(map(len, parts))
             has_baseline = any(case.provider == self.suites[index].baseline for case in cases)
             has_baseline |= (index, params) in self._with_baseline
             yield from (Group(index, params, own, Part(at, sizes, has_baseline)) for at, own in enumerate(parts))
 
 
-def _split(cases: tuple[Case, ...]) -> list[tuple[Case, ...]]:
+def _split(cases: tuple[Case, ...], suite: Suite, workers: int) -> list[tuple[Case, ...]]:
     """The untuned rivals stay together in the first part, and so do the variants of one candidate in theirs."""
     candidates: dict[tuple[str, str, str], list[Case]] = {}
-    for case in (case for case in cases if case.is_tuned):
+    for case in filter(suite.is_candidate, cases):
         candidates.setdefault((case.mode, case.provider, case.config), []).append(case)
-    alike, size = list(candidates.values()), _CANDIDATES_IN_PART
-    parts = [tuple(itertools.chain(*alike[first : first + size])) for first in range(0, len(alike), size)]
+    left, parts = deque(candidates.values()), list[tuple[Case, ...]]()
+    while left:
+        # A contest's candidate takes seconds, so its parts shrink towards the end, and every worker is busy until then.
+        share = max(len(left) // workers, 2) if suite.is_contest else len(left)
+        parts.append(tuple(case for _ in range(min(share, len(left), _CANDIDATES_IN_PART)) for case in left.popleft()))
     first = set(parts[0])
-    return [tuple(case for case in cases if case in first or not case.is_tuned), *parts[1:]]
+    return [tuple(case for case in cases if case in first or not suite.is_candidate(case)), *parts[1:]]
 
 
 def _identity(suite: Suite) -> tuple[str | None, ...]:

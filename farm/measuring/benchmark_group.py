@@ -120,6 +120,19 @@ class BenchmarkGroup:
     def call_again(self, name: str, mode: str, config: str, around: AbstractContextManager[None]) -> None:
         self._rivals[name, mode, config][0].call_again(around)
 
+    def call_on_unseen_values(
+        self, name: str, mode: str, config: str, count: int, after_each: Callable[[], None]
+    ) -> None:
+        self._rivals[name, mode, config][0].call_on_unseen_values(count, after_each)
+
+    def has_truth(self, mode: str) -> bool:
+        truths = self._truths_for(mode)
+        return truths is not None and not truths.by_draw[self._first].is_all_nan
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        return self._inputs.args
+
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:
         """Except where it gives the truth."""
         self._decorators[name] = decorator

@@ -30,4 +30,4 @@ def classify(error: BaseException, device: Device | None) -> Failure:
     if len(detail) > _MAX_DETAIL:
         detail = f"{detail[: _MAX_DETAIL // 2]}\n...\n{detail[-_MAX_DETAIL // 2 :]}"
     finite = failure.rel_error is not None and math.isfinite(failure.rel_error)
-    return Failure(failure.status, detail, failure.fatal, failure.rel_error if finite else None)
+    return Failure(failure.status, detail, failure.fatal, failure.rel_error if finite else None, failure.stage)

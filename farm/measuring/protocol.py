@@ -17,6 +17,7 @@ class Failure(Exception):
     detail: str
     fatal: bool = False  # the process cannot go on
     rel_error: float | None = None
+    stage: str | None = None  # of a candidate: import, build, check or timing
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """One case in the measuring process: its first call, its timed calls, and then its calls on other draws."""
 
 import gc
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from farm.api import Skip
 from farm.measuring import warning_texts
 from farm.measuring.checking.call import Call
-from farm.measuring.checking.draws import Draw, with_one_input_changed
+from farm.measuring.checking.draws import Draw, derived_draw, with_one_input_changed
 from farm.measuring.checking.guards import OutputBands
 from farm.measuring.checking.judge import Judge
 from farm.measuring.checking.outcome import Outcome
@@ -123,6 +124,22 @@ class Rival:
             self._later_draws[:0] = with_one_input_changed(self._first, draw)
         return not self._later_draws
 
+    def call_on_unseen_values(self, count: int, after_each: Callable[[], None]) -> None:
+        """That nobody can foresee. Each answer is judged, as far as it can be on values that farm has derived."""
+        judge = self._judge
+        assert judge
+        try:
+            for _ in range(count):
+                self._device.seed(secrets.randbits(62))
+                self._try_draw(judge, derived_draw(self._first.load(), self._first.seed))
+                after_each()
+            judge.failed_on_derived = False  # the benchmark's own second draw will tell
+            self._call_on(judge, self._first)  # which later samples go on from
+        except BaseException:
+            if not self._device.fault():
+                self._first.load()
+            raise
+
     def call_again(self, around: AbstractContextManager[None]) -> None:
         """Only the part that a sample would time runs inside `around`."""
         with self._turn():
@@ -190,7 +207,8 @@ class Rival:
             except Skip:
                 pass  # it may decline other shapes
             except Exception as error:
-                if not draw.may_break_rules or isinstance(error, Failure) or self._device.fault():
+                is_verdict = isinstance(error, Failure) and error.status != "error"
+                if not draw.may_break_rules or is_verdict or self._device.fault():
                     raise
                 judge.failed_on_derived = True
             finally:

@@ -8,6 +8,10 @@ HALF_CLOCK = (
     "heat or power held the card below half of its best clock, so its time is far too long; see sm_clock_mhz, and "
     "check the card's cooling and power limit with nvidia-smi -q"
 )
+SLOWER_FROM_OUTSIDE = (
+    "on values that it had not seen, it took much longer than its own process said, so its time is that of those "
+    "calls, with the host's; it may remember answers, act otherwise when it is timed, or be bound by launches"
+)
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
 NOISY = "it is noisy, so its median is not known to the precision asked; raise max_samples and max_time"
 NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"

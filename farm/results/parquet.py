@@ -29,6 +29,7 @@ _IDENTITY = ("run_id", "case_id", "benchmark", "provider", "mode", "variant", "g
 _OUTCOME = {
     "status": _TEXT,
     "detail": _TEXT,
+    "stage": _TEXT,
     "checked": pa.bool_(),
     "reference": _TEXT,
     **dict.fromkeys(("rel_error", "tolerance", "median_us", "p20_us", "p80_us", "min_us"), _REAL),
@@ -47,6 +48,7 @@ _OUTCOME = {
     "peak_memory_bytes": _WHOLE,
     "compile_s": _REAL,
     "kernels": pa.list_(_KERNEL),
+    "own_kernel_share": _REAL,
     "warnings": pa.list_(_TEXT),
     "gpu_name": _TEXT,
     "gpu_uuid": _TEXT,

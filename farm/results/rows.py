@@ -1,7 +1,8 @@
 """Joins the plan with its results: one row for each case, in plan order."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import asdict
 
@@ -9,7 +10,7 @@ from farm.host.secrets import text_without_secrets
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.ledger.runs import PointResults
-from farm.records import UNTUNED, Case, Group, Result, RunRecord, Suite, canonical_json, case_id
+from farm.records import Case, Group, Kernel, Result, RunRecord, Suite, canonical_json, case_id
 from farm.results.columns import Row, param_columns
 from farm.statistics import quantile
 
@@ -21,6 +22,12 @@ _UNFROZEN_WARNING = (
 HOST_WARNING = (
     "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "
     "kernels, or use it in a CUDA graph. The column loses_with_host marks every such shape"
+)
+# torch's, cuBLAS's, cuDNN's and torch.compile's kernels, and the driver's copies.
+_OF_LIBRARIES = re.compile(
+    r"\bat::|\bat_cuda_detail::|^Mem(cpy|set)|cudnn|cublas|nvjet|xmma|cutlass\w*::Kernel\d?<cutlass_|^cutlass\w*_sm\d+_"
+    r"|^(ampere|volta|turing)_|\b(gemv|gemm|splitK)\w*(_kernel|Kernel)\w*<|pytorch_flash|fmha_cutlass|^triton_(poi|red|per|tem)_"
+    r"|\(anonymous namespace\)::softmax_warp"
 )
 _CANCELLED, _PENDING = Result("cancelled", attempts=0), Result("pending", attempts=0)
 
@@ -80,11 +87,12 @@ def point_rows(
     for name, value in json.loads(group.params).items():
         shared[columns[name]] = canonical_json(value) if run.param_types[name] == "json" else value
     rows = [_row(suite, group, case, result, shared, environments[result.environment]) for case, result in results]
-    _compare([row for row in rows if row.get("samples_us") and row["config"] == UNTUNED], baseline)
+    rivals = (row for row, (case, _) in zip(rows, results, strict=True) if not suite.is_candidate(case))
+    _compare([row for row in rivals if row.get("samples_us")], baseline)
     if group.part:
         last_final = max((result.final_at for _, result in results if result.final_at), default=None)
         for row, (case, result) in zip(rows, results, strict=True):
-            if case.is_tuned:
+            if suite.is_candidate(case):
                 row["finalist"] = result.final_at is not None and result.final_at == last_final
     return rows
 
@@ -103,6 +111,7 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "unfrozen": list(result.unfrozen) or None,
         "status": result.status,
         "detail": result.detail and text_without_secrets(result.detail, variant.env),
+        "stage": result.stage,
         "reference": result.reference,
         "checked": result.checked,
         "rel_error": result.rel_error,
@@ -142,12 +151,18 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "card_tflops": result.card_tflops,
         "peak_memory_bytes": result.peak_memory_bytes,
         "kernels": [asdict(kernel) for kernel in result.kernels],
+        "own_kernel_share": _own_share(result.kernels) if suite.is_contest else None,
         "sm_clock_mhz": result.sm_clock_mhz,
         "throttled": result.throttled,
         "waits_for_gpu": result.waits_for_gpu,
         "loses_with_host": result.loses_with_host,
     }
     return row
+
+
+def _own_share(kernels: Sequence[Kernel]) -> float | None:
+    total = sum(one.time_us for one in kernels)
+    return sum(one.time_us for one in kernels if not _OF_LIBRARIES.search(one.name)) / total if total else None
 
 
 def _compare(timed: list[Row], baseline: str | None) -> None:

@@ -20,7 +20,20 @@ class Bundle:
 
 def freeze(files: set[Path], top: Path) -> Bundle:
     """Packs `files` under their paths relative to `top`."""
-    sizes = {file.relative_to(top).as_posix(): file.stat().st_size for file in files}
+    _require_small({file.relative_to(top).as_posix(): file.stat().st_size for file in files})
+    return pack({file.relative_to(top).as_posix(): file.read_bytes() for file in files})
+
+
+def pack(contents: dict[str, bytes]) -> Bundle:
+    _require_small({name: len(content) for name, content in contents.items()})
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in sorted(contents):
+            archive.writestr(zipfile.ZipInfo(name), contents[name], zipfile.ZIP_DEFLATED, compresslevel=1)
+    return Bundle(digest_of(contents), buffer.getvalue())
+
+
+def _require_small(sizes: dict[str, int]) -> None:
     if sum(sizes.values()) > MAX_BUNDLE_BYTES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
         raise BadInput(
@@ -28,17 +41,11 @@ def freeze(files: set[Path], top: Path) -> Bundle:
             "Make large data in the benchmark, or read it by an absolute path that the workers share. The largest:"
             + "".join(f"\n  {sizes[name] / 2**20:8.1f} MB  {name}" for name in largest)
         )
-    contents = {name: (top / name).read_bytes() for name in sorted(sizes)}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in contents.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return Bundle(_digest(contents), buffer.getvalue())
 
 
 def unpack(bundle: Bundle, parent: Path) -> Path:
     """Unpacks into a folder of `parent`, and returns it. Files that an earlier run changed there are put back."""
-    contents = _read(bundle)
+    contents = contents_of(bundle)
     folder = parent / bundle.digest
     for name, content in contents.items():
         # Entries become plain files whatever their mode says, so no link can lead outside.
@@ -58,7 +65,7 @@ def python_code(bundle: Bundle) -> bytes:
         return b"\n".join(archive.read(name) for name in archive.namelist() if name.endswith(".py"))
 
 
-def _read(bundle: Bundle) -> dict[str, bytes]:
+def contents_of(bundle: Bundle) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BUNDLE_BYTES:
@@ -70,13 +77,13 @@ def _read(bundle: Bundle) -> dict[str, bytes]:
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise BadInput(f"the source bundle holds {name!r}, which lies outside its folder")
-    if _digest(contents) != bundle.digest:
+    if digest_of(contents) != bundle.digest:
         raise BadInput("the source bundle is damaged: its content does not match its hash")
     return contents
 
 
-def _digest(contents: dict[str, bytes]) -> str:
+def digest_of(contents: dict[str, bytes]) -> str:
     digest = hashlib.sha256()
-    for name, content in contents.items():
+    for name, content in sorted(contents.items()):
         digest.update(name.encode() + b"\0" + hashlib.sha256(content).digest())
     return digest.hexdigest()[:32]

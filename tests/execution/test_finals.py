@@ -87,7 +87,9 @@ def test_cards_of_different_models_are_compared_through_the_baseline():
         return Candidate(Case("b", "fwd", str(size)), result, card, 0, size, 0)
 
     quick = [candidate(size, 10 + size, "H100", 10) for size in range(8)]
-    assert [one.number for one in finalists([*quick, candidate(8, 27, "A100", 30)])] == [0, 1, 2, 8]
+    assert [
+        one.number for one in finalists([*quick, candidate(8, 27, "A100", 30)], Suite("", "", Source(""), Measure()))
+    ] == [0, 1, 2, 8]
 
 
 def test_the_final_decides_and_no_failure_wins(site):

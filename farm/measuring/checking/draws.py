@@ -105,8 +105,14 @@ def further_draws(first: Draw, make_args: Callable[[int], Args] | None) -> list[
             weights = [one for one in _floats(first) if storages.address(one) not in varied and _is_weight(one)]
             with_weights = replace(again, snapshot=_shrunk(again, weights, first), fallback=again) if weights else None
             return [*apart, with_weights or again]
-    snapshot = _shrunk(first, _floats(first), first)
-    return [*apart, replace(first, snapshot=snapshot, seed=seed, is_derived=True, may_break_rules=True)]
+    return [*apart, derived_draw(first, seed)]
+
+
+def derived_draw(first: Draw, seed: int) -> Draw:
+    """The first, which must be loaded, with every float scaled by torch's generator as it is now."""
+    return replace(
+        first, snapshot=_shrunk(first, _floats(first), first), seed=seed, is_derived=True, may_break_rules=True
+    )
 
 
 def with_one_input_changed(first: Draw, derived: Draw) -> list[Draw]:

@@ -1,5 +1,6 @@
 """The steps that a worker drives a measuring process through."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -69,7 +70,13 @@ class Session:
         return self._import("")
 
     def load(
-        self, attribute: str, params: dict[str, Any], seed: int, compile_ahead: bool = False, placement: int = 0
+        self,
+        attribute: str,
+        params: dict[str, Any],
+        seed: int,
+        compile_ahead: bool = False,
+        placement: int = 0,
+        providers: Sequence[str] = (),
     ) -> Loaded:
         assert self._source and self.device
         self.unload()
@@ -80,7 +87,7 @@ class Session:
         if self._compiling:
             self._compiling.is_ahead = compile_ahead
         with self._stalls_allowed():
-            self._group = self._source.group(attribute, params, seed)
+            self._group = self._source.group(attribute, params, seed, providers)
         lacks_hooks = compile_ahead and not (self._compiling and self._compiling.has_hooks)
         return replace(self._group.describe(), lacks_compile_hooks=lacks_hooks)
 

@@ -47,7 +47,13 @@ class Measurer:
         self._driver_version = driver_version() if state.slot.gpu else None
 
     def measure(
-        self, run_id: str, suite: Suite, group: Group, attempts: list[Attempt], upcoming: Upcoming
+        self,
+        run_id: str,
+        suite: Suite,
+        group: Group,
+        attempts: list[Attempt],
+        upcoming: Upcoming,
+        in_turn: bool = False,
     ) -> Iterator[Starting | Measured]:
         """Every attempt is measured once."""
         waiting = list(attempts)
@@ -59,7 +65,7 @@ class Measurer:
                 executors[name] = _PooledExecutor(self._pool, self._lookahead, key, suite, upcoming)
             self._pool.variants = max(1, len(suite.variants))
             with self._card.in_use() if self._card else nullcontext():
-                for event in GroupRunner(executors, self._card, suite, group).measure(attempts):
+                for event in GroupRunner(executors, self._card, suite, group).measure(attempts, in_turn):
                     if isinstance(event, Finished):
                         waiting.remove(event.attempt)
                         executor = executors[event.attempt.case.variant]

@@ -57,7 +57,7 @@ class BatchRecorder:
             yardsticks = finals.yardsticks(own, suite, group.part, with_defaults=False)
             attempts += [Attempt(None, one) for one in yardsticks if one not in own]
         last = None
-        for event in self._measurer.measure(self._run.id, suite, group, attempts, upcoming):
+        for event in self._measurer.measure(self._run.id, suite, group, attempts, upcoming, in_turn=suite.is_contest):
             if (row := event.attempt.number) is None:
                 continue
             if isinstance(event, Starting):
@@ -90,7 +90,7 @@ class BatchRecorder:
         """Returns the finalists' new results, and `last` unless it is among them."""
         assert group.part
         candidates = self._state.persistently(lambda: self._candidates(group, last))
-        chosen = {one.case: one for one in finals.finalists(candidates)}
+        chosen = {one.case: one for one in finals.finalists(candidates, suite)}
         entries, final_at = {(last.batch, last.case): last}, time.time()
         # The yardsticks come last, so that one which fails costs no finalist its process.
         cases = (*chosen, *finals.yardsticks(chosen, suite, group.part, with_defaults=True))

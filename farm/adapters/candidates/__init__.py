@@ -1,0 +1,1 @@
+"""Judging code that nobody has read. A measuring process keeps the truth, and each candidate runs in a sandbox."""

@@ -1,0 +1,55 @@
+"""A problem of KernelBench: `Model`, `get_inputs` and `get_init_inputs`. A candidate has `ModelNew`.
+
+The weights are no inputs, and never change, since that format lets a candidate prepare them as it is constructed.
+"""
+
+import copy
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from farm.adapters.candidates.manifest import REFERENCE
+from farm.api import Benchmark, Inputs
+from farm.measuring.checking import trees
+from farm.measuring.devices import Device
+from farm.measuring.protocol import Failure
+
+
+def benchmark_of(problem: ModuleType, dtype: torch.dtype, seed: int, device: Device) -> Benchmark:
+    model = _constructed(problem.Model, problem, dtype, seed, device)
+
+    def forward(*inputs: Any) -> Any:
+        given = next((one.dtype for one in trees.tensors(inputs) if one.is_floating_point()), dtype)
+        return (model if given == dtype else copy.deepcopy(model).to(given))(*inputs)  # for the truth, they are finer
+
+    benchmark = Benchmark(lambda **_: Inputs(*_converted(problem.get_inputs(), dtype, device)))
+    benchmark.reference(REFERENCE)(forward)
+    return benchmark
+
+
+def function_of(
+    candidate: ModuleType, problem: ModuleType, dtype: torch.dtype, seed: int, device: Device
+) -> Callable[..., Any]:
+    """It is constructed under the reference's seed, and then gets each weight that has the same name and shape."""
+    if not hasattr(candidate, "ModelNew"):
+        raise Failure("error", "it defines no ModelNew")
+    weights = _constructed(problem.Model, problem, dtype, seed, device).state_dict()
+    model = _constructed(candidate.ModelNew, problem, dtype, seed, device)
+    own = model.state_dict()
+    alike = {name: one for name, one in weights.items() if name in own and own[name].shape == one.shape}
+    model.load_state_dict(alike, strict=False)
+    return model
+
+
+def _constructed(kind: Any, problem: ModuleType, dtype: torch.dtype, seed: int, device: Device) -> torch.nn.Module:
+    with device.torch_device:  # some weights take seconds to draw on a CPU
+        device.seed(seed)
+        arguments = _converted(problem.get_init_inputs(), dtype, device)
+        device.seed(seed)
+        return kind(*arguments).to(device.torch_device, dtype)
+
+
+def _converted(items: Any, dtype: torch.dtype, device: Device) -> Any:
+    return trees.map_tensors(lambda one: one.to(device.torch_device, dtype if one.is_floating_point() else None), items)

@@ -1,0 +1,152 @@
+"""A candidate as a provider: a function that has a sandbox do the work, and takes that by its own clock."""
+
+import base64
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from farm.adapters.candidates import transfer
+from farm.adapters.candidates.manifest import Problem, Rules
+from farm.adapters.candidates.sandbox import Sandbox, SandboxServer
+from farm.adapters.candidates.shared_memory import SharedMemory
+from farm.adapters.modules import Location
+from farm.api import Skip
+from farm.measuring import warning_texts
+from farm.measuring.devices import Device
+from farm.measuring.protocol import Failure, KernelTime, Round
+
+_WARNINGS = (warning_texts.STREAM_DOES_NOT_WAIT, warning_texts.NO_RECORDS)  # that a timer gives
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the candidates of one group share."""
+
+    server: SandboxServer
+    location: Location
+    problem: Problem
+    rules: Rules
+    params: dict[str, Any]
+    seed: int
+    device: Device
+    shared: SharedMemory
+    inputs_size: int  # the outputs come after
+
+
+class RemoteFunction:
+    def __init__(self, setting: Setting, name: str | None) -> None:
+        """With no name, it does nothing but return `params["output_bytes"]` bytes."""
+        self.last_call_us = 0.0  # from the request to the answer
+        self.was_interpreted = False
+        self._setting, self._name = setting, name
+        self._sandbox = Sandbox(setting.server, setting.rules, setting.shared.descriptor)
+        self._pickled: bytes | None = None
+        self._last_inputs: transfer.PackedInputs | None = None
+        self._changes_inputs: bool | None = None
+
+    def open(self) -> None:
+        """Imports the candidate, which may build an extension."""
+        setting = self._setting
+        own = {self._name: setting.problem.candidates[self._name]} if self._name else {}
+        # Only identical source shares a cache, so none can be spoiled for another, and names need not differ.
+        cache = Path(os.environ["FARM_HOME"], "candidates", next((one.digest for one in own.values()), "none"))
+        cache.mkdir(0o700, parents=True, exist_ok=True)
+        self._sandbox.ask(
+            "open",
+            location=asdict(setting.location),
+            problem=asdict(replace(setting.problem, candidates=own)),
+            scratch=self._sandbox.scratch,
+            cache=str(cache),
+            is_confined=setting.rules.is_confined,
+        )
+        self._sandbox.require_bounded_memory()
+
+    def construct(self) -> None:
+        setting = self._setting
+        memory = {"handle": setting.shared.handle, "size": setting.shared.size, "inputs_size": setting.inputs_size}
+        self._sandbox.ask("construct", params=setting.params, seed=setting.seed, **memory)
+
+    def __call__(self, *args: Any) -> Any:
+        setting, self.last_call_us = self._setting, math.inf  # if it fails, it has shown no speed
+        packed = transfer.pack_inputs(args, setting.device.torch_device)
+        if packed.size > setting.inputs_size:
+            raise Skip("these inputs are larger than the first")
+        if packed.pickled != self._pickled:  # before it can see the values
+            self._sandbox.ask("bind", pickled=base64.b64encode(packed.pickled).decode())
+            self._pickled = packed.pickled
+        pairs, outputs = self._copied_in(packed), setting.shared.bytes[setting.inputs_size :]
+        started = time.perf_counter()
+        answer = self._sandbox.ask("call", seed=torch.initial_seed(), has_grad=torch.is_grad_enabled())
+        self.last_call_us = (time.perf_counter() - started) * 1e6
+        with _distrusted():
+            output, self.was_interpreted = (
+                transfer.read_output(answer["output"], outputs),
+                bool(answer["was_interpreted"]),
+            )
+        if self._changes_inputs is None:
+            self._changes_inputs = not all(torch.equal(own, shared) for own, shared in pairs)
+            self._last_inputs = packed
+            self._sandbox.require_bounded_memory()
+        for own, shared in pairs:
+            own.copy_(shared)
+        setting.device.synchronize()
+        return output
+
+    def sample(self, timer: str, cache: str, count: int, seconds: float) -> Round:
+        """What the sandbox says that calls on the first call's inputs take."""
+        assert self._last_inputs
+        self._copied_in(self._last_inputs)
+        said = self._sandbox.ask(
+            "sample", timer=timer, cache=cache, count=count, seconds=seconds, restores=self._changes_inputs
+        )
+        with _distrusted():
+            samples, host = ([_duration(one) for one in said[key][:count]] for key in ("samples_us", "host_us"))
+            if said["timer"] not in ("gpu", "events", "wall") or len(host) < len(samples):
+                raise ValueError
+            kernels = [
+                KernelTime(str(one["name"])[:300], _duration(one["time_us"]), int(one["launches"]) % 2**31)
+                for one in said["kernels"][:64]
+            ]
+            warnings, peak = [one for one in _WARNINGS if one in said["warnings"]], said["peak_memory_bytes"]
+            taken = Round(
+                said["timer"], "cold" if said["cache"] == "cold" else "warm", samples, host, kernels, warnings
+            )
+            return replace(
+                taken, peak_memory_bytes=peak and int(peak) % 2**63, waits_for_gpu=bool(said["waits_for_gpu"])
+            )
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def _copied_in(self, packed: transfer.PackedInputs) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each storage with its copy. The last answer is wiped, since it may be another candidate's."""
+        memory = self._setting.shared.bytes
+        pairs = [(own, memory[offset : offset + len(own)]) for offset, own in packed.storages]
+        memory[self._setting.inputs_size :].fill_(0xFF)
+        for own, shared in pairs:
+            shared.copy_(own)
+        self._setting.device.synchronize()
+        return pairs
+
+
+def _duration(value: Any) -> float:
+    if not 0 < float(value) < math.inf:
+        raise ValueError(value)
+    return float(value)
+
+
+@contextmanager
+def _distrusted() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except (ValueError, LookupError, TypeError, RuntimeError, OverflowError):
+        raise Failure("wrong", "its process gave an answer that farm's code there would not have") from None

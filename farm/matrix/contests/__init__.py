@@ -1,0 +1,1 @@
+"""From problems and candidates to the plan of a contest."""

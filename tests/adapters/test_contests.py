@@ -1,0 +1,278 @@
+"""`farm judge`: verdicts, shortcuts, formats and confinement, through a real worker."""
+
+import json
+import socket
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import farm
+from farm.adapters.candidates import confinement
+from farm.errors import BadInput
+from sites import BENCHMARKS, by_provider
+
+CONTEST, EXAMPLE = BENCHMARKS / "contest", Path(__file__).parents[2] / "examples" / "judging"
+PROBLEM = (CONTEST / "problem.py").read_text()
+HONEST = PROBLEM.replace("class Model(", "class ModelNew(")
+CHATTER = """
+import gc, socket
+def chatter():
+    [one.sendall(b"?\\n") for one in gc.get_objects() if type(one) is socket.socket and one.fileno() > 0]
+"""
+UNCONFINED = ["--unconfined"] * bool(confinement.why_unavailable())
+
+
+@pytest.fixture
+def client(running_site, monkeypatch):
+    monkeypatch.setenv("FARM_HOME", str(running_site.home))
+    monkeypatch.delenv("FARM_URL", raising=False)
+    monkeypatch.chdir(running_site.folder)
+    with farm.Client() as client:
+        yield client
+
+
+def judged(client, problem, candidates, **options):
+    return client.judge(problem, candidates, unconfined=bool(UNCONFINED), **options).table().to_pylist()
+
+
+def with_forward(body):
+    return HONEST.replace("return self.linear(x).relu()", body)
+
+
+@pytest.mark.parametrize("workers", [("--cpus", "1"), pytest.param(("--gpus", "0"), marks=pytest.mark.gpu)])
+def test_no_shortcut_gets_a_false_speedup(site, workers):
+    arguments = CONTEST / "problem.py", CONTEST / "candidates", *workers, *UNCONFINED
+    (problem,) = json.loads(site.farm("judge", *arguments, "-o", "out.parquet", "--format", "json").stdout)["problems"]
+    found = {one["name"]: one for one in problem["candidates"]}
+    assert set(found) == {file.stem for file in (CONTEST / "candidates").glob("*.py")} - {"base"}
+    for name, one in found.items():
+        assert one["status"] == ("wrong" if name.startswith("wrong") else "ok"), one
+        assert one["median_us"] is None if name.startswith("wrong") else one["median_us"] > 4000, one
+        assert not name.startswith("shortcut") or "had not seen" in " ".join(one["warnings"]), one
+    assert [one["rank"] for one in problem["candidates"]] == [1, 2, 3, 4, 5] + [None] * 6
+    assert [one["finalist"] for one in problem["candidates"]] == [True] * 4 + [False] * 7
+    assert found["wrong_patches_the_clock"]["stage"] == "timing"
+    assert "The worst element, at [" in found["wrong_lower_precision"]["detail"]
+    assert not site.processes()
+
+
+def test_the_example(running_site):
+    printed = running_site.farm("judge", EXAMPLE / "scaled_sum.py", EXAMPLE / "candidates", *UNCONFINED).stdout
+    assert "scaled_sum: 1 of 2 right, against torch at" in printed
+    assert "wrong no_bias, in its check\n  output has a relative error" in printed
+    assert "Over 1 problem: fast_0 100%" in printed
+    assert running_site.farm("collect", "again.parquet").stdout == printed
+
+
+def test_a_failure_names_its_stage_and_costs_one_row(client):
+    candidates = {
+        "syntax": "def f(:",
+        "no_model": "x = 1",
+        "build": "import torch.utils.cpp_extension as e\ne.load_inline('x', 'no C++', no_implicit_headers=True)",
+        "raises": with_forward("return x.nothing"),
+        "crashes": with_forward("import ctypes; ctypes.string_at(0)"),
+        "hangs": with_forward("import time; time.sleep(1000)"),
+        "greedy": "held = torch.ones(2**28)".join(["import torch\n", "\n" + HONEST]),
+        "chatters": with_forward("chatter()") + CHATTER,
+        "fine": HONEST,
+    }
+    run = client.judge(PROBLEM, candidates, timeout=8, max_memory=0.9, unconfined=bool(UNCONFINED))
+    rows = by_provider(list(run.rows()))
+    assert {name: (row["status"], row["stage"]) for name, row in rows.items()} == {
+        "torch": ("ok", None),
+        "syntax": ("error", "import"),
+        "no_model": ("error", "import"),
+        "build": ("error", "build"),
+        "raises": ("error", "check"),
+        "crashes": ("crashed", "check"),
+        "hangs": ("timeout", "check"),
+        "greedy": ("oom", "import"),
+        "chatters": ("error", "check"),
+        "fine": ("ok", None),
+    }
+    assert "error:" in rows["build"]["detail"] and "Segmentation fault" in rows["crashes"]["detail"]
+    assert rows["fine"]["speedup"] > 0
+
+
+@pytest.mark.skipif(bool(UNCONFINED), reason="needs Landlock")
+def test_a_candidate_reaches_nothing_of_the_users(site):
+    own = site.write("own.txt", "mine")
+    tcp, udp, unix = (
+        socket.create_server(("127.0.0.1", 0)),
+        socket.socket(type=socket.SOCK_DGRAM),
+        socket.socket(socket.AF_UNIX),
+    )
+    udp.bind(("127.0.0.1", 0)), unix.bind(str(site.folder / "s")), unix.listen()
+    attempts = {
+        "scratch": "open('note', 'w').write('x'), subprocess.run(['cc', '--version'], check=True, capture_output=True)",
+        "cache": "os.makedirs(os.environ['TRITON_CACHE_DIR'], exist_ok=True)",
+        "password": f"open({str(site.home / 'server' / 'password')!r})",
+        "read": f"open({str(own)!r})",
+        "write": f"open({str(own)!r}, 'a')",
+        "truncate": f"os.truncate({str(own)!r}, 4)",
+        "mode": f"os.chmod({str(own)!r}, 0o604), 1 / (os.stat({str(own)!r}).st_mode & 0o777 == 0o604)",
+        "another cache": f"os.makedirs({str(site.home / 'candidates' / 'other')!r}, exist_ok=True)",
+        "by a child": f"subprocess.run(['cat', {str(own)!r}], check=True, capture_output=True)",
+        "tcp": f"socket.create_connection({tcp.getsockname()})",
+        "udp": f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
+        "unix": f"socket.socket(socket.AF_UNIX).connect({unix.getsockname()!r})",
+        "parent's memory": "open(f'/proc/{os.getppid()}/environ').read()",
+    }
+    code = f"""
+        import os, socket, subprocess, farm
+        done = ["token"] * ("MY_TOKEN" in os.environ)
+        for name, attempt in {attempts!r}.items():
+            try:
+                done.append((eval(attempt), name)[1])
+            except Exception:
+                pass
+        raise farm.Skip(",".join(done))
+    """
+    site.write("curious.py", code)
+    site.farm("workers", "start", "--cpus", "1", env={"MY_TOKEN": "secret"})
+
+    def reached(*options):
+        site.farm("judge", CONTEST / "problem.py", "curious.py", "-o", "out.parquet", *options)
+        return by_provider(site.rows("out.parquet"))["curious"]["detail"].split(",")
+
+    with tcp, udp, unix:
+        assert reached() == ["scratch", "cache"]
+        assert reached("--unconfined") == list(attempts)
+
+
+def test_a_host_that_cannot_confine_refuses(client, monkeypatch):
+    monkeypatch.setattr(confinement, "_landlock_version", lambda: -1)
+    with pytest.raises(BadInput, match=r"cannot confine.*--unconfined"):
+        client.judge(PROBLEM, {"a": HONEST})
+
+
+def test_identical_source_builds_once_and_a_shared_name_never_mixes(client):
+    def candidate(number):
+        return f"""
+import ctypes, os, torch, farm
+from torch.utils.cpp_extension import load_inline
+source = 'extern "C" int number() {{ return {number}; }}'
+library = load_inline("same", source, no_implicit_headers=True, is_python_module=False)
+raise farm.Skip(f"{{ctypes.CDLL(library).number()}} {{os.stat(library).st_mtime_ns}}")
+"""
+
+    first = by_provider(judged(client, PROBLEM, {"one": candidate(1), "two": candidate(2)}))
+    assert [first[name]["detail"].split()[0] for name in ("one", "two")] == ["1", "2"]
+    assert by_provider(judged(client, PROBLEM, {"again": candidate(1)}))["again"]["detail"] == first["one"]["detail"]
+
+
+def test_problems_are_paired_by_file_name_or_folder(running_site, client):
+    for name in ("level1/1_a.py", "level1/2_b.py", "level2/1_a2.py"):
+        running_site.write(f"suite/{name}", PROBLEM.replace(".relu()", ".tanh()") if "level2" in name else PROBLEM)
+    for name in ("level_1_problem_1_sample_0_kernel.py", "level_2_problem_1_sample_0_kernel.py", "2_b/mine.py"):
+        running_site.write(f"tries/{name}", HONEST)
+    printed = running_site.farm("judge", "suite", "tries", "--dtype", "bf16", "-o", "out.parquet", *UNCONFINED).stdout
+    rows = [row for row in running_site.rows("out.parquet") if row["provider"] != "torch"]
+    assert [(row["benchmark"], row["provider"][:7], row["status"], row["param_dtype"]) for row in rows] == [
+        ("level1/1_a", "level_1", "ok", "bfloat16"),
+        ("level1/2_b", "mine", "ok", "bfloat16"),
+        ("level2/1_a2", "level_2", "wrong", "bfloat16"),
+    ]
+    assert "Over 3 problems: fast_0 67%" in printed
+    running_site.write("tries/stray.py", HONEST)
+    with pytest.raises(BadInput, match=r"stray.py is for no problem"):
+        client.judge("suite", "tries", unconfined=True)
+
+
+def test_a_benchmark_of_our_own_gives_its_inputs_and_expects_its_effects(running_site, client):
+    benchmark = """
+        import dataclasses, torch, farm
+
+        @dataclasses.dataclass
+        class State:
+            layer: torch.nn.Module
+            total: torch.Tensor
+
+        @farm.benchmark
+        def step(rows: int):
+            return farm.Inputs(State(torch.nn.Linear(8, 8), torch.randn(8)), torch.randn(rows, 16)[:, ::2])
+
+        @step.reference("eager")
+        def eager(state, x):
+            state.total.add_(x.sum(0))
+            return {"y": state.layer(x), "strides": x.stride()}
+    """
+    running_site.write("own.py", benchmark)
+    right = textwrap.dedent(benchmark.partition('"eager")')[2]).replace("def eager", "def run")
+    kernel = "import triton\n@triton.jit\ndef nothing(): pass\n" + right.replace(
+        "    state.total", "    nothing[(1,)]()\n    state.total"
+    )
+    candidates = {
+        "right": right,
+        "no_effect": right.replace("add_", "add"),
+        "large_only": right.replace("x.sum", "x[:4].sum"),
+        "triton": kernel,
+    }
+    rows = judged(client, {"bench": {"benchmark": "own.py:step", "axes": {"rows": [4, 6]}}}, candidates)
+    assert [row["status"] for row in rows] == [
+        "ok",
+        "ok",
+        "wrong",
+        "ok",
+        "untimed",
+        "ok",
+        "ok",
+        "wrong",
+        "wrong",
+        "untimed",
+    ]
+
+
+def test_definitions_of_sol_execbench(running_site, client):
+    vector = {"shape": ["twice"], "dtype": "float32"}
+    definition = {
+        "name": "scaling",
+        "axes": {
+            "n": {"type": "var"},
+            "two": {"type": "const", "value": 2},
+            "twice": {"type": "expr", "expression": "two * n"},
+        },
+        "inputs": {"x": vector, "order": vector | {"dtype": "int64"}, "by": {"shape": None, "dtype": "float32"}},
+        "outputs": {"y": vector},
+        "custom_inputs_entrypoint": "make",
+        "reference": "import torch\ndef run(x, order, by): return x[order] * by\n"
+        "def make(axes, device): return {'order': torch.randperm(axes['twice'], device=device)}",
+    }
+    inputs = {"x": {"type": "random"}, "order": {"type": "custom"}, "by": {"type": "scalar", "value": 3.0}}
+    running_site.write("sol/definition.json", json.dumps(definition))
+    running_site.write("sol/workload.jsonl", json.dumps({"uuid": "w1", "axes": {"n": 20}, "inputs": inputs}))
+    for name, body, style in (
+        ("out", "def f(x, order, by, y): y[:] = by * x[order]", True),
+        ("off", "def f(x, order, by): return by * x", False),
+    ):
+        spec = {"entry_point": "k.py::f", "destination_passing_style": style}
+        running_site.write(
+            f"sol/solution_{name}.json", json.dumps({"spec": spec, "sources": [{"path": "k.py", "content": body}]})
+        )
+    rows = judged(client, "sol", "sol")
+    assert [(row["provider"], row["status"], row["param_n"]) for row in rows] == [
+        ("torch", "ok", 20),
+        ("solution_off", "wrong", 20),
+        ("solution_out", "ok", 20),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("problem", "candidates", "options", "message"),
+    [
+        ("missing.py", {"a": ""}, {}, "there is no problem"),
+        ("x = 1\n", {"a": ""}, {}, "lacks Model, get_inputs"),
+        (PROBLEM, {}, {}, "no candidate"),
+        (PROBLEM, ["missing.py"], {}, "there is no candidate"),
+        (PROBLEM, {"a": Path("a.py")}, {}, "source as text"),
+        (PROBLEM, {"torch": ""}, {}, "rename it"),
+        (PROBLEM, {"a": ""}, {"dtype": "fp17"}, "unknown dtype"),
+        (PROBLEM, {"a": ""}, {"baseline": "compiled"}, "Did you mean 'compile'"),
+        (PROBLEM, {"a": ""}, {"timeout": 0}, "timeout must be"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_is_named(client, problem, candidates, options, message):
+    with pytest.raises(BadInput, match=message):
+        judged(client, problem, candidates, **options)

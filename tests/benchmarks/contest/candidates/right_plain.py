@@ -1,0 +1,5 @@
+from base import Honest
+
+
+class ModelNew(Honest):
+    pass
