@@ -35,6 +35,15 @@ class Entry:
         return self._mean("median_us")
 
     @property
+    def baseline_us(self) -> float | None:
+        """As it was timed beside this candidate."""
+        return self.speedup * self.median_us if self.speedup and self.median_us else None
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(one for row in self.rows for one in row["warnings"]))
+
+    @property
     def own_share(self) -> float | None:
         shares = [row.get("own_kernel_share") for row in self.rows]
         return None if self.failure or None in shares else statistics.fmean(one or 0 for one in shares)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm import records
+from farm.adapters.candidates import manifest
 from farm.adapters.modules import Location
 from farm.adapters.perf_report import runs_as_for
 from farm.errors import BadInput, ExitCode, unknown
@@ -35,6 +36,8 @@ class FoundCase:
 
 def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -> FoundCase:
     row, matrix = _find_row(file, case_id.strip().lower())
+    if row["source"] == manifest.KIND:
+        raise BadInput("this row is from `farm judge`, whose candidates run only in a sandbox; judge it again instead")
     _, where, attribute = split_reference(benchmark or _reference(row, file))
     code = resolve(where, Path.cwd())
     if row["variant"]:

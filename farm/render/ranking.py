@@ -44,14 +44,14 @@ def _text_lines(screen: Screen, rankings: Sequence[Ranking]) -> Iterator[str]:
     for ranking in rankings:
         right, failed = ([one for one in ranking.entries if bool(one.failure) is kind] for kind in (False, True))
         baseline = ranking.baseline
-        against = (
-            f", against {baseline.name} at {figure(baseline.median_us)} µs" if baseline and baseline.median_us else ""
-        )
+        against = f", against {baseline.name}" if baseline else ""
         yield from screen.wrap(f"{ranking.problem}: {len(right):,} of {len(ranking.entries):,} right{against}", "bold")
         if right:
             yield from _table(right[:_MOST_RANKED]).lines(screen)
         for one in [*([baseline] if baseline and baseline.failure else []), *failed[:_MOST_FAILURES]]:
             yield from _failure_lines(screen, one)
+        for warning in baseline.warnings if baseline else ():
+            yield screen.paint(plain(f"warning for the baseline: {warning}"), "doubt")
         if left_out := len(right[_MOST_RANKED:]) + len(failed[_MOST_FAILURES:]):
             yield screen.paint(
                 f"{left_out:,} more are not shown; the result file and --format json have them all.", "dim"
@@ -85,12 +85,13 @@ def _entry_record(entry: Entry) -> dict[str, Any]:
         "status": _status(entry),
         "speedup": entry.speedup,
         "median_us": entry.median_us,
+        "baseline_us": entry.baseline_us,
         "own_kernel_share": entry.own_share,
         "finalist": entry.is_finalist,
         "stage": failure.get("stage"),
         "detail": failure.get("detail"),
         "params": parsed(failure["params"]) if failure else None,
-        "warnings": list(dict.fromkeys(one for row in entry.rows for one in row["warnings"])),
+        "warnings": entry.warnings,
     }
 
 
@@ -106,6 +107,7 @@ def _table(entries: Sequence[Entry]) -> Table:
         Column("candidate", [one.name for one in entries], is_left_aligned=True),
         Column("speedup", [times(one.speedup) if one.speedup else "-" for one in entries]),
         Column("µs", [figure(one.median_us) if one.median_us else "untimed" for one in entries]),
+        Column("baseline µs", [figure(one.baseline_us) if one.baseline_us else "-" for one in entries]),
         Column("own kernels", ["-" if one.own_share is None else f"{one.own_share:.0%}" for one in entries]),
         Column("", [_remark(one) for one in entries], ["dim"] * len(entries), is_left_aligned=True),
     ]
@@ -113,7 +115,7 @@ def _table(entries: Sequence[Entry]) -> Table:
 
 
 def _remark(entry: Entry) -> str:
-    warnings = {one for row in entry.rows for one in row["warnings"]}
+    warnings = entry.warnings
     return ", ".join(["finalist"] * entry.is_finalist + [counted(len(warnings), "warning")] * bool(warnings))
 
 

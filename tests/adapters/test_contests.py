@@ -59,10 +59,29 @@ def test_no_shortcut_gets_a_false_speedup(site, workers):
 
 def test_the_example(running_site):
     printed = running_site.farm("judge", EXAMPLE / "scaled_sum.py", EXAMPLE / "candidates", *UNCONFINED).stdout
-    assert "scaled_sum: 1 of 2 right, against torch at" in printed
+    assert "scaled_sum: 1 of 2 right, against torch\n" in printed
     assert "wrong no_bias, in its check\n  output has a relative error" in printed
     assert "Over 1 problem: fast_0 100%" in printed
     assert running_site.farm("collect", "again.parquet").stdout == printed
+    case = running_site.rows("again.parquet")[1]["case_id"]
+    assert "only in a sandbox" in running_site.farm("repro", "again.parquet", case, expect=2).stderr
+
+
+def test_a_compiled_baseline_compiles_once(client):
+    rows = by_provider(judged(client, PROBLEM, {"copy": HONEST}, baseline="compile"))
+    assert [(name, row["status"], row["checked"]) for name, row in rows.items()] == [
+        ("compile", "ok", True),
+        ("copy", "ok", True),
+    ]
+    assert not [one for one in rows["compile"]["warnings"] if "compile" in one]
+
+
+def test_a_candidate_may_pack_a_weight_under_its_own_name(client):
+    packed = with_forward("return (x @ self.linear.weight + self.linear.bias).relu()")
+    packed = packed.replace(
+        "features)\n\n", "features)\n        self.linear.weight.data = self.linear.weight.data.T.clone()\n\n"
+    )
+    assert judged(client, PROBLEM, {"packed": packed})[1]["status"] == "ok"
 
 
 def test_a_failure_names_its_stage_and_costs_one_row(client):
@@ -91,7 +110,7 @@ def test_a_failure_names_its_stage_and_costs_one_row(client):
         "chatters": ("error", "check"),
         "fine": ("ok", None),
     }
-    assert "error:" in rows["build"]["detail"] and "Segmentation fault" in rows["crashes"]["detail"]
+    assert rows["build"]["detail"].startswith("main.cpp:") and "Segmentation fault" in rows["crashes"]["detail"]
     assert rows["fine"]["speedup"] > 0
 
 
@@ -267,6 +286,8 @@ def test_definitions_of_sol_execbench(running_site, client):
         (PROBLEM, ["missing.py"], {}, "there is no candidate"),
         (PROBLEM, {"a": Path("a.py")}, {}, "source as text"),
         (PROBLEM, {"torch": ""}, {}, "rename it"),
+        (PROBLEM, HONEST, {}, "with its name"),
+        (PROBLEM, {"a": ""}, {"dtype": "int8"}, "dtype is one of"),
         (PROBLEM, {"a": ""}, {"dtype": "fp17"}, "unknown dtype"),
         (PROBLEM, {"a": ""}, {"baseline": "compiled"}, "Did you mean 'compile'"),
         (PROBLEM, {"a": ""}, {"timeout": 0}, "timeout must be"),

@@ -26,11 +26,15 @@ class Contest:
         raise BadInput("a contest is planned without running its code")
 
     def open(self, attribute: str, device: "Device", is_scout: bool) -> None:
-        from farm.adapters.candidates.sandbox import SandboxServer  # describing does without torch
+        from farm.adapters.candidates.sandbox import (  # describing does without torch
+            SandboxServer,
+            remove_abandoned_scratch,
+        )
 
         self._manifest, self._device = Manifest.read(self._location.folder or ""), device
         if self._manifest.rules.is_confined and (reason := confinement.why_unavailable()):
             raise BadInput(f"this worker cannot confine candidates, since {reason}. --unconfined runs them anyway")
+        remove_abandoned_scratch()
         self._server = SandboxServer()
         self._module = import_module(self._location) if self._location.module else None
 
@@ -75,4 +79,6 @@ class Contest:
             return sol_execbench.benchmark_of(
                 module, problem.definition, params["workload"], self._location.folder or ""
             )
-        return kernelbench.benchmark_of(module, getattr(torch, params["dtype"]), seed, self._device)
+        return kernelbench.benchmark_of(
+            module, getattr(torch, params["dtype"]), seed, self._device, self._manifest.rules.baseline == COMPILED
+        )

@@ -5,6 +5,7 @@ import math
 import os
 import statistics
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -24,9 +25,10 @@ from farm.measuring.checking import trees
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round
 
-_AUDITS, _CALIBRATIONS = 3, 7
-# What a call on new values may take beyond its claim, for cold caches and launches.
-_SHARE_ALLOWED, _ALLOWED_US = {"cuda": 1.2, "cpu": 1.5}, 200
+_AUDITS, _MOST_AUDITS, _CALIBRATIONS = 3, 9, 7
+# How much longer than its claim a call on new values may take, as a share and in µs. Its launches count then, and on a
+# CPU its threads wake to cold caches.
+_MARGINS = {"cuda": (1.2, 200), "cpu": (1.5, 1000)}
 _SPARE_BYTES = 2**26  # at most, for outputs of another dtype or inputs of other shapes
 
 
@@ -57,7 +59,7 @@ class ContestGroup:
             benchmark.providers[name] = Provider(name, functools.partial(_call, remotes, name))
         self._group = BenchmarkGroup(benchmark, params, seed, device)
         self._timers: dict[str, tuple[str, str]] = {}
-        self._least_us: dict[str, float] = {}  # that a call takes by this process's clock
+        self._audited_us: dict[str, list[float]] = defaultdict(list)  # calls by this process's clock
 
     def describe(self) -> Loaded:
         loaded = self._group.describe()
@@ -77,9 +79,9 @@ class ContestGroup:
     def check(self, name: str, mode: str, config: str, timer: str, cache: str) -> Checked:
         if name not in self._candidates:
             return self._group.check(name, mode, config, timer, cache)
+        if not self._group.has_truth(mode):
+            raise Failure("error", "the reference gave no answer to judge it by")
         with self._in_stage(name, "import"):
-            if not self._group.has_truth(mode):
-                raise Failure("error", "the reference gave no answer to judge it by")
             remote = self._imported(name)
             remote.construct()
         with self._in_stage(name, "check"):
@@ -96,14 +98,17 @@ class ContestGroup:
         remote = self._imported(name)
         with self._in_stage(name, "timing"):
             claimed = remote.sample(*self._timers[name], count, seconds)
-            if name not in self._least_us:
+            share, spare_us = _MARGINS[self._device.torch_device.type]
+            allowed_us = share * statistics.median(claimed.samples_us or [0]) + spare_us
+            if not (audited := self._audited_us[name]):
                 self._group.sample(name, mode, config, 1, seconds, lambda: 0)  # which learns whether its calls are slow
-                self._least_us[name] = min(self._audit(name, mode, config, _AUDITS), default=0)
-            allowed_us = statistics.median(claimed.samples_us or [0]) * _SHARE_ALLOWED[self._device.torch_device.type]
-            if self._least_us[name] <= allowed_us + _ALLOWED_US:
+                audited += self._audit(name, mode, config, _AUDITS) or [0]
+            if min(audited) > allowed_us and len(audited) < _MOST_AUDITS:  # the host may have been busy
+                audited += self._audit(name, mode, config, _MOST_AUDITS - len(audited))
+            if min(audited) <= allowed_us:
                 return claimed
             samples = self._audit(name, mode, config, min(count, _AUDITS))
-            samples = samples or [self._least_us[name]]
+            samples = samples or [min(audited)]
         return Round("wall", "warm", samples, samples, claimed.kernels, [warning_texts.SLOWER_FROM_OUTSIDE])
 
     def recheck(self, name: str, mode: str, config: str, is_timed: bool) -> Rechecked:
@@ -164,7 +169,7 @@ class ContestGroup:
             raise
 
     def _end(self, name: str) -> None:
-        self._least_us.pop(name, None)
+        self._audited_us.pop(name, None)
         if isinstance(remote := self._remotes.pop(name, None), RemoteFunction):
             remote.close()
 

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -49,7 +50,9 @@ class Sandbox:
         """`shared` is the descriptor of the shared memory, on a CPU."""
         self._rules, stack = rules, ExitStack()
         self.close = weakref.finalize(self, stack.close)
-        self.scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True))
+        self.scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=_scratch_root(), ignore_cleanup_errors=True)
+        )
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115, the stack closes it
         self._channel, theirs = map(stack.enter_context, socket.socketpair())
         self._pid = server.fork([theirs.fileno(), self._log.fileno(), *([] if shared is None else [shared])])
@@ -110,6 +113,20 @@ class Sandbox:
             printed = os.pread(self._log.fileno(), _TAIL_BYTES, max(0, size - _TAIL_BYTES)).decode(errors="replace")
         self.close()
         return Failure(status, f"{cause}\n{printed}".strip())
+
+
+def remove_abandoned_scratch() -> None:
+    """Of measuring processes that were ended, as when their run was cancelled."""
+    for folder in _scratch_root().iterdir():
+        if not Path("/proc", folder.name.partition("-")[0]).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _scratch_root() -> Path:
+    """Hosts and containers may share FARM_HOME, but not their process ids."""
+    place = f"{socket.gethostname()}-{Path('/proc/self/ns/pid').stat().st_ino}"
+    (root := Path(os.environ["FARM_HOME"], "candidates", "scratch", place)).mkdir(0o700, parents=True, exist_ok=True)
+    return root
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -9,6 +9,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -172,6 +173,10 @@ def _serve(channel: socket.socket, steps: Steps) -> None:
         except BaseException as error:
             failure, frames = classify(error, steps.device), traceback.extract_tb(error.__traceback__)
             is_build = any(builder in frame.filename for frame in frames for builder in _BUILDERS)
+            if is_build and (
+                complaint := re.search(r"^.*\berror\b[: ].*$", str(error).partition("\n")[2], re.MULTILINE)
+            ):
+                failure.detail = f"{re.sub('^[^ :]*/', '', complaint[0])[:300]}\n{failure.detail}"
             answer = {"status": failure.status, "detail": failure.detail, "is_build": is_build}
         channel.sendall(json.dumps(answer, default=vars).encode() + b"\n")
 

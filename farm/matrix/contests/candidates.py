@@ -39,6 +39,8 @@ def from_texts(texts: Mapping[str, str]) -> list[FoundCandidate]:
 def from_paths(paths: Iterable[Path]) -> list[FoundCandidate]:
     found: dict[Path, FoundCandidate] = {}
     for path in paths:
+        if "\n" in str(path):
+            raise BadInput('give a candidate\'s text with its name, as in {"first": text}')
         if not path.exists():
             raise BadInput(f"there is no candidate {path}")
         if not (own := list(_under(path)) if path.is_dir() else [_read(path)]):

@@ -24,6 +24,7 @@ from farm.sources.builtins import builtin_matrices
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
+_MODEL_DTYPES = ("float32", "bfloat16", "float16", "float64")
 _STEPS_TIMED_OUT = 40  # a worker's step may hold this many of a sandbox's, each with a limit of its own
 
 
@@ -73,7 +74,9 @@ def plan_contest(request: ContestRequest, notify: Callable[[str], None], meanwhi
         measure = msgspec.structs.replace(
             suite.measure, timeout=_STEPS_TIMED_OUT * rules.timeout_s, compile_ahead=False
         )
-        suite = Suite(suite.benchmark, suite.benchmark, source, measure, suite.gpu_model, baseline, is_contest=True)
+        suite = Suite(
+            suite.benchmark, suite.benchmark, source, measure, suite.gpu_model, baseline, manifest.KIND, is_contest=True
+        )
         cases = tuple(Case(name, mode) for mode in table.modes for name in (baseline, *names))
         plan.add([suite], ((point, cases) for point in table.found.points))
     return plan
@@ -92,6 +95,8 @@ def _read_problems(
     if not isinstance(given, str | os.PathLike) or is_built_in or (not is_text and Path(given).suffix == ".toml"):
         plan = plan_run(Request(given, overrides_from({"dtype": dtype} if dtype else {})), notify, meanwhile)
         return plan, list(_tables_of(plan))
+    if dtype not in (None, *_MODEL_DTYPES):
+        raise BadInput(f"a model's dtype is one of {', '.join(_MODEL_DTYPES)}, not {dtype}")
     problems = [kernelbench_problem(str(given), dtype)] if is_text else find_problems(Path(given), dtype)
     if request.rules.baseline not in (None, *(choices := [manifest.REFERENCE, manifest.COMPILED])):
         raise BadInput(unknown("baseline", request.rules.baseline, choices))
