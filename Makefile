@@ -3,6 +3,9 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of processes, which would each compile farm again.
 unexport PYTHONDONTWRITEBYTECODE
+# Their idle threads would spin, on cores that other tests are waiting for.
+test: export OMP_WAIT_POLICY := PASSIVE
+test: export OPENBLAS_NUM_THREADS := 1
 
 .PHONY: demo test lint
 
@@ -10,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/farm run examples/demo.toml -o demo.parquet
 
 test: .venv/installed
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 4 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem != "test_faults")  # they mostly wait, so they must not come last
     for item in items:
         # Tests that share a fixture's worker, or need a card to themselves, run in one process.
         if item.get_closest_marker("gpu") or "running_site" in item.fixturenames:

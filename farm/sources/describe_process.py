@@ -40,10 +40,12 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     for line in requests:
         request = msgspec.json.decode(line, type=ImportRequest)
+        gc.disable()  # importing makes little garbage, and looking for it is slow
         for name in request.preloaded:
             with suppress(Exception):  # the fork will meet the same error, and report it
                 importlib.import_module(name)
         gc.freeze()
+        gc.enable()
         if (pid := os.fork()) == 0:
             try:
                 importlib.invalidate_caches()

@@ -61,7 +61,7 @@ def test_unpacking_cannot_write_outside_its_folder(tmp_path, name):
         archive.writestr(name, b"x")
     (tmp_path / "sources").mkdir()
     with pytest.raises(BadInput, match="outside its folder"):
-        bundle.unpack(bundle.Bundle(bundle._digest({name: b"x"}), buffer.getvalue()), tmp_path / "sources")
+        bundle.unpack(bundle.Bundle(bundle.digest_of({name: b"x"}), buffer.getvalue()), tmp_path / "sources")
     assert [path.name for path in tmp_path.rglob("*")] == ["sources"]
 
 
