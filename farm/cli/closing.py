@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from farm.client.whole_run import Ended
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_AGAIN_S = 0.01
 
 
 def conclude_whole_run(ended: "Ended", output: Path | None, output_format: str = "text") -> tuple[ExitCode, Path]:
@@ -62,6 +63,7 @@ def interrupt_on_signals() -> None:
     for number in _STOP_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # as nohup sets it
             signal.signal(number, _interrupt_once)
+    sys.unraisablehook = _interrupt_again
 
 
 def _interrupt_once(received: int, _: object) -> None:
@@ -74,3 +76,12 @@ def _interrupt_once(received: int, _: object) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
+
+
+def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that lands in a `__del__`, and redis-py runs one at each poll."""
+    if dropped.exc_type is KeyboardInterrupt:
+        signal.signal(signal.SIGALRM, _interrupt_once)
+        signal.setitimer(signal.ITIMER_REAL, _AGAIN_S)
+    else:
+        sys.__unraisablehook__(dropped)

@@ -17,7 +17,7 @@ class LocalWorkers:
     def __init__(self, server: ServerConnection) -> None:
         self._server = server
         self._started: list[tuple[Supervisor, list[Slot]]] = []
-        self._unready = 0  # of the last of those
+        self._unready: list[tuple[Supervisor, list[Slot]]] = []
 
     @property
     def slots(self) -> list[Slot]:
@@ -30,17 +30,17 @@ class LocalWorkers:
             config = launcher.SupervisorConfig(slots, self._server.url is None, parent=os.getpid())
             self._server.on_close.callback(self.stop)
             self._started.append((launcher.start_supervisor(ledger, config), slots))
-            self._unready += 1
+            self._unready.append(self._started[-1])
         return [slot.name for slot in slots]
 
     def wait_until_ready(self) -> None:
-        unready, self._unready = self._started[len(self._started) - self._unready :], 0
+        unready, self._unready = self._unready, []
         for supervisor, slots in unready:
             launcher.wait_until_ready(self._server.ledger, supervisor, slots, self._server.notify)
 
     def stop(self) -> None:
         launcher.stop_supervisors([supervisor for supervisor, _ in self._started])
-        self._started, self._unready = [], 0
+        self._started, self._unready = [], []
 
     def begin_to_stop(self) -> None:
         """Their processes take a while to let go of their cards. Closing the connection waits for that."""

@@ -154,9 +154,9 @@ class BenchmarkGroup:
         is_reference = name == self._benchmark.reference_name and not json.loads(config)
         provider = replace(provider, tolerance=self._tolerance(provider))
         call = _call(provider, mode, self._inputs.autocast, self._device)
-        has_truth = truths and not truths.by_draw[self._first].is_all_nan
+        is_judged = truths and self.has_truth(mode)
         judge = (
-            Judge(call, provider, truths, is_reference, not self._in_callers_process) if truths and has_truth else None
+            Judge(call, provider, truths, is_reference, not self._in_callers_process) if truths and is_judged else None
         )
         return Rival(call, judge, self._first, self._device, self._flags)
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -60,7 +61,8 @@ def test_closing_the_terminal_ends_a_run_as_ctrl_c_does(site):
     site.write("matrix.toml", naps(3))
     site.write("hold-2", "")
     terminal, inside = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", *FARM, "run", "matrix.toml", "--cpus", "1", "-o", "out.parquet"]
+    command = ["env", "--default-signal=HUP", "setsid", "--ctty", "--wait"]  # the tests may run under nohup
+    command += [*FARM, "run", "matrix.toml", "--cpus", "1", "-o", "out.parquet"]
     child = subprocess.Popen(command, cwd=site.folder, env=site.env, stdin=inside, stdout=inside, stderr=inside)
     os.close(inside)
     os.set_blocking(terminal, False)
@@ -75,3 +77,22 @@ def test_closing_the_terminal_ends_a_run_as_ctrl_c_does(site):
     assert child.wait(90) == 130
     assert [row["status"] for row in site.rows("out.parquet")] == ["ok", "cancelled", "cancelled"]
     assert site.processes() == []
+
+
+def test_a_signal_that_lands_in_a_finalizer_still_interrupts():
+    code = """if True:
+        import signal, time
+        from farm.cli.closing import interrupt_on_signals
+
+        class Pipeline:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+
+        interrupt_on_signals()
+        try:
+            Pipeline()
+            time.sleep(20)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "interrupted\n"

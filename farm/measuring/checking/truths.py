@@ -24,6 +24,7 @@ class Truths:
         self.by_draw: dict[Draw, Truth] = {}
         self._reference, self._refined = reference, {first}
         self._constant: dict[float | None, set[str]] = {}
+        self._caches: list[str] = []  # places in the inputs, which are no part of the answer
         self._draws = [*further, first]
         self._offloaded = Offloaded()  # the truth on the draw that is apart
         for draw in self._draws:
@@ -54,8 +55,6 @@ class Truths:
             return
         try:
             self._find_unless_refused(draw, is_last_try=True)
-            for place in self._caches if draw in self.by_draw else ():
-                self.by_draw[draw].leave_out(place)
             yield draw in self.by_draw
         finally:
             self.by_draw.pop(draw, None)
@@ -67,8 +66,6 @@ class Truths:
     def refine(self, draw: Draw) -> None:
         self._refined.add(draw)
         self._find(draw, is_last_try=True)
-        for place in self._caches:
-            self.by_draw[draw].leave_out(place)
 
     def has_constant_tensor(self, tolerance: float | None) -> bool:
         return any(self.by_draw[self.first].parts[place].rule for place in self._constant_parts(tolerance))
@@ -121,6 +118,8 @@ class Truths:
 
     def _find(self, draw: Draw, is_last_try: bool) -> None:
         self.by_draw[draw] = self._reference.find_truth(draw.load(), self.habits, self.is_rough(draw), is_last_try)
+        for place in self._caches:
+            self.by_draw[draw].leave_out(place)
         if draw.is_apart:  # or torch.compile would go on with dynamic shapes
             torch_internals.reset_compiler()
 
