@@ -44,13 +44,14 @@ class CardMonitor:
         finally:
             self._used_at = time.monotonic()
 
-    def read(self) -> CardState:
+    def read(self, sandboxes: int = 0) -> CardState:
         now = time.monotonic()
         if now - self._read_at > _READ_EVERY_S:
             self._clock, self._read_at = gpus.read_clock(self._gpu), now
         if now - self._counted_at > (_READ_EVERY_S if self._has_other_processes else _COUNT_EVERY_S):
             # Counted, since in a container NVML's process ids need not be ours.
-            self._has_other_processes, self._counted_at = gpus.count_processes(self._gpu) > self._own_processes(), now
+            own = self._own_processes() + sandboxes
+            self._has_other_processes, self._counted_at = gpus.count_processes(self._gpu) > own, now
         return CardState(self._clock, self._is_shared)
 
     @property

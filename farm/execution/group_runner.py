@@ -1,6 +1,7 @@
 """Measures one group: checks each rival, samples those that are right in alternating rounds, and checks them again."""
 
 import logging
+import statistics
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
@@ -55,19 +56,19 @@ class GroupRunner:
         for mode in dict.fromkeys(attempt.case.mode for attempt in attempts):
             rivals = [attempt for attempt in attempts if attempt.case.mode == mode]
             alone = [attempt for attempt in rivals if in_turn and self._suite.is_candidate(attempt.case)]
-            medians: dict[Case, float] = {}
+            timed: dict[Case, Attempt] = {}
             for together in ([one for one in rivals if one not in alone], *([one] for one in alone)):
-                yield from self._measure_together(together, medians)
+                yield from self._measure_together(together, timed)
                 for attempt in together:
                     self._processes[attempt.case.variant].unfinished.remove(attempt.case.provider)
 
-    def _measure_together(self, rivals: list[Attempt], medians: dict[Case, float]) -> Iterator[Starting | Finished]:
+    def _measure_together(self, rivals: list[Attempt], timed: dict[Case, Attempt]) -> Iterator[Starting | Finished]:
         rivals = yield from self._take_step(self._check, rivals)
         rivals = yield from self._take_pass(rivals)
         rivals = yield from self._take_step(self._recheck, rivals)
         rivals = yield from self._take_further_passes(rivals)
-        medians |= {attempt.case: attempt.median_us for attempt in rivals}
-        results = {attempt: self._timed(attempt, medians) for attempt in rivals}
+        timed |= {attempt.case: attempt for attempt in rivals}
+        results = {attempt: self._timed(attempt, timed) for attempt in rivals}
         for attempt, result in results.items():
             beside = [results[one] for one in rivals if one is not attempt and one.case.variant == attempt.case.variant]
             yield Finished(attempt, with_warnings(result, beside, self._measure))
@@ -168,24 +169,27 @@ class GroupRunner:
     def _add_round(self, attempt: Attempt, taken: Round) -> None:
         attempt.add_round(taken)
         if self._card and taken.samples_us:
-            reading = self._card.read()
+            reading = self._card.read(taken.sandboxes)
             if clock := reading.clock:
                 attempt.clocks_mhz.append(clock.sm_mhz)
                 attempt.is_throttled |= clock.is_throttled
                 attempt.warnings += [warning_texts.HALF_CLOCK] if clock.is_halved else []
             attempt.warnings += [warning_texts.OTHER_PROCESS] if reading.is_shared or taken.card_was_busy else []
 
-    def _timed(self, attempt: Attempt, medians: Mapping[Case, float]) -> Result:
+    def _timed(self, attempt: Attempt, timed: Mapping[Case, Attempt]) -> Result:
         case, process = attempt.case, self._processes[attempt.case.variant]
         assert process.loaded
         result, dtype = attempt.timed(process.loaded), process.loaded.product_dtype
         if self._suite.is_candidate(case):
             baseline, default = (
-                Case(name or "", case.mode, variant=case.variant) for name in (self._suite.baseline, case.provider)
+                timed.get(Case(name or "", case.mode, variant=case.variant))
+                for name in (self._suite.baseline, case.provider)
             )
-            result = replace(
-                result, baseline_us=medians.get(baseline), default_us=medians.get(default) if case.is_tuned else None
-            )
+            baseline_us = baseline and baseline.median_us
+            if baseline and result.timer == "wall":  # then the baseline's launches count too
+                baseline_us = max(baseline.median_us, statistics.median(baseline.host_us))
+            default_us = default.median_us if default and case.is_tuned else None
+            result = replace(result, baseline_us=baseline_us, default_us=default_us)
         copy = process.ceiling(None) if result.bytes or result.flops else None
         return with_ceilings(result, copy, process.ceiling(dtype) if result.flops and dtype else None)
 

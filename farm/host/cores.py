@@ -2,10 +2,12 @@
 
 import math
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path
 
 from farm.errors import BadInput
+from farm.host.claims import claim
 
 _MOST_BY_DEFAULT = 64  # each compiler may take a gigabyte
 
@@ -18,6 +20,11 @@ def spare_cores() -> list[int]:
             raise BadInput(f"FARM_COMPILE_JOBS must be a whole number from 0 up, not {setting!r}")
         return allowed[: int(setting)]
     return allowed[: max(1, min(len(allowed) - 1, _quota() - 1, _MOST_BY_DEFAULT))]
+
+
+def claim_core(cores: list[int]) -> socket.socket | None:
+    """None while the host's compilers have them all."""
+    return next(filter(None, (claim(f"core-{number}") for number in cores)), None)
 
 
 def _quota() -> int:

@@ -83,6 +83,10 @@ class Device:
     def peak_memory(self) -> int | None:
         return None
 
+    def free_bytes(self) -> int | None:
+        """That no process holds."""
+        return None
+
     def release_memory(self, keep_some: bool = True) -> None:
         pass
 
@@ -163,6 +167,9 @@ class CudaDevice(Device):
 
     def peak_memory(self) -> int | None:
         return self._memory.peak()
+
+    def free_bytes(self) -> int | None:
+        return torch.cuda.mem_get_info()[0]
 
     def release_memory(self, keep_some: bool = True) -> None:
         if keep_some:

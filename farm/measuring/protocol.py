@@ -3,6 +3,7 @@
 A request is `{"step": NAME, ...}`, naming a method of `Session`. An answer is `{"value": ...}` or `{"failure": ...}`.
 Before it may come `{"stalled": true, "choices": ...}`, which lends the card to the worker and says what autotuners
 have chosen, and then `{"stalled": false}`, which waits for an empty line to have the card back.
+`{"stalled": false, "lacks_graph": true}` alone waits in the same way, before torch.compile generates code.
 """
 
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Loaded:
 class Findings:
     """A scout's."""
 
-    launches_triton: bool
+    compiles: bool  # a Triton kernel or an extension
     lacks_a_choice: bool  # of an autotuner, without which it could not tell some kernel
     has_enough: bool  # kernels for one dispatch
     is_far_ahead: bool  # of its compilers
@@ -83,6 +84,7 @@ class Round:
     peak_memory_bytes: int | None = None
     waits_for_gpu: bool = False  # so the host's gaps are in its samples
     card_was_busy: bool = False  # with another process's work
+    sandboxes: int = 0  # processes of farm's own on the card, which the measuring process started
     rel_error: float | None = None
     value: Value | None = None
 

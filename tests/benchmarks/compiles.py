@@ -1,6 +1,7 @@
 """Triton kernels for a played GPU: they really compile, for sm_90, and their launches are only logged."""
 
 import ctypes
+import functools
 import itertools
 import json
 import os
@@ -134,3 +135,43 @@ def slow_to_scout(x, number):
     while '"compiled"' not in (FOLDER / "events.log").read_text():
         time.sleep(0.05)
     time.sleep(0 if launches else 4)
+
+
+@functools.cache
+def library(number):
+    from torch.utils import cpp_extension
+
+    def run_ninja(*args, **kwargs):
+        is_due = not list(Path(args[0]).glob("*.so"))
+        # The measuring process's first build takes until the others are done, whatever the machine's speed.
+        while os.nice(0) < 19 and (FOLDER / "events.log").read_text().count('"built"') < 2:
+            time.sleep(0.05)
+        build(*args, **kwargs)
+        log("built" if is_due else "found built")
+
+    log("loading")
+    build = vars(cpp_extension).setdefault("build", cpp_extension._run_ninja_build)
+    cpp_extension._run_ninja_build = run_ninja
+    source = f'extern "C" int number() {{ return {number}; }}'
+    return ctypes.CDLL(cpp_extension.load_inline("same", source, no_implicit_headers=True, is_python_module=False))
+
+
+@negation.provider("extension")
+def extension(x, number):
+    return -x if library(number).number() == number else x
+
+
+@functools.cache
+def compiled():
+    from torch._inductor import cpu_vec_isa
+    from torch._inductor.graph import GraphLowering
+
+    cpu_vec_isa.valid_vec_isa_list = list  # probing builds C++ for seconds, and a product needs none
+    generate = GraphLowering.codegen
+    GraphLowering.codegen = lambda self: log("generated") or generate(self)
+    return torch.compile(torch.mm, dynamic=False)
+
+
+@negation.provider("graph")
+def graph(x, number):
+    return -x * compiled()(torch.ones(1, number), torch.ones(number, 1))[0] / number

@@ -87,3 +87,19 @@ def test_compiling_in_line(sweep, reason):
     assert row["status"] == "ok"
     assert len({event["pid"] for event in events}) == 1
     assert any("compiled in line" in warning for warning in row["warnings"]) == (reason == "no hook")
+
+
+def test_extensions_of_one_name_build_ahead_and_never_mix(sweep):
+    rows, events = sweep('providers = ["torch", "extension"]\naxes.number = [1, 2, 3]')
+    assert [(row["status"], row["checked"]) for row in rows] == [("ok", True)] * 6
+    assert [event["nice"] == 19 for event in events if event["event"] == "built"] == [True, True, False]
+
+
+def test_graphs_of_torch_compile_are_compiled_ahead(site, sweep):
+    rows, events = sweep(
+        'providers = ["torch", "graph"]\naxes.number = [1, 2, 3, 4, 5, 6]',
+        TORCHINDUCTOR_CACHE_DIR=str(site.folder / "graphs"),
+        FARM_COMPILE_JOBS="1",
+    )
+    assert [(row["status"], row["checked"]) for row in rows] == [("ok", True)] * 12
+    assert [event["nice"] == 19 for event in events if event["event"] == "generated"] == [False] + [True] * 4 + [False]

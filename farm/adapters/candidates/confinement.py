@@ -18,7 +18,7 @@ _READ, _OF_FILES = _EXECUTE | _READ_FILE | _READ_DIR, _EXECUTE | _WRITE_FILE | _
 _SCOPED = 3  # abstract sockets and signals
 _NO_NEW_PRIVILEGES, _SET_SECCOMP, _CAPABILITIES_3 = 38, 22, 0x20080522
 _SYSTEM = ("/usr", "/lib", "/lib32", "/lib64", "/bin", "/sbin", "/etc", "/sys", "/nix/store")
-_DEVICES = ("null", "zero", "full", "random", "urandom", "dxg", "nvidia*")
+_DEVICES, _GPUS = ("null", "zero", "full", "random", "urandom"), ("dxg", "nvidia*")
 
 # The architecture's number, calls that make sockets, calls that fail, and calls that succeed without doing anything.
 # Those that fail are connect, truncate and io_uring_setup. The last are chmod, which Landlock does not cover, and
@@ -48,13 +48,13 @@ def readable_paths(hidden: Path) -> list[Rule]:
     return [(part, access) for path, access in _readable() for part in _without(path.resolve(), hidden)]
 
 
-def confine(writable: Iterable[Path], readable: Iterable[Rule]) -> None:
+def confine(writable: Iterable[Path], readable: Iterable[Rule], has_gpu: bool) -> None:
     """This process must have only one thread."""
     version = _landlock_version()
     everything = (1 << (15 if version >= 3 else 14)) - 1
     attributes = struct.pack("QQQ", everything, 0, _SCOPED) if version >= 6 else struct.pack("Q", everything)
     ruleset = _checked(_libc.syscall(_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0))
-    devices = [device for pattern in _DEVICES for device in Path("/dev").glob(pattern)]
+    devices = [device for pattern in _DEVICES + _GPUS * has_gpu for device in Path("/dev").glob(pattern)]
     rules = [(path, everything) for path in (*writable, *devices, Path("/proc/self"))]
     for path, access in (*rules, *readable):
         with suppress(FileNotFoundError, PermissionError):

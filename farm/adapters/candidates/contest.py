@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from farm.adapters.candidates import confinement
 from farm.adapters.candidates.manifest import COMPILED, Manifest, Problem
+from farm.adapters.candidates.sandbox import SandboxServer, remove_abandoned_scratch
 from farm.adapters.interface import Description, LoadedGroup
 from farm.adapters.modules import Location, import_module, module_from_text
 from farm.api import Benchmark
@@ -26,16 +27,19 @@ class Contest:
         raise BadInput("a contest is planned without running its code")
 
     def open(self, attribute: str, device: "Device", is_scout: bool) -> None:
-        from farm.adapters.candidates.sandbox import (  # describing does without torch
-            SandboxServer,
-            remove_abandoned_scratch,
-        )
+        from farm.adapters.candidates.builders import Builders  # describing does without torch
 
         self._manifest, self._device = Manifest.read(self._location.folder or ""), device
         if self._manifest.rules.is_confined and (reason := confinement.why_unavailable()):
             raise BadInput(f"this worker cannot confine candidates, since {reason}. --unconfined runs them anyway")
-        remove_abandoned_scratch()
-        self._server = SandboxServer()
+        self._server = SandboxServer("sandbox_process", has_gpu=True)
+        self._builders = Builders(self._location, self._manifest.rules, device.torch_device)
+        if not is_scout:
+            remove_abandoned_scratch()
+            self._server.start()
+            self._builders.get_ready(
+                one for each in self._manifest.problems.values() for one in each.candidates.values()
+            )
         self._module = import_module(self._location) if self._location.module else None
 
     def installed_hash(self) -> None:
@@ -61,7 +65,16 @@ class Contest:
             raise BadInput(f"a candidate is named {reference.name}, as the reference is; rename it")
         benchmark.tolerance = benchmark.tolerance if rules.tolerance is None else rules.tolerance
         return ContestGroup(
-            benchmark, self._server, self._location, problem, rules, params, seed, self._device, providers
+            benchmark,
+            self._server,
+            self._builders,
+            self._location,
+            problem,
+            rules,
+            params,
+            seed,
+            self._device,
+            providers,
         )
 
     def _benchmark(self, problem: Problem, params: dict[str, Any], seed: int) -> Benchmark:

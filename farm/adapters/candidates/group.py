@@ -2,23 +2,23 @@
 
 import functools
 import math
-import os
 import statistics
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from farm.adapters.candidates import transfer
+from farm.adapters.candidates.builders import Builders
 from farm.adapters.candidates.manifest import Problem, Rules
-from farm.adapters.candidates.remote import RemoteFunction, Setting
+from farm.adapters.candidates.remote import Setting
+from farm.adapters.candidates.remotes import Remotes
 from farm.adapters.candidates.sandbox import SandboxServer
 from farm.adapters.candidates.shared_memory import SharedMemory
 from farm.adapters.modules import Location
-from farm.api import Benchmark, Provider, Skip
+from farm.api import Benchmark, Provider
 from farm.measuring import warning_texts
 from farm.measuring.benchmark_group import INTERPRETED, BenchmarkGroup
 from farm.measuring.checking import trees
@@ -37,6 +37,7 @@ class ContestGroup:
         self,
         benchmark: Benchmark,
         server: SandboxServer,
+        builders: Builders,
         location: Location,
         problem: Problem,
         rules: Rules,
@@ -45,36 +46,34 @@ class ContestGroup:
         device: Device,
         expected: Sequence[str],
     ) -> None:
-        """`expected` are the providers that will be checked. Their candidates are imported together."""
-        self._candidates, self._device = problem.candidates, device
-        self._setting_for = functools.partial(Setting, server, location, problem, rules, params, seed, device)
-        self._waiting = [name for name in expected if name in problem.candidates]
-        remotes: dict[str, RemoteFunction | Failure | Skip] = {}
-        sizes: list[int] = []  # of the reference's output
-        self._remotes, self._sizes = remotes, sizes
-        weakref.finalize(self, remotes.clear)
-        reference = benchmark.providers[benchmark.reference_name or ""]
-        benchmark.providers[reference.name] = replace(reference, function=_noting_size(reference.function, sizes))
-        for name in problem.candidates:
-            benchmark.providers[name] = Provider(name, functools.partial(_call, remotes, name))
+        """`expected` are the providers that will be checked."""
+        self._problem, self._candidates, self._params, self._device = problem, problem.candidates, params, device
+        self._setting_for = functools.partial(Setting, server, location, problem, rules, seed, device)
+        self._builders, self._expected = builders, [name for name in expected if name in problem.candidates]
+        self._sizes: list[int] = []  # of the reference's output
+        reference, this = benchmark.providers[benchmark.reference_name or ""], weakref.proxy(self)
+        benchmark.providers[reference.name] = replace(reference, function=_noting_size(reference.function, self._sizes))
+        for name in problem.candidates:  # through a proxy, since a cycle would keep the group's memory and processes
+            benchmark.providers[name] = Provider(name, lambda *args, name=name: this._remotes.get(name)(*args))
         self._group = BenchmarkGroup(benchmark, params, seed, device)
+        self._overhead_us = 0.0  # of any call of a sandbox
         self._timers: dict[str, tuple[str, str]] = {}
         self._audited_us: dict[str, list[float]] = defaultdict(list)  # calls by this process's clock
 
     def describe(self) -> Loaded:
-        loaded = self._group.describe()
-        return replace(
-            loaded,
-            checked_providers=[
-                one for one in loaded.checked_providers if one in self._waiting or one not in self._candidates
-            ],
-        )
+        return self._group.describe()
 
     def rehearse(self, name: str, mode: str, config: str) -> None:
-        """A scout has no sandbox, so it must not run a candidate."""
+        if name not in self._candidates:  # which run only in sandboxes
+            self._group.rehearse(name, mode, config)
 
     def find_truth(self, mode: str, is_last_try: bool) -> None:
+        for name in self._expected:
+            self._build(name, mode)
         self._group.find_truth(mode, is_last_try)
+        if self._device.torch_device.type == "cpu":  # where a compiler would slow what is timed
+            for name in self._expected:
+                self._builders.wait(self._candidates[name], self._params)
 
     def check(self, name: str, mode: str, config: str, timer: str, cache: str) -> Checked:
         if name not in self._candidates:
@@ -82,8 +81,12 @@ class ContestGroup:
         if not self._group.has_truth(mode):
             raise Failure("error", "the reference gave no answer to judge it by")
         with self._in_stage(name, "import"):
-            remote = self._imported(name)
-            remote.construct()
+            remote = self._remotes.get(name)
+            self._build_from(name, mode)
+            self._overhead_us = self._overhead_us or self._empty_call_us()
+            if failure := self._builders.wait(self._candidates[name], self._params):
+                raise replace(failure)
+            remote.construct(self._params)
         with self._in_stage(name, "check"):
             checked = self._group.check(name, mode, config, "wall", "warm")
         self._timers[name] = timer, cache
@@ -92,24 +95,11 @@ class ContestGroup:
     def sample(
         self, name: str, mode: str, config: str, count: int, seconds: float, compilations: Callable[[], int]
     ) -> Round:
-        """The sandbox's own timer is precise, but it may lie, or time a remembered answer. So this checks its claim."""
-        if name not in self._candidates:
-            return self._group.sample(name, mode, config, count, seconds, compilations)
-        remote = self._imported(name)
-        with self._in_stage(name, "timing"):
-            claimed = remote.sample(*self._timers[name], count, seconds)
-            share, spare_us = _MARGINS[self._device.torch_device.type]
-            allowed_us = share * statistics.median(claimed.samples_us or [0]) + spare_us
-            if not (audited := self._audited_us[name]):
-                self._group.sample(name, mode, config, 1, seconds, lambda: 0)  # which learns whether its calls are slow
-                audited += self._audit(name, mode, config, _AUDITS) or [0]
-            if min(audited) > allowed_us and len(audited) < _MOST_AUDITS:  # the host may have been busy
-                audited += self._audit(name, mode, config, _MOST_AUDITS - len(audited))
-            if min(audited) <= allowed_us:
-                return claimed
-            samples = self._audit(name, mode, config, min(count, _AUDITS))
-            samples = samples or [min(audited)]
-        return Round("wall", "warm", samples, samples, claimed.kernels, [warning_texts.SLOWER_FROM_OUTSIDE])
+        if name in self._candidates:
+            taken = self._audited_round(name, mode, config, count, seconds)
+        else:
+            taken = self._group.sample(name, mode, config, count, seconds, compilations)
+        return replace(taken, sandboxes=len(self._remotes) if self._timers else 0)
 
     def recheck(self, name: str, mode: str, config: str, is_timed: bool) -> Rechecked:
         if name not in self._candidates:
@@ -126,42 +116,66 @@ class ContestGroup:
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:
         self._group.wrap(name, decorator)
 
+    def _audited_round(self, name: str, mode: str, config: str, count: int, seconds: float) -> Round:
+        """The sandbox's own timer is precise, but it may lie, or time a remembered answer. So this checks its claim."""
+        with self._in_stage(name, "timing"):
+            claimed = self._remotes.get(name).sample(*self._timers[name], count, seconds)
+            share, spare_us = _MARGINS[self._device.torch_device.type]
+            allowed_us = share * statistics.median(claimed.samples_us or [0]) + spare_us
+            if not (audited := self._audited_us[name]):
+                self._group.sample(name, mode, config, 1, seconds, lambda: 0)  # which learns whether its calls are slow
+                audited += self._audit(name, mode, config, _AUDITS) or [0]
+            if min(audited) > allowed_us and len(audited) < _MOST_AUDITS:  # the host may have been busy
+                audited += self._audit(name, mode, config, _MOST_AUDITS - len(audited))
+            if min(audited) <= allowed_us:
+                return claimed
+            samples = self._audit(name, mode, config, min(count, _AUDITS))
+            samples = samples or [min(audited)]
+        return Round("wall", "warm", samples, samples, claimed.kernels, [warning_texts.SLOWER_FROM_OUTSIDE])
+
     def _audit(self, name: str, mode: str, config: str, count: int) -> list[float]:
         """The microseconds of calls on values that it cannot have seen, without those of any call of a sandbox."""
-        remote, took = self._imported(name), list[float]()
+        remote, took = self._remotes.get(name), list[float]()
         self._group.call_on_unseen_values(name, mode, config, count, lambda: took.append(remote.last_call_us))
         return [max(one - self._overhead_us, 0.001) for one in took if one < math.inf]
 
-    @functools.cached_property
-    def _overhead_us(self) -> float:
-        with closing(RemoteFunction(replace(self._setting, params={"output_bytes": self._sizes[0]}), None)) as empty:
-            empty.open()
-            empty.construct()
+    def _build_from(self, name: str, mode: str) -> None:
+        """On a GPU, also those that follow, which later parts will want."""
+        names = list(self._candidates)
+        count = 1 if self._device.torch_device.type == "cpu" else 1 + self._builders.width
+        for one in names[names.index(name) :][:count]:
+            self._build(one, mode)
+
+    def _build(self, name: str, mode: str) -> None:
+        self._builders.start(self._problem, name, self._params, self._inputs, has_grad=mode != "inference")
+
+    def _empty_call_us(self) -> float:
+        empty = self._remotes.get(None)
+        try:
+            empty.construct({"output_bytes": self._sizes[0]})
             return statistics.median((empty(), empty.last_call_us)[1] for _ in range(_CALIBRATIONS))
+        finally:
+            self._remotes.end(None)
 
     @functools.cached_property
-    def _setting(self) -> Setting:
-        inputs = transfer.pack_inputs(self._group.inputs, self._device.torch_device).size
-        inputs, outputs = (
-            transfer.aligned(size + min(size, _SPARE_BYTES) + 2**16) for size in (inputs, self._sizes[0])
-        )
-        return self._setting_for(SharedMemory(inputs + outputs, self._device.torch_device), inputs)
+    def _inputs(self) -> transfer.PackedInputs:
+        return transfer.pack_inputs(self._group.inputs, self._device.torch_device)
 
-    def _imported(self, name: str) -> RemoteFunction:
-        """Imports run side by side, since they may build for minutes. None runs while anything is timed."""
-        if name not in self._remotes:
-            names, self._waiting = list(dict.fromkeys([name, *self._waiting])), []
-            remotes = [RemoteFunction(self._setting, one) for one in names]
-            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-                self._remotes |= dict(zip(names, pool.map(_opened, remotes), strict=True))
-        if isinstance(found := self._remotes[name], Exception):
-            raise found
-        return found
+    @functools.cached_property
+    def _remotes(self) -> Remotes:
+        sizes = self._inputs.size, self._sizes[0]
+        inputs, outputs = (transfer.aligned(size + min(size, _SPARE_BYTES) + 2**16) for size in sizes)
+        self._device.release_memory(keep_some=False)
+        self._device.wait_for_scrubbing()
+        shared = SharedMemory(inputs + outputs, self._device.torch_device)
+        return Remotes(self._setting_for(shared, inputs), [None, *self._expected])
 
     @contextmanager
     def _in_stage(self, name: str, stage: str) -> Iterator[None]:
+        remotes = self._remotes
         try:
             yield
+            remotes.leave_room(name)
         except BaseException as error:
             if isinstance(error, Failure):
                 error.stage = error.stage or stage
@@ -170,21 +184,7 @@ class ContestGroup:
 
     def _end(self, name: str) -> None:
         self._audited_us.pop(name, None)
-        if isinstance(remote := self._remotes.pop(name, None), RemoteFunction):
-            remote.close()
-
-
-def _opened(remote: RemoteFunction) -> RemoteFunction | Failure | Skip:
-    try:
-        remote.open()
-    except (Failure, Skip) as problem:
-        remote.close()
-        return problem.with_traceback(None)
-    return remote
-
-
-def _call(remotes: dict[str, Any], name: str, *args: Any) -> Any:
-    return remotes[name](*args)
+        self._remotes.end(name)
 
 
 def _noting_size(function: Callable[..., Any], sizes: list[int]) -> Callable[..., Any]:

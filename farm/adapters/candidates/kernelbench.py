@@ -20,7 +20,7 @@ from farm.measuring.protocol import Failure
 def benchmark_of(
     problem: ModuleType, dtype: torch.dtype, seed: int, device: Device, compiles: bool = False
 ) -> Benchmark:
-    model = _constructed(problem.Model, problem, dtype, seed, device)
+    model = constructed(problem.Model, problem, dtype, seed, device)
 
     def forward(*inputs: Any) -> Any:
         given = next((one.dtype for one in inputs if isinstance(one, torch.Tensor) and one.is_floating_point()), dtype)
@@ -39,8 +39,8 @@ def function_of(
     """It is constructed under the reference's seed. If it draws its weights otherwise, it gets them by name."""
     if not hasattr(candidate, "ModelNew"):
         raise Failure("error", "it defines no ModelNew")
-    weights, drawn = _constructed(problem.Model, problem, dtype, seed, device).state_dict(), _next_random(device)
-    model = _constructed(candidate.ModelNew, problem, dtype, seed, device)
+    weights, drawn = constructed(problem.Model, problem, dtype, seed, device).state_dict(), _next_random(device)
+    model = constructed(candidate.ModelNew, problem, dtype, seed, device)
     own = model.state_dict()
     alike = {name: one for name, one in weights.items() if name in own and own[name].shape == one.shape}
     # If it has drawn as much and in the same order, any difference is its own packing or folding.
@@ -53,7 +53,7 @@ def _next_random(device: Device) -> list[float]:
     return torch.rand(4, device=device.torch_device).tolist()
 
 
-def _constructed(kind: Any, problem: ModuleType, dtype: torch.dtype, seed: int, device: Device) -> torch.nn.Module:
+def constructed(kind: Any, problem: ModuleType, dtype: torch.dtype, seed: int, device: Device) -> torch.nn.Module:
     with device.torch_device:  # some weights take seconds to draw on a CPU
         device.seed(seed)
         arguments = _converted(problem.get_init_inputs(), dtype, device)

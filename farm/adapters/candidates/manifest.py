@@ -19,6 +19,10 @@ class Candidate:
     takes_outputs: bool = False  # after its inputs, and returns nothing
     build_flags: dict[str, list[str]] = field(default_factory=dict)  # of `cpp_extension.load`, if it is C++
 
+    def files(self, bundle_folder: str) -> dict[Path, bytes]:
+        folder = Path(bundle_folder, FOLDER, self.digest)
+        return {one.relative_to(folder): one.read_bytes() for one in sorted(folder.rglob("*")) if one.is_file()}
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -2,12 +2,10 @@
 
 import base64
 import math
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -33,7 +31,6 @@ class Setting:
     location: Location
     problem: Problem
     rules: Rules
-    params: dict[str, Any]
     seed: int
     device: Device
     shared: SharedMemory
@@ -42,36 +39,28 @@ class Setting:
 
 class RemoteFunction:
     def __init__(self, setting: Setting, name: str | None) -> None:
-        """With no name, it does nothing but return `params["output_bytes"]` bytes."""
+        """Its process starts, and `wait_until_open` is next.
+
+        With no name, it does nothing but return `params["output_bytes"]` bytes.
+        """
         self.last_call_us = 0.0  # from the request to the answer
         self.was_interpreted = False
-        self._setting, self._name = setting, name
+        self._setting = setting
         self._sandbox = Sandbox(setting.server, setting.rules, setting.shared.descriptor)
         self._pickled: bytes | None = None
-        self._last_inputs: transfer.PackedInputs | None = None
+        self._first_inputs: transfer.PackedInputs | None = None
         self._changes_inputs: bool | None = None
+        self._sandbox.send(step="open", entry=self._sandbox.entry(setting.location, setting.problem, name))
 
-    def open(self) -> None:
-        """Imports the candidate, which may build an extension."""
-        setting = self._setting
-        own = {self._name: setting.problem.candidates[self._name]} if self._name else {}
-        # Only identical source shares a cache, so none can be spoiled for another, and names need not differ.
-        cache = Path(os.environ["FARM_HOME"], "candidates", next((one.digest for one in own.values()), "none"))
-        cache.mkdir(0o700, parents=True, exist_ok=True)
-        self._sandbox.ask(
-            "open",
-            location=asdict(setting.location),
-            problem=asdict(replace(setting.problem, candidates=own)),
-            scratch=self._sandbox.scratch,
-            cache=str(cache),
-            is_confined=setting.rules.is_confined,
-        )
-        self._sandbox.require_bounded_memory()
+    def wait_until_open(self) -> None:
+        self._sandbox.receive()
 
-    def construct(self) -> None:
+    def construct(self, params: dict[str, Any]) -> None:
+        """Imports the candidate too."""
         setting = self._setting
         memory = {"handle": setting.shared.handle, "size": setting.shared.size, "inputs_size": setting.inputs_size}
-        self._sandbox.ask("construct", params=setting.params, seed=setting.seed, **memory)
+        self._sandbox.ask("construct", params=params, seed=setting.seed, **memory)
+        self._sandbox.require_within_limits()
 
     def __call__(self, *args: Any) -> Any:
         setting, self.last_call_us = self._setting, math.inf  # if it fails, it has shown no speed
@@ -92,8 +81,8 @@ class RemoteFunction:
             )
         if self._changes_inputs is None:
             self._changes_inputs = not all(torch.equal(own, shared) for own, shared in pairs)
-            self._last_inputs = packed
-            self._sandbox.require_bounded_memory()
+            self._first_inputs = packed
+            self._sandbox.require_within_limits()
         for own, shared in pairs:
             own.copy_(shared)
         setting.device.synchronize()
@@ -101,8 +90,8 @@ class RemoteFunction:
 
     def sample(self, timer: str, cache: str, count: int, seconds: float) -> Round:
         """What the sandbox says that calls on the first call's inputs take."""
-        assert self._last_inputs
-        self._copied_in(self._last_inputs)
+        assert self._first_inputs
+        self._copied_in(self._first_inputs)
         said = self._sandbox.ask(
             "sample", timer=timer, cache=cache, count=count, seconds=seconds, restores=self._changes_inputs
         )
@@ -121,6 +110,9 @@ class RemoteFunction:
             return replace(
                 taken, peak_memory_bytes=peak and int(peak) % 2**63, waits_for_gpu=bool(said["waits_for_gpu"])
             )
+
+    def release_memory(self) -> None:
+        self._sandbox.ask("release_memory")
 
     def close(self) -> None:
         self._sandbox.close()

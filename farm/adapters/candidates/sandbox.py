@@ -12,29 +12,35 @@ import tempfile
 import time
 import weakref
 from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from farm.adapters.candidates.manifest import Rules
+from farm.adapters.candidates import limits
+from farm.adapters.candidates.manifest import Problem, Rules
+from farm.adapters.modules import Location
 from farm.api import Skip
 from farm.host.secrets import environment_for_unread_code
 from farm.measuring.protocol import Failure
 
-_TICK_S = 0.1
+_EXIT_S = 10
 _LONGEST_ANSWER, _LONGEST_DETAIL, _TAIL_BYTES = 2**20, 6000, 2000
 _STATUSES = ("wrong", "error", "oom", "crashed")  # that a sandbox may claim
 
 
 class SandboxServer:
-    """It imports torch while the truth is being found."""
+    """Forks sandboxes, in which `module` runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str, has_gpu: bool) -> None:
+        self._module, self._has_gpu = module, has_gpu
+
+    def start(self) -> None:
+        """Returns at once, while it imports torch."""
+        environment = environment_for_unread_code() | ({} if self._has_gpu else {"CUDA_VISIBLE_DEVICES": ""})
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
-            command = [sys.executable, "-P", "-m", "farm.adapters.candidates.sandbox_process", str(theirs.fileno())]
-            process = subprocess.Popen(
-                command, env=environment_for_unread_code(), stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
-            )
+            command = [sys.executable, "-P", "-m", f"{__package__}.{self._module}", str(theirs.fileno())]
+            process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         weakref.finalize(self, _end, process)
 
     def fork(self, descriptors: list[int]) -> int:
@@ -50,23 +56,44 @@ class Sandbox:
         """`shared` is the descriptor of the shared memory, on a CPU."""
         self._rules, stack = rules, ExitStack()
         self.close = weakref.finalize(self, stack.close)
-        self.scratch = stack.enter_context(
+        self._scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=_scratch_root(), ignore_cleanup_errors=True)
         )
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115, the stack closes it
         self._channel, theirs = map(stack.enter_context, socket.socketpair())
         self._pid = server.fork([theirs.fileno(), self._log.fileno(), *([] if shared is None else [shared])])
         theirs.close()
-        stack.callback(_signal_group, self._pid, signal.SIGKILL)
+        stack.callback(_end_group, self._pid)
         self._channel.settimeout(rules.timeout_s)
 
+    def entry(self, location: Location, problem: Problem, name: str | None) -> dict[str, Any]:
+        """What its process needs to confine itself, and then to import this candidate."""
+        own = {name: problem.candidates[name]} if name else {}
+        # Only identical source shares a cache, so none can be spoiled for another, and names need not differ.
+        cache = Path(os.environ["FARM_HOME"], "candidates", own[name].digest if name else "none")
+        cache.mkdir(0o700, parents=True, exist_ok=True)
+        return {
+            "location": asdict(location),
+            "problem": asdict(replace(problem, candidates=own)),
+            "scratch": self._scratch,
+            "cache": str(cache),
+            "is_confined": self._rules.is_confined,
+        }
+
     def ask(self, step: str, **arguments: Any) -> Any:
-        """Raises Failure or Skip if the step fails. The value is the candidate's word, so it may be anything."""
-        request = json.dumps({"step": step, **arguments}).encode() + b"\n"
+        self.send(step=step, **arguments)
+        return self.receive()
+
+    def send(self, **request: Any) -> None:
+        line = json.dumps(request).encode() + b"\n"
         _signal_group(self._pid, signal.SIGCONT)
+        with suppress(OSError):  # a process that has ended is found when its answer is awaited
+            self._channel.sendall(line)
+
+    def receive(self, is_limited: bool = True) -> Any:
+        """Raises Failure or Skip if the step fails. The value is the candidate's word, so it may be anything."""
         try:
-            self._channel.sendall(request)
-            line = self._receive()
+            line = self._read_line(is_limited)
         except OSError:
             raise self._ended("crashed", "its process ended") from None
         finally:
@@ -85,25 +112,22 @@ class Sandbox:
             status if status in _STATUSES else "error", detail, stage="build" if answer.get("is_build") else None
         )
 
-    def require_bounded_memory(self) -> None:
-        if (held := _resident_bytes(self._pid)) > self._rules.memory_bytes:
-            limit = f"{self._rules.memory_bytes / 2**30:.3g} GiB"
-            raise self._ended("oom", f"it took {held / 2**30:.3g} GiB of the host's memory, and {limit} is allowed")
+    def require_within_limits(self, spent_s: float = 0.0) -> None:
+        if failure := limits.exceeded(self._rules, self._pid, spent_s):
+            raise self._ended(failure.status, failure.detail)
 
-    def _receive(self) -> bytes:
+    def _read_line(self, is_limited: bool) -> bytes:
         line, waiting = b"", select.poll()
         waiting.register(self._channel, select.POLLIN)
         looked_at = started = time.monotonic()
         while not line.endswith(b"\n") and len(line) < _LONGEST_ANSWER:
-            if waiting.poll(_TICK_S * 1000):
+            if waiting.poll(limits.TICK_S * 1000):
                 if not (received := self._channel.recv(2**16)):
                     raise ConnectionResetError
                 line += received
-            if (now := time.monotonic()) - looked_at >= _TICK_S and not line.endswith(b"\n"):
+            if is_limited and (now := time.monotonic()) - looked_at >= limits.TICK_S and not line.endswith(b"\n"):
                 looked_at = now
-                self.require_bounded_memory()
-                if now - started > self._rules.timeout_s:
-                    raise self._ended("timeout", f"it ran for over {self._rules.timeout_s:g} s")
+                self.require_within_limits(now - started)
         return line
 
     def _ended(self, status: str, cause: str) -> Failure:
@@ -139,12 +163,9 @@ def _signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
-def _resident_bytes(group: int) -> int:
-    """Of a process group, without mapped files, which the kernel can drop, or the shared inputs."""
-    pages = 0
-    for process in (one for one in Path("/proc").iterdir() if one.name.isdigit()):
-        with suppress(OSError, ValueError):
-            if os.getpgid(int(process.name)) == group:
-                _, resident, shared, *_ = map(int, (process / "statm").read_text().split())
-                pages += resident - shared
-    return pages * os.sysconf("SC_PAGE_SIZE")
+def _end_group(group: int) -> None:
+    """Returns when its first process has gone, since the card is busy with it until then."""
+    _signal_group(group, signal.SIGKILL)
+    deadline = time.monotonic() + _EXIT_S
+    while Path("/proc", str(group)).exists() and time.monotonic() < deadline:
+        time.sleep(0.001)

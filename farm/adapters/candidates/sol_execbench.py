@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from farm.adapters.candidates.manifest import REFERENCE
+from farm.adapters.candidates.manifest import REFERENCE, Candidate
 from farm.api import Benchmark, Inputs
+from farm.measuring.protocol import Failure
 
 
 def benchmark_of(reference: ModuleType, definition: dict[str, Any], workload: str, folder: str) -> Benchmark:
@@ -34,11 +35,15 @@ def benchmark_of(reference: ModuleType, definition: dict[str, Any], workload: st
     return benchmark
 
 
-def returning_outputs(
-    function: Callable[..., Any], definition: dict[str, Any], workload: str, device: torch.device
+def function_of(
+    module: ModuleType, candidate: Candidate, definition: dict[str, Any], params: dict[str, Any], device: torch.device
 ) -> Callable[..., Any]:
-    """For a solution that takes its outputs as its last arguments."""
-    axes = definition["workloads"][workload]["axes"]
+    """Of any candidate that is a plain function. A solution may take its outputs as its last arguments."""
+    if (function := getattr(module, candidate.function or "run", None)) is None:
+        raise Failure("error", f"it defines no function {candidate.function or 'run'}")
+    if not candidate.takes_outputs:
+        return function
+    axes = definition["workloads"][params["workload"]]["axes"]
     layouts = [(_shape(one, axes), getattr(torch, one["dtype"])) for one in definition["outputs"].values()]
 
     def call(*inputs: Any) -> Any:

@@ -72,7 +72,7 @@ def plan_contest(request: ContestRequest, notify: Callable[[str], None], meanwhi
             raise BadInput(f"a candidate is named {clashes.pop()}, as one of the problem's own providers is; rename it")
         source = msgspec.structs.replace(suite.source, bundle=bundles[suite.source].digest, runs_as=manifest.KIND)
         measure = msgspec.structs.replace(
-            suite.measure, timeout=_STEPS_TIMED_OUT * rules.timeout_s, compile_ahead=False
+            suite.measure, timeout=_STEPS_TIMED_OUT * rules.timeout_s, compile_ahead=baseline == manifest.COMPILED
         )
         suite = Suite(
             suite.benchmark, suite.benchmark, source, measure, suite.gpu_model, baseline, manifest.KIND, is_contest=True

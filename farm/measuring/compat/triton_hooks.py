@@ -7,7 +7,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
+
+from farm.api import Skip
+from farm.statistics import quantile
 
 Benchmarker = Callable[..., Sequence[float]]  # takes a launch and `quantiles`
 
@@ -122,6 +125,14 @@ def intercept_compiling(handle: Callable[[Compilation], Any]) -> bool:
     return True
 
 
+def benchmarker_of(samples_ms: Callable[[Callable[[], object]], list[float]]) -> Benchmarker:
+    def quantiles_ms(launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
+        ordered = sorted(samples_ms(launch))
+        return [quantile(ordered, share) for share in quantiles]
+
+    return quantiles_ms
+
+
 def time_candidates_with(choose: Callable[[], Benchmarker | None]) -> None:
     """Autotuners that were given no `do_bench` of their own use what `choose` gives, if anything."""
     from triton.runtime import Autotuner
@@ -175,14 +186,17 @@ def _on_new_autotuner(adopt: Callable[[Any], None]) -> None:
     Autotuner.__init__ = initialise_and_adopt
 
 
-def only_name_candidates(refuse: Callable[..., Any]) -> None:
-    """Autotuners launch each candidate once and store no result. Timing by other means calls `refuse`."""
+def only_name_candidates() -> None:
+    """Autotuners launch each candidate once and store no result. Timing by other means raises Skip."""
     import triton.testing
     from triton.runtime import Autotuner
 
     def launch_once(launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
         launch()
         return [0.0] * len(quantiles)
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise Skip("a tuner would store times of kernels that never ran")
 
     Autotuner.do_bench = staticmethod(launch_once)
     Autotuner.check_disk_cache = lambda _self, _key, _configs, bench: bench()

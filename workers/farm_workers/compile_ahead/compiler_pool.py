@@ -1,6 +1,6 @@
-"""Compiles kernels in forks of this process, on the host's spare cores, into Triton's cache.
+"""Compiles kernels and extensions into their caches, in forks of this process, on the host's spare cores.
 
-A core and a kernel are each claimed host-wide, so that workers share the cores and do no work twice.
+A core, a kernel and an extension are each claimed host-wide, so that workers share the cores and do no work twice.
 """
 
 import array
@@ -14,18 +14,41 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from uuid import NAMESPACE_OID, uuid5
 
+from farm.adapters.extensions import Extension
 from farm.host.claims import claim
-from farm.host.cores import spare_cores
+from farm.host.cores import claim_core, spare_cores
 from farm.measuring.compat.triton_hooks import Compilation
 
 MOST_JOBS = 1024  # in one dispatch, so that their numbers fit in the smallest pipe
 _NUMBER = struct.Struct("I")
 _POLL_S = 0.005
 
+Job = Callable[[], None]
+
 
 def claim_kernel(compilation: Compilation) -> socket.socket | None:
     return claim(f"kernel-{compilation.name}")
+
+
+def claim_extension(extension: Extension) -> socket.socket | None:
+    return claim(f"extension-{uuid5(NAMESPACE_OID, str(extension.folder)).hex}")
+
+
+def build_extension(extension: Extension, capability: tuple[int, int] | None) -> None:
+    if held := claim_extension(extension):
+        with held:
+            extension.build_in_fork(capability)
+
+
+def compile_kernel(compilation: Compilation) -> None:
+    if held := claim_kernel(compilation):
+        with held:
+            kernel = compilation.run()
+            if launcher := claim(f"launcher-{compilation.launcher_name}"):  # many kernels share one
+                with launcher:
+                    compilation.build_launcher(kernel)
 
 
 class CompilerPool:
@@ -41,7 +64,7 @@ class CompilerPool:
             os.close(self._queues.pop(0))
         return [_waiting(queue) for queue in self._queues]
 
-    def dispatch(self, jobs: Sequence[Compilation]) -> None:
+    def dispatch(self, jobs: Sequence[Job]) -> None:
         """Returns at once. Jobs begin in order, after those of earlier dispatches."""
         queue, inlet = os.pipe()
         os.write(inlet, b"".join(map(_NUMBER.pack, range(len(jobs)))))
@@ -49,7 +72,7 @@ class CompilerPool:
         self._queues.append(queue)
         self._dispatchers.append(_in_fork(lambda: self._hand_out(jobs)))
 
-    def _hand_out(self, jobs: Sequence[Compilation]) -> None:
+    def _hand_out(self, jobs: Sequence[Job]) -> None:
         gc.freeze()  # freeing a tensor would call CUDA, which a fork cannot
         os.nice(19)
         *earlier, queue = self._queues
@@ -57,7 +80,7 @@ class CompilerPool:
             time.sleep(_POLL_S)
         compilers: list[int] = []
         while _waiting(queue) and len(compilers) < len(jobs):
-            if core := next(filter(None, (claim(f"core-{number}") for number in self.cores)), None):
+            if core := claim_core(self.cores):
                 with core:  # the fork holds it from here on
                     compilers.append(_in_fork(lambda: _compile(jobs, queue)))
             else:
@@ -66,15 +89,10 @@ class CompilerPool:
             os.waitpid(pid, 0)
 
 
-def _compile(jobs: Sequence[Compilation], queue: int) -> None:
+def _compile(jobs: Sequence[Job], queue: int) -> None:
     while number := os.read(queue, _NUMBER.size):
-        job = jobs[_NUMBER.unpack(number)[0]]
-        if held := claim_kernel(job):
-            with held, suppress(Exception):  # the measuring process will meet the same error, and report it
-                kernel = job.run()
-                if launcher := claim(f"launcher-{job.launcher_name}"):  # many kernels share one
-                    with launcher:
-                        job.build_launcher(kernel)
+        with suppress(Exception):  # the measuring process will meet the same error, and report it
+            jobs[_NUMBER.unpack(number)[0]]()
 
 
 def _waiting(queue: int) -> int:

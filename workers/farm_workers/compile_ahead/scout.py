@@ -4,32 +4,41 @@ It compiles no Triton kernel and leaves out its launch, so it gets through a pro
 What it computes is therefore wrong, and is thrown away.
 """
 
+import functools
 import os
-from typing import NoReturn
+from typing import Any
 
+import torch
+
+from farm.adapters.extensions import Extension
 from farm.api import Skip
 from farm.measuring.checking import fused
-from farm.measuring.compat import triton_hooks
+from farm.measuring.compat import inductor_hooks, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
 from farm.measuring.protocol import Findings
-from farm_workers.compile_ahead.compiler_pool import MOST_JOBS, CompilerPool
+from farm_workers.compile_ahead.compiler_pool import MOST_JOBS, CompilerPool, Job, build_extension, compile_kernel
 
 _MOST_DISPATCHES_WAITING = 8
 
 
 class Scout:
-    def __init__(self) -> None:
+    def __init__(self, compiles_graphs: bool) -> None:
+        """One that `compiles_graphs` does that itself, while the worker waits."""
         self._compilers = CompilerPool()
         self._seen: set[str] = set()
-        self._jobs: list[Compilation] = []
+        self._jobs: list[Job] = []
         self._launches = 0
         self.leaves_kernels_out = False  # not yet, since a module may test its kernels as it is imported
         self._is_guessing = self._lacks_a_choice = False
         self.choices: dict[str, str] = {}  # of the measuring process's autotuners
-        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # it would compile here, while the worker waits
+        if compiles_graphs:
+            os.nice(19)
+            inductor_hooks.only_fill_cache()
+        else:
+            os.environ["TORCHDYNAMO_DISABLE"] = "1"
         fused.turn_off()
         triton_hooks.intercept_compiling(self._kernel_for)
-        triton_hooks.only_name_candidates(_refuse_to_time)
+        triton_hooks.only_name_candidates()
         triton_hooks.follow_choices(self._choice_for)
 
     def findings(self) -> Findings:
@@ -47,6 +56,17 @@ class Scout:
         for first in range(0, len(jobs), MOST_JOBS):
             self._compilers.dispatch(jobs[first : first + MOST_JOBS])
         return len(jobs)
+
+    def load_extension(self, extension: Extension) -> Any:
+        """A case ends here if it needs one that is not built."""
+        self._launches += 1
+        if extension.is_built() or not self.leaves_kernels_out:
+            return extension.load()
+        if (name := str(extension.folder)) not in self._seen:
+            self._seen.add(name)
+            capability = torch.cuda.get_device_capability() if torch.cuda.is_available() else None
+            self._jobs.append(functools.partial(build_extension, extension, capability))
+        raise Skip("its extension is not built yet")
 
     def _choice_for(self, question: str) -> str | None:
         self._is_guessing = question not in self.choices
@@ -68,8 +88,4 @@ class Scout:
             return
         self._seen.add(compilation.name)
         if compilation.cached() is None:
-            self._jobs.append(compilation)
-
-
-def _refuse_to_time(*_: object, **__: object) -> NoReturn:
-    raise Skip("a tuner would store times of kernels that never ran")
+            self._jobs.append(functools.partial(compile_kernel, compilation))

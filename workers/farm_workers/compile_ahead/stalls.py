@@ -3,14 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from farm.measuring.compat import torch_internals, triton_hooks
+from farm.adapters.extensions import Extension
+from farm.measuring.compat import inductor_hooks, torch_internals, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
-from farm.statistics import quantile
-from farm_workers.compile_ahead.compiler_pool import claim_kernel
+from farm_workers.compile_ahead.compiler_pool import claim_extension, claim_kernel
 
 Stall = Callable[[dict[str, str]], AbstractContextManager[Any]]  # takes what autotuners have chosen so far
 
@@ -21,18 +21,22 @@ class Compiling:
     def __init__(
         self,
         stall: Stall,
+        pause_for_graphs: Callable[[], None],
         time_candidate_ms: Callable[[Callable[[], object]], list[float]],
     ) -> None:
         self.is_ahead = False  # else Triton is left as it is
         self.yielded_s = 0.0  # spent waiting for the card after a kernel was ready
-        self._stall, self._time_candidate_ms = stall, time_candidate_ms
+        self._stall, self._pause_for_graphs = stall, pause_for_graphs
         self._may_stall = False
         self._kernels_loaded = 0
         self._pid = os.getpid()
+        self._choices: Callable[[], dict[str, str]] = dict
         self.has_hooks = triton_hooks.intercept_compiling(self._compile)
         if self.has_hooks:
             self._choices = triton_hooks.watch_choices()
-            triton_hooks.time_candidates_with(lambda: self._quantiles_ms if self.is_ahead else None)
+            benchmarker = triton_hooks.benchmarker_of(time_candidate_ms)
+            triton_hooks.time_candidates_with(lambda: benchmarker if self.is_ahead else None)
+        inductor_hooks.before_compiling(self._before_graph)
 
     def count(self) -> int:
         """Rises whenever Triton or torch.compile makes or loads a kernel."""
@@ -47,11 +51,28 @@ class Compiling:
         finally:
             self._may_stall = False
 
-    def _compile(self, compilation: Compilation) -> Any:
-        self._kernels_loaded += 1
+    def load_extension(self, extension: Extension) -> Any:
+        if extension.is_built() or not self._can_stall():
+            return extension.load()
+        with claim_extension(extension) or nullcontext(), self._stall(self._choices()):  # its lock does the waiting
+            loaded, ready_at = extension.load(), time.perf_counter()
+        self.yielded_s += time.perf_counter() - ready_at
+        return loaded
+
+    def _can_stall(self) -> bool:
         # Only these two threads take turns. Beside any other, the step may be using the card, or be over.
         is_in_step = threading.current_thread() is threading.main_thread() or torch_internals.is_in_backward()
-        if not (self.is_ahead and self._may_stall and is_in_step and os.getpid() == self._pid):
+        return self.is_ahead and self._may_stall and is_in_step and os.getpid() == self._pid
+
+    def _before_graph(self) -> None:
+        if self._can_stall():
+            started = time.perf_counter()
+            self._pause_for_graphs()
+            self.yielded_s += time.perf_counter() - started
+
+    def _compile(self, compilation: Compilation) -> Any:
+        self._kernels_loaded += 1
+        if not self._can_stall():
             return compilation.run()
         if kernel := compilation.cached():
             return kernel
@@ -65,7 +86,3 @@ class Compiling:
             ready_at = time.perf_counter()
         self.yielded_s += time.perf_counter() - ready_at
         return kernel
-
-    def _quantiles_ms(self, launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
-        ordered = sorted(self._time_candidate_ms(launch))
-        return [quantile(ordered, share) for share in quantiles]

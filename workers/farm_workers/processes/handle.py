@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -32,6 +33,7 @@ class Unhealthy(Exception):
 class ForkServer:
     def __init__(self, python: str, environment: dict[str, str]) -> None:
         self.reaped_at = float("-inf")
+        self._lock = threading.Lock()  # scouts of graphs start side by side
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
@@ -62,9 +64,10 @@ class ForkServer:
 
     def _ask(self, request: bytes, descriptors: list[int], timeout: float) -> int:
         try:
-            self._control.settimeout(timeout)
-            socket.send_fds(self._control, [request], descriptors)
-            return int(self._control.recv(64))
+            with self._lock:
+                self._control.settimeout(timeout)
+                socket.send_fds(self._control, [request], descriptors)
+                return int(self._control.recv(64))
         except (OSError, ValueError):
             self.close()
             raise Unhealthy("the process that imports torch ended or hung; `farm workers logs` may say why") from None
@@ -97,11 +100,13 @@ class MeasuringProcess:
         answer: type[Answer],
         timeout: float,
         meanwhile: Callable[[dict[str, str]], Iterable[None]] = lambda _: (),
+        before_graph: Callable[[], None] = lambda: None,
         **arguments: Any,
     ) -> Answer:
         """Raises Failure if the step fails, the process dies or the time runs out.
 
         While the process waits for a kernel to compile, `meanwhile` may use the card, yielding whenever it can stop.
+        `before_graph` has the card for as long as it likes.
         """
         self._waited_s = 0.0
         try:
@@ -109,8 +114,10 @@ class MeasuringProcess:
             while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
                 if reply["stalled"]:
                     self._lend_card(meanwhile(reply["choices"]), timeout)
-                else:
-                    self._send(b"")
+                    continue
+                if "lacks_graph" in reply:
+                    before_graph()
+                self._send(b"")
         except BaseException:
             self.end()
             raise

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
@@ -76,6 +77,20 @@ class Pool:
             opened = self._import(key, timeout)
         self._opened[key] = opened
         return opened
+
+    @contextmanager
+    def graph_scout(self, key: ProcessKey, timeout: float) -> Iterator[MeasuringProcess]:
+        """A scout that the pool does not keep. Several threads may each have one, while the code's process lives."""
+        is_own = (key.variant.python, key.variant.env) == _OWN
+        process, location = self._start(None if is_own else key.variant), location_of(key.variant.source, key.folder)
+        answer: Any = str | None
+        try:
+            process.ask(
+                "open", answer, timeout, location=location, attribute=key.benchmark, is_scout=True, compiles_graphs=True
+            )
+            yield process
+        finally:
+            process.end()
 
     def check_health(self, process: MeasuringProcess | None = None) -> None:
         """Raises Unhealthy if the device fails a small computation, in this process and then in a new one."""

@@ -31,7 +31,11 @@ def serve(channel: socket.socket) -> None:
             send({"stalled": False})
             requests.readline()
 
-    session = Session(stall)
+    def pause_for_graphs() -> None:
+        send({"stalled": False, "lacks_graph": True})
+        requests.readline()
+
+    session = Session(stall, pause_for_graphs)
     while line := requests.readline():
         answer = _answer(session, json.loads(line.decode()))
         if session.device:

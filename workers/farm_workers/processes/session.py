@@ -1,6 +1,6 @@
 """The steps that a worker drives a measuring process through."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -20,10 +20,10 @@ from farm_workers.processes.reloading import Imports
 
 
 class Session:
-    def __init__(self, stall: Stall = nullcontext) -> None:
+    def __init__(self, stall: Stall = nullcontext, pause_for_graphs: Callable[[], None] = lambda: None) -> None:
         self.device: devices.Device | None = None
         self.frozen_folder: str | None = None
-        self._stall = stall
+        self._stall, self._pause_for_graphs = stall, pause_for_graphs
         self._source: Adapter | None = None
         self._flags = Flags.capture()
         self._group: LoadedGroup | None = None
@@ -42,17 +42,20 @@ class Session:
         self._flags.apply()
         self.device.check_health()
 
-    def open(self, location: dict[str, Any], attribute: str | None, is_scout: bool) -> str | None:
+    def open(
+        self, location: dict[str, Any], attribute: str | None, is_scout: bool, compiles_graphs: bool = False
+    ) -> str | None:
         """Imports the one module that this process serves. Returns its hash, if it is an installed one."""
         assert self.device
         self.frozen_folder = location.get("folder")
         if is_scout:
-            self._scout = Scout()
+            self._scout = Scout(compiles_graphs)
+            guard_builds(self.frozen_folder, self._scout.load_extension)
         else:
-            self._compiling = Compiling(self._stall, self.device.time_candidate_ms)
+            self._compiling = Compiling(self._stall, self._pause_for_graphs, self.device.time_candidate_ms)
+            guard_builds(self.frozen_folder, self._compiling.load_extension)
         if self.frozen_folder and location.get("repository"):
             self._imports = LiveImports(location["repository"], self.frozen_folder)
-        guard_builds(self.frozen_folder)
         self._location, self._imported, self._first_flags = (
             Location(**location),
             Imports(location["module"]),

@@ -33,8 +33,8 @@ class _Scouted:
     groups: set[_Group] = field(default_factory=set)
     undecided: set[_Group] = field(default_factory=set)  # groups to walk again when there are new choices
     choices: dict[str, str] = field(default_factory=dict)
-    without_triton: set[_Provider] = field(default_factory=set)
-    with_triton: set[_Provider] = field(default_factory=set)
+    not_compiling: set[_Provider] = field(default_factory=set)
+    compiling: set[_Provider] = field(default_factory=set)
     fatal: set[_Provider] = field(default_factory=set)
     losses: int = 0  # of scouts, other than to a provider
 
@@ -45,8 +45,8 @@ class Lookahead:
         self._by_key: dict[ProcessKey, _Scouted] = {}
 
     def note_stall(self, key: ProcessKey, suite: Suite, provider: str, mode: str) -> None:
-        """A provider that launched no Triton kernel when it was scouted may do so on other inputs."""
-        self._scouted(key).with_triton.add((suite.attribute, provider, mode))
+        """A provider that compiled nothing when it was scouted may do so on other inputs."""
+        self._scouted(key).compiling.add((suite.attribute, provider, mode))
 
     def scout(
         self, key: ProcessKey, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]
@@ -95,7 +95,7 @@ class Lookahead:
     def _walk_group(self, scout: MeasuringProcess, scouted: _Scouted, suite: Suite, group: Group) -> bool:
         """Returns whether the stretch is over."""
         scouted.groups.add(_name(group))
-        skipped = scouted.fatal | (scouted.without_triton - scouted.with_triton)
+        skipped = scouted.fatal | (scouted.not_compiling - scouted.compiling)
         own = [case for case in group.cases if case.variant == scouted.variant]
         cases = {case: one for case in own if (one := (suite.attribute, case.provider, case.mode)) not in skipped}
         if not cases:
@@ -122,8 +122,8 @@ class Lookahead:
             has_enough = findings.has_enough
             if findings.lacks_a_choice:
                 scouted.undecided.add(_name(group))
-            if findings.launches_triton or has_finished:
-                (scouted.with_triton if findings.launches_triton else scouted.without_triton).add(provider)
+            if findings.compiles or has_finished:
+                (scouted.compiling if findings.compiles else scouted.not_compiling).add(provider)
         return has_enough
 
     def _scouted(self, key: ProcessKey) -> _Scouted:

@@ -24,6 +24,7 @@ from farm.records import Environment, Group, Result, Suite
 from farm.sources import bundle
 from farm_workers.processes.handle import MeasuringProcess, Unhealthy
 from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.service.graph_scouts import GraphScouts
 from farm_workers.service.lookahead import Lookahead
 from farm_workers.service.state import Stopping, WorkerState
 
@@ -42,6 +43,7 @@ class Measured:
 class Measurer:
     def __init__(self, ledger: Ledger, state: WorkerState, pool: Pool) -> None:
         self._ledger, self._state, self._pool, self._lookahead = ledger, state, pool, Lookahead(pool)
+        self._graph_scouts = GraphScouts(pool)
         self._card = CardMonitor(state.slot.gpu, pool.count_alive) if state.slot.gpu else None
         self._folder_of: Callable[[str, str | None], str | None] = functools.lru_cache(64)(self._unpack)
         self._driver_version = driver_version() if state.slot.gpu else None
@@ -62,7 +64,7 @@ class Measurer:
             for name in dict.fromkeys(attempt.case.variant for attempt in attempts):
                 variant = suite.variant(name)
                 key = ProcessKey.of(run_id, suite, variant, self._folder_of(run_id, variant.source.bundle))
-                executors[name] = _PooledExecutor(self._pool, self._lookahead, key, suite, upcoming)
+                executors[name] = _PooledExecutor(self._pool, self._lookahead, self._graph_scouts, key, suite, upcoming)
             self._pool.variants = max(1, len(suite.variants))
             with self._card.in_use() if self._card else nullcontext():
                 for event in GroupRunner(executors, self._card, suite, group).measure(attempts, in_turn):
@@ -110,9 +112,18 @@ class Measurer:
 class _PooledExecutor:
     """One variant's process. While that waits for a kernel to compile, a scout looks for the next ones."""
 
-    def __init__(self, pool: Pool, lookahead: Lookahead, key: ProcessKey, suite: Suite, upcoming: Upcoming) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        lookahead: Lookahead,
+        graph_scouts: GraphScouts,
+        key: ProcessKey,
+        suite: Suite,
+        upcoming: Upcoming,
+    ) -> None:
         self.source_hash = key.variant.source.bundle
         self._pool, self._lookahead, self._key, self._suite, self._upcoming = pool, lookahead, key, suite, upcoming
+        self._graph_scouts = graph_scouts
         self._process: MeasuringProcess | None = None
 
     @property
@@ -142,7 +153,11 @@ class _PooledExecutor:
                 self._lookahead.note_stall(self._key, self._suite, arguments["provider"], arguments["mode"])
             return self._lookahead.scout(self._key, self._upcoming, choices)
 
-        return self._process.ask(step, answer, timeout, scout, **arguments)
+        def before_graph() -> None:
+            self._graph_scouts.note_miss(self._key, arguments.get("provider"), self._upcoming)
+            self._pool.wait_for_scrubbing()
+
+        return self._process.ask(step, answer, timeout, scout, before_graph, **arguments)
 
     def end_others(self) -> bool:
         return self._pool.end_all(but=self._key)

@@ -1,23 +1,17 @@
-"""Whether all of KernelBench's problems load, and how a contest spreads over workers. It needs no GPU.
+"""Whether all of KernelBench's problems load. It needs no GPU.
 
-python benchmarks/judging.py loading LEVELS_FOLDER
-python benchmarks/judging.py scaling
+python benchmarks/judging/loading.py LEVELS_FOLDER
 """
 
 import sys
-import time
 from pathlib import Path
 
 import torch
 
-import farm
 from farm.adapters.candidates import kernelbench
 from farm.adapters.modules import module_from_text
 from farm.matrix.contests.problems import find_problems
 from farm.measuring.devices import Device
-
-PROBLEM = Path(__file__).parent.parent / "tests" / "benchmarks" / "contest" / "problem.py"
-CANDIDATES, SLEEP_S = 200, 0.1
 
 
 def load(code: str, place: str = "meta") -> None:
@@ -46,19 +40,4 @@ def loading(levels: str) -> None:
     print(f"{len(problems) - failed} of {len(problems)} problems load")
 
 
-def scaling() -> None:
-    text = "import time\n" + PROBLEM.read_text().replace("class Model(", "class ModelNew(")
-    sleeping = text.replace("return self.linear", f"time.sleep({SLEEP_S})\n        return self.linear")
-    candidates, took = {f"c{number}": f"{sleeping}# {number}" for number in range(CANDIDATES)}, []
-    with farm.Client() as client:
-        for more in (1, 3):
-            client.start_workers(cpus=more)
-            started = time.perf_counter()
-            assert client.judge(PROBLEM, candidates).wait().status()["counts"] == {"ok": CANDIDATES + 1}
-            took.append(time.perf_counter() - started)
-    print(
-        f"{CANDIDATES} candidates take {took[0]:.0f} s on 1 worker and {took[1]:.0f} s on 4: {took[0] / took[1]:.2f}×"
-    )
-
-
-{"loading": loading, "scaling": scaling}[sys.argv[1]](*sys.argv[2:])
+loading(sys.argv[1])

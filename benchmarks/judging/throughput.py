@@ -1,0 +1,44 @@
+"""Candidates an hour on one GPU, by `farm judge` and by KernelBench's evaluator.
+
+python benchmarks/judging/throughput.py triton|cuda LEVELS_FOLDER OUT.parquet
+
+KernelBench's evaluator gets one Triton candidate of each problem, since each has as many. It gets all CUDA candidates.
+"""
+
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from candidates import write_cuda, write_triton
+from judges import build_as_kernelbench_does, by_farm, by_kernelbench, cold_caches
+
+
+def main(backend: str, levels: Path, file: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        written = write_triton(levels, folder, 20) if backend == "triton" else write_cuda(levels, folder)
+        farm_s, rows = by_farm(levels, folder, file)
+        verdicts = dict(Counter(row["status"] for row in rows))
+        print(
+            f"farm: {len(rows)} candidates in {farm_s:.0f} s, or {3600 * len(rows) / farm_s:,.0f} an hour; {verdicts}"
+        )
+        sample = [
+            (problem, one) for problem, own in written.items() for one in own[: 1 if backend == "triton" else None]
+        ]
+        with cold_caches() as builds:
+            started = time.perf_counter()
+            if backend == "cuda":
+                build_as_kernelbench_does([one for _, one in sample], builds)
+                print(f"KernelBench builds them in {time.perf_counter() - started:.0f} s")
+            for problem, candidate in sample:
+                took, verdict = by_kernelbench(problem, candidate, backend, builds)
+                ours = next(row["median_us"] for row in rows if row["provider"] == candidate.stem)
+                print(f"{candidate.stem}: {took:.1f} s, {verdict}; by farm {ours} µs")
+            each_s = (time.perf_counter() - started) / len(sample)
+    print(f"KernelBench: {3600 / each_s:,.0f} an hour. farm judges {each_s * len(rows) / farm_s:.1f}× as many")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))

@@ -1,0 +1,69 @@
+"""The sandboxes of one group. They share the card with the measuring process, and so its memory."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from farm.adapters.candidates.remote import RemoteFunction, Setting
+from farm.api import Skip
+from farm.measuring.cuda.scrubbing import Scrubbing
+from farm.measuring.protocol import Failure
+
+_IDLE_BYTES = 2**30  # at most, of a sandbox that has only started CUDA
+_ROOM_FOR_CALLS = 6  # times the shared memory, for the checks and the candidate in hand
+
+
+class Remotes:
+    def __init__(self, setting: Setting, expected: Sequence[str | None]) -> None:
+        self._setting, self._device = setting, setting.device
+        self._waiting = list(expected)
+        self._by_name: dict[str | None, RemoteFunction | Failure | Skip] = {}
+        self._is_tight = self._spare_bytes() < 16 * _IDLE_BYTES
+
+    def __len__(self) -> int:
+        return sum(isinstance(one, RemoteFunction) for one in self._by_name.values())
+
+    def get(self, name: str | None) -> RemoteFunction:
+        """Starting CUDA takes a while and disturbs the card, so as many as fit start together, with nothing timed."""
+        if name not in self._by_name:
+            self._free_own_memory()
+            more = int(min(max(self._spare_bytes() / _IDLE_BYTES, 0), len(self._waiting)))
+            names = dict.fromkeys([name, *self._waiting[:more]])
+            self._waiting = [one for one in self._waiting if one not in names]
+            started = {one: RemoteFunction(self._setting, one) for one in names}
+            self._by_name |= {one: _opened(remote) for one, remote in started.items()}
+        if isinstance(found := self._by_name[name], Exception):
+            raise found
+        return found
+
+    def leave_room(self, name: str) -> None:
+        """After a step. What one process keeps in torch's cache, the others cannot have."""
+        if self._is_tight and isinstance(remote := self._by_name.get(name), RemoteFunction):
+            remote.release_memory()
+        self._free_own_memory()
+
+    def end(self, name: str | None) -> None:
+        self._waiting = [one for one in self._waiting if one != name]
+        if isinstance(remote := self._by_name.pop(name, None), RemoteFunction):
+            before = self._device.free_bytes()
+            remote.close()
+            if before is not None:
+                time.sleep(Scrubbing().seconds_for(max((self._device.free_bytes() or 0) - before, 0)))
+
+    def _free_own_memory(self) -> None:
+        if self._is_tight:
+            self._device.release_memory(keep_some=False)
+            self._device.wait_for_scrubbing()
+
+    def _spare_bytes(self) -> float:
+        free = self._device.free_bytes()
+        return math.inf if free is None else free - _ROOM_FOR_CALLS * self._setting.shared.size
+
+
+def _opened(remote: RemoteFunction) -> RemoteFunction | Failure | Skip:
+    try:
+        remote.wait_until_open()
+    except (Failure, Skip) as problem:
+        remote.close()
+        return problem.with_traceback(None)
+    return remote
