@@ -32,7 +32,7 @@ _LARGEST_FILE = 2**32
 _BUILDERS = ("cpp_extension", "triton/compiler", "triton/backends", "torch/_inductor")
 _CACHES = ("HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 
-Serve = Callable[[socket.socket, list[confinement.Rule], int | None], None]  # the last is shared memory, on a CPU
+Serve = Callable[[socket.socket, list[confinement.Rule], int | None], None]  # the last is the shared memory
 
 
 class Confined:

@@ -58,7 +58,7 @@ class RemoteFunction:
     def construct(self, params: dict[str, Any]) -> None:
         """Imports the candidate too."""
         setting = self._setting
-        memory = {"handle": setting.shared.handle, "size": setting.shared.size, "inputs_size": setting.inputs_size}
+        memory = {"size": setting.shared.size, "inputs_size": setting.inputs_size}
         self._sandbox.ask("construct", params=params, seed=setting.seed, **memory)
         self._sandbox.require_within_limits()
 

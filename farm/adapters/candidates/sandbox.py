@@ -53,7 +53,7 @@ class SandboxServer:
 
 class Sandbox:
     def __init__(self, server: SandboxServer, rules: Rules, shared: int | None) -> None:
-        """`shared` is the descriptor of the shared memory, on a CPU."""
+        """`shared` is the descriptor of the shared memory, which a builder does without."""
         self._rules, stack = rules, ExitStack()
         self.close = weakref.finalize(self, stack.close)
         self._scratch = stack.enter_context(

@@ -57,9 +57,9 @@ class Steps:
         if uuid:
             triton_hooks.time_candidates_with(lambda: triton_hooks.benchmarker_of(device.time_candidate_ms))
 
-    def construct(self, params: dict[str, Any], seed: int, handle: str, size: int, inputs_size: int) -> None:
-        assert self.device
-        shared = shared_memory.attach(size, handle, self._descriptor)
+    def construct(self, params: dict[str, Any], seed: int, size: int, inputs_size: int) -> None:
+        assert self.device and self._descriptor
+        shared = shared_memory.attach(self._descriptor, size, self.device.torch_device)
         self._shared, self._inputs, self._outputs = shared, shared[:inputs_size], shared[inputs_size:]
         self._function = self._function_for(params, seed, self.device)
 

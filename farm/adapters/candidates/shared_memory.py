@@ -1,4 +1,4 @@
-"""Memory on the device that a measuring process shares with its sandboxes.
+"""Memory on the device that a measuring process shares with its sandboxes, through a file descriptor.
 
 It is an allocation of its own. Sharing a tensor would share all of the allocator's block, and the truth may lie there.
 """
@@ -8,49 +8,72 @@ import fcntl
 import functools
 import mmap
 import os
+import struct
 import weakref
-from types import SimpleNamespace
 
 import torch
 
-_LAZY_PEER_ACCESS, _OUT_OF_MEMORY = 1, 2
-
-
-class _IpcHandle(ctypes.Structure):
-    _fields_ = (("bytes", ctypes.c_ubyte * 64),)
+_PINNED = _BY_DESCRIPTOR = _ON_DEVICE = 1
+_READ_WRITE, _OUT_OF_MEMORY = 3, 2
+_PAGE = 2**21  # the driver's, on a GPU
+_Wide = ctypes.c_uint64  # sizes, addresses, handles and flags
 
 
 class SharedMemory:
-    """On a CPU, `descriptor` goes to a sandbox. On a GPU, `handle` does."""
-
     def __init__(self, size: int, device: torch.device) -> None:
-        self.size, self.handle, self.descriptor = size, "", None
-        if device.type == "cuda":
-            address, handle = ctypes.c_uint64(), _IpcHandle()
-            _call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
-            weakref.finalize(self, _driver().cuMemFree_v2, address)
-            _call("cuIpcGetMemHandle", ctypes.byref(handle), address)
-            self.handle, self.bytes = bytes(handle).hex(), _on_gpu(address.value, size)
-        else:
-            self.descriptor = os.memfd_create("farm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            weakref.finalize(self, os.close, self.descriptor)
-            os.ftruncate(self.descriptor, size)
-            fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-            self.bytes = attach(size, "", self.descriptor)
+        self.size = size + -size % _PAGE
+        self.descriptor = _allocate_on_gpu(self.size, device) if device.type == "cuda" else _allocate_on_host(self.size)
+        weakref.finalize(self, os.close, self.descriptor)
+        self.bytes = attach(self.descriptor, self.size, device)
 
 
-def attach(size: int, handle: str, descriptor: int | None) -> torch.Tensor:
+def attach(descriptor: int, size: int, device: torch.device) -> torch.Tensor:
     """All of it, as bytes."""
-    if descriptor is not None:
-        return torch.frombuffer(mmap.mmap(descriptor, size), dtype=torch.uint8)
-    address, opened = ctypes.c_uint64(), _IpcHandle.from_buffer_copy(bytes.fromhex(handle))
-    _call("cuIpcOpenMemHandle_v2", ctypes.byref(address), opened, _LAZY_PEER_ACCESS)
-    return _on_gpu(address.value, size)
+    if device.type == "cuda":
+        return torch.as_tensor(_Mapping(descriptor, size, device), device=device)
+    return torch.frombuffer(mmap.mmap(descriptor, size), dtype=torch.uint8)
 
 
-def _on_gpu(address: int, size: int) -> torch.Tensor:
-    interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
-    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+class _Mapping:
+    """A tensor that is made from it keeps it alive."""
+
+    def __init__(self, descriptor: int, size: int, device: torch.device) -> None:
+        handle, address, length = _Wide(), _Wide(), _Wide(size)
+        _call("cuMemImportFromShareableHandle", ctypes.byref(handle), _Wide(descriptor), _BY_DESCRIPTOR)
+        _call("cuMemAddressReserve", ctypes.byref(address), length, _Wide(), _Wide(), _Wide())
+        _call("cuMemMap", address, length, _Wide(), handle, _Wide())
+        _call("cuMemRelease", handle)
+        weakref.finalize(self, _unmap, address, length)
+        _call("cuMemSetAccess", address, length, struct.pack("iii", _ON_DEVICE, device.index, _READ_WRITE), _Wide(1))
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address.value, False),
+            "version": 2,
+        }
+
+
+def _allocate_on_host(size: int) -> int:
+    descriptor = os.memfd_create("farm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(descriptor, size)
+    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    return descriptor
+
+
+def _allocate_on_gpu(size: int, device: torch.device) -> int:
+    handle, descriptor = _Wide(), ctypes.c_int()
+    properties = struct.pack("iiii16x", _PINNED, _BY_DESCRIPTOR, _ON_DEVICE, device.index)
+    _call("cuMemCreate", ctypes.byref(handle), _Wide(size), properties, _Wide())
+    _call("cuMemExportToShareableHandle", ctypes.byref(descriptor), handle, _BY_DESCRIPTOR, _Wide())
+    _call("cuMemRelease", handle)  # the descriptor holds it
+    return descriptor.value
+
+
+def _unmap(address: _Wide, length: _Wide) -> None:
+    driver = _driver()
+    driver.cuCtxSynchronize()
+    driver.cuMemUnmap(address, length)
+    driver.cuMemAddressFree(address, length)
 
 
 @functools.cache
