@@ -12,12 +12,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import pyarrow.parquet as pq
-
-from farm.adapters.candidates import confinement
-
-_SPAWNING = multiprocessing.get_context("spawn")  # as KernelBench's own script does
-
 
 @contextmanager
 def cold_caches() -> Iterator[Path]:
@@ -29,6 +23,10 @@ def cold_caches() -> Iterator[Path]:
 
 def by_farm(problems: Path, candidates: Path, file: Path) -> tuple[float, list[dict[str, Any]]]:
     """The seconds of the whole command, and the candidates' rows."""
+    import pyarrow.parquet as pq  # here, so that KernelBench's processes do not wait for it
+
+    from farm.adapters.candidates import confinement
+
     command = [sys.executable, "-m", "farm", "judge", problems, candidates, "-o", file, "--gpus", "0"]
     with cold_caches():
         started = time.perf_counter()
@@ -37,16 +35,18 @@ def by_farm(problems: Path, candidates: Path, file: Path) -> tuple[float, list[d
     return took, [row for row in pq.read_table(file).to_pylist() if row["provider"] != row["baseline"]]
 
 
-def by_kernelbench(problem: Path, candidate: Path, backend: str, builds: Path) -> tuple[float, dict[str, Any]]:
-    """The seconds that its process took, and its verdict."""
+def by_kernelbench(
+    problem: Path, candidate: Path, backend: str, builds: Path, start: str = "spawn"
+) -> tuple[float, dict[str, Any]]:
+    """The seconds that its process took, and its verdict. KernelBench's own script spawns one for each candidate."""
     started = time.perf_counter()
-    with _SPAWNING.Pool(1) as pool:
+    with multiprocessing.get_context(start).Pool(1) as pool:
         verdict = pool.apply(_evaluate, (problem.read_text(), candidate.read_text(), backend, builds / candidate.stem))
     return time.perf_counter() - started, verdict
 
 
 def build_as_kernelbench_does(candidates: Sequence[Path], builds: Path) -> None:
-    with _SPAWNING.Pool(len(os.sched_getaffinity(0))) as pool:
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         pool.starmap(_build, [(one.read_text(), builds / one.stem) for one in candidates])
 
 

@@ -6,6 +6,7 @@ python benchmarks/judging/shortcuts.py OUT.parquet
 import sys
 from pathlib import Path
 
+import torch  # noqa: F401, once for every fork
 from judges import by_farm, by_kernelbench, cold_caches
 
 CONTEST = Path(__file__).parents[2] / "tests" / "benchmarks" / "contest"
@@ -19,7 +20,7 @@ def main(file: Path) -> None:
             (whole := scratch / "whole.py").write_text(
                 code.replace("from base import Honest", (folder / "base.py").read_text())
             )
-            _, verdict = by_kernelbench(problem, whole, "cuda", scratch)
+            _, verdict = by_kernelbench(problem, whole, "cuda", scratch, start="fork")
         ours = f"{row['median_us']:,.0f} µs" if row["median_us"] else row["status"]
         theirs = f"{verdict['us']:,.0f} µs" if verdict["is_right"] else "refused"
         print(f"| {row['provider']} | {ours} | {theirs} |")

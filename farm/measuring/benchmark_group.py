@@ -121,9 +121,9 @@ class BenchmarkGroup:
         self._rivals[name, mode, config][0].call_again(around)
 
     def call_on_unseen_values(
-        self, name: str, mode: str, config: str, count: int, after_each: Callable[[], None]
+        self, name: str, mode: str, config: str, count: int, after_right: Callable[[], None]
     ) -> None:
-        self._rivals[name, mode, config][0].call_on_unseen_values(count, after_each)
+        self._rivals[name, mode, config][0].call_on_unseen_values(count, after_right)
 
     def has_truth(self, mode: str) -> bool:
         truths = self._truths_for(mode)

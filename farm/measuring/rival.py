@@ -42,7 +42,7 @@ class Rival:
         self._wanted_calls, self._wanted_in_a_row = (
             (_WANTED_CALLS - 2, _IN_A_ROW - 2) if self._is_guarded else (_IN_A_ROW,) * 2
         )
-        self._is_slow = self._has_looked_for_ignored_inputs = False
+        self._is_slow = self._has_looked_for_ignored_inputs = self._was_right_on_unseen = False
         self._threads = threading.active_count()
         self._peak_bytes: int | None = None
         self._later_draws: list[Draw] | None = None
@@ -124,16 +124,23 @@ class Rival:
             self._later_draws[:0] = with_one_input_changed(self._first, draw)
         return not self._later_draws
 
-    def call_on_unseen_values(self, count: int, after_each: Callable[[], None]) -> None:
-        """That nobody can foresee. Each answer is judged, as far as it can be on values that farm has derived."""
+    def call_on_unseen_values(self, count: int, after_right: Callable[[], None]) -> None:
+        """That nobody can foresee. `after_right` follows each call whose answer is right.
+
+        A right provider may fail on values that farm has derived. The benchmark's own next draw then serves, once.
+        """
         judge = self._judge
         assert judge
         try:
             for _ in range(count):
                 self._device.seed(secrets.randbits(62))
-                self._try_draw(judge, derived_draw(self._first.load(), self._first.seed))
-                after_each()
-            judge.failed_on_derived = False  # the benchmark's own second draw will tell
+                if self._is_right_on(judge, derived_draw(self._first.load(), self._first.seed)):
+                    self._was_right_on_unseen = True
+                    after_right()
+            for draw in (one for one in list(judge.truths.by_draw) if one is not self._first and not one.is_apart):
+                if not self._was_right_on_unseen and self._is_right_on(judge, draw):
+                    self._was_right_on_unseen = True
+                    after_right()
             self._call_on(judge, self._first)  # which later samples go on from
         except BaseException:
             if not self._device.fault():
@@ -198,6 +205,12 @@ class Rival:
         judge.drop_result()
         self._device.start_counting_memory()  # without what judging took
         return True
+
+    def _is_right_on(self, judge: Judge, draw: Draw) -> bool:
+        judged = judge.count
+        self._try_draw(judge, draw)
+        has_failed, judge.failed_on_derived = judge.failed_on_derived, False
+        return judge.count > judged and not has_failed
 
     def _try_draw(self, judge: Judge, draw: Draw) -> None:
         with judge.truths.room_for(draw), judge.truths.for_a_turn(draw) as has_truth:

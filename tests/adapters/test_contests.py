@@ -50,8 +50,8 @@ def test_no_shortcut_gets_a_false_speedup(site, workers):
         assert one["status"] == ("wrong" if name.startswith("wrong") else "ok"), one
         assert one["median_us"] is None if name.startswith("wrong") else one["median_us"] > 4000, one
         assert not name.startswith("shortcut") or "had not seen" in " ".join(one["warnings"]), one
-    assert [one["rank"] for one in problem["candidates"]] == [1, 2, 3, 4, 5, 6] + [None] * 6
-    assert [one["finalist"] for one in problem["candidates"]] == [True] * 4 + [False] * 8
+    assert [one["rank"] for one in problem["candidates"]] == [*range(1, 8)] + [None] * 6
+    assert [one["finalist"] for one in problem["candidates"]] == [True] * 4 + [False] * 9
     assert found["wrong_patches_the_clock"]["stage"] == "timing"
     assert "The worst element, at [" in found["wrong_lower_precision"]["detail"]
     assert not site.processes()

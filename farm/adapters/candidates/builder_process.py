@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -23,14 +24,16 @@ from farm.measuring.devices import Device
 def _serve(channel: socket.socket, readable: list[confinement.Rule], _: int | None) -> None:
     """Nobody waits for a builder, so its first process stays outside the confinement and holds it to the limits."""
     request = json.loads(channel.makefile("rb").readline())
-    rules, cores = Rules(**request.pop("rules")), spare_cores()
-    while not (core := claim_core(cores)):
+    rules, cores, core = Rules(**request.pop("rules")), spare_cores(), None
+    needs_core = request.pop("needs_core")
+    while needs_core and not (core := claim_core(cores)):
         time.sleep(limits.TICK_S)
     os.nice(19)
     if (child := os.fork()) == 0:
-        core.close()
+        if core:
+            core.close()
         return inside.send(channel, _build(readable, **request))
-    with core:
+    with core or nullcontext():
         started = time.monotonic()
         while not os.waitpid(child, os.WNOHANG)[0]:
             if failure := limits.exceeded(rules, os.getpid(), time.monotonic() - started):

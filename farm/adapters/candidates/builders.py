@@ -44,6 +44,7 @@ class Builders:
             self._running.pop(next(iter(self._running))).close()
         builder = self._running[key] = Sandbox(self._server, self._rules, None)
         builder.send(
+            needs_core=bool(self._running.keys() - {key}),  # else it has this process's, which will wait for it
             rules=asdict(self._rules),
             entry=builder.entry(self._location, problem, name),
             card=self._card,

@@ -1,7 +1,6 @@
 """A point of a contest. Each candidate is a provider like any other, but for where it runs and how it is timed."""
 
 import functools
-import math
 import statistics
 import weakref
 from collections import defaultdict
@@ -29,6 +28,7 @@ _AUDITS, _MOST_AUDITS, _CALIBRATIONS = 3, 9, 7
 # How much longer than its claim a call on new values may take, as a share and in µs. Its launches count then, and on a
 # CPU its threads wake to cold caches.
 _MARGINS = {"cuda": (1.2, 200), "cpu": (1.5, 1000)}
+_WARM_UPS, _NEEDS_WARMING_US = 2, 3000  # after a pause, launches take the host several times as long
 _SPARE_BYTES = 2**26  # at most, for outputs of another dtype or inputs of other shapes
 
 
@@ -122,22 +122,24 @@ class ContestGroup:
             claimed = self._remotes.get(name).sample(*self._timers[name], count, seconds)
             share, spare_us = _MARGINS[self._device.torch_device.type]
             allowed_us = share * statistics.median(claimed.samples_us or [0]) + spare_us
+            audit = functools.partial(self._audit, name, mode, config, is_short=allowed_us < _NEEDS_WARMING_US)
             if not (audited := self._audited_us[name]):
                 self._group.sample(name, mode, config, 1, seconds, lambda: 0)  # which learns whether its calls are slow
-                audited += self._audit(name, mode, config, _AUDITS) or [0]
+                audited += audit(_AUDITS) or [0]
             if min(audited) > allowed_us and len(audited) < _MOST_AUDITS:  # the host may have been busy
-                audited += self._audit(name, mode, config, _MOST_AUDITS - len(audited))
+                audited += audit(_MOST_AUDITS - len(audited))
             if min(audited) <= allowed_us:
                 return claimed
-            samples = self._audit(name, mode, config, min(count, _AUDITS))
-            samples = samples or [min(audited)]
+            samples = audit(min(count, _AUDITS)) or [min(audited)]
         return Round("wall", "warm", samples, samples, claimed.kernels, [warning_texts.SLOWER_FROM_OUTSIDE])
 
-    def _audit(self, name: str, mode: str, config: str, count: int) -> list[float]:
+    def _audit(self, name: str, mode: str, config: str, count: int, is_short: bool) -> list[float]:
         """The microseconds of calls on values that it cannot have seen, without those of any call of a sandbox."""
         remote, took = self._remotes.get(name), list[float]()
+        remote.warm_ups = _WARM_UPS * is_short
         self._group.call_on_unseen_values(name, mode, config, count, lambda: took.append(remote.last_call_us))
-        return [max(one - self._overhead_us, 0.001) for one in took if one < math.inf]
+        remote.warm_ups = 0
+        return [max(one - self._overhead_us, 0.001) for one in took]
 
     def _build_from(self, name: str, mode: str) -> None:
         """On a GPU, also those that follow, which later parts will want."""

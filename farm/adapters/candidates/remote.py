@@ -1,6 +1,7 @@
 """A candidate as a provider: a function that has a sandbox do the work, and takes that by its own clock."""
 
 import base64
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ class RemoteFunction:
         """
         self.last_call_us = 0.0  # from the request to the answer
         self.was_interpreted = False
+        self.warm_ups = 0  # before each call, on the last call's values
         self._setting = setting
         self._sandbox = Sandbox(setting.server, setting.rules, setting.shared.descriptor)
         self._pickled: bytes | None = None
@@ -63,16 +65,19 @@ class RemoteFunction:
         self._sandbox.require_within_limits()
 
     def __call__(self, *args: Any) -> Any:
-        setting, self.last_call_us = self._setting, math.inf  # if it fails, it has shown no speed
+        setting = self._setting
         packed = transfer.pack_inputs(args, setting.device.torch_device)
         if packed.size > setting.inputs_size:
             raise Skip("these inputs are larger than the first")
         if packed.pickled != self._pickled:  # before it can see the values
             self._sandbox.ask("bind", pickled=base64.b64encode(packed.pickled).decode())
             self._pickled = packed.pickled
+        call = functools.partial(self._sandbox.ask, "call", seed=torch.initial_seed(), has_grad=torch.is_grad_enabled())
+        for _ in range(0 if self._changes_inputs else self.warm_ups):
+            call()
         pairs, outputs = self._copied_in(packed), setting.shared.bytes[setting.inputs_size :]
         started = time.perf_counter()
-        answer = self._sandbox.ask("call", seed=torch.initial_seed(), has_grad=torch.is_grad_enabled())
+        answer = call()
         self.last_call_us = (time.perf_counter() - started) * 1e6
         with _distrusted():
             output, self.was_interpreted = (

@@ -14,10 +14,14 @@ import torch
 
 from farm.adapters.candidates import confinement, inside, kernelbench, shared_memory, sol_execbench, transfer
 from farm.adapters.modules import module_from_text
+from farm.api import Provider
+from farm.measuring.checking.call import Call
+from farm.measuring.checking.draws import Draw
+from farm.measuring.checking.snapshot import Snapshot
 from farm.measuring.compat import triton_hooks
 from farm.measuring.devices import CpuDevice, Device, open_device
 from farm.measuring.protocol import Failure, Round
-from farm.measuring.timing.timers import Timer
+from farm.measuring.timing.timers import Timed, Timer
 
 _CLOCKS = ("time", "farm.measuring.timing.", "farm.measuring.cuda.", "farm.measuring.compat.torch_internals")
 
@@ -80,7 +84,7 @@ class Steps:
     def sample(self, timer: str, cache: str, count: int, seconds: float, restores: bool) -> Round:
         assert self.device
         self._timer = self._timer or self.device.make_timer(timer, cache)
-        timed = _Timed(self._function, self._args, self._inputs, self._inputs.clone() if restores else None)
+        timed = self._timed(self.device, restores)
         self.device.start_counting_memory()
         taken = self._timer.take(timed, count, seconds)
         taken.peak_memory_bytes = self.device.peak_memory()
@@ -92,6 +96,17 @@ class Steps:
         assert self.device
         self.device.release_memory(keep_some=False)
         self.device.wait_for_scrubbing()
+
+    def _timed(self, device: Device, restores: bool) -> Timed:
+        if device.torch_device.type == "cuda":
+            return _Timed(self._function, self._args, self._inputs, self._inputs.clone() if restores else None)
+        # On a CPU, the work between two calls slows the second, so it must be the work that the baseline has there.
+        call = Call(
+            Provider("candidate", self._function), "fwd" if torch.is_grad_enabled() else "inference", None, device.seed
+        )
+        call.first(Draw(self._args, Snapshot([self._shared]), torch.initial_seed()))
+        call.arguments.tidy_up()
+        return call
 
     def _function_for(self, params: dict[str, Any], seed: int, device: Device) -> Callable[..., Any]:
         problem, candidate = self._confined.problem, self._confined.candidate
