@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,8 +35,13 @@ class ResultFile:
 
 def read_files(paths: Iterable[str | os.PathLike[str]]) -> list[ResultFile]:
     """Each file once. A folder stands for the `.parquet` files under it."""
+    return list(each_file(paths))
+
+
+def each_file(paths: Iterable[str | os.PathLike[str]], columns: Collection[str] | None = None) -> Iterator[ResultFile]:
+    """As `read_files`, one at a time. With `columns`, the others are null, unless they are needed to check the file."""
     files = {file.resolve(): file for path in paths for file in _files_at(Path(path).expanduser())}
-    return [ResultFile(file, _read(file)) for file in files.values()]
+    return (ResultFile(file, _read(file, columns)) for file in files.values())
 
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
@@ -103,7 +108,7 @@ def _files_at(path: Path) -> list[Path]:
     raise BadInput(f"{path} holds no .parquet files")
 
 
-def _read(path: Path) -> pa.Table:
+def _read(path: Path, columns: Collection[str] | None) -> pa.Table:
     try:
         with path.open("rb") as file:
             start = file.read(len(_MAGIC))
@@ -115,7 +120,7 @@ def _read(path: Path) -> pa.Table:
     try:
         with pq.ParquetFile(path) as file:
             _check_schema(path, file.schema_arrow)
-            table = file.read()
+            table = file.read(columns and list(dict.fromkeys([*_REQUIRED, "value", "value_label", *columns])))
         table.validate(full=True)
     except (pa.ArrowException, OSError, ValueError):
         raise BadInput(

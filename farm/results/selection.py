@@ -28,11 +28,11 @@ class Selection:
 def read_selected(sides: Sequence[Sequence[Path]], selection: Selection) -> list[list[ResultFile]]:
     """The files of each side, filtered together."""
     opened = [read_files(paths) for paths in sides]
-    selected = iter(_select([file for side in opened for file in side], selection))
+    selected = iter(select([file for side in opened for file in side], selection))
     return [[next(selected) for _ in side] for side in opened]
 
 
-def _select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile]:
+def select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile]:
     """A name has to be in one of the files, and may be absent from the others."""
     wanted = {column: _resolve(files, column, typed) for column, typed in selection.names.items() if typed}
     accepts = _compile(selection.where, files) if selection.where else None
