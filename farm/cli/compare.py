@@ -30,14 +30,17 @@ def _microseconds(_: click.Context, __: click.Parameter, value: float | None) ->
     return value
 
 
-_threshold = click.option(
-    "--threshold",
-    default="5%",
-    show_default=True,
-    metavar="PERCENT",
-    callback=_percentage,
-    help="The smallest change that counts.",
-)
+def threshold_option(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--threshold",
+        default=default,
+        show_default=True,
+        metavar="PERCENT",
+        callback=_percentage,
+        help="The smallest change that counts.",
+    )
+
+
 _drift = click.option(
     "--drift",
     metavar="PERCENT",
@@ -56,8 +59,12 @@ _accept_removed = click.option(
 )
 
 
+def drift_options(command: Callable[..., None]) -> Callable[..., None]:
+    return _drift(_drift_us(command))
+
+
 def limit_options(command: Callable[..., None]) -> Callable[..., None]:
-    return _threshold(_drift(_drift_us(_accept_removed(command))))
+    return threshold_option("5%")(drift_options(_accept_removed(command)))
 
 
 @click.command()
