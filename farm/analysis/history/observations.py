@@ -1,0 +1,133 @@
+"""Reduces result files, one at a time, to a few numbers for each row, so that a year of them fits in memory."""
+
+import datetime
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from farm.analysis.regression.kernels import Kernels, kernels_of
+from farm.records import RETRIED
+from farm.results.columns import Row
+from farm.results.reading import ResultFile, parameter_order, rows_of, values_of
+
+Value = TypeVar("Value")
+
+CASE = ("case_id", "benchmark", "provider", "mode", "variant", "config", "params", "gpu_name")
+_CONTEXT = (
+    *("status", "detail", "git_commit", "source", "source_hash", "gpu_uuid", "timer", "cache"),
+    *(f"{name}_version" for name in ("driver", "cuda", "torch", "triton", "python", "farm")),
+)
+COLUMNS = (*CASE, *_CONTEXT, "run_id", "median_us", "started_at", "worker", "kernels", "reused_from")
+
+_KERNEL_FACTS = ("name", "launches", "registers", "shared_memory_bytes")
+_POINT = np.dtype([("case", "i4"), ("run", "i4"), ("context", "i4"), ("kernels", "i4"), ("us", "f8")])
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str  # the file's path, if its rows have none
+    file: Path
+    started_at: datetime.datetime | None
+    name: str  # these three are the file's metadata
+    matrix: str
+    overrides: str
+    commit: str | None = None  # that most of its rows name. It may end in -dirty
+    subject: str | None = None  # of that commit
+
+
+@dataclass(frozen=True)
+class Observations:
+    """`points` has an entry for each row that is evidence: its time, and its place in each of the lists."""
+
+    points: NDArray[np.void]
+    cases: list[Row]
+    runs: list[Run]
+    contexts: list[Row]
+    kernels: list[Kernels]
+    order: list[str]  # of the parameters
+
+    def only(self, cases: Sequence[int]) -> "Observations":
+        return replace(self, points=self.points[np.isin(self.points["case"], cases)])
+
+    def distinct(self, column: str) -> list[str]:
+        """The values of a column of the contexts, such as `git_commit`."""
+        return list(dict.fromkeys(filter(None, (context[column] for context in self.contexts))))
+
+
+def observe(files: Iterable[ResultFile]) -> Observations:
+    """The files need only `COLUMNS`, and none is kept."""
+    cases = _Numbering(lambda table: rows_of(table, CASE))
+    contexts = _Numbering(lambda table: rows_of(table, _CONTEXT))
+    kernels = _Numbering(kernels_of)
+    runs: dict[str, tuple[int, Run]] = {}
+    chunks, order = [np.empty(0, _POINT)], list[str]()
+    for file in files:
+        order = list(dict.fromkeys([*parameter_order([file.table]), *order]))
+        if not len(table := _evidence(file.table)):
+            continue
+        points = np.empty(len(table), _POINT)
+        points["case"] = cases.number(table, _joined([table[name] for name in CASE]))
+        points["context"] = contexts.number(table, _joined([table[name] for name in _CONTEXT]))
+        points["kernels"] = kernels.number(table, _spelled_kernels(table))
+        points["run"] = _number_runs(file, table, runs)
+        points["us"] = table["median_us"].to_numpy()
+        chunks.append(points)
+    found = [run for _, run in runs.values()]
+    return Observations(np.concatenate(chunks), cases.values, found, contexts.values, kernels.values, order)
+
+
+class _Numbering(Generic[Value]):
+    """Numbers the distinct values of all files. Only a row with a new key becomes a Python object."""
+
+    def __init__(self, convert: Callable[[pa.Table], list[Value]]) -> None:
+        self.values: list[Value] = []
+        self._convert, self._numbers = convert, dict[str, int]()
+
+    def number(self, table: pa.Table, keys: pa.Array) -> NDArray[np.int32]:
+        encoded = keys.dictionary_encode(null_encoding="encode")
+        indices, known = encoded.indices.to_numpy(), len(self._numbers)
+        distinct = encoded.dictionary.to_pylist()
+        numbers = np.array([self._numbers.setdefault(key, len(self._numbers)) for key in distinct], np.int32)
+        if len(self._numbers) > known:
+            first_rows = np.unique(indices, return_index=True)[1]
+            self.values += self._convert(table.take(first_rows[numbers >= known]))
+        return numbers[indices]
+
+
+def _evidence(table: pa.Table) -> pa.Table:
+    """The rows that a worker ran in this very run. One that names no worker does not say which GPU failed it."""
+    has_failed = pc.and_(pc.is_in(table["status"], pa.array(RETRIED)), pc.is_valid(table["worker"]))
+    has_run = pc.or_(pc.is_in(table["status"], pa.array(["ok", "untimed"])), has_failed)
+    if "reused_from" in table.column_names:
+        has_run = pc.and_(has_run, pc.is_null(table["reused_from"], nan_is_null=True))
+    table = table.select([name for name in COLUMNS if name in table.column_names])
+    return table if pc.all(has_run).as_py() else table.filter(has_run)
+
+
+def _joined(columns: Sequence[Any]) -> pa.Array:
+    keys = pc.binary_join_element_wise(*columns, "\0", null_handling="replace")
+    return keys.combine_chunks() if isinstance(keys, pa.ChunkedArray) else keys
+
+
+def _spelled_kernels(table: pa.Table) -> pa.Array:
+    lists = table["kernels"].combine_chunks()
+    each = _joined([pc.struct_field(lists.values, name).cast(pa.string()) for name in _KERNEL_FACTS])
+    return pc.binary_join(pa.ListArray.from_arrays(lists.offsets, each), "\0")
+
+
+def _number_runs(file: ResultFile, table: pa.Table, runs: dict[str, tuple[int, Run]]) -> NDArray[np.int32]:
+    """Adds the file's runs to `runs`, each with its number."""
+    encoded = table["run_id"].combine_chunks().dictionary_encode(null_encoding="encode")
+    starts = pa.table({"run": encoded.indices, "at": table["started_at"]})
+    starts = starts.group_by("run", use_threads=False).aggregate([("at", "min")]).sort_by("run")
+    numbers = []
+    for given, started_at in zip(encoded.dictionary.to_pylist(), values_of(starts, "at_min"), strict=True):
+        run = Run(given or str(file.path), file.path, started_at, *map(file.metadata, ("name", "matrix", "overrides")))
+        numbers.append(runs.setdefault(run.id, (len(runs), run))[0])
+    return np.array(numbers, np.int32)[encoded.indices.to_numpy()]
