@@ -9,6 +9,7 @@ from farm.cli import (
     collect,
     compare,
     doctor,
+    history,
     judge,
     report,
     repro,
@@ -42,7 +43,7 @@ class _Farm(click.Group):
     cls=_Farm,
     commands=[
         *(run.run, judge.judge, submit.submit, workers.workers, collect.collect),
-        *(show.show, report.report, compare.compare, best.best, repro.repro),
+        *(show.show, report.report, compare.compare, history.history, best.best, repro.repro),
         *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
         doctor.doctor,
     ],

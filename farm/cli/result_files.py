@@ -1,4 +1,4 @@
-"""What `show`, `report`, `compare` and `best` share: the filters, and opening the files."""
+"""What `show`, `report`, `compare`, `history` and `best` share: the filters, and opening the files."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
