@@ -15,7 +15,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 CASES, NIGHTS, REPEATS, SEED = 2000, 365, 3, 1000
-YEARS = "20 steps of 50 cases, and a creep of 100", "every case steps twice, and one in four creeps too"
+YEARS = (
+    "20 steps of 50 cases, and a creep of 100",
+    "every case steps twice, one in four creeps too, and each night lacks 1% of the cases",
+)
 
 
 def write_year(folder: Path, is_busy: bool) -> None:
@@ -32,7 +35,8 @@ def write_year(folder: Path, is_busy: bool) -> None:
         logs += rng.choice([-0.1, 0.05, 0.2]) * moved * (nights >= rng.integers(5, NIGHTS - 5))
     logs += 0.1 * (rng.permutation(CASES) < (CASES // 4 if is_busy else 100)) * nights / NIGHTS
     for file in noise.nights(cases, logs):
-        pq.write_table(file.table, folder / file.path, compression="zstd")
+        table = file.table.filter(rng.random(CASES) > 0.01) if is_busy else file.table
+        pq.write_table(table, folder / file.path, compression="zstd")
 
 
 def run_history(folder: Path, options: list[str]) -> tuple[float, float, float, str]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from farm.analysis.regression.kernels import Kernels, kernels_of
 from farm.records import RETRIED
 from farm.results.columns import Row
-from farm.results.reading import ResultFile, parameter_order, rows_of, values_of
+from farm.results.reading import ResultFile, parameter_order, rows_of
 
 Value = TypeVar("Value")
 
@@ -72,7 +72,8 @@ def observe(files: Iterable[ResultFile]) -> Observations:
         if not len(table := _evidence(file.table)):
             continue
         points = np.empty(len(table), _POINT)
-        points["case"] = cases.number(table, _joined([table[name] for name in CASE]))
+        identity = CASE if table["case_id"].null_count else ("case_id", "gpu_name")
+        points["case"] = cases.number(table, _joined([table[name] for name in identity]))
         points["context"] = contexts.number(table, _joined([table[name] for name in _CONTEXT]))
         points["kernels"] = kernels.number(table, _spelled_kernels(table))
         points["run"] = _number_runs(file, table, runs)
@@ -88,8 +89,14 @@ class _Numbering(Generic[Value]):
     def __init__(self, convert: Callable[[pa.Table], list[Value]]) -> None:
         self.values: list[Value] = []
         self._convert, self._numbers = convert, dict[str, int]()
+        self._last_keys, self._last_numbers = pa.array([], pa.string()), np.empty(0, np.int32)
 
     def number(self, table: pa.Table, keys: pa.Array) -> NDArray[np.int32]:
+        if not keys.equals(self._last_keys):  # one night's cases are mostly the last one's
+            self._last_keys, self._last_numbers = keys, self._look_up(table, keys)
+        return self._last_numbers
+
+    def _look_up(self, table: pa.Table, keys: pa.Array) -> NDArray[np.int32]:
         encoded = keys.dictionary_encode(null_encoding="encode")
         indices, known = encoded.indices.to_numpy(), len(self._numbers)
         distinct = encoded.dictionary.to_pylist()
@@ -104,9 +111,9 @@ def _evidence(table: pa.Table) -> pa.Table:
     """The rows that a worker ran in this very run. One that names no worker does not say which GPU failed it."""
     has_failed = pc.and_(pc.is_in(table["status"], pa.array(RETRIED)), pc.is_valid(table["worker"]))
     has_run = pc.or_(pc.is_in(table["status"], pa.array(["ok", "untimed"])), has_failed)
-    if "reused_from" in table.column_names:
+    if "reused_from" in (present := set(table.column_names)):
         has_run = pc.and_(has_run, pc.is_null(table["reused_from"], nan_is_null=True))
-    table = table.select([name for name in COLUMNS if name in table.column_names])
+    table = table.select([name for name in COLUMNS if name in present])
     return table if pc.all(has_run).as_py() else table.filter(has_run)
 
 
@@ -124,10 +131,9 @@ def _spelled_kernels(table: pa.Table) -> pa.Array:
 def _number_runs(file: ResultFile, table: pa.Table, runs: dict[str, tuple[int, Run]]) -> NDArray[np.int32]:
     """Adds the file's runs to `runs`, each with its number."""
     encoded = table["run_id"].combine_chunks().dictionary_encode(null_encoding="encode")
-    starts = pa.table({"run": encoded.indices, "at": table["started_at"]})
-    starts = starts.group_by("run", use_threads=False).aggregate([("at", "min")]).sort_by("run")
-    numbers = []
-    for given, started_at in zip(encoded.dictionary.to_pylist(), values_of(starts, "at_min"), strict=True):
+    indices, numbers = encoded.indices.to_numpy(), []
+    for index, given in enumerate(encoded.dictionary.to_pylist()):
+        started_at = pc.min(table["started_at"].take(np.flatnonzero(indices == index))).as_py()
         run = Run(given or str(file.path), file.path, started_at, *map(file.metadata, ("name", "matrix", "overrides")))
         numbers.append(runs.setdefault(run.id, (len(runs), run))[0])
-    return np.array(numbers, np.int32)[encoded.indices.to_numpy()]
+    return np.array(numbers, np.int32)[indices]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
@@ -23,7 +23,7 @@ class Shift:
     before: int  # the last entry at the old level
     after: int  # the first at the new one
     old: float
-    new: float
+    new: float  # of a creep: without the steps that lie within it
     is_gradual: bool
     plausible: range  # the values that `after` could have, given the noise
 
@@ -90,18 +90,26 @@ def _lasts(own: list[bool], other: list[bool], side: bool, is_at_an_end: bool) -
 
 
 def _shifts(values: Numbers, edges: list[int], least: float, noise: float) -> Iterator[Shift]:
-    """A sharp edge that is large enough is a step. The others may add up to a creep."""
-    levels = [median(values[start:end].tolist()) for start, end in itertools.pairwise(edges)]
-    is_sharp = [False, *(_is_sharp(values, edges[at - 1 : at + 2], noise) for at in range(1, len(levels)))]
-    steps = [at for at in range(1, len(levels)) if is_sharp[at] and abs(levels[at] - levels[at - 1]) >= least]
-    for start, end in itertools.pairwise([0, *steps, len(levels)]):
-        if start:
-            plausible = _plausible(values, edges[start - 1 : start + 2], noise)
-            yield Shift(edges[start] - 1, edges[start], levels[start - 1], levels[start], False, plausible)
-        # A slope's ends lie beyond the levels of its outer segments, by up to as much again.
-        for first, last in _swings(levels, start, end, least / 2):
-            if last > first + 1 or not is_sharp[last]:
-                yield _creep(values, edges[first : last + 2], is_sharp[first + 1], is_sharp[last])
+    """A sharp edge that is large enough is a step. With the steps taken out, the other edges may add up to a creep."""
+    levels, stepped = _levels(values, edges), np.zeros(len(values))
+    is_sharp = {edges[0]: False}  # by edge, of those that are no step
+    for at in range(1, len(levels)):
+        around, edge, rise = edges[at - 1 : at + 2], edges[at], levels[at] - levels[at - 1]
+        is_sharp[edge] = _is_sharp(values, around, noise)
+        if is_sharp[edge] and abs(rise) >= least:
+            yield Shift(edge - 1, edge, levels[at - 1], levels[at], False, _plausible(values, around, noise))
+            stepped[edge:] += rise
+            del is_sharp[edge]
+    rest, edges = values - stepped, [*is_sharp, len(values)]
+    # A slope's ends lie beyond the levels of its outer segments, by up to as much again.
+    for first, last in _swings(_levels(rest, edges), least / 2):
+        if last > first + 1 or not is_sharp[edges[last]]:
+            creep = _creep(rest, edges[first : last + 2], is_sharp[edges[first + 1]], is_sharp[edges[last]])
+            yield replace(creep, old=creep.old + stepped[creep.before], new=creep.new + stepped[creep.before])
+
+
+def _levels(values: Numbers, edges: list[int]) -> list[float]:
+    return [median(values[start:end].tolist()) for start, end in itertools.pairwise(edges)]
 
 
 def _is_sharp(values: Numbers, edges: list[int], noise: float) -> bool:
@@ -123,11 +131,11 @@ def _plausible(values: Numbers, edges: list[int], noise: float) -> range:
     return range(fitting[0], fitting[-1] + 1)
 
 
-def _swings(levels: list[float], start: int, end: int, least: float) -> Iterator[tuple[int, int]]:
+def _swings(levels: list[float], least: float) -> Iterator[tuple[int, int]]:
     """From each low to the next high and back, where a move of under `least` is no turn."""
-    low = high = start
+    low = high = 0
     rising: bool | None = None
-    for at in range(start + 1, end):
+    for at in range(1, len(levels)):
         low, high = (at if levels[at] < levels[low] else low), (at if levels[at] > levels[high] else high)
         if rising is not True and levels[at] - levels[low] >= least:
             yield from [(high, low)] if rising is False else []
