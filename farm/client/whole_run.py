@@ -73,7 +73,7 @@ class Ended:
 def run_to_end(
     client: Client, planner: Planner, gpus: str | None, cpus: int | None, worker_timeout: float, progress: bool
 ) -> Ended:
-    workers = _NeededWorkers(client, gpus, cpus)
+    workers = NeededWorkers(client, gpus, cpus)
     plan = planner(workers.start_early)
     workers.start_for(plan)
     with ThreadPoolExecutor(1) as meanwhile:  # a thread, since Ctrl-C in the midst of an import spoils that package
@@ -91,7 +91,7 @@ def run_to_end(
     return Ended(queued, None)
 
 
-class _NeededWorkers:
+class NeededWorkers:
     def __init__(self, client: Client, gpus: str | None, cpus: int | None) -> None:
         self._client, self._gpus, self._cpus = client, gpus, cpus
         self._is_default, self._wants_cpu = gpus is None and cpus is None, False

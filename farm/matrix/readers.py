@@ -87,6 +87,10 @@ class Reader:
         return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device))
 
     def _with_variants(self, matrix: Matrix) -> Matrix:
+        if self.request.variants:
+            if matrix.variants:
+                raise matrix.place.error("it has [[variant]] tables of its own, so commits cannot be its variants")
+            return replace(matrix, variants=list(self.request.variants))
         if self.request.against is None:
             return matrix
         if matrix.variants:

@@ -10,6 +10,7 @@ from typing import Any
 
 from farm.errors import BadInput
 from farm.matrix.overrides import Override
+from farm.matrix.variants import WantedVariant
 
 GivenMatrix = str | os.PathLike[str] | Mapping[str, Any]  # a path, a built-in's name, or the TOML's shape
 Files = Mapping[str, str | bytes]  # by relative path
@@ -22,6 +23,7 @@ class Request:
     files: Files = field(default_factory=dict)
     against: str | None = None
     gpus: str | None = None  # a script is imported on one of them
+    variants: Sequence[WantedVariant] = ()  # for a matrix that has none
 
 
 @dataclass(frozen=True)
