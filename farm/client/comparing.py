@@ -21,14 +21,17 @@ class Gate:
     drift_us: float | None = None
     accept_removed: bool = False
 
+    def limits(self, of_variants: bool) -> Limits:
+        usual, usual_us = _DRIFT_OF_VARIANTS if of_variants else _DRIFT_OF_RUNS
+        drift = usual if self.drift is None else self.drift
+        return Limits(self.threshold, drift, usual_us if self.drift_us is None else self.drift_us, self.accept_removed)
+
 
 def compare_files(
     base: Path, new: Path | None, gate: Gate, across: Sequence[str] = (), selection: Selection | None = None
 ) -> comparison.Comparison:
     """Raises BadInput if nothing can be compared."""
-    usual, usual_us = _DRIFT_OF_VARIANTS if new is None else _DRIFT_OF_RUNS
-    drift, drift_us = usual if gate.drift is None else gate.drift, usual_us if gate.drift_us is None else gate.drift_us
-    limits = Limits(gate.threshold, drift, drift_us, gate.accept_removed)
+    limits = gate.limits(of_variants=new is None)
     sides = read_selected([[path] for path in (base, new) if path is not None], selection or Selection({}))
     tables = [joined([file.table for file in side]) for side in sides]
     if new is not None:

@@ -1,0 +1,1 @@
+"""`farm bisect`: finds the first commit that is slower or wrong."""
