@@ -95,12 +95,12 @@ def history_in(files: Iterable[ResultFile], threshold: float = THRESHOLD) -> His
 def read_history(
     paths: Sequence[Path], selection: Selection, threshold: float, since: str | None, notify: Callable[[str], None]
 ) -> tuple[History, Repository]:
-    """Only one file is in memory at a time. Raises BadInput unless some case has a time or a status in two runs."""
+    """Only one file is in memory at a time."""
     observed = _selected(observe(each_file(paths, COLUMNS)), selection)
     repository = Repository(observed)
     history = history_of(observed, threshold, repository.log)
     if all(len(series.runs) < 2 for series in history.series):
-        raise BadInput("no case was measured in more than one run. Name the files of several, or their folder.")
+        notify("No case was measured in more than one of these runs, so there is nothing to follow yet.")
     if since is None:
         return history, repository
     if not (recent := _runs_since(since.strip(), history, repository)):

@@ -15,7 +15,7 @@ LASTING, LASTING_AT_AN_END = 3, 2  # runs
 _PENALTY = 14  # variances that a change point must explain, besides those for the number of places that it could have
 _PLAUSIBLE = 12  # variances by which another place may fit worse, and still be the true one
 _OUTLYING = 3  # standard deviations
-_BY_CHANCE = 1e-4
+_BY_CHANCE = 2e-5
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _lasts(own: list[bool], other: list[bool], side: bool, is_at_an_end: bool) -
     if count < LASTING and not (is_at_an_end and count == len(own)):
         return False
     rate = max(other.count(side) - 1, 0) / len(other)  # one bad night does not make a case erratic
-    places = 1 if is_at_an_end else len(other)
+    places = len(own) if is_at_an_end else len(other)
     return not rate or math.log(places * math.comb(len(own), count)) + count * math.log(rate) < math.log(_BY_CHANCE)
 
 
