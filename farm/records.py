@@ -128,6 +128,8 @@ class RunRecord(Struct, frozen=True):
     param_types: dict[str, Literal["bool", "int", "float", "str", "json"]]
     cases: int
     plots: dict[str, dict[str, Any]] = {}  # by benchmark: how a perf_report script would draw it
+    has_offers: bool = False  # of earlier results, for --reuse
+    dependencies: dict[str, list[str]] = {}  # by fingerprint; filled in only when the run is read with its rows
     batches: int = 0
 
 
@@ -145,6 +147,7 @@ class Environment(Struct, frozen=True):
     triton_version: str | None = None
     cuda_version: str | None = None
     source_hash: str | None = None
+    fingerprint: str | None = None  # of everything here that could change the result, if that is known
 
 
 class Kernel(Struct, frozen=True, array_like=True):
@@ -186,6 +189,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     throttled: bool | None = None
     waits_for_gpu: bool | None = None
     loses_with_host: bool | None = None
+    reused_from: str | None = None  # the run that measured it
     reference: str | None = None  # that it is to be checked against, whether or not it was
     unfrozen: tuple[str, ...] = ()  # files that it imported from the repository's working tree
     stage: str | None = None  # in which a contest's candidate failed

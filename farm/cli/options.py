@@ -50,6 +50,9 @@ against = click.option(
     "--against", metavar="REV", help="Run every case at this git revision too, as the variant `base`."
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Print the number of cases and the first of them, and stop.")
+reuse = click.option(
+    "--reuse", metavar="FILE_OR_FOLDER", help="Copy rows from these results where nothing has changed since."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 worker_timeout = click.option(
     "--worker-timeout",

@@ -17,6 +17,7 @@ from farm.errors import BadInput
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The Parquet file. Default: NAME-RUN.parquet.")
 @options.gpus
 @options.cpus
+@options.reuse
 @options.dry_run
 @options.settings
 @options.against
@@ -28,6 +29,7 @@ def run(
     output: Path | None,
     gpus: str | None,
     cpus: int | None,
+    reuse: str | None,
     dry_run: bool,
     settings: tuple[str, ...],
     against: str | None,
@@ -50,7 +52,7 @@ def run(
 
     if against is None:
         _refuse_limits()
-    request = options.request(matrix, settings, against, gpus)
+    request = options.request(matrix, settings, against, gpus).reusing(reuse)
     if dry_run:
         if gpus is not None or cpus is not None:
             choose_devices(gpus, cpus, notify)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @click.argument("matrix")
 @options.dry_run
 @click.option("--wait", is_flag=True, help="Wait for the run. The table goes to standard error.")
+@options.reuse
 @options.settings
 @options.against
 @options.worker_timeout
@@ -24,6 +25,7 @@ def submit(
     matrix: str,
     dry_run: bool,
     wait: bool,
+    reuse: str | None,
     settings: tuple[str, ...],
     against: str | None,
     worker_timeout: float,
@@ -33,7 +35,7 @@ def submit(
 
     MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, or a script that uses perf_report.
     """
-    request = options.request(matrix, settings, against)
+    request = options.request(matrix, settings, against).reusing(reuse)
     if dry_run:
         return print_plan(request)
     with options.open_client(url, keep_server=True) as client:

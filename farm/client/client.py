@@ -82,12 +82,14 @@ class Client:
         set: Mapping[str, Any] | None = None,
         files: Files | None = None,
         against: str | None = None,
+        reuse: str | os.PathLike[str] | None = None,
     ) -> Run:
         """Checks a matrix and queues its cases. It is a path, a built-in's name, or a dict of the TOML's shape.
 
         `set` gives axes other values, `files` gives code as text by file name, and `against` is a git revision.
+        `reuse` is a result file or a folder of them, whose rows are copied where nothing has changed.
         """
-        return self.submit_request(Request(matrix, overrides_from(set), files or {}, against))
+        return self.submit_request(Request(matrix, overrides_from(set), files or {}, against).reusing(reuse))
 
     @raising_farm_errors()
     def judge(
@@ -122,6 +124,10 @@ class Client:
 
     def store(self, plan: Plan) -> Run:
         """`submission.start`, or any worker's next sweep, then sends it to the workers."""
+        if plan.reuse:
+            from farm.client.reusing import add_offers  # pyarrow takes a while to import
+
+            add_offers(plan, plan.reuse, self.notify)
         if submission.evicts_keys(self.server.ledger):
             self.notify(
                 "This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction."

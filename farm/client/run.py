@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
+from msgspec.structs import replace
+
 from farm.client.polling import WORKER_TIMEOUT_S, Poller, obstacles
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput, TimedOut, raising_farm_errors, require
@@ -17,6 +19,7 @@ from farm.host.files import require_writable
 from farm.ledger import runs
 from farm.ledger.cursor import Cursor
 from farm.ledger.growth import Growth
+from farm.ledger.reuse import read_all_dependencies
 from farm.matrix.overrides import overrides_from
 from farm.matrix.request import Files, GivenMatrix, Request
 from farm.records import RunRecord
@@ -179,7 +182,8 @@ class Run:
     def snapshot(self) -> tuple[RunRecord, Iterator[Row]]:
         """The run as it is now, and its rows in order, without their null columns."""
         record = self._refreshed()
-        return record, read_rows(self._server.ledger, record)
+        dependencies = read_all_dependencies(self._server.ledger, self.id)
+        return replace(record, dependencies=dependencies), read_rows(self._server.ledger, record)
 
     def require_not_running(self) -> None:
         if runs.read_progress(self._server.ledger, self.record).state == "running":

@@ -37,6 +37,7 @@ def run(
     set: Mapping[str, Any] | None = None,
     files: Files | None = None,
     against: str | None = None,
+    reuse: str | os.PathLike[str] | None = None,
     gpus: Gpus = None,
     cpus: int | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -49,7 +50,7 @@ def run(
     It uses the workers that are running, and stops what it started. `output` names a result file to write too, which
     also gets what is done if the run is interrupted. `progress` prints a bar and notices on standard error.
     """
-    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus))
+    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus)).reusing(reuse)
     require("worker_timeout", worker_timeout, int | float, "a number of seconds")
     if output is not None:
         result_path(output)

@@ -16,6 +16,7 @@ BATCHES = "farm:run:{}:batches"  # hash: batch -> record
 ENVIRONMENTS = "farm:run:{}:environments"  # hash: key -> record
 PARTS = "farm:run:{}:parts"  # set: the run's keys for targets and bundles, for removing them
 BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive
+REUSE = "farm:run:{}:reuse"  # hash: "offers:SUITE:PARAMS", "decision:BATCH:GROUP", "dependencies:FINGERPRINT"
 WAITING = "farm:run:{}:waiting:{}"  # for a target; sorted set of the batches not yet sent
 SENT = "farm:run:{}:sent:{}"  # for a target; hash: batch -> "deadline queue"
 RESULTS = "farm:run:{}:results:{}"  # for a batch; hash: "case:generation" -> record

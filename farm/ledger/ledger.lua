@@ -268,6 +268,13 @@ function operations.commit(run, format, record, user, batches, parts, ...)
   return true
 end
 
+-- The first value of a field stays.
+function operations.note_for_reuse(run, field, value)
+  if call('EXISTS', keys.run(run)) == 0 then return false end
+  call('SADD', keys.parts(run), keys.reuse(run))
+  return call('HSETNX', keys.reuse(run), field, value)
+end
+
 function operations.add_piece(run, digest, number, piece)
   if call('EXISTS', keys.run(run)) == 0 then return false end
   call('SADD', keys.parts(run), keys.bundle(run, digest))

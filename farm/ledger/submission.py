@@ -44,10 +44,11 @@ def write(ledger: Ledger, plan: Plan) -> RunRecord:
         param_types=plan.parameter_types.columns(),
         cases=plan.cases,
         plots=plan.plots,
+        has_offers=bool(plan.offers),
     )
     try:
         batches, targets = _stage(ledger, run.id, plan)
-        run, parts = replace(run, batches=batches), len(targets) + len(plan.bundles)
+        run, parts = replace(run, batches=batches), len(targets) + len(plan.bundles) + run.has_offers
         if not ledger.call("commit", run.id, FORMAT, msgspec.json.encode(run), run.user, batches, parts, *targets):
             raise Unavailable("the server dropped part of the run as it was written; set maxmemory-policy noeviction")
     except BaseException:
@@ -96,6 +97,13 @@ def _stage(ledger: Ledger, run: str, plan: Plan) -> tuple[int, list[str]]:
                 writes.hset(keys.BUNDLE.format(run, digest), number, piece)
                 expiring(keys.BUNDLE.format(run, digest), is_part=True)
                 writes.execute()
+        for number, (field, value) in enumerate(plan.offers.items()):
+            writes.hset(keys.REUSE.format(run), field, value)
+            if number == 0:
+                expiring(keys.REUSE.format(run), is_part=True)
+            if (unsent_bytes := unsent_bytes + len(value)) > _PIECE_BYTES:
+                writes.execute()
+                unsent_bytes = 0
         for batch in plan.batches():
             record = msgspec.json.encode(batch)
             writes.hset(keys.BATCHES.format(run), count, record)

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from farm.matrix.expand import Point
@@ -29,6 +30,8 @@ class Plan:
     cases: int = 0
     shadowed: int = 0  # cases dropped because an earlier table has them with other settings
     workers: int | None = None  # if it is known that no more will come
+    reuse: Path | None = None  # a file or a folder of earlier results
+    offers: dict[str, bytes] = field(default_factory=dict)  # what was found there, by its field in the ledger
     parameter_types: ParameterTypes = field(default_factory=ParameterTypes)
     _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
     _with_baseline: set[tuple[int, str]] = field(default_factory=set)  # points whose baseline the run has already

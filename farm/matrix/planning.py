@@ -35,7 +35,7 @@ def plan_run(
     try:
         with written(request.files) as files, ThreadPoolExecutor(max_workers=4) as imports:
             read = Reader(request, files, describer, imports, notify, meanwhile).read()
-            return _expanded(read, overrides, files, notify)
+            return replace(_expanded(read, overrides, files, notify), reuse=request.reuse)
     finally:
         describer.close(kept)
 

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -24,6 +24,14 @@ class Request:
     against: str | None = None
     gpus: str | None = None  # a script is imported on one of them
     variants: Sequence[WantedVariant] = ()  # for a matrix that has none
+    reuse: Path | None = None  # a file or a folder of earlier results
+
+    def reusing(self, place: str | os.PathLike[str] | None) -> "Request":
+        if place is None:
+            return self
+        if not isinstance(place, str | os.PathLike) or not place or not Path(place).expanduser().exists():
+            raise BadInput(f"cannot reuse {str(place)!r}: name a result file, or a folder of them")
+        return replace(self, reuse=Path(place).expanduser())
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A request is `{"step": NAME, ...}`, naming a method of `Session`. An answer is `
 Before it may come `{"stalled": true, "choices": ...}`, which lends the card to the worker and says what autotuners
 have chosen, and then `{"stalled": false}`, which waits for an empty line to have the card back.
 `{"stalled": false, "lacks_graph": true}` alone waits in the same way, before torch.compile generates code.
+An answer may also have `"reads"`: the files and the like that the process has newly read.
 """
 
 from dataclasses import dataclass, field

@@ -29,6 +29,7 @@ class Summary:
         self._file = None if file is None else str(file)
         self._shortlist = Shortlist(_MAX_LINES)
         self._notes = Notes(_MAX_NOTES)
+        self._rows = self._reused = 0
         self._versions: set[tuple[str | None, str | None]] = set()
 
     @property
@@ -42,6 +43,7 @@ class Summary:
 
     def add(self, row: Row) -> None:
         self._shortlist.add(row)
+        self._rows, self._reused = self._rows + 1, self._reused + bool(row.get("reused_from"))
         self._notes.add(row, self._file)
         self._versions.add((row.get("torch_version"), row.get("triton_version")))
 
@@ -57,6 +59,8 @@ class Summary:
             yield f"{left_out:,} more rows are not shown{'; `farm show` prints them all' if self._file else ''}."
         if self._shortlist.candidates:
             yield from self._tuning_lines()
+        if self._run.has_offers:
+            yield f"Reused {self._reused:,} of {counted(self._rows, 'row')}."
         for index, library in enumerate(("torch", "Triton")):
             if len(versions := sorted({one for pair in self._versions if (one := pair[index])})) > 1:
                 yield from screen.wrap(

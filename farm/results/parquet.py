@@ -14,6 +14,7 @@ from farm.host.files import replacing
 from farm.host.secrets import matrix_without_secrets
 from farm.records import RunRecord
 from farm.results.columns import Row, param_columns
+from farm.results.dependencies import packed
 
 FILE_FORMAT = 1
 
@@ -63,6 +64,8 @@ _OUTCOME = {
     "source_hash": _TEXT,
     "git_commit": _TEXT,
     "unfrozen": pa.list_(_TEXT),
+    "fingerprint": _TEXT,
+    "reused_from": _TEXT,
     **{f"{name}_version": _TEXT for name in ("farm", "python", "torch", "triton", "cuda", "driver")},
 }
 COLUMN_TYPES = dict.fromkeys(_IDENTITY, _TEXT) | _OUTCOME  # apart from the parameters' own
@@ -118,6 +121,7 @@ def _schema(run: RunRecord) -> pa.Schema:
     params = {column: _PARAM_TYPES[run.param_types[name]] for name, column in param_columns(run).items()}
     metadata = {
         "farm.format": str(FILE_FORMAT),
+        **({"farm.dependencies": packed(run.dependencies)} if run.dependencies else {}),
         "farm.name": run.name,
         "farm.matrix": matrix_without_secrets(run.matrix),
         "farm.overrides": json.dumps(run.overrides),

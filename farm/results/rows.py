@@ -9,13 +9,14 @@ from msgspec.structs import asdict
 from farm.host.secrets import text_without_secrets
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
+from farm.ledger.reuse import settings_hash
 from farm.ledger.runs import PointResults
 from farm.records import Case, Group, Kernel, Result, RunRecord, Suite, canonical_json, case_id
 from farm.results.columns import Row, param_columns
 from farm.statistics import quantile
 
-_SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
-_UNFROZEN_WARNING = (
+SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
+UNFROZEN_WARNING = (
     "it imported code from the working tree that was not frozen (see the column unfrozen), so it names no commit; "
     "import that by a relative path, or put its folder on PYTHONPATH when you submit"
 )
@@ -118,7 +119,9 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "tolerance": result.tolerance,
         "compile_s": result.compile_s,
         "warnings": [text_without_secrets(one, variant.env) for one in result.warnings]
-        + [_UNFROZEN_WARNING] * bool(result.unfrozen),
+        + [UNFROZEN_WARNING] * bool(result.unfrozen),
+        "reused_from": result.reused_from,
+        "fingerprint": (found := environment.get("fingerprint")) and f"{settings_hash(suite)}-{found}",
         "attempts": result.attempts,
         "started_at": result.started_at and round(result.started_at * 1e6),
     }
@@ -173,7 +176,7 @@ def _compare(timed: list[Row], baseline: str | None) -> None:
         if base and _card(base) == _card(row) and row["median_us"]:
             row["speedup"] = base["median_us"] / row["median_us"]
         if is_split:
-            row["warnings"].append(_SPLIT_WARNING)
+            row["warnings"].append(SPLIT_WARNING)
 
 
 def _card(row: Row) -> str:

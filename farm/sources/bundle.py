@@ -65,6 +65,12 @@ def python_code(bundle: Bundle) -> bytes:
         return b"\n".join(archive.read(name) for name in archive.namelist() if name.endswith(".py"))
 
 
+def checksums_of(bundle: Bundle) -> dict[str, tuple[int, int]]:
+    """Each file's size and CRC, which need no unpacking."""
+    with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:
+        return {entry.filename: (entry.file_size, entry.CRC) for entry in archive.infolist()}
+
+
 def contents_of(bundle: Bundle) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(io.BytesIO(bundle.archive)) as archive:

@@ -16,6 +16,7 @@ import psutil
 
 from farm.measuring.protocol import Failure, Versions
 from farm.records import RETRIED
+from farm_workers.processes.dependencies import Read
 from farm_workers.processes.polling import spin_until_readable
 
 Answer = TypeVar("Answer")
@@ -81,6 +82,7 @@ class MeasuringProcess:
         self.versions: Versions | None = None  # once it has started
         self._server, self._interrupt, self._spins = server, interrupt, spins
         self._tail = self._unread = b""
+        self._reads: list[Read] = []
         self._waited_s = 0.0  # for the present step
         self._channel, theirs = socket.socketpair()
         self._output, their_output = os.pipe()
@@ -121,6 +123,7 @@ class MeasuringProcess:
         except BaseException:
             self.end()
             raise
+        self._reads += [Read(*one) for one in reply.get("reads", ())]
         if "value" in reply:
             return msgspec.convert(reply["value"], answer)
         failure = Failure(**reply["failure"])
@@ -134,6 +137,11 @@ class MeasuringProcess:
         if self.is_alive and select.select([self._channel], [], [], 0)[0]:
             self.end()
         return self.is_alive
+
+    def take_reads(self) -> list[Read]:
+        """What it has read since this was last called."""
+        reads, self._reads = self._reads, []
+        return reads
 
     def take_output(self) -> str:
         """The end of what it has printed since this was last called."""

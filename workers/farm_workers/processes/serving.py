@@ -40,6 +40,8 @@ def serve(channel: socket.socket) -> None:
         answer = _answer(session, json.loads(line.decode()))
         if session.device:
             session.device.wait_for_scrubbing()  # before any process is asked to time something
+        if session.reads and (reads := session.reads.take_new()):
+            answer["reads"] = reads
         send(answer)
         if isinstance(session.device, CudaDevice):
             spin_until_readable(channel)

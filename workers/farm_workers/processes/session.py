@@ -16,6 +16,7 @@ from farm.measuring.protocol import Ceiling, Checked, Failure, Findings, Loaded,
 from farm_workers.compile_ahead.scout import Scout
 from farm_workers.compile_ahead.stalls import Compiling, Stall
 from farm_workers.processes.live_imports import LiveImports
+from farm_workers.processes.reads import Reads
 from farm_workers.processes.reloading import Imports
 
 
@@ -23,6 +24,7 @@ class Session:
     def __init__(self, stall: Stall = nullcontext, pause_for_graphs: Callable[[], None] = lambda: None) -> None:
         self.device: devices.Device | None = None
         self.frozen_folder: str | None = None
+        self.reads: Reads | None = None
         self._stall, self._pause_for_graphs = stall, pause_for_graphs
         self._source: Adapter | None = None
         self._flags = Flags.capture()
@@ -53,6 +55,7 @@ class Session:
             guard_builds(self.frozen_folder, self._scout.load_extension)
         else:
             self._compiling = Compiling(self._stall, self._pause_for_graphs, self.device.time_candidate_ms)
+            self.reads = Reads(location["module"].partition(".")[0])
             guard_builds(self.frozen_folder, self._compiling.load_extension)
         if self.frozen_folder and location.get("repository"):
             self._imports = LiveImports(location["repository"], self.frozen_folder)
@@ -70,6 +73,8 @@ class Session:
         self._flags.apply()
         if not self._imported.forget_own():
             raise Failure("error", "a package that it has imported has changed", fatal=True)
+        if self.reads:
+            self.reads.refresh_modules()
         return self._import("")
 
     def load(
@@ -154,7 +159,8 @@ class Session:
         if self._scout:
             self._scout.leaves_kernels_out = True
         self._flags = Flags.capture()
-        return self._source.installed_hash()
+        with self.reads.paused() if self.reads else nullcontext():  # it reads files that the benchmark may not need
+            return self._source.installed_hash()
 
     def _stalls_allowed(self) -> AbstractContextManager[None]:
         return self._compiling.stalls_allowed() if self._compiling else nullcontext()

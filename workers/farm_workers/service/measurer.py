@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 import farm
 from farm.errors import Unavailable
 from farm.execution.attempt import Attempt
@@ -16,7 +18,7 @@ from farm.execution.group_runner import Finished, GroupRunner, Starting
 from farm.host.gpus import driver_version
 from farm.host.home import folder, host_name
 from farm.host.secrets import text_without_secrets
-from farm.ledger import runs
+from farm.ledger import reuse, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import LeaseLost
 from farm.measuring.protocol import Failure, Versions
@@ -24,6 +26,8 @@ from farm.records import Environment, Group, Result, Suite
 from farm.sources import bundle
 from farm_workers.processes.handle import MeasuringProcess, Unhealthy
 from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.service.copying import Copier
+from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
 from farm_workers.service.lookahead import Lookahead
 from farm_workers.service.state import Stopping, WorkerState
@@ -47,6 +51,9 @@ class Measurer:
         self._card = CardMonitor(state.slot.gpu, pool.count_alive) if state.slot.gpu else None
         self._folder_of: Callable[[str, str | None], str | None] = functools.lru_cache(64)(self._unpack)
         self._driver_version = driver_version() if state.slot.gpu else None
+        self._fingerprints = Fingerprints(state.slot.gpu, self._driver_version)
+        self._stored: set[tuple[str, str]] = set()  # each is a run and a fingerprint
+        self.copier = Copier(ledger, pool, self._fingerprints, self._folder_of)
 
     def measure(
         self,
@@ -71,7 +78,8 @@ class Measurer:
                     if isinstance(event, Finished):
                         waiting.remove(event.attempt)
                         executor = executors[event.attempt.case.variant]
-                        yield Measured(event.attempt, event.result, self.environment(executor))
+                        environment = self._fingerprinted(self.environment(executor), executor, suite)
+                        yield Measured(event.attempt, event.result, environment)
                     else:
                         yield event
             for executor in executors.values():
@@ -99,14 +107,24 @@ class Measurer:
             **(vars(versions) if versions else {}),
         )
 
+    def _fingerprinted(self, environment: Environment, executor: "_PooledExecutor", suite: Suite) -> Environment:
+        if not reuse.is_reusable(suite) or not (found := executor.fingerprint(self._fingerprints)):
+            return environment
+        if (entry := (executor.run, found.digest)) not in self._stored:
+            self._state.persistently(lambda: reuse.add_dependencies(self._ledger, *entry, found.dependencies))
+            self._stored.add(entry)
+        return replace(environment, fingerprint=found.digest)
+
     def _unpack(self, run_id: str, digest: str | None) -> str | None:
         if digest is None:
             return None
         frozen = self._state.persistently(lambda: runs.read_bundle(self._ledger, run_id, digest))
         try:
-            return str(bundle.unpack(frozen, folder("sources")))
+            unpacked = str(bundle.unpack(frozen, folder("sources")))
         except (OSError, Unavailable) as error:
             raise Unhealthy(f"cannot unpack a run's sources: {error}") from None
+        self._fingerprints.note_bundle(frozen, unpacked)
+        return unpacked
 
 
 class _PooledExecutor:
@@ -121,7 +139,7 @@ class _PooledExecutor:
         suite: Suite,
         upcoming: Upcoming,
     ) -> None:
-        self.source_hash = key.variant.source.bundle
+        self.run, self.source_hash = key.run, key.variant.source.bundle
         self._pool, self._lookahead, self._key, self._suite, self._upcoming = pool, lookahead, key, suite, upcoming
         self._graph_scouts = graph_scouts
         self._process: MeasuringProcess | None = None
@@ -135,6 +153,9 @@ class _PooledExecutor:
         if self._process:
             return self._process.versions
         return None if self._key.variant.python else self._pool.versions
+
+    def fingerprint(self, fingerprints: Fingerprints) -> Fingerprint | None:
+        return fingerprints.of(self._process, self._key.folder, self._suite.measure) if self._process else None
 
     def prepare(self) -> None:
         self._pool.prepare(self._key)

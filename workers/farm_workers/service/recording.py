@@ -43,6 +43,8 @@ class BatchRecorder:
 
     def record_group(self, index: int, cases: list[tuple[int, Case]]) -> None:
         """Measures these cases of the batch's group."""
+        if self._run.has_offers and self._copy_group(index, cases):
+            return
         group = self._lease.batch.groups[index]
         suite, upcoming = self._run.suites[group.suite], _Upcoming(self._lease, self._run.suites, index)
         attempts = []
@@ -70,6 +72,13 @@ class BatchRecorder:
             entries = self._hold_final(suite, group, last, upcoming)
             self._state.persistently(lambda: self._lease.record_final(entries))
             self._running = None
+
+    def _copy_group(self, index: int, cases: list[tuple[int, Case]]) -> bool:
+        """Returns whether an earlier run's results still hold. A tuned point's include those of its final."""
+        copies = self._state.persistently(lambda: self._measurer.copier.copies(self._lease, self._run, index))
+        for number, case in cases if copies else ():
+            self._record(number, copies[case].result, copies[case].environment)
+        return bool(copies)
 
     def _begin(self, case: int, is_proven: bool = False) -> None:
         """Among cases that have run once, blame need be exact only after this batch has cost a worker."""

@@ -1,0 +1,214 @@
+"""Notes what a measuring process reads, so that a later run can tell whether its results still hold.
+
+Python's audit hook sees every import and every file that is opened through Python, whenever that happens. The
+process's memory map adds native libraries, and ninja's log adds what a compiler included.
+"""
+
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import source_from_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from farm.adapters.modules import LOADED_FIRST
+from farm_workers.processes import ninja_log
+from farm_workers.processes.dependencies import Kind, Read, is_installed, stamp_of
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
+_OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+_USUAL_CACHES = ("/.triton/cache/", "/torchinductor_", "/torch_extensions/")
+_OPENS_UNSEEN = re.compile(
+    rb"\b(?:safetensors|pyarrow|polars|duckdb|sqlite3|h5py|cv2|onnxruntime|multiprocessing|DataLoader"
+    rb"|from_file|from_pretrained|read_parquet|jit\.load)\b"
+)
+_STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec")
+
+
+class Reads:
+    """From when it is made to the end of the process. `package` is the user's own, even where it is installed."""
+
+    def __init__(self, package: str) -> None:
+        self._own = (f"-packages/{package}/", f"-packages/{package}.py")
+        libraries = [path + "/" for name in LOADED_FIRST for path in getattr(sys.modules.get(name), "__path__", ())]
+        self._libraries, self._by_version = tuple(libraries), tuple(filter(is_installed, libraries))
+        self._stamps: dict[tuple[Kind, str], int | None] = {}
+        self._unreported: list[Read] = []
+        self._made: set[str] = set()  # what this process wrote follows from what it read
+        self._temporary: set[str] = set()  # files and folders, which its libraries' programs write to as well
+        self._mapped, self._loaded, self._searched = _mapped_files(), set[str](), set[str]()
+        self._is_paused = self._has_searched = self._has_loaded = False
+        for name in ("torch", "triton"):
+            if not all(map(is_installed, getattr(sys.modules.get(name), "__path__", ()))):
+                self._note("unknown", f"{name} runs from a checkout, so its version does not tell its code")
+        handlers: dict[str, Callable[..., None]] = {
+            "open": self._opened,
+            "os.listdir": self._listed,
+            "os.scandir": self._listed,
+            "tempfile.mkstemp": self._temporary.add,
+            "tempfile.mkdtemp": self._temporary.add,
+            "import": self._imported,
+            "ctypes.dlopen": self._library_opened,
+            "socket.connect": self._connected,
+            **dict.fromkeys(_STARTS, self._started),
+        }
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers and not self._is_paused:  # even id() is an event, so the others must cost little
+                try:
+                    handlers[event](*arguments)
+                except Exception as error:  # it would otherwise be raised in the user's code
+                    self._note("unknown", f"farm could not follow {event}: {error}")
+
+        sys.addaudithook(hook)
+
+    def take_new(self) -> list[Read]:
+        """What was read since this was last called."""
+        if self._has_searched or self._has_loaded:
+            with self.paused():
+                try:
+                    self._note_searched_folders()
+                    if self._has_loaded:  # the map takes milliseconds to read
+                        self._note_native_code()
+                except (OSError, ValueError) as error:
+                    self._note("unknown", f"farm could not tell what was built or loaded: {error}")
+            self._has_searched = self._has_loaded = False
+        new, self._unreported = self._unreported, []
+        return new
+
+    def refresh_modules(self) -> None:
+        """The user's modules are about to be imported again, as they are now."""
+        for kind, path in [key for key in self._stamps if key[0] == "file" and key[1].endswith(".py")]:
+            if self._stamps[kind, path] != stamp_of(path):
+                del self._stamps[kind, path]
+                self._note_file(path)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
+    def _opened(self, name: Any, _mode: str | None, flags: int) -> None:
+        if isinstance(name, int):
+            return
+        path = self._absolute(name)
+        if flags & (os.O_TRUNC | os.O_EXCL):
+            self._made.add(path)
+        elif flags & os.O_ACCMODE != os.O_WRONLY:
+            is_cached = path.endswith(".pyc") and "/__pycache__/" in path
+            self._has_searched |= is_cached or path.endswith(".py")
+            self._note_file(source_from_cache(path) if is_cached else path)
+
+    def _listed(self, name: Any) -> None:
+        if isinstance(name, int) or not self._counts((path := self._absolute(name or ".")) + "/"):
+            return
+        self._has_searched = True
+        # The import system and importlib.metadata list folders too, but care only for modules.
+        is_searched = path in sys.path or path in sys.path_importer_cache
+        if not is_searched or self._is_own(_caller()):
+            self._note("folder", path, stamp_of(path))
+
+    def _imported(self, _name: str, extension: str | None, *_: object) -> None:
+        self._has_searched = True
+        if extension and (self._counts(extension) or ninja_log.has_built(Path(extension).parent)):
+            self._note_file(self._absolute(extension))
+            self._has_loaded |= not is_installed(extension)
+
+    def _library_opened(self, name: object) -> None:
+        self._has_loaded |= str(name) not in self._loaded
+        self._loaded.add(str(name))
+
+    def _connected(self, _: object, address: object) -> None:
+        if isinstance(address, tuple) or self._is_own(_caller()):
+            self._note("unknown", "it connected to a server")
+
+    def _started(self, *_: object) -> None:
+        """A library's own programs, such as Triton's assembler, are covered by its version."""
+        if self._is_own(caller := _caller()):
+            self._note("unknown", f"{caller} started a process")
+
+    def _note_searched_folders(self) -> None:
+        """A new module in one could be found in place of another, or of none."""
+        for folder in {*sys.path, *sys.path_importer_cache} - self._searched:
+            self._searched.add(folder)
+            if not is_installed(path := os.path.abspath(folder)) and self._counts(f"{path}/"):  # noqa: PTH100
+                self._note("modules", path)
+
+    def _note_native_code(self) -> None:
+        known, self._mapped = self._mapped, _mapped_files()
+        for path in (one for one in self._mapped - known if not is_installed(one)):
+            if ninja_log.has_built(folder := Path(path).parent):
+                for program in ninja_log.compilers(folder):
+                    self._note("program", program)
+                for source in ninja_log.sources(folder):
+                    self._note_file(source)
+            self._note_file(path)
+
+    def _note_file(self, path: str) -> None:
+        if not self._counts(path) or not self._note("file", path, stamp := stamp_of(path)):
+            return
+        is_own_code = stamp and path.endswith(".py") and self._is_own(path)
+        if is_own_code and (reader := _OPENS_UNSEEN.search(Path(path).read_bytes())):
+            self._note("unknown", f"{path} uses {reader[0].decode()}, which opens files where farm cannot see it")
+
+    def _note(self, kind: Kind, name: str, stamp: int | None = None) -> bool:
+        """Returns whether it is new."""
+        if not name.isprintable():  # it may not be UTF-8
+            kind, name, stamp = "unknown", f"{name!a} cannot be stored", None
+        if is_new := (kind, name) not in self._stamps:
+            self._stamps[kind, name] = stamp
+            self._unreported.append(Read(kind, name, stamp))
+        elif self._stamps[kind, name] != stamp:
+            self._note("unknown", f"{name} changed while it was in use")
+        return is_new
+
+    def _counts(self, path: str) -> bool:
+        """Not what a version covers, nor what was generated from the rest."""
+        if path.startswith((*_OF_THE_SYSTEM, *self._by_version)) or _is_standard(path) or path in self._made:
+            return False
+        caches = tuple(f"{os.path.abspath(one)}/" for one in map(os.environ.get, _CACHES) if one)  # noqa: PTH100
+        if path.startswith(caches) or any(name in path for name in _USUAL_CACHES):
+            return False
+        return not self._temporary or self._temporary.isdisjoint([*_with_parents(path), path.rpartition(".")[0]])
+
+    def _is_own(self, file: str) -> bool:
+        is_named = self._own[0] in file or file.endswith(self._own[1])
+        return not file.startswith(self._libraries) and (is_named or not is_installed(file))
+
+    def _absolute(self, name: Any) -> str:
+        if not (path := os.fsdecode(name)).startswith("/"):
+            self._note("cwd", "")
+        return os.path.realpath(path) if ".." in path else os.path.abspath(path)  # noqa: PTH100
+
+
+def _mapped_files() -> set[str]:
+    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    return {line[line.index("/") :] for line in lines if "/" in line and not line.endswith(" (deleted)")}
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def _is_standard(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) and not is_installed(path)
+
+
+def _caller() -> str:
+    """The file of the nearest frame outside the standard library. For an import, it is this one, which is not the user's."""
+    frame: FrameType | None = sys._getframe(3)
+    if frame and frame.f_code.co_filename.startswith("<frozen importlib"):
+        return __file__
+    while frame and ((file := frame.f_code.co_filename).startswith("<frozen ") or _is_standard(file)):
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else "a thread"
