@@ -205,7 +205,7 @@ def _is_standard(path: str) -> bool:
 
 
 def _caller() -> str:
-    """The file of the nearest frame outside the standard library. For an import, it is this one, which is not the user's."""
+    """The file of the nearest frame outside the standard library. For an import, it is this one."""
     frame: FrameType | None = sys._getframe(3)
     if frame and frame.f_code.co_filename.startswith("<frozen importlib"):
         return __file__
