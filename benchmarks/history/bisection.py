@@ -19,7 +19,7 @@ from pathlib import Path
 from farm.server.program import find_or_install
 
 HERE = Path(__file__).parent
-COMMITS, REPEATS, BROKEN = 64, 5, 2
+COMMITS, BROKEN = 64, 2
 NAPS = '[[bench]]\nbenchmark = "padded.py:padded"\nproviders = "sleep"\naxes.ms = [20, 30]\n'
 
 parser = argparse.ArgumentParser()
@@ -27,6 +27,7 @@ devices = parser.add_mutually_exclusive_group(required=True)
 devices.add_argument("--gpus")
 devices.add_argument("--cpus")
 parser.add_argument("--seed", type=int, default=1000)
+parser.add_argument("--repeats", type=int, default=5)
 arguments = parser.parse_args()
 
 
@@ -59,14 +60,19 @@ def plant(folder: Path, rng: random.Random) -> list[str]:
 path = f"{find_or_install(print).parent}{os.pathsep}{os.environ['PATH']}"
 device = ["--gpus", arguments.gpus] if arguments.gpus else ["--cpus", arguments.cpus]
 outcomes = []
-for seed in range(arguments.seed, arguments.seed + REPEATS):
+for seed in range(arguments.seed, arguments.seed + arguments.repeats):
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         (folder := Path(scratch, "repository")).mkdir()
         good, culprit, bad = plant(folder, random.Random(seed))
         env = os.environ | {"FARM_HOME": f"{scratch}/home", "FARM_URL": "", "PATH": path}
         command = [sys.executable, "-m", "farm", "bisect", "against.toml", good, bad, *device]
         started = time.perf_counter()
-        done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True)
-        outcomes.append((done.stdout == f"{culprit}\n", time.perf_counter() - started))
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, cwd=folder, env=env, stdout=pipe, stderr=pipe, text=True) as process:
+            for line in process.stderr:
+                print(f"{time.perf_counter() - started:5.1f} s  {line}", end="", flush=True)
+            answer = process.stdout.read()
+        outcomes.append((answer == f"{culprit}\n", time.perf_counter() - started))
         print(f"{'found' if outcomes[-1][0] else 'MISSED'} in {outcomes[-1][1]:.1f} s", flush=True)
-print(f"{sum(found for found, _ in outcomes)} of {REPEATS} found; the slowest took {max(s for _, s in outcomes):.1f} s")
+found, slowest = sum(found for found, _ in outcomes), max(seconds for _, seconds in outcomes)
+print(f"{found} of {len(outcomes)} found; the slowest took {slowest:.1f} s")

@@ -27,6 +27,7 @@ _OPENS_UNSEEN = re.compile(
     rb"\b(?:safetensors|pyarrow|polars|duckdb|sqlite3|h5py|cv2|onnxruntime|multiprocessing|DataLoader"
     rb"|from_file|from_pretrained|read_parquet|jit\.load)\b"
 )
+_OF_THE_DRIVER = re.compile(r"/lib(cuda\.so|nvidia-)|/\.nv/")
 _STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec")
 
 
@@ -144,7 +145,7 @@ class Reads:
 
     def _note_native_code(self) -> None:
         known, self._mapped = self._mapped, _mapped_files()
-        for path in (one for one in self._mapped - known if not is_installed(one)):
+        for path in (one for one in self._mapped - known if not is_installed(one) and not _OF_THE_DRIVER.search(one)):
             if ninja_log.has_built(folder := Path(path).parent):
                 for program in ninja_log.compilers(folder):
                     self._note("program", program)

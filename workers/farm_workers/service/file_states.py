@@ -48,7 +48,7 @@ def _file_state(name: str, _stamp: int | None) -> State:
     if not path.is_file():
         return State("a folder" if path.is_dir() else os.urandom(8).hex())  # a pipe may give anything
     if status.st_size > _MOST_HASHED_BYTES:  # a package's is the same in each installation of its version
-        return State(repr([status.st_size, is_installed(name) or (status.st_mtime_ns, status.st_ctime_ns)]))
+        return State(repr([status.st_size, is_installed(name) or status.st_mtime_ns]))
     content = path.read_bytes()
     is_searched = path.suffix in CODE_SUFFIXES - {".so"}
     is_searched &= not is_installed(name) or b"environ" in content or b"getenv" in content
