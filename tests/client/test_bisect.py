@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from made_up import farm
+
 PAGE = Path(__file__).parents[2] / "docs" / "history.md"
 BENCH = """
     import os, farm, kernel
@@ -78,9 +80,20 @@ def commits(running_site):
     return hashes
 
 
+@pytest.fixture(autouse=True)
+def in_this_process(running_site, monkeypatch):
+    """Commands start far sooner here."""
+    for name in ("FARM_HOME", "PATH", "TEST_FOLDER"):
+        monkeypatch.setenv(name, running_site.env[name])
+    monkeypatch.delenv("FARM_URL", raising=False)
+    monkeypatch.chdir(running_site.folder)
+    for command in ("bisect", "run"):
+        monkeypatch.setattr(f"farm.cli.{command}.interrupt_on_signals", lambda: None)
+
+
 def bisect(site, commits, good, bad, *options, expect=0):
     (site.folder / "loads.log").write_text("")
-    return site.farm("bisect", "matrix.toml", commits[good], commits[bad], *LOOSE, *options, expect=expect)
+    return farm("bisect", "matrix.toml", commits[good], commits[bad], *LOOSE, *options, expect=expect)
 
 
 def loads(site):
@@ -95,12 +108,12 @@ def test_it_steps_over_a_broken_commit_and_into_a_merge_and_touches_nothing(runn
         files = [edited, site.folder / "kernel.py", *(site.folder / ".git").rglob("*")]
         return {file: file.stat().st_mtime_ns for file in files}
 
-    before, runs = repository(), site.farm("status", "--json").stdout
+    before, runs = repository(), farm("status", "--json").stdout
     done = bisect(site, commits, "a", "merge")
     assert done.stdout == commits["slow"] + "\n"
     assert f"{commits['broken'][:12]} skipped" in done.stderr and "the same code as" in done.stderr
     assert {name for name, n in loads(site) if n == "2"} == {"a", "slow"}  # the case that does not differ
-    assert repository() == before and site.farm("status", "--json").stdout == runs
+    assert repository() == before and farm("status", "--json").stdout == runs
     git(site, "checkout", "-q", "README.md")
 
 
@@ -129,17 +142,14 @@ def test_the_manuals_nightly_job_ends_in_a_command_that_finds_the_commit(running
     site, (job,) = running_site, re.findall(r"## A nightly job.*?```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
     env = site.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{site.env['PATH']}"}
 
-    def night(name):
+    (site.folder / "nightly").mkdir()
+    for name in ("c", "mended", "slow"):
         git(site, "checkout", "-q", commits[name])
-        return subprocess.run(["sh", "-c", job], cwd=site.folder, env=env, capture_output=True, text=True)
-
-    done = night("c")
-    assert done.returncode == 0, done.stderr
-    for name in ("mended", "slow"):
-        git(site, "checkout", "-q", commits[name])
-        site.farm("run", "matrix.toml", "-o", f"nightly/{name}.parquet")
-    done = night("side docs")
+        farm("run", "matrix.toml", "-o", f"nightly/{name}.parquet")
+        farm("history", "nightly", "--since", "7d")  # one slow night fails nothing
+    git(site, "checkout", "-q", commits["side docs"])
+    done = subprocess.run(["sh", "-c", job], env=env, capture_output=True, text=True)
     git(site, "checkout", "-q", "main")
     assert done.returncode == 1 and (site.folder / "trends.html").exists(), done.stdout + done.stderr
     command = shlex.split(re.search("farm (bisect matrix.toml .*)", done.stdout)[1])
-    assert site.farm(*command, *LOOSE).stdout == commits["slow"] + "\n"
+    assert farm(*command, *LOOSE).stdout == commits["slow"] + "\n"

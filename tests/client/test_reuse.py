@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import farm
+import made_up
 from farm.errors import BadInput
 from farm.host.gpus import Gpu
 from farm.ledger import reuse
@@ -184,7 +185,7 @@ def test_the_command_says_how_many_it_reused(running_site, client):
     matrix_of(running_site, "told", {"told": "pass"})
     running_site.write("told.toml", '[[bench]]\nbenchmark = "told/told.py:told"\nmeasure.max_samples = 3\n')
     run(client, "told.toml", "told.parquet")
-    assert "Reused 3 of 3 rows." in running_site.farm("submit", "told.toml", "--wait", "--reuse", "told.parquet").stderr
+    assert "Reused 3 of 3 rows." in made_up.farm("submit", "told.toml", "--wait", "--reuse", "told.parquet").stderr
 
 
 def test_a_fingerprint_holds_only_on_a_worker_that_is_alike(tmp_path, monkeypatch):
