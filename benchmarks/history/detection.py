@@ -1,6 +1,6 @@
 """How many planted changes `farm history` finds in 1,000 cases over 100 nights, and how many it invents.
 
-python benchmarks/history/detection.py RUN.parquet RUN.parquet RUN.parquet [--seeds FIRST COUNT]
+python benchmarks/history/detection.py RUN.parquet RUN.parquet… [--seeds FIRST COUNT]
 """
 
 import argparse
@@ -16,7 +16,7 @@ CASES, NIGHTS = 1000, 100
 STEP, CREEP = np.log(1.05), np.log(1.10)
 
 parser = argparse.ArgumentParser()
-parser.add_argument("files", nargs="+", help="three or more runs of the same code")
+parser.add_argument("files", nargs="+", help="two or more runs of the same code")
 parser.add_argument("--seeds", nargs=2, type=int, default=(1000, 20), metavar=("FIRST", "COUNT"))
 arguments = parser.parse_args()
 noise, (first_seed, seeds) = Noise(arguments.files), arguments.seeds

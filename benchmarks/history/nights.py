@@ -17,11 +17,11 @@ _NEIGHBOURS = 20
 
 
 class Noise:
-    """From three or more runs of the same code. Times are logarithms, with a line for each night."""
+    """From two or more runs of the same code. Times are logarithms, with a line for each night."""
 
     def __init__(self, files: Sequence[str]) -> None:
         tables = [farm.read(file).sort_by("case_id") for file in files]
-        assert len(tables) >= 3 and all(table["case_id"] == tables[0]["case_id"] for table in tables)
+        assert len(tables) >= 2 and all(table["case_id"] == tables[0]["case_id"] for table in tables)
         logs = np.log([table["median_us"].to_numpy() for table in tables])
         is_timed = np.isfinite(logs).all(axis=0)
         self.rows, logs = tables[0].filter(pa.array(is_timed)), logs[:, is_timed]

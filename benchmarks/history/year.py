@@ -1,6 +1,6 @@
 """The time and the memory of `farm history` on 365 files of 2,000 real rows, with their samples and kernels.
 
-python benchmarks/history/year.py RUN.parquet RUN.parquet RUN.parquet
+python benchmarks/history/year.py RUN.parquet RUN.parquet…
 """
 
 import resource

@@ -71,7 +71,11 @@ class Repository:
         found += [path for path, (_, name) in self._matrices.items() if name == run.name]
         if found:
             return as_argument(os.path.relpath(found[0]))
-        return run.name if run.name in (ALL, *builtin_matrices()) else "MATRIX"
+        return run.name if run.name in self._builtins else "MATRIX"
+
+    @cached_property
+    def _builtins(self) -> list[str]:
+        return [ALL, *builtin_matrices()]
 
     @cached_property
     def _matrices(self) -> dict[Path, tuple[str, object]]:
