@@ -46,6 +46,7 @@ def absent(x):
 """
 QUICK = {"max_samples": 3, "compile_ahead": False}
 LIVE = "OUTSIDE in sys.path or sys.path.append(OUTSIDE); "
+CACHE_OUTSIDE = LIVE + "os.environ['TRITON_CACHE_DIR'] = OUTSIDE"
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +111,7 @@ def test_no_change_to_what_a_call_reads_is_missed(running_site, client):
         "header": ("pass", "header/read_by_nvcc.cuh"),
         "live": (LIVE + "import live_module", "outside/live_module.py"),
         "data": ("open(OUTSIDE + '/data.txt').close()", "outside/data.txt"),
+        "cache": (f"{CACHE_OUTSIDE}; import torch_extensions.beside", "outside/torch_extensions/beside.py"),
         "listing": ("os.listdir(OUTSIDE + '/shapes')", "outside/shapes/new.txt"),
         "optional": ("sys.path.append(OUTSIDE + '/more'); importlib.util.find_spec('fast')", "outside/more/fast.py"),
     }

@@ -20,9 +20,9 @@ from farm_workers.processes import ninja_log
 from farm_workers.processes.dependencies import Kind, Read, is_installed, stamp_of
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
-_OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_OF_THE_SYSTEM = re.compile("/(proc|sys|dev(?!/shm/))/")
 _CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
-_USUAL_CACHES = ("/.triton/cache/", "/torchinductor_", "/torch_extensions/")
+_USUAL_CACHES = ("/.triton/cache/", "/.cache/torch_extensions/")  # torch.compile sets its variable itself
 _OPENS_UNSEEN = re.compile(
     rb"\b(?:safetensors|pyarrow|polars|duckdb|sqlite3|h5py|cv2|onnxruntime|multiprocessing|DataLoader"
     rb"|from_file|from_pretrained|read_parquet|jit\.load)\b"
@@ -173,10 +173,9 @@ class Reads:
 
     def _counts(self, path: str) -> bool:
         """Not what a version covers, nor what was generated from the rest."""
-        if path.startswith((*_OF_THE_SYSTEM, *self._by_version)) or _is_standard(path) or path in self._made:
+        if _OF_THE_SYSTEM.match(path) or path.startswith(self._by_version) or _is_standard(path):
             return False
-        caches = tuple(f"{os.path.abspath(one)}/" for one in map(os.environ.get, _CACHES) if one)  # noqa: PTH100
-        if path.startswith(caches) or any(name in path for name in _USUAL_CACHES):
+        if path in self._made or (_is_in_a_cache(path) and not self._is_own(_caller())):
             return False
         return not self._temporary or self._temporary.isdisjoint([*_with_parents(path), path.rpartition(".")[0]])
 
@@ -188,6 +187,14 @@ class Reads:
         if not (path := os.fsdecode(name)).startswith("/"):
             self._note("cwd", "")
         return os.path.realpath(path) if ".." in path else os.path.abspath(path)  # noqa: PTH100
+
+
+def _is_in_a_cache(path: str) -> bool:
+    """A cache that is set to a folder with the user's modules in it, such as /tmp, does not count as one."""
+    caches = (f"{os.path.abspath(one)}/" for one in map(os.environ.get, _CACHES) if one)  # noqa: PTH100
+    return any(name in path for name in _USUAL_CACHES) or any(
+        path.startswith(cache) and not any(f"{folder}/".startswith(cache) for folder in sys.path) for cache in caches
+    )
 
 
 def _mapped_files() -> set[str]:
@@ -206,8 +213,10 @@ def _is_standard(path: str) -> bool:
 
 
 def _caller() -> str:
-    """The file of the nearest frame outside the standard library. For an import, it is this one."""
-    frame: FrameType | None = sys._getframe(3)
+    """The file of the nearest frame outside the standard library. For an import, or between steps, it is farm's."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
     if frame and frame.f_code.co_filename.startswith("<frozen importlib"):
         return __file__
     while frame and ((file := frame.f_code.co_filename).startswith("<frozen ") or _is_standard(file)):
