@@ -126,6 +126,8 @@ class Attempt:
             started_at=round(self.started_at, 3),
             values=middle.values if middle else None,
             value_label=middle.label if middle else None,
+            calls_us=tuple(map(tuple, middle.calls_us)) if middle else (),
+            with_launches_us=middle.with_launches_us if middle else None,
         )
 
 

@@ -71,6 +71,8 @@ class Value:
 
     values: tuple[float | None, float | None, float | None]  # with its low and its high end
     label: str
+    calls_us: list[list[float]] = field(default_factory=list)  # the samples of each call, where it times several
+    with_launches_us: float | None = None
 
 
 @dataclass
