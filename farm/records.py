@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 # A run of format 3 may grow, which a worker of format 2 would not notice. Its records are the same.
 FORMAT, OLDEST_FORMAT = 3, 2
@@ -14,6 +15,8 @@ FORMAT, OLDEST_FORMAT = 3, 2
 STATUSES = ("ok", "wrong", "skipped", "untimed", "oom", "error", "crashed", "timeout", "cancelled", "pending")
 FAILED = ("wrong", "error", "crashed", "timeout")
 RETRIED = (*FAILED, "oom")
+ENDED = "ended"  # in place of a status: a script ran to its end, so its timed calls have rows and it has none
+SCRIPT = "script"  # the provider of a script's own case
 UNTUNED = "{}"
 TIMERS = ("gpu", "graph", "wall")
 CACHES = ("cold", "warm")
@@ -39,6 +42,16 @@ class Measure(Struct, frozen=True):
     compile_ahead: bool = True
 
 
+class Invocation(Struct, frozen=True):
+    """How a script is run. Its paths are absolute, on the submitter's host."""
+
+    script: str
+    directory: str  # the working directory
+    arguments: tuple[str, ...] = ()
+    timed_by: tuple[str, ...] = ()  # each is "module:function"
+    folders: tuple[str, ...] = ()  # that it names, and so may write into without making them
+
+
 class Source(Struct, frozen=True):
     """Where a benchmark's module is: in a bundle, under its folder `root`, or installed."""
 
@@ -47,8 +60,9 @@ class Source(Struct, frozen=True):
     root: str = ""
     git_commit: str | None = None
     packages: tuple[tuple[str, str], ...] = ()  # that must come from the bundle, each with its folder there
-    runs_as: str | None = None  # "contest", or for a perf_report script, "module" or "main"
+    runs_as: str | None = None  # "contest", "script", or for a script's perf_report plots, "module" or "main"
     repository: str | None = None  # on the submitter's host
+    invocation: Invocation | None = None
 
 
 class Variant(Struct, frozen=True):
@@ -70,6 +84,11 @@ class Suite(Struct, frozen=True):
     location: str | None = None  # "/path/file.py:name" on the submitter's host, or "module:name"
     variants: tuple[Variant, ...] = ()
     is_contest: bool = False  # every provider but the baseline is a candidate
+
+    @property
+    def is_script(self) -> bool:
+        """Its one group runs a script whole, and the batch gains a group for each call that the script times."""
+        return self.source.runs_as == SCRIPT
 
     def is_candidate(self, case: "Case") -> bool:
         """Candidates are spread over parts, each timed beside the baseline, and the best meet in a final."""
@@ -98,11 +117,20 @@ class Part(Struct, frozen=True, array_like=True):
     has_baseline: bool  # whether the point has, so that each part times it too
 
 
+class Call(Struct, frozen=True, array_like=True):
+    """What a script's timed call has in place of its suite's."""
+
+    benchmark: str
+    timer: str
+    cache: str
+
+
 class Group(Struct, frozen=True, array_like=True, omit_defaults=True):
     suite: int
     params: str  # canonical JSON
     cases: tuple[Case, ...]
     part: Part | None = None
+    call: Call | None = None
 
 
 class Batch(Struct, frozen=True):
@@ -129,6 +157,14 @@ class RunRecord(Struct, frozen=True):
     cases: int
     plots: dict[str, dict[str, Any]] = {}  # by benchmark: how a perf_report script would draw it
     batches: int = 0
+    calls: dict[int, int] = {}  # by a script's batch: how many timed calls it had when this was read
+
+    def suite_of(self, group: Group) -> Suite:
+        suite, call = self.suites[group.suite], group.call
+        if call is None:
+            return suite
+        measure = replace(suite.measure, timer=call.timer, cache=call.cache)
+        return replace(suite, benchmark=call.benchmark, measure=measure)
 
 
 class Environment(Struct, frozen=True):
@@ -189,6 +225,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
     reference: str | None = None  # that it is to be checked against, whether or not it was
     unfrozen: tuple[str, ...] = ()  # files that it imported from the repository's working tree
     stage: str | None = None  # in which a contest's candidate failed
+    with_launches_us: float | None = None  # by Triton's own do_bench, where the host may be the slower side
+    calls_us: tuple[tuple[float, ...], ...] = ()  # the samples of each call, where a plot's line times several
+    returned: str | None = None  # by a --timed-by function, to give the script when it runs again
+    output: str | None = None  # of a script's own case: the bundle of what it printed and wrote
 
 
 class Worker(Struct, frozen=True):

@@ -1,16 +1,23 @@
 """Imports a benchmark. Only child processes do this, since it runs the user's code."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+from farm.adapters.patching import keep_watchers_first
+from farm.errors import BadInput
+
+Decorators = Mapping[str, Callable[[Any], Any]]  # by the name of a function
 
 NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
 CODE_SUFFIXES = NATIVE_SUFFIXES | {".py", ".so"}
@@ -27,6 +34,14 @@ class Location:
     packages: Sequence[Sequence[str]] = ()  # top-level names, each with its own folder in that
     repository: str | None = None  # the working tree that it was frozen from
     runs_as: str | None = None  # as in `records.Source`
+    # For a script:
+    arguments: Sequence[str] = ()
+    timed_by: Sequence[str] = ()
+    directory: str | None = None  # the working directory, if it is not the root
+
+    @property
+    def name(self) -> str:
+        return self.module.rpartition(".")[2]
 
 
 class _FrozenFirst:
@@ -51,24 +66,44 @@ def forget_frozen_packages() -> None:
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _FrozenFirst)]
 
 
-def import_module(location: Location, as_main: bool = False) -> ModuleType:
+def import_module(location: Location, as_main: bool = False, decorators: Decorators | None = None) -> ModuleType:
+    """A script's top-level functions get the `decorators`."""
     module = location.module
     if location.folder is None:
         return importlib.import_module(module)
     root = str(Path(location.folder, location.root))
-    os.chdir(root)
+    os.chdir(location.directory or root)
     sys.path.insert(0, root)
-    if homes := {name: str(Path(location.folder, home)) for name, home in location.packages if name not in sys.modules}:
-        sys.meta_path.insert(0, _FrozenFirst(homes))
+    homes = {name: str(Path(location.folder, home)) for name, home in location.packages if name not in sys.modules}
     file = Path(root, f"{module}.py")
+    script = file if file.is_file() else Path(root, f"{module.replace('.', '/')}.py")
+    if location.runs_as and str(script.parent) != root:  # it lies in a package, and Python looks beside it all the same
+        sys.path.insert(0, str(script.parent))
+        homes = {name: home for name, home in homes.items() if not Path(script.parent, f"{name}.py").is_file()}
+    if homes:
+        sys.meta_path.insert(0, _FrozenFirst(homes))
+        keep_watchers_first()
     if as_main:
-        file = file if file.is_file() else Path(root, *module.split(".")).with_suffix(".py")
-        name, sys.argv = "__main__", [str(file)]
-    elif not file.is_file():
+        return _run_as_main(script, location.arguments, decorators or {})
+    if not file.is_file():
         return importlib.import_module(module)
-    else:  # a file may be named like a module that is loaded already, such as copy.py
-        name = f"farm_user_{module}".replace(".", "_") if module in sys.modules or "." in module else module
+    # A file may be named like a module that is loaded already, such as copy.py.
+    name = f"farm_user_{module}".replace(".", "_") if module in sys.modules or "." in module else module
     return import_file(name, file)
+
+
+def _run_as_main(file: Path, arguments: Sequence[str], decorators: Decorators) -> ModuleType:
+    tree = ast.parse(file.read_bytes(), file)
+    for name in decorators:
+        found = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == name]
+        if not found:
+            raise BadInput(f"--timed-by: {file.name} does not define {name}; name the module that does")
+        tree.body.insert(tree.body.index(found[-1]) + 1, ast.parse(f"{name} = __farm__[{name!r}]({name})").body[0])
+    sys.argv = [str(file), *arguments]
+    sys.modules["__main__"] = main = ModuleType("__main__")
+    vars(main).update(__file__=str(file), __farm__=decorators)
+    exec(compile(tree, file, "exec", dont_inherit=True), vars(main))
+    return main
 
 
 def module_from_text(name: str, text: str) -> ModuleType:

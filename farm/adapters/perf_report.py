@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.adapters.modules import Location, import_module
+from farm.adapters.modules import Decorators, Location, import_module
 from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
 from farm.measuring.compat import triton_hooks
@@ -18,8 +18,8 @@ from farm.measuring.compat import triton_hooks
 _ATTRIBUTE = re.compile(r"perf_report_(?P<runs_as>module|main)_(?P<number>\d+)")
 
 
-class _Reached(BaseException):
-    pass
+class Reached(BaseException):
+    """Stops a script, which has come as far as it is needed."""
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,17 @@ def runs_as_for(attribute: str) -> str | None:
     return parts["runs_as"] if parts else None
 
 
-def import_plots(location: Location, runs_as: str) -> tuple[dict[str, PerfReport], BaseException | None]:
+def import_plots(
+    location: Location, runs_as: str, decorators: Decorators, after_asking: Callable[[int], None]
+) -> tuple[dict[str, PerfReport], BaseException | None]:
     """By attribute, with the error that ended the script early, if it had asked for a plot by then."""
-    plots, early_end = _run_script(location, runs_as, lambda asked: None)
+    plots, early_end = _run_script(location, runs_as, decorators, after_asking)
     return {attribute_for(runs_as, number): plot for number, plot in enumerate(plots, 1)}, early_end
 
 
-def import_plot(location: Location, attribute: str, on_reaching: Callable[[], None]) -> PerfReport:
+def import_plot(
+    location: Location, attribute: str, decorators: Decorators, on_reaching: Callable[[], None]
+) -> PerfReport:
     """Stops the script where it asks for this plot, since it may go on to change what the function reads."""
     parts = _ATTRIBUTE.fullmatch(attribute)
     assert parts
@@ -114,16 +118,16 @@ def import_plot(location: Location, attribute: str, on_reaching: Callable[[], No
     def stop_if_reached(asked: int) -> None:
         if asked >= number:
             on_reaching()
-            raise _Reached
+            raise Reached
 
-    plots, early_end = _run_script(location, parts["runs_as"], stop_if_reached)
+    plots, early_end = _run_script(location, parts["runs_as"], decorators, stop_if_reached)
     if len(plots) < number:
         raise early_end or BadInput("the script asks for fewer plots here than where it was submitted")
     return plots[number - 1]
 
 
 def _run_script(
-    location: Location, runs_as: str, after_asking: Callable[[int], None]
+    location: Location, runs_as: str, decorators: Decorators, after_asking: Callable[[int], None]
 ) -> tuple[list[PerfReport], BaseException | None]:
     mark_type = importlib.import_module("triton.testing").Mark
     made: list[Any] = []
@@ -141,8 +145,8 @@ def _run_script(
     mark_type.__init__, mark_type.run = initialise_and_note, only_note
     early_end = None
     try:
-        import_module(location, as_main=runs_as == "main")
-    except (Exception, SystemExit, _Reached) as error:
+        import_module(location, runs_as == "main", decorators)
+    except (Exception, SystemExit, Reached) as error:
         if not asked:
             raise
         early_end = error if isinstance(error, Exception) else None

@@ -1,16 +1,21 @@
-"""A script written with `triton.testing.perf_report`. Each of its plots is a benchmark."""
+"""A script. Each of its `perf_report` plots is a benchmark, and so are all of the calls that it times outside them."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from farm.adapters.interface import Description, LoadedGroup, PlotDescription
 from farm.adapters.modules import Location
-from farm.adapters.perf_report import PerfReport, import_plot, import_plots, spelled
+from farm.adapters.perf_report import PerfReport, Reached, import_plot, import_plots, spelled
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, MADE_UP, WHOLE, Outcome
 from farm.measuring.tracebacks import in_one_line
 from farm.parameters import Parameter
 
 if TYPE_CHECKING:
     from farm.measuring.devices import Device
+
+_ITS_CALLS = Description("", [], False, [], None)
 
 
 class Script:
@@ -20,18 +25,39 @@ class Script:
         self._location, self._runs_as = location, runs_as
 
     def describe(self) -> dict[str, Description]:
-        plots, early_end = import_plots(self._location, self._runs_as)
+        """Nothing is timed. A script that shows no sign of a plot by its first timed call is stopped there."""
+        from farm.adapters.timed_calls.timers import TimedCall, Timers
+
+        own: dict[str, Description] = {}
+        asked: list[int] = []
+
+        def note(_: TimedCall) -> Outcome:
+            main = Path(getattr(sys.modules["__main__"], "__file__", ""))
+            if self._runs_as == "main" and b"perf_report" not in main.read_bytes() and not asked:
+                raise Reached
+            own[BESIDE_PLOTS] = _ITS_CALLS
+            return MADE_UP
+
+        decorators = Timers(note, None, self._location.timed_by).install(self._location.name)
+        try:
+            plots, early_end = import_plots(self._location, self._runs_as, decorators, asked.append)
+        except Reached:
+            return {WHOLE: _ITS_CALLS}
         root = self._location.folder
-        return _described(plots, in_one_line(early_end, root).replace(f"{root}/", "") if early_end else None)
+        return _described(plots, in_one_line(early_end, root).replace(f"{root}/", "") if early_end else None) | own
 
     def open(self, attribute: str, device: "Device", is_scout: bool) -> None:
-        from farm.adapters.script_group import DoBench  # describing does without torch
+        from farm.adapters.script_group import LineTimers  # describing does without torch
         from farm.measuring.flags import Flags
 
-        self._device, self._do_bench = device, DoBench(device, is_scout)
+        if attribute in (WHOLE, BESIDE_PLOTS):
+            return  # it runs in a step of its own
+        self._device, self._timers = device, LineTimers(device, is_scout, self._location)
         device.step_aside()
         flags: list[Flags] = []  # as inside `with torch.no_grad()`, which stopping the script leaves
-        self._plot = import_plot(self._location, attribute, lambda: flags.append(Flags.capture()))
+        self._plot = import_plot(
+            self._location, attribute, self._timers.decorators, lambda: flags.append(Flags.capture())
+        )
         if flags:
             flags[0].apply()
 
@@ -41,7 +67,7 @@ class Script:
     def group(self, attribute: str, params: dict[str, Any], seed: int, providers: Sequence[str] = ()) -> LoadedGroup:
         from farm.adapters.script_group import ScriptGroup
 
-        return ScriptGroup(self._plot, params, seed, self._device, self._do_bench)
+        return ScriptGroup(self._plot, params, seed, self._device, self._timers)
 
 
 def _described(plots: dict[str, PerfReport], early_end: str | None) -> dict[str, Description]:

@@ -1,87 +1,43 @@
-"""A point of a `perf_report` script. Its function makes its own inputs, and `do_bench` gives it farm's timer."""
+"""A point of a `perf_report` plot. Its function makes its own inputs, and times with farm's timers."""
 
 import math
-import statistics
-import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-import triton.testing
-
+from farm.adapters.modules import Location
 from farm.adapters.perf_report import PerfReport
+from farm.adapters.timed_calls.measuring import CallTimer
+from farm.adapters.timed_calls.messages import MADE_UP, Outcome, Timing
+from farm.adapters.timed_calls.timers import TimedCall, Timers
 from farm.measuring.benchmark_group import INTERPRETED
 from farm.measuring.devices import Device
 from farm.measuring.flags import Flags
 from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round, Value
-from farm.measuring.timing.timers import Plain
-from farm.statistics import quantile
-
-_SAMPLES, _FEWEST_SAMPLES, _SECONDS = 40, 3, 0.25
-_SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
-    "min": min,
-    "max": max,
-    "mean": statistics.fmean,
-    "median": statistics.median,
-    "all": list,
-}
 
 
-class DoBench:
-    """Takes the place of Triton's, before the script imports it. In a scout it only calls once."""
+class LineTimers:
+    """Notes what a line times."""
 
-    def __init__(self, device: Device, is_scout: bool) -> None:
-        self.seen: list[Round | None] = []  # for each of the script's own calls
-        self._device, self._is_scout = device, is_scout
-        triton.testing.do_bench = self
+    def __init__(self, device: Device, is_scout: bool, location: Location) -> None:
+        self.seen: list[Timing] | None = None
+        self._timer = CallTimer(device, is_scout)
+        self.decorators = Timers(self._handle, self._timer.outcome_of, location.timed_by).install(location.name)
 
-    def __call__(
-        self,
-        fn: Callable[[], object],
-        warmup: float = 25,
-        rep: float = 100,
-        grad_to_none: Iterable[Any] | None = None,
-        quantiles: Sequence[float] | None = None,
-        return_mode: str = "mean",
-        **_of_other_versions: Any,
-    ) -> Any:
-        launches = self._device.interpreted_launches()
-        fn()
-        is_pointless = self._is_scout or self._device.interpreted_launches() > launches
-        taken = None if is_pointless else self._time(Plain(fn, list(grad_to_none or ())))
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("triton."):  # else an autotuner asked
-            self.seen.append(taken)
-        times_ms = [sample / 1e3 for sample in taken.samples_us] if taken else [1.0]
-        if quantiles is None:
-            return _SUMMARIES[return_mode](times_ms)
-        found = [quantile(sorted(times_ms), share) for share in quantiles]
-        return found[0] if len(found) == 1 else found
-
-    def _time(self, work: Plain) -> Round | None:
-        try:
-            return self._round(work, "gpu") or self._round(work, "wall")  # a line may run on the CPU
-        finally:
-            self._device.step_aside()
-
-    def _round(self, work: Plain, timer_name: str) -> Round | None:
-        timer = self._device.make_timer(timer_name, "cold")
-        taken = timer.take(work, _SAMPLES, _SECONDS)
-        if 0 < len(taken.samples_us) < _FEWEST_SAMPLES:
-            more = timer.take(work, _FEWEST_SAMPLES - len(taken.samples_us), math.inf)
-            if more.timer != taken.timer:  # samples of two timers do not mix
-                return more
-            taken.samples_us += more.samples_us
-            taken.host_us += more.host_us
-        return taken if taken.samples_us else None
+    def _handle(self, call: TimedCall) -> Outcome:
+        if self.seen is None:
+            return self._timer.outcome_of(call)
+        self.seen.append(timing := call.measure(self._timer))
+        return timing.outcome if timing.taken else MADE_UP
 
 
 class ScriptGroup:
     """It has no reference, and so nothing to check."""
 
-    def __init__(self, plot: PerfReport, params: dict[str, Any], seed: int, device: Device, do_bench: DoBench) -> None:
-        self._plot, self._params, self._seed, self._device, self._do_bench = plot, params, seed, device, do_bench
+    def __init__(self, plot: PerfReport, params: dict[str, Any], seed: int, device: Device, timers: LineTimers) -> None:
+        self._plot, self._params, self._seed, self._device, self._timers = plot, params, seed, device, timers
         self._function, self._flags = plot.function, Flags.capture()
 
     def describe(self) -> Loaded:
@@ -106,7 +62,7 @@ class ScriptGroup:
     ) -> Round:
         """The function takes a round each time that it is called."""
         if not (taken := self._round(self._call(name))).samples_us:
-            raise Failure("error", "it called do_bench once at first, but not when it was called again")
+            raise Failure("error", "it timed one call at first, but not when it was called again")
         return taken
 
     def recheck(self, name: str, mode: str, config: str, is_timed: bool) -> Rechecked:
@@ -123,16 +79,17 @@ class ScriptGroup:
         self._flags.apply()
         self._device.seed(self._seed)
         self._device.step_aside()
-        self._do_bench.seen.clear()
+        self._timers.seen = []
         returned = self._function(**self._plot.arguments(self._params, name))
         self._device.synchronize()
         return returned
 
     def _round(self, returned: Any) -> Round:
-        """It has samples if the function called `do_bench` exactly once."""
-        seen = self._do_bench.seen
-        taken = (seen[0] if len(seen) == 1 else None) or Round("", "")
-        return replace(taken, value=Value(_values(returned), str(self._plot.settings.ylabel or "")))
+        """It has samples if the function timed exactly one call. Those of several go with the value."""
+        seen, value = self._timers.seen or [], Value(_values(returned), str(self._plot.settings.ylabel or ""))
+        if len(seen) == 1 and seen[0].taken:
+            return replace(seen[0].taken, value=replace(value, with_launches_us=seen[0].with_launches_us))
+        return Round("", "", value=replace(value, calls_us=[one.taken.samples_us for one in seen if one.taken]))
 
 
 def _values(returned: Any) -> tuple[float | None, float | None, float | None]:

@@ -6,6 +6,7 @@ import click
 from farm.cli import options
 from farm.cli.closing import conclude
 from farm.cli.options import notify
+from farm.cli.script_output import print_script_output
 from farm.text.escaping import plain
 from farm.text.words import spell_age
 
@@ -27,4 +28,6 @@ def collect(file: Path, run_id: str | None, no_wait: bool, force: bool, worker_t
             run.wait(worker_timeout=worker_timeout, progress=True)
         elif not force:
             run.require_nothing_lost(file)
+        write_files_beside = print_script_output(run)
         conclude(run, file)
+        write_files_beside(file)

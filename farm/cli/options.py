@@ -29,11 +29,31 @@ def open_client(url: str | None, keep_server: bool = False) -> "Client":
     return Client(url, notify=notify, keep_server=keep_server)
 
 
-def request(matrix: str, settings: tuple[str, ...], against: str | None, gpus: str | None = None) -> "Request":
-    from farm.matrix.overrides import parse_override
-    from farm.matrix.request import Request
+class TakesScriptArguments(click.Command):
+    """Only what follows `--` is the script's, so that a second file name or a mistyped option is still refused."""
 
-    return Request(matrix, [parse_override(setting) for setting in settings], against=against, gpus=gpus)
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args[1:]:
+            args, ctx.meta["farm.arguments"] = args[: (at := args.index("--", 1))], args[at + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- SCRIPT'S ARGUMENTS]"]
+
+
+def request(
+    matrix: str,
+    settings: tuple[str, ...],
+    against: str | None,
+    timed_by: tuple[str, ...],
+    timeout: float | None,
+    gpus: str | None = None,
+) -> "Request":
+    from farm.matrix.overrides import parse_override
+    from farm.matrix.request import Request, ScriptOptions
+
+    script = ScriptOptions(click.get_current_context().meta.get("farm.arguments", ()), timed_by, timeout)
+    return Request(matrix, [parse_override(setting) for setting in settings], against=against, gpus=gpus, script=script)
 
 
 def _url(context: click.Context, _: click.Parameter, url: str | None) -> str | None:
@@ -48,6 +68,15 @@ settings = click.option(
 )
 against = click.option(
     "--against", metavar="REV", help="Run every case at this git revision too, as the variant `base`."
+)
+timed_by = click.option(
+    "--timed-by",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="A script's own timing function, whose first argument is the thing to time.",
+)
+timeout = click.option(
+    "--timeout", type=float, metavar="SECONDS", help="How long a script's timed call may take. Default: 300."
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Print the number of cases and the first of them, and stop.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

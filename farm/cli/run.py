@@ -8,11 +8,12 @@ from farm.cli import options
 from farm.cli.closing import conclude_whole_run, interrupt_on_signals
 from farm.cli.compare import limit_options, print_comparison
 from farm.cli.options import notify
+from farm.cli.script_output import print_script_output
 from farm.cli.submit import print_plan
 from farm.errors import BadInput
 
 
-@click.command()
+@click.command(cls=options.TakesScriptArguments)
 @click.argument("matrix")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The Parquet file. Default: NAME-RUN.parquet.")
 @options.gpus
@@ -20,6 +21,8 @@ from farm.errors import BadInput
 @options.dry_run
 @options.settings
 @options.against
+@options.timed_by
+@options.timeout
 @limit_options
 @options.worker_timeout
 @options.url
@@ -31,6 +34,8 @@ def run(
     dry_run: bool,
     settings: tuple[str, ...],
     against: str | None,
+    timed_by: tuple[str, ...],
+    timeout: float | None,
     threshold: float,
     drift: float | None,
     drift_us: float | None,
@@ -40,7 +45,7 @@ def run(
 ) -> None:
     """Run a matrix in one go: server, workers, Parquet file and table.
 
-    MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, or a script that uses perf_report.
+    MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, a script, or a folder of scripts.
     Workers that are running already are used too. What this command starts, it stops. With --against, it ends as
     `farm compare` does.
     """
@@ -50,7 +55,7 @@ def run(
 
     if against is None:
         _refuse_limits()
-    request = options.request(matrix, settings, against, gpus)
+    request = options.request(matrix, settings, against, timed_by, timeout, gpus)
     if dry_run:
         if gpus is not None or cpus is not None:
             choose_devices(gpus, cpus, notify)
@@ -61,7 +66,9 @@ def run(
         ended = run_to_end(
             client, functools.partial(plan_run, request, notify), gpus, cpus, worker_timeout, progress=True
         )
+        write_files_beside = print_script_output(ended.run)
         code, file = conclude_whole_run(ended, output)
+        write_files_beside(file)
         if against is not None:
             from farm.client.comparing import Gate, compare_files
 

@@ -7,17 +7,20 @@ import click
 from farm.cli import options
 from farm.cli.closing import conclude
 from farm.cli.options import notify
+from farm.cli.script_output import print_script_output
 
 if TYPE_CHECKING:
     from farm.matrix.request import Request
 
 
-@click.command()
+@click.command(cls=options.TakesScriptArguments)
 @click.argument("matrix")
 @options.dry_run
 @click.option("--wait", is_flag=True, help="Wait for the run. The table goes to standard error.")
 @options.settings
 @options.against
+@options.timed_by
+@options.timeout
 @options.worker_timeout
 @options.url
 def submit(
@@ -26,14 +29,16 @@ def submit(
     wait: bool,
     settings: tuple[str, ...],
     against: str | None,
+    timed_by: tuple[str, ...],
+    timeout: float | None,
     worker_timeout: float,
     url: str | None,
 ) -> None:
     """Check a matrix, queue its cases and print the run's id.
 
-    MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, or a script that uses perf_report.
+    MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, a script, or a folder of scripts.
     """
-    request = options.request(matrix, settings, against)
+    request = options.request(matrix, settings, against, timed_by, timeout)
     if dry_run:
         return print_plan(request)
     with options.open_client(url, keep_server=True) as client:
@@ -43,6 +48,7 @@ def submit(
         if wait:
             run.wait(worker_timeout=worker_timeout, progress=True)
             with redirect_stdout(sys.stderr):
+                print_script_output(run)(None)
                 raise SystemExit(conclude(run, None))
         for reason in run.status()["obstacles"]:
             notify(reason)

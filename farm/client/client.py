@@ -19,8 +19,9 @@ from farm.ledger.roster import live_workers
 from farm.matrix.contests.planning import ContestRequest, Paths
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
-from farm.matrix.request import Files, GivenMatrix, Request
+from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
 from farm.server import managed
+from farm.text.words import counted
 
 log = logging.getLogger("farm")
 
@@ -82,12 +83,17 @@ class Client:
         set: Mapping[str, Any] | None = None,
         files: Files | None = None,
         against: str | None = None,
+        args: Sequence[str] = (),
+        timed_by: Sequence[str] = (),
+        timeout: float | None = None,
     ) -> Run:
         """Checks a matrix and queues its cases. It is a path, a built-in's name, or a dict of the TOML's shape.
 
         `set` gives axes other values, `files` gives code as text by file name, and `against` is a git revision.
+        The rest is for a script or a folder of them: its arguments, its own timing functions, and a call's seconds.
         """
-        return self.submit_request(Request(matrix, overrides_from(set), files or {}, against))
+        script = ScriptOptions(args, timed_by, timeout)
+        return self.submit_request(Request(matrix, overrides_from(set), files or {}, against, script=script))
 
     @raising_farm_errors()
     def judge(
@@ -128,7 +134,10 @@ class Client:
             )
         record = submission.write(self.server.ledger, plan)
         self.server.note_write()
-        self.notify(f"Queued {record.cases:,} cases as run {record.id}.")
+        scripts = [suite for suite in record.suites if suite.is_script]
+        cases = record.cases - sum(len(suite.variants) or 1 for suite in scripts)
+        queued = [f"{cases:,} cases"] * bool(cases) + [counted(len(scripts), "script")] * bool(scripts)
+        self.notify(f"Queued {' and '.join(queued)} as run {record.id}.")
         return Run(self.server, record, owner=self)
 
     def get_run(self, run_id: str | None = None) -> Run:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from farm.client.polling import WORKER_TIMEOUT_S, Poller, obstacles
+from farm.client.script_output import ScriptOutput, read_outputs, write_outputs
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput, TimedOut, raising_farm_errors, require
 from farm.host.files import require_writable
@@ -71,7 +72,7 @@ class Run:
             state=progress.state,
             cases=progress.cases,
             counts=progress.counts,
-            seconds_left=None if is_stuck else progress.seconds_left,
+            seconds_left=None if is_stuck or any(suite.is_script for suite in record.suites) else progress.seconds_left,
             obstacles=reasons,
         )
 
@@ -151,6 +152,11 @@ class Run:
         elif not force:
             self.require_nothing_lost(file)
         write_parquet(file, *self.snapshot())
+        write_outputs(self.outputs(), self.record, file)
+
+    def outputs(self) -> list[ScriptOutput]:
+        """What each script that has ended printed, and the files that it wrote."""
+        return list(read_outputs(self._server.ledger, self._refreshed()))
 
     @raising_farm_errors()
     def extend(self, matrix: GivenMatrix, *, set: Mapping[str, Any] | None = None, files: Files | None = None) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
-from farm.ledger import keys, runs
+from farm.ledger import calls, keys, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.runs import PointResults, Progress
 from farm.records import Batch, RunRecord
@@ -17,8 +17,9 @@ class _Begun:
 
     batch: Batch
     stored: int = 0  # results of any generation
-    done: int = 0  # cases
+    done: int = 0  # cases that have a row
     given: set[int] = field(default_factory=set)  # points
+    ended: int = 0  # scripts, which have no row
 
 
 class Cursor:
@@ -32,8 +33,7 @@ class Cursor:
     def read(self, progress: Progress) -> Iterator[PointResults]:
         """Once nothing is pending, that is all the rest, with a cancelled run's unfinished points."""
         if progress.batches > self.run.batches:
-            known, self.run = self.run.batches, runs.read_run(self._ledger, self.run.id)
-            self._open |= dict.fromkeys(range(known, self.run.batches))
+            self._refresh()
         numbers = [number for number in self._open if number < progress.batches]
         unseen = progress.done - self._closed_cases - sum(one.done for one in self._open.values() if one)
         for first in range(0, len(numbers), _COUNTED_AT_ONCE):
@@ -60,7 +60,10 @@ class Cursor:
         latest = runs.read_latest(self._ledger, self.run, number)
         is_cut_short = progress.cancelled and not progress.pending
         first = begun.batch.groups[0]
-        is_contest = self.run.suites[first.suite].is_contest
+        is_contest, is_script = self.run.suites[first.suite].is_contest, self.run.suites[first.suite].is_script
+        if is_script:  # only now, so that it has every call that has a result
+            self._refresh()
+            begun.batch = calls.read_with_calls(self._ledger, self.run, number, begun.batch)
         if (part := first.part) and not is_contest:
             before, begun.done = begun.done, len(latest)
             parts = range(number - part.index, number - part.index + len(part.sizes))
@@ -73,7 +76,7 @@ class Cursor:
             begun.stored = stored
             return begun.done - before
         points = list(begun.batch.numbered())
-        if is_contest:  # each candidate comes by itself, as it was before the final
+        if is_contest or is_script:  # each case comes by itself; a candidate, as it was before the final
             points = [(group, [case]) for group, cases in points for case in cases]
         ready = {
             index: (group, cases)
@@ -82,13 +85,18 @@ class Cursor:
         }
         wanted = {case: latest[case] for _, cases in ready.values() for case, _ in cases if case in latest}
         results = runs.read_results(self._ledger, self.run, number, wanted)
-        before, begun.done, begun.stored = begun.done, len(latest), stored
+        begun.ended += sum(not runs.has_row(result) for result in results.values())
+        before, begun.done, begun.stored = begun.done, len(latest) - begun.ended, stored
         for index, (group, cases) in ready.items():
             begun.given.add(index)
             if len(begun.given) == len(points):
                 self._close(range(number, number + 1), begun.done)
-            yield PointResults(group, [(case, results.get(at)) for at, case in cases])
+            yield PointResults(group, [(case, results.get(at)) for at, case in cases if runs.has_row(results.get(at))])
         return begun.done - before
+
+    def _refresh(self) -> None:
+        known, self.run = self.run.batches, runs.read_run(self._ledger, self.run.id)
+        self._open |= dict.fromkeys(range(known, self.run.batches))
 
     def _begun(self, number: int) -> _Begun:
         if (begun := self._open[number]) is None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from farm.errors import BadInput
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
-from farm.ledger.submission import pieces_of
+from farm.ledger.submission import add_bundle
 from farm.matrix.parameter_types import ParameterTypes
 from farm.matrix.plan import Plan
 from farm.records import FORMAT, Batch, RunRecord, case_id, parsed
@@ -34,9 +34,8 @@ class Growth:
         """Returns how many of the plan's cases were new. If it raises Unavailable, calling it again adds the rest."""
         run, added = self._catch_up(), 0
         plan.remove(self._case_ids)
-        for digest, bundle in plan.bundles.items() if plan.cases else ():
-            for number, piece in pieces_of(bundle):
-                self._ledger.call("add_piece", run.id, digest, number, piece)
+        for bundle in plan.bundles.values() if plan.cases else ():
+            add_bundle(self._ledger, run.id, bundle)
         while plan.cases:
             for batches in _steps(plan.batches()):
                 is_added = self._append(run, plan, batches)
@@ -48,7 +47,7 @@ class Growth:
         return added
 
     def _catch_up(self) -> RunRecord:
-        run = runs.read_run(self._ledger, self._run_id)
+        run = runs.read_as_planned(self._ledger, self._run_id)
         for batch in runs.read_planned(self._ledger, run, range(self._batches_read, run.batches)):
             for group in batch.groups:
                 self._types.add(parsed(group.params))

@@ -11,7 +11,8 @@ WORKERS = "farm:workers"  # hash: worker -> record
 ALIVE = "farm:alive"  # sorted set: worker, by expiry
 GPUS_ALIVE = "farm:gpus-alive"  # the same, for GPU workers alone
 
-RUN = "farm:run:{}"  # hash: format, record, user, state, batches, cases once it has grown, times, "count:STATUS"
+# Hash: format, record, user, state, batches, cases once it has grown, times, "count:STATUS", and "calls:BATCH".
+RUN = "farm:run:{}"
 BATCHES = "farm:run:{}:batches"  # hash: batch -> record
 ENVIRONMENTS = "farm:run:{}:environments"  # hash: key -> record
 PARTS = "farm:run:{}:parts"  # set: the run's keys for targets and bundles, for removing them
@@ -19,7 +20,7 @@ BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive
 WAITING = "farm:run:{}:waiting:{}"  # for a target; sorted set of the batches not yet sent
 SENT = "farm:run:{}:sent:{}"  # for a target; hash: batch -> "deadline queue"
 RESULTS = "farm:run:{}:results:{}"  # for a batch; hash: "case:generation" -> record
-PROGRESS = "farm:run:{}:progress:{}"  # for a batch; hash: "generation:CASE", "deaths:CASE", running, again
+PROGRESS = "farm:run:{}:progress:{}"  # for a batch; hash: "generation:CASE", "deaths:CASE", "call:CASE", running, again
 
 # Celery's list. The format is in its name, so a worker never takes a task that it cannot read.
 QUEUE = "farm:queue:{}:{}"

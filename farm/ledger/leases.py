@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from farm.errors import Unavailable
 from farm.ledger import keys
+from farm.ledger.calls import CallSummary
 from farm.ledger.connection import Argument, Ledger
 from farm.ledger.outbox import Outbox
 from farm.ledger.runs import by_case
-from farm.records import FORMAT, Batch, Environment, Part, Result
+from farm.records import FORMAT, Batch, Environment, Group, Part, Result
 
 _BATCHES_AHEAD = 128
 _READ_AT_ONCE = 8
@@ -58,6 +59,11 @@ class Lease:
         self._post("begin", case)
         if self.deaths or self.outbox.has_unsent:
             self.confirm()
+
+    def add_call(self, script: int, case: int, group: Group, summary: CallSummary) -> None:
+        """Gives a script's timed call the batch's next number, and begins it."""
+        self.confirm()
+        self._call("add_call", script, case, msgspec.json.encode(group), msgspec.json.encode(summary))
 
     @property
     def number(self) -> int:

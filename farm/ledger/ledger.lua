@@ -137,6 +137,18 @@ function operations.begin(ref, token, case)
   return true
 end
 
+-- Begins a call that a script times, as a further case of the script's batch. `summary` is of all its calls so far.
+function operations.add_call(ref, token, script, case, group, summary)
+  if not holds(ref, token) then return false end
+  local run, _, batch = split(ref)
+  if call('HSETNX', keys.progress(run, batch), 'call:' .. case, group) == 1 then
+    call('HINCRBY', keys.run(run), 'calls', 1)
+    call('HSET', keys.run(run), 'calls:' .. batch, summary)
+    call('HDEL', keys.progress(run, batch), 'deaths:' .. script) -- it has come further than ever
+  end
+  return operations.begin(ref, token, case)
+end
+
 local function generation_of(run, batch, case) return call('HGET', keys.progress(run, batch), 'generation:' .. case) or '0' end
 
 local function store(run, batch, case, generation, status, result, environment_key, environment)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from farm import routing
 from farm.errors import BadInput, unknown
-from farm.ledger import keys
+from farm.ledger import calls, keys
 from farm.ledger.connection import Ledger
-from farm.records import FORMAT, RETRIED, STATUSES, Batch, Case, Environment, Group, Result, RunRecord
+from farm.records import ENDED, FORMAT, RETRIED, STATUSES, Batch, Case, Environment, Group, Result, RunRecord
 from farm.sources.bundle import Bundle
 
 _decode_result = msgspec.json.Decoder(Result).decode
@@ -75,6 +75,12 @@ def run_ids(ledger: Ledger) -> list[str]:
 
 
 def read_run(ledger: Ledger, run_id: str) -> RunRecord:
+    """With the calls that its scripts have timed so far."""
+    run = read_as_planned(ledger, run_id)
+    return calls.with_summaries(ledger, run) if any(suite.is_script for suite in run.suites) else run
+
+
+def read_as_planned(ledger: Ledger, run_id: str) -> RunRecord:
     with ledger.redis() as client:
         version, record, batches = client.hmget(keys.RUN.format(run_id), "format", "record", "batches")
     if record is None:
@@ -97,13 +103,14 @@ def find_run(ledger: Ledger, run_id: str | None, user: str) -> RunRecord:
 
 def read_progress(ledger: Ledger, run: RunRecord) -> Progress:
     with ledger.redis() as client:
-        fields = ["state", "started_at", "batches", "cases", *(f"count:{status}" for status in STATUSES)]
-        state, started_at, batches, cases, *numbers = client.hmget(keys.RUN.format(run.id), fields)
+        fields = ["state", "started_at", "batches", "cases", "calls", *(f"count:{one}" for one in (ENDED, *STATUSES))]
+        state, started_at, batches, cases, timed, ended, *numbers = client.hmget(keys.RUN.format(run.id), fields)
     if state is None:
         raise _removed(run)
     counts = {status: int(number or 0) for status, number in zip(STATUSES, numbers, strict=True)}
     cancelled = state == b"cancelled"
-    counts["cancelled" if cancelled else "pending"] += int(cases or run.cases) - sum(counts.values())
+    rows = int(cases or run.cases) + int(timed or 0) - int(ended or 0)
+    counts["cancelled" if cancelled else "pending"] += rows - sum(counts.values())
     counts = {status: count for status, count in counts.items() if count}
     return Progress(counts, cancelled, started_at and float(started_at), int(batches))
 
@@ -134,23 +141,30 @@ def read_batches(ledger: Ledger, run: RunRecord, only: range | None = None) -> I
             for number, record, progress, stored in zip(numbers, replies, replies, replies, strict=True):
                 if record is None:
                     raise _removed(run)
-                generations = by_case("generation", {key.decode(): value for key, value in progress.items()})
-                results = {}
+                progress = {key.decode(): value for key, value in progress.items()}
+                batch = calls.with_calls(msgspec.json.decode(record, type=Batch), progress, run.calls.get(number, 0))
+                generations, results = by_case("generation", progress), {}
+                size = sum(len(group.cases) for group in batch.groups)  # a script may have timed more meanwhile
                 for field, result in stored.items():
                     case, generation = map(int, field.split(b":"))
-                    if generation == generations.get(case, 0):
+                    if generation == generations.get(case, 0) and case < size:
                         results[case] = _decode_result(result)
-                yield StoredBatch(number, msgspec.json.decode(record, type=Batch), generations, results)
+                yield StoredBatch(number, batch, generations, results)
 
 
 def read_points(ledger: Ledger, run: RunRecord, only: range | None = None) -> Iterator[PointResults]:
     results: list[tuple[Case, Result | None]] = []
     for stored in read_batches(ledger, run, only):
         for group, cases in stored.batch.numbered():
-            results += [(case, stored.results.get(number)) for number, case in cases]
+            found = ((case, stored.results.get(number)) for number, case in cases)
+            results += [(case, result) for case, result in found if has_row(result)]
             if group.part is None or group.part.index == len(group.part.sizes) - 1:
                 yield PointResults(group, results)
                 results = []
+
+
+def has_row(result: Result | None) -> bool:
+    return result is None or result.status != ENDED
 
 
 def read_planned(ledger: Ledger, run: RunRecord, numbers: range) -> Iterator[Batch]:
@@ -215,16 +229,15 @@ def retry(ledger: Ledger, run: RunRecord) -> int:
     cancelled, run = read_progress(ledger, run).cancelled, read_run(ledger, run.id)
     retried = 0
     for stored in read_batches(ledger, run):
-        failures = [
-            f"{case} {stored.generations.get(case, 0)} {result.status}"
-            for case, result in stored.results.items()
-            if result.status in RETRIED
-        ]
+        failed = {case: result for case, result in stored.results.items() if result.status in RETRIED}
+        # A script's call is reached only by running the script again.
+        ended = {case: result for case, result in stored.results.items() if failed and result.status == ENDED}
+        failures = [f"{case} {stored.generations.get(case, 0)} {one.status}" for case, one in (failed | ended).items()]
         unfinished = sum(len(group.cases) for group in stored.batch.groups) - len(stored.results)
         # Unfinished batches of a live run are queued too, which completes a retry that was interrupted.
         if failures or unfinished:
             ledger.call("retry", f"{run.id}/{stored.batch.target}/{stored.number}", *failures)
-        retried += len(failures) + (unfinished if cancelled else 0)
+        retried += len(failed) + (unfinished if cancelled else 0)
     return retried
 
 

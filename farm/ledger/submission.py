@@ -80,6 +80,12 @@ def pieces_of(bundle: Bundle) -> Iterator[tuple[int, bytes]]:
     return enumerate(bundle.archive[at : at + _PIECE_BYTES] for at in range(0, len(bundle.archive), _PIECE_BYTES))
 
 
+def add_bundle(ledger: Ledger, run: str, bundle: Bundle) -> None:
+    """To a run that is committed."""
+    for number, piece in pieces_of(bundle):
+        ledger.call("add_piece", run, bundle.digest, number, piece)
+
+
 def _stage(ledger: Ledger, run: str, plan: Plan) -> tuple[int, list[str]]:
     targets: dict[str, None] = {}
     count = unsent_bytes = 0

@@ -10,6 +10,12 @@ class ParameterTypes:
         self._kinds: dict[str, set[str]] = defaultdict(set)
         self._orders: dict[tuple[str, ...], None] = {tuple(order): None}  # as the tables have them
 
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, str]) -> "ParameterTypes":
+        types = cls(columns)
+        types._kinds |= {name: {kind} for name, kind in columns.items()}
+        return types
+
     def add(self, params: Mapping[str, Any]) -> None:
         self._orders[tuple(params)] = None
         for name, value in params.items():
@@ -22,6 +28,11 @@ class ParameterTypes:
 
     def columns(self) -> dict[str, Any]:
         return {name: _column_type(self._kinds[name] - {"NoneType"}) for name in _merged(self._orders)}
+
+
+def kinds_of(params: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """All of a point that the columns depend on."""
+    return [(name, _kind(value)) for name, value in params.items()]
 
 
 def _merged(orders: Iterable[Sequence[str]]) -> list[str]:

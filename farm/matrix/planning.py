@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from farm.adapters.interface import Description
-from farm.errors import unknown
+from farm.errors import BadInput, unknown
 from farm.matrix.benchmarks import (
+    FrozenBenchmark,
     Notify,
     providers_lacking,
     with_removed_providers,
@@ -19,7 +20,7 @@ from farm.matrix.plan import Plan
 from farm.matrix.readers import Reader, ReadMatrix
 from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
-from farm.records import Case, Suite
+from farm.records import SCRIPT, Case, Measure, Suite
 from farm.sources.describe import Describer
 
 
@@ -43,6 +44,8 @@ def plan_run(
 def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles, notify: Notify) -> Plan:
     matrix, benchmarks, described = read.matrix, read.benchmarks, read.described
     descriptions = list(read.descriptions)
+    if overrides and not benchmarks:
+        raise BadInput("--set changes a matrix or a perf_report plot. Give this script its own arguments, after --.")
     applied = [overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
@@ -64,22 +67,20 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
     for bench, benchmark, description, expansion in tables:
         baseline = bench.baseline or (description.reference if description else None)
         models: Sequence[str | None] = bench.gpus or [None]
-        code, attribute, variants = benchmark.code, benchmark.attribute, tuple(benchmark.variants)
-        is_given = bool(files.names and code.entry and code.entry.is_relative_to(files.folder))
-        entry = code.entry.relative_to(files.folder) if code.entry and is_given else code.entry
-        location = f"{entry or code.source.module}:{attribute}"
-        suites = [
-            Suite(benchmark.name, attribute, code.source, bench.measure, model, baseline, location, variants)
-            for model in models
-        ]
+        suites = [_suite(benchmark, bench.measure, files, model, baseline) for model in models]
         points = expansion.points(notify)
-        if variants:
+        if benchmark.variants:
             points = _in_each_variant(points, providers_lacking(benchmark, expansion.providers, described, notify))
         if description and description.plot:
             plan.plots[benchmark.name] = description.plot.looks
         if not plan.add(suites, points) and len(benches) > 1:
             notify(f"{bench.place}: `where` and `exclude` leave no cases")
-        plan.bundles |= {one.bundle.digest: one.bundle for one in benchmark.variants.values() or [code] if one.bundle}
+    for script in read.scripts:
+        cases = tuple(Case(SCRIPT, "fwd", variant=name) for name in [one.name for one in script.variants] or [""])
+        plan.add([_suite(script, read.measure, files)], [({}, cases)])
+    for benchmark in (*(benchmark for _, benchmark, *_ in tables), *read.scripts):
+        codes = benchmark.variants.values() or [benchmark.code]
+        plan.bundles |= {one.bundle.digest: one.bundle for one in codes if one.bundle}
     if plan.shadowed:
         notify(
             f"{matrix.place}: {plan.shadowed:,} cases stand in two tables that differ in `measure` or baseline. "
@@ -88,6 +89,20 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
     if not plan.cases:
         raise matrix.place.error("`where` and `exclude` leave no cases")
     return plan
+
+
+def _suite(
+    benchmark: FrozenBenchmark,
+    measure: Measure,
+    files: GivenFiles,
+    model: str | None = None,
+    baseline: str | None = None,
+) -> Suite:
+    code, attribute, variants = benchmark.code, benchmark.attribute, tuple(benchmark.variants)
+    is_given = bool(files.names and code.entry and code.entry.is_relative_to(files.folder))
+    entry = code.entry.relative_to(files.folder) if code.entry and is_given else code.entry
+    location = f"{entry or code.source.module}:{attribute}"
+    return Suite(benchmark.name, attribute, code.source, measure, model, baseline, location, variants)
 
 
 def _in_each_variant(points: Iterator[Point], lacking: dict[str, set[str]]) -> Iterator[Point]:

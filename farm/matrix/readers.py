@@ -4,21 +4,31 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import structs
 
 from farm.adapters.interface import Description
 from farm.errors import BadInput
 from farm.matrix.benchmarks import Described, FrozenBenchmark, Notify, description_of, freeze_benchmarks
-from farm.matrix.from_script import describe_script, device_settings, matrix_of
+from farm.matrix.from_script import (
+    ReadScript,
+    device_settings,
+    find_scripts,
+    read_script,
+    tables_of,
+    with_distinct_names,
+)
 from farm.matrix.limits import enforce_limits
 from farm.matrix.overrides import overridden
 from farm.matrix.request import GivenFiles, Request
 from farm.matrix.schema import Matrix, matrix_from, read_matrices
-from farm.matrix.text import find_matrices, read_mapping
+from farm.matrix.text import Place, find_matrices, read_mapping
 from farm.matrix.variants import against, freeze_variants
+from farm.records import SCRIPT, Measure, Variant
 from farm.sources.describe import Describer, Settings
-from farm.sources.resolve import resolve
+from farm.sources.resolve import Code, as_script
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,8 @@ class ReadMatrix:
     benchmarks: list[FrozenBenchmark]
     descriptions: list[Description | None]
     described: Described
+    scripts: list[FrozenBenchmark] = field(default_factory=list)  # that run whole, and have no table
+    measure: Measure = field(default_factory=Measure)  # of those
 
 
 @dataclass(frozen=True)
@@ -48,9 +60,13 @@ class Reader:
             raise BadInput(f"a matrix is a path, a built-in's name or a dict, not a {type(given).__name__}")
         name = os.fspath(given)
         paths = [self.files.folder / name] if name in self.files.names else find_matrices(name)
-        return self._read_script(paths[0]) if paths[0].suffix == ".py" else self._read_tables(read_matrices(paths))
+        if paths[0].suffix == ".py" or paths[0].is_dir():
+            return self._read_scripts(paths[0])
+        return self._read_tables(read_matrices(paths))
 
     def _read_tables(self, matrix: Matrix) -> ReadMatrix:
+        if self.request.script:
+            raise BadInput("arguments after --, --timed-by and --timeout are for scripts; a matrix has keys of its own")
         matrix, overrides, described = self._with_variants(matrix), self.request.overrides, self._in_background(())
         # Importing takes seconds, so whatever can be refused without it is refused first.
         enforce_limits(matrix, [overridden(bench, None, overrides)[0] for bench in matrix.benches], None)
@@ -65,23 +81,41 @@ class Reader:
         ]
         return ReadMatrix(matrix, benchmarks, descriptions, described)
 
-    def _read_script(self, path: Path) -> ReadMatrix:
-        folder, device = path.absolute().parent, device_settings(self.request.gpus)
-        if self.files.names and not folder.is_relative_to(self.files.folder):
+    def _read_scripts(self, path: Path) -> ReadMatrix:
+        if self.files.names and not path.absolute().is_relative_to(self.files.folder):
             raise BadInput(f"files: {path} is not among them, so they would not be used")
-        frozen = resolve(path.name, folder, [str(self.files.folder)] if self.files.names else [])
-        importing = self.imports.submit(describe_script, self.describer, frozen, device, self.notify)
+        options, device = self.request.script, device_settings(self.request.gpus)
+        reading = self.imports.submit(self._described_scripts, path, device)
         self.meanwhile()
-        code, found = importing.result()
-        matrix, described = self._with_variants(matrix_of(path, found)), self._in_background(device)
-        variants = freeze_variants(matrix.variants, code, folder, [], self.notify)
-        for one in variants.values():
-            described(one)
-        plots = {attribute: one.plot for attribute, one in found.items() if one.plot}
-        for notice in {plot.notice for plot in plots.values() if plot.notice}:
-            self.notify(f"{path}: {notice}")
-        benchmarks = [FrozenBenchmark(plot.name, name, code, variants) for name, plot in plots.items()]
-        return ReadMatrix(matrix, benchmarks, list(found.values()), described)
+        scripts = with_distinct_names(reading.result())
+        measure = Measure(timeout=options.timeout) if options.timeout else Measure()
+        place = Place(path, "" if path.is_dir() else path.read_text(errors="replace"))
+        benches = [bench for script in scripts for bench in tables_of(script, measure)]
+        matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, benches))
+        read = ReadMatrix(matrix, [], [], self._in_background(device), [], measure)
+        frozen: dict[Path, dict[Variant, Code]] = {}  # by folder
+        for script in scripts:
+            folder = script.code.scripts[0].parent
+            if folder not in frozen:
+                frozen[folder] = freeze_variants(matrix.variants, script.code, folder, [], self.notify)
+            variants = _like(script.code, frozen[folder])
+            for attribute, description in script.plots.items():
+                assert description.plot
+                read.benchmarks.append(FrozenBenchmark(description.plot.name, attribute, script.code, variants))
+                read.descriptions.append(description)
+            for code in variants.values() if script.plots else ():
+                read.described(code)
+            if script.attribute:
+                whole = as_script(script.code, SCRIPT)
+                read.scripts.append(FrozenBenchmark(script.name, script.attribute, whole, _like(whole, variants)))
+        return read
+
+    def _described_scripts(self, path: Path, device: Settings) -> list[ReadScript]:
+        found = find_scripts(path, self.request.script, self.files, self.notify)
+        reading = [
+            self.imports.submit(read_script, one, self.describer, device, len(found) == 1, self.notify) for one in found
+        ]
+        return [one.result() for one in reading]
 
     def _in_background(self, device: Settings) -> Described:
         return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device))
@@ -92,3 +126,12 @@ class Reader:
         if matrix.variants:
             raise matrix.place.error("it has [[variant]] tables of its own, so leave out --against")
         return replace(matrix, variants=against(self.request.against))
+
+
+def _like(script: Code, variants: dict[Variant, Code]) -> dict[Variant, Code]:
+    """A script's variants, from those of another that shares its bundle."""
+    own, alike = script.source, {}
+    for variant, code in variants.items():
+        source = structs.replace(code.source, module=own.module, runs_as=own.runs_as, invocation=own.invocation)
+        alike[structs.replace(variant, source=source)] = replace(code, source=source, entry=script.entry)
+    return alike

@@ -1,5 +1,6 @@
 """What a user asks to run: a matrix, with changes to it and code given as text."""
 
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +9,29 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from farm.errors import BadInput
+from farm.errors import BadInput, require
 from farm.matrix.overrides import Override
 
 GivenMatrix = str | os.PathLike[str] | Mapping[str, Any]  # a path, a built-in's name, or the TOML's shape
 Files = Mapping[str, str | bytes]  # by relative path
+
+
+@dataclass(frozen=True)
+class ScriptOptions:
+    arguments: Sequence[str] = ()
+    timed_by: Sequence[str] = ()
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in (("args", self.arguments), ("timed_by", self.timed_by)):
+            if not isinstance(given, list | tuple) or not all(isinstance(one, str) for one in given):
+                raise BadInput(f"{name} must be a list of strings, not {given!r}")
+        require("timeout", self.timeout, int | float | None, "a number of seconds")
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise BadInput(f"the timeout must be a number of seconds above 0, not {self.timeout}")
+
+    def __bool__(self) -> bool:
+        return bool(self.arguments or self.timed_by or self.timeout)
 
 
 @dataclass(frozen=True)
@@ -22,6 +41,7 @@ class Request:
     files: Files = field(default_factory=dict)
     against: str | None = None
     gpus: str | None = None  # a script is imported on one of them
+    script: ScriptOptions = field(default_factory=ScriptOptions)
 
 
 @dataclass(frozen=True)

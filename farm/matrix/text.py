@@ -64,7 +64,7 @@ class Place:
 
 
 def find_matrices(name: str) -> list[Path]:
-    """A file, or failing that the built-in matrices that the name stands for."""
+    """A file, or else the built-in matrices that the name stands for, or else a folder of scripts."""
     path = Path(name)
     if path.exists() and not path.is_dir():
         return [path]
@@ -73,6 +73,8 @@ def find_matrices(name: str) -> list[Path]:
         return [builtins[name]]
     if name == ALL and builtins:
         return list(builtins.values())
+    if name and path.is_dir() and any(path.rglob("*.py")):
+        return [path]
     files = (path if path.is_dir() else path.parent).glob("*.toml")
     beside = sorted(str(file) for file in files if file.name != "pyproject.toml")
     raise BadInput(unknown("matrix", name, [*beside, *builtins, ALL]))

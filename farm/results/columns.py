@@ -6,6 +6,8 @@ from farm.records import UNTUNED, RunRecord
 
 Row = dict[str, Any]  # by column; a missing one is null
 
+_MUCH_MORE, _EVENTS_US = 1.25, 5  # the two events of Triton's do_bench add a few microseconds to any call
+
 
 def config_of(row: Row) -> str:
     return row.get("config") or UNTUNED
@@ -14,6 +16,12 @@ def config_of(row: Row) -> str:
 def grouped_timer(timer: str | None) -> str | None:
     """`events` is the gpu timer's fallback, which single rivals may need, so they still meet the others."""
     return "gpu" if timer == "events" else timer
+
+
+def is_bound_by_launches(row: Row) -> bool:
+    """Whether a script, run by itself, would report a much longer time than the row's."""
+    launched, median = row.get("with_launches_us"), row.get("median_us")
+    return launched is not None and median is not None and launched > _MUCH_MORE * median + _EVENTS_US
 
 
 def param_columns(run: RunRecord) -> dict[str, str]:

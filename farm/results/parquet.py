@@ -34,7 +34,9 @@ _OUTCOME = {
     "reference": _TEXT,
     **dict.fromkeys(("rel_error", "tolerance", "median_us", "p20_us", "p80_us", "min_us"), _REAL),
     "samples_us": pa.list_(_REAL),
+    "calls_us": pa.list_(pa.list_(_REAL)),
     "host_us": _REAL,
+    "with_launches_us": _REAL,
     "waits_for_gpu": pa.bool_(),
     "loses_with_host": pa.bool_(),
     "timer": _TEXT,
@@ -123,4 +125,6 @@ def _schema(run: RunRecord) -> pa.Schema:
         "farm.overrides": json.dumps(run.overrides),
         **({"farm.plots": json.dumps(run.plots)} if run.plots else {}),
     }
+    if given := next(filter(None, (suite.source.invocation for suite in run.suites)), None):
+        metadata["farm.script"] = json.dumps({"arguments": given.arguments, "timed_by": given.timed_by})
     return pa.schema(dict.fromkeys(_IDENTITY, _TEXT) | params | _OUTCOME, metadata)

@@ -11,7 +11,7 @@ from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.ledger.runs import PointResults
 from farm.records import Case, Group, Kernel, Result, RunRecord, Suite, canonical_json, case_id
-from farm.results.columns import Row, param_columns
+from farm.results.columns import Row, is_bound_by_launches, param_columns
 from farm.statistics import quantile
 
 _SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
@@ -22,6 +22,10 @@ _UNFROZEN_WARNING = (
 HOST_WARNING = (
     "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "
     "kernels, or use it in a CUDA graph. The column loses_with_host marks every such shape"
+)
+LAUNCHES_WARNING = (
+    "its time is the GPU's alone, and Triton's own do_bench gives much more, since there the GPU waits for the host's "
+    "launches; see the column with_launches_us"
 )
 # torch's, cuBLAS's, cuDNN's and torch.compile's kernels, and the driver's copies.
 _OF_LIBRARIES = re.compile(
@@ -73,7 +77,7 @@ def point_rows(
     columns: dict[str, str],
     environments: Mapping[str | None, Row],
 ) -> list[Row]:
-    suite = run.suites[group.suite]
+    suite = run.suite_of(group)
     baseline = suite.baseline or next((case.provider for case, result in results if result.is_reference), None)
     shared = {
         "run_id": run.id,
@@ -122,6 +126,8 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "attempts": result.attempts,
         "started_at": result.started_at and round(result.started_at * 1e6),
     }
+    if result.calls_us:
+        row["calls_us"] = list(map(list, result.calls_us))
     if result.values:
         row |= dict(
             zip(("value", "value_low", "value_high"), result.values, strict=True), value_label=result.value_label
@@ -156,7 +162,10 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "throttled": result.throttled,
         "waits_for_gpu": result.waits_for_gpu,
         "loses_with_host": result.loses_with_host,
+        "with_launches_us": result.with_launches_us,
     }
+    if is_bound_by_launches(row):
+        row["warnings"].append(LAUNCHES_WARNING)
     return row
 
 

@@ -1,6 +1,7 @@
 """Works out which local files a benchmark needs, by reading its code without running it."""
 
 import ast
+import functools
 import os
 import sys
 import warnings
@@ -18,11 +19,16 @@ def needed_files(entry: Path, root: Path) -> set[Path]:
     return _reachable(entry, root) | _files_on_added_paths(entry, root)
 
 
+def needed_by_scripts(scripts: Iterable[Path]) -> set[Path]:
+    """A script imports from its own folder, even if that is a package."""
+    return {file for script in scripts if script.is_file() for file in needed_files(script, script.parent)}
+
+
 def without_ignored_data(files: set[Path]) -> set[Path]:
     """What git ignores is often a credential, so it travels only if it is code, or if the code names it."""
     ignored = git.ignored(file for file in files if file.suffix not in CODE_SUFFIXES)
     code = (file for file in files if ignored and file.suffix == ".py")
-    named = {Path(text).name for file in code for text in _mentions(file)[1]}
+    named = {Path(text).name for file in code for text in mentions(file)[1]}
     return files - {file for file in ignored if file.name not in named}
 
 
@@ -45,12 +51,12 @@ def _files_on_added_paths(entry: Path, root: Path) -> set[Path]:
     """A file that adds to `sys.path` most likely adds a folder that it names, or one just above its own."""
     if b"sys.path" not in entry.read_bytes():
         return set()
-    names = {part for text in _strings(_nodes(entry)) for part in text.split("/") if _is_plain_path(part)}
+    names = {part for text in _strings(nodes_of(entry)) for part in text.split("/") if _is_plain_path(part)}
     bases = [root, *root.parents[:_LEVELS_ABOVE]]
     homes = [home for base in bases for home in (base, *(base / name for name in sorted(names))) if home.is_dir()]
     homes += [home / name for home in homes for name in sorted(names) if (home / name).is_dir()]
     files: set[Path] = set()
-    for name in sorted(_mentions(entry)[0] - sys.stdlib_module_names):
+    for name in sorted(mentions(entry)[0] - sys.stdlib_module_names):
         if (home := next((home for home in homes if holds_module(home, name)), root)) != root:
             for file in module_files(name, home):
                 files |= set() if file in files or file == entry else _reachable(file, home)
@@ -81,14 +87,14 @@ def imported_names(files: Iterable[Path]) -> set[str]:
     """In a file that imports by name at run time, any string may be a module's."""
     names: set[str] = set()
     for file in (file for file in files if file.suffix == ".py"):
-        imports, strings = _mentions(file)
+        imports, strings = mentions(file)
         is_dynamic = any(word in file.read_bytes() for word in (b"import_module", b"__import__"))
         names |= imports | {text.partition(".")[0] for text in strings if is_dynamic}
     return {name for name in names if name.isidentifier()}
 
 
 def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
-    imports, strings = _mentions(file)
+    imports, strings = mentions(file)
     for name in imports:
         yield from module_files(name, root)
     for text in strings:
@@ -113,9 +119,15 @@ def module_files(name: str, root: Path) -> Iterator[Path]:
         yield from root.glob(f"{name}.*so")
 
 
-def _mentions(file: Path) -> tuple[set[str], set[str]]:
+def mentions(file: Path) -> tuple[set[str], set[str]]:
     """The top-level modules that a file imports anywhere, and its strings that could be relative paths."""
-    imports, nodes = set(), _nodes(file)
+    status = file.stat()
+    return _read_mentions(file, status.st_ctime_ns, status.st_size)
+
+
+@functools.lru_cache(8192)
+def _read_mentions(file: Path, *_version: int) -> tuple[set[str], set[str]]:
+    imports, nodes = set(), nodes_of(file)
     for node in nodes:
         if isinstance(node, ast.Import):
             imports |= {alias.name.partition(".")[0] for alias in node.names}
@@ -124,7 +136,7 @@ def _mentions(file: Path) -> tuple[set[str], set[str]]:
     return imports, set(filter(_is_plain_path, _strings(nodes)))
 
 
-def _nodes(file: Path) -> list[ast.AST]:
+def nodes_of(file: Path) -> list[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(ast.walk(ast.parse(file.read_bytes())))

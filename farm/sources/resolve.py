@@ -1,4 +1,4 @@
-"""FairShare the `benchmark` of a matrix into code that a worker can get."""
+"""Turns the `benchmark` of a matrix into code that a worker can get."""
 
 import glob
 import os
@@ -14,7 +14,7 @@ from farm.records import Source
 from farm.sources import git
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.bundle import MAX_BUNDLE_BYTES, Bundle, freeze
-from farm.sources.discovery import files_under, needed_files, without_ignored_data
+from farm.sources.discovery import files_under, needed_by_scripts, needed_files, without_ignored_data
 from farm.sources.packages import roots_in, with_packages
 
 
@@ -24,6 +24,8 @@ class Code:
     bundle: Bundle | None = None
     origin: Path | None = None  # the folder that the bundle's paths start from
     entry: Path | None = None  # the module's own file
+    scripts: tuple[Path, ...] = ()  # that share the bundle
+    data: tuple[Path, ...] = ()  # files that those name from the working directory
 
 
 def split_reference(reference: str) -> tuple[str, str, str]:
@@ -41,7 +43,7 @@ def split_reference(reference: str) -> tuple[str, str, str]:
     return reference, *builtins[reference]
 
 
-def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
+def resolve(where: str, folder: Path, sources: Sequence[str] = (), scripts: Sequence[Path] = ()) -> Code:
     """Freezes a file, or a module of `folder`, its repository or the working directory. Any other must be installed."""
     located = _locate_file(where, folder) if where.endswith(".py") else _locate_module(where, folder)
     if located is None:
@@ -50,7 +52,7 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
     repository = git.top_of(root)
     try:
         named = matching_files(sources, folder)
-        own = files = needed_files(entry, root) | named
+        own = files = needed_files(entry, root) | needed_by_scripts(scripts) | named
         homes: dict[str, Path] = {}
         if repository:
             files, homes = with_packages(own, module, root, repository, repository)
@@ -69,7 +71,22 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = ()) -> Code:
 
 def location_of(source: Source, folder: str | None) -> Location:
     """`folder` is where its bundle lies on this host."""
-    return Location(source.module, folder, source.root, source.packages, source.repository, source.runs_as)
+    location = Location(source.module, folder, source.root, source.packages, source.repository, source.runs_as)
+    if not (given := source.invocation):
+        return location
+    directory, origin = Path(given.directory), origin_of(source)
+    # A file that the arguments name lies in the bundle as it lay in the working directory.
+    inside = Path(folder, directory.relative_to(origin)) if folder and directory.is_relative_to(origin) else None
+    moved = str(inside) if given.arguments and inside and inside.is_dir() else None
+    return replace(location, arguments=given.arguments, timed_by=given.timed_by, directory=moved)
+
+
+def origin_of(source: Source) -> Path:
+    """The submitter's folder that the paths in a script's bundle start from."""
+    assert source.invocation
+    script = Path(source.invocation.script)
+    packages = 0 if script.stem == source.module else source.module.count(".")
+    return script.parents[packages + len(Path(source.root).parts)]
 
 
 def as_script(code: Code, runs_as: str | None) -> Code:

@@ -4,11 +4,12 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from farm.errors import BadInput
-from farm.records import Source
 from farm.sources import git
 from farm.sources.bundle import freeze
-from farm.sources.discovery import needed_files, without_ignored_data
+from farm.sources.discovery import needed_by_scripts, needed_files, without_ignored_data
 from farm.sources.packages import import_roots, is_installed_copy, with_packages
 from farm.sources.resolve import Code, matching_files
 from farm.text.words import some_of
@@ -24,8 +25,9 @@ def resolve_at(
     top = Path(git.run(entry.parent, "rev-parse", "--show-toplevel", problem=f"{entry} is not in a git repository"))
     if is_installed_copy(entry, top):
         raise BadInput(f"{code.source.module} is installed from a wheel, so it has no revisions")
+    data = {file for file in code.data if file.is_relative_to(top)}
     if rev is None:
-        return _frozen(code, top, top, entry, root, matching_files(sources, folder), None)
+        return _frozen(code, top, top, entry, root, matching_files(sources, folder) | data, None)
     problem = f"{top} has no revision {rev!r}; a shallow clone may need `git fetch`"
     commit = git.run(top, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}", problem=problem)
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
@@ -35,13 +37,16 @@ def resolve_at(
         # Generated modules are in no revision, and a new benchmark may bring helpers.
         tracked = git.tracked(top)
         wanted = {file for file in _needed(code, top, top, entry, root, set())[0] - tracked if file.suffix == ".py"}
-        wanted |= set() if old_entry.is_file() else needed_files(entry, root)
+        wanted |= set() if old_entry.is_file() else needed_files(entry, root) | needed_by_scripts(code.scripts)
+        wanted |= {script for script in code.scripts if not (tree / script.relative_to(top)).is_file()}
         wanted = {file for file in wanted if not _would_hide_a_module(file, top, tree)}
         for file, earlier in git.renamed(top, commit, wanted).items():
             _place(tree / file.relative_to(top), (tree / earlier.relative_to(top)).read_bytes())
         if borrowed := _borrow(wanted, top, tree):
             notify(f"{rev} has no {some_of(borrowed)}, so it gets the working tree's.")
-        return _frozen(code, top, tree, old_entry, old_root, _sources_in(tree, top, folder, sources), commit)
+        _borrow(data, top, tree)
+        extra = _sources_in(tree, top, folder, sources) | {tree / file.relative_to(top) for file in data}
+        return _frozen(code, top, tree, old_entry, old_root, extra, commit)
 
 
 def _located(code: Code) -> tuple[Path, Path]:
@@ -64,16 +69,17 @@ def _frozen(code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: s
     bundle = freeze(files, tree)
     relative = tuple(sorted((name, home.relative_to(tree).as_posix()) for name, home in packages.items()))
     commit, inner = commit or git.head_of(top, files), root.relative_to(tree).as_posix()
-    source = Source(code.source.module, bundle.digest, inner, commit, relative, code.source.runs_as, str(top))
-    return Code(source, bundle, top, top / entry.relative_to(tree))
+    source = replace(
+        code.source, bundle=bundle.digest, root=inner, git_commit=commit, packages=relative, repository=str(top)
+    )
+    return Code(source, bundle, top, top / entry.relative_to(tree), code.scripts)
 
 
 def _needed(
     code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: set[Path]
 ) -> tuple[set[Path], dict[str, Path]]:
-    files, packages = with_packages(
-        needed_files(entry, root) | extra, code.source.module, root, top, tree, _USUAL_HOMES
-    )
+    own = needed_files(entry, root) | needed_by_scripts(entry.with_name(script.name) for script in code.scripts)
+    files, packages = with_packages(own | extra, code.source.module, root, top, tree, _USUAL_HOMES)
     return without_ignored_data(files) | extra, packages
 
 

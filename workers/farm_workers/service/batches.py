@@ -16,6 +16,7 @@ from farm_workers.processes.pool import Pool
 from farm_workers.service.fair_share import SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
+from farm_workers.service.scripts import ScriptRecorder
 from farm_workers.service.state import Stopping, WorkerState
 
 _HEALTH_RETRY_S = 10
@@ -80,6 +81,11 @@ class BatchRunner:
             return False
         slice_started, recorder = time.monotonic(), BatchRecorder(self._state, self._measurer, lease, run)
         try:
+            first = lease.batch.groups[0]
+            if run.suites[first.suite].is_script:  # it keeps the worker, since it would have to start again
+                for number in range(len(first.cases)):
+                    ScriptRecorder(self._state, self._measurer, self._pool, lease, run, number).record()
+                return True
             for index, (_, cases) in enumerate(lease.batch.numbered()):
                 if not (cases := [(number, case) for number, case in cases if not lease.is_recorded(number)]):
                     continue

@@ -21,6 +21,10 @@ from farm_workers.service.state import WorkerState
 MAX_DEATHS = 3
 
 
+def after_deaths(deaths: int) -> Result:
+    return Result("crashed", detail=f"its worker died or was cut off {deaths} times while running it", attempts=deaths)
+
+
 @dataclass(frozen=True)
 class _Upcoming:
     """The group in hand, the rest of its batch, and the run's batches that nobody has taken yet."""
@@ -50,8 +54,7 @@ class BatchRecorder:
             if (deaths := self._lease.deaths.get(number, 0)) < MAX_DEATHS:
                 attempts.append(Attempt(number, case, deaths))
             else:
-                detail = f"its worker died or was cut off {deaths} times while running it"
-                self._record(number, Result("crashed", detail=detail, attempts=deaths), self._measurer.environment())
+                self._record(number, after_deaths(deaths), self._measurer.environment())
         if group.part:
             own = [attempt.case for attempt in attempts]
             yardsticks = finals.yardsticks(own, suite, group.part, with_defaults=False)

@@ -1,0 +1,55 @@
+"""What a worker and a script's process say to each other.
+
+The step `run_script` starts the script, and is answered with a `Stop`. At a timed call the script then waits. `time` is
+answered with a `Timing`. `go_on`, which may bring an `Outcome` that was recorded earlier, gets the next stop.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.measuring.protocol import Failure, Round
+
+WHOLE, BESIDE_PLOTS = "script", "script_beside_plots"  # attributes; in the second, plots are cases of their own
+
+
+@dataclass(frozen=True)
+class CallName:
+    benchmark: str
+    provider: str
+    params: dict[str, Any]
+    timer: str
+    cache: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """At a timed call, or with none, at the script's end."""
+
+    call: CallName | None = None
+    failure: Failure | None = None  # that ended it
+    uncaught: str | None = None  # that failure's type, if a timed call raised it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that the script's answer is made from. With neither field, it gets NaN."""
+
+    samples_us: list[float] = field(default_factory=list)
+    returned: str | None = None  # as in `records.Result`
+
+
+MADE_UP = Outcome([1000.0])  # where nothing that comes of it is kept
+
+
+@dataclass(frozen=True)
+class Timing:
+    taken: Round | None = None
+    first_call_s: float = 0.0
+    with_launches_us: float | None = None
+    returned: str | None = None
+    failure: Failure | None = None
+    unfrozen: list[str] = field(default_factory=list)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.taken.samples_us if self.taken else [], self.returned)

@@ -1,0 +1,281 @@
+"""Names a timed call as its author would. A name holds no line number, and nothing that the call does not depend on."""
+
+import ast
+import enum
+import functools
+import inspect
+import re
+import sys
+import sysconfig
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import FrameType, ModuleType, SimpleNamespace
+from typing import Any
+
+from farm.adapters.perf_report import spelled
+from farm.adapters.timed_calls.messages import CallName
+from farm.adapters.timed_calls.places import Place, place_of
+from farm.dtypes import is_dtype
+
+_LIBRARIES = ("farm", "farm_workers", "torch", "triton")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_LONGEST_TEXT, _LONGEST_CODE, _LONGEST_SHAPE = 80, 48, 8
+_PROVIDER = re.compile(r"(^|_)(provider|backend|impl|implementation|method|algo|algorithm|way)(_name)?$")
+# How a harness times, prints and saves, which says nothing of what is timed.
+_OF_THE_HARNESS = re.compile(
+    r"(^|_)(warm_?ups?|reps?|repeats?|iters?|iterations?|runs|trials|quantiles|percentiles|verbose|quiet|debug|overwrite"
+    r"|save|print|show|plots?|path|dir|file(name)?|csv|json|device|seed|pid|time(stamp)?|date|metric|unit|cupti)(_|$)"
+    r"|^_|^[xy]_(name|label)$|^return_mode$|_[mu]s$"
+)
+_OF_ANY_RESULT = re.compile(
+    r"[mun]?s|t|secs?|seconds|time[sd]?|timings?|lat|latency|latencies|elapsed|duration|cost|perf|res|results?|ret|out"
+    r"|measurements?|samples|stats|m|r|med|median|mean|avg|min|max|mid|middle|p?\d\d|gpu|raw|all|total|bench|fn|func|f|"
+)
+_PAIRS = re.compile(r"([A-Za-z_]\w*)=([^\s,=]+)[\s,]*")
+_NO_VALUE = object()
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """A function that is on the way to the call, or a module's top level."""
+
+    place: Place
+    values: Mapping[str, Any]
+    is_in_script: bool
+
+    def value_of(self, name: str) -> Any:
+        """Without running any of the user's code."""
+        first, *attributes = name.split(".")
+        value = self.values.get(first, _NO_VALUE)
+        for attribute in attributes:
+            value = _NO_VALUE if isinstance(value, ModuleType) else _fields(value, True).get(attribute, _NO_VALUE)
+        return value
+
+    @property
+    def is_given_the_function(self) -> bool:
+        """Whether what it times came from its caller."""
+        return any(callable(self.value_of(name)) or _is_timer(self.value_of(name)) for name in self.used_arguments)
+
+    @property
+    def is_given_inputs(self) -> bool:
+        return any(hasattr(type(self.value_of(name)), "shape") for name in self.used_arguments)
+
+    @property
+    def used_arguments(self) -> set[str]:
+        return {name.partition(".")[0] for name in self.place.used} & set(self.place.arguments)
+
+
+class Namer:
+    def __init__(self, script: str) -> None:
+        self._script, self._seen = script, Counter[str]()
+
+    def name(self, frame: FrameType, labels: Any, timer: str, cache: str) -> CallName:
+        """`labels` are a Timer's. A name that was given before gets a number."""
+        scopes = list(_scopes(frame))
+        provider, params = _by_place(scopes) if scopes else ("", {})
+        own = [scope.place.function for scope in reversed(scopes) if scope.is_in_script]
+        title = next((name for name in own if name not in ("", "main")), "")
+        if labels:
+            title, provider = (
+                str(labels.label or title),
+                str(labels.description or provider or labels.stmt[:_LONGEST_CODE]),
+            )
+            params = _pairs(str(labels.sub_label)) if labels.sub_label else params
+            params |= {"env": str(labels.env)} if labels.env else {}
+            params |= {"num_threads": labels.num_threads} if labels.num_threads != 1 else {}
+        benchmark, provider = f"{self._script}.{title}" if title else self._script, provider or "call"
+        key = repr((benchmark, provider, sorted(params.items())))
+        self._seen[key] += 1
+        provider += f" #{self._seen[key]}" if self._seen[key] > 1 else ""
+        return CallName(_text(benchmark), _text(provider), params, timer, cache)
+
+
+def _scopes(innermost: FrameType) -> Iterator[_Scope]:
+    frames, is_first = list(_users_frames(innermost)), True
+    while frames:
+        frame = frames.pop(0)
+        code, values = frame.f_code, ChainMap(_locals(frame))
+        place = place_of(code.co_filename, code, frame.f_lasti, is_first)
+        # A comprehension or a lambda is read as a part of the function around it.
+        while code.co_name.startswith("<") and (outer := next((f for f in frames if _holds(f, code)), None)):
+            frames.remove(outer)
+            values.maps.append(_locals(outer))
+            code = outer.f_code
+        values.maps.append(frame.f_globals)
+        yield _Scope(place, values, frame.f_globals.get("__name__") == "__main__")
+        is_first = False
+
+
+def _holds(frame: FrameType, code: Any) -> bool:
+    return any(constant is code for constant in frame.f_code.co_consts)
+
+
+def _users_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+        is_standard = file.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages/" not in file
+        if module.partition(".")[0] not in _LIBRARIES and not is_standard:
+            yield frame
+        if module == "__main__" and frame.f_code.co_name == "<module>":
+            return
+        frame = frame.f_back
+
+
+def _locals(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a function's frame keeps the copy that it gives, and with it tensors that the script drops."""
+    kept = frame.f_locals
+    found = dict(kept)
+    is_a_copy = isinstance(kept, dict) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_a_copy and not sys.gettrace() and {"locals", "vars"}.isdisjoint(frame.f_code.co_names):
+        kept.clear()
+    return found
+
+
+def _by_place(scopes: list[_Scope]) -> tuple[str, dict[str, Any]]:
+    """`scopes` go outwards. The call's place is the first that is not merely handed what it times."""
+    last = len(scopes) - 1
+    home = next((index for index, one in enumerate(scopes) if not one.is_given_the_function), last)
+    maker = next((index for index in range(home, last) if not scopes[index].is_given_inputs), last)
+    params: dict[str, Any] = {}
+    rivals: list[str] = []  # parameters that stand for a function
+    for index in range(last, -1, -1):
+        passed = _passed(scopes[index + 1]) if index < last else []
+        for key, value, is_rival in _values(scopes[index], with_inputs=index <= maker):
+            # A value that is passed on under another name stands once, under the name that says more.
+            earlier = next((one for one in passed if one != key and params.get(one, _NO_VALUE) == value), None)
+            if earlier:
+                passed.remove(earlier)
+                if not (is_rival or _PROVIDER.search(key)):
+                    continue
+                del params[earlier]
+            params[key if params.get(key, value) == value else f"{key}_{last - index}"] = value
+            rivals += [key] if is_rival else []
+    target = _telling_part(scopes[home].place.target)
+    named = [key for key in reversed(params) if _PROVIDER.search(key) and isinstance(params[key], str)]
+    if chosen := next((one for one in (*named, *reversed(rivals)) if one in params), None):
+        provider = params.pop(chosen)
+        rest = {name: value for name, value in params.items() if name not in named or value != provider}
+        return str(provider), rest | ({"call": target} if target else {})
+    return target or _timed_code(scopes[home]), params
+
+
+def _passed(caller: _Scope) -> list[str]:
+    given = (one for one in caller.place.given if isinstance(one, ast.Name | ast.Attribute))
+    return [ast.unparse(one).rpartition(".")[2] for one in given]
+
+
+def _values(scope: _Scope, with_inputs: bool) -> Iterator[tuple[str, Any, bool]]:
+    """Each with whether it names the function that is timed."""
+    place = scope.place
+    arguments = [name for name in place.arguments if name not in place.swept and not _OF_THE_HARNESS.search(name)]
+    yield from _bound_together(scope, arguments, is_loop=False)
+    for names in place.loops:
+        yield from _bound_together(scope, names, is_loop=True)
+    if not with_inputs:
+        return
+    bound = {*place.arguments, *(name for names in place.loops for name in names)}
+    for name in dict.fromkeys([*place.inputs, *place.tested]):
+        key, value = name.rpartition(".")[2], _plain(scope.value_of(name))
+        is_derived = any(_plain(scope.value_of(source)) is not _NO_VALUE for source in place.inputs.get(name, ()))
+        is_idle = name in bound or name in place.swept or _OF_THE_HARNESS.search(key)
+        is_a_choice = name in place.inputs or _PROVIDER.search(key)
+        if value is not _NO_VALUE and is_a_choice and not is_derived and not is_idle:
+            yield key, value, False
+
+
+def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[tuple[str, Any, bool]]:
+    values = {name: scope.value_of(name) for name in names if name != "_"}
+    functions = [name for name, value in values.items() if callable(value)]
+    is_timed = any(name.partition(".")[0] in functions for name in scope.place.used)
+    label = next((name for name, value in values.items() if isinstance(value, str) and _is_label(name)), None)
+    for name, value in values.items():
+        if (plain := _plain(value)) is not _NO_VALUE:
+            yield name, plain, is_timed and name == label
+        elif callable(value):
+            own = getattr(value.func if isinstance(value, functools.partial) else value, "__name__", None)
+            if is_loop and not label and own != "<lambda>":
+                yield name, str(own or type(value).__name__), name in scope.place.used[:1]
+        elif is_loop and hasattr(type(value), "shape"):
+            yield name, spelled(tuple(value.shape)), False
+        else:
+            yield from _flattened(value, takes_dicts=is_loop or name.endswith(("kwargs", "config", "params", "case")))
+
+
+def _is_label(name: str) -> bool:
+    return name in ("k", "key", "tag", "desc", "description", "title") or name.endswith(("name", "label"))
+
+
+def _flattened(value: Any, takes_dicts: bool, depth: int = 2) -> Iterator[tuple[str, Any, bool]]:
+    fields = value if takes_dicts and isinstance(value, dict) else _fields(value, False)
+    for key, item in fields.items():
+        if not isinstance(key, str) or _OF_THE_HARNESS.search(key):
+            continue
+        if (plain := _plain(item)) is not _NO_VALUE:
+            yield _text(key), plain, False
+        elif depth > 1:
+            yield from _flattened(item, True, depth - 1)
+
+
+def _fields(value: Any, of_any_object: bool) -> Mapping[str, Any]:
+    """Those of a record. Parsed arguments are no record, since most of them are not about the call."""
+    kind = type(value)
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return dict(zip(kind._fields, value, strict=False))
+    if hasattr(kind, "__dataclass_fields__"):
+        return {name: getattr(value, name, None) for name in kind.__dataclass_fields__}
+    is_record = isinstance(value, SimpleNamespace)
+    return getattr(value, "__dict__", {}) if of_any_object or is_record else {}
+
+
+def _plain(value: Any) -> Any:
+    """As a parameter's value, if it is one that an author would name a case by."""
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
+        value = value.item()
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or isinstance(value, int) or is_dtype(value):
+        return spelled(value)
+    if isinstance(value, float):  # one with more digits was measured or drawn
+        return spelled(value) if float(f"{value:.3g}") == value else _NO_VALUE
+    if isinstance(value, str):
+        is_plain = value.isprintable() and len(value) <= _LONGEST_TEXT and not value.startswith(("/", "cuda:"))
+        return str(value) if is_plain else _NO_VALUE
+    if isinstance(value, list | tuple) and 0 < len(value) <= _LONGEST_SHAPE and not hasattr(value, "_fields"):
+        items = [_NO_VALUE if isinstance(one, list) else _plain(one) for one in value]
+        is_a_shape = isinstance(value, tuple) or all(type(item) is int for item in items)
+        return items if is_a_shape and all(item is not _NO_VALUE for item in items) else _NO_VALUE
+    return _NO_VALUE
+
+
+def _is_timer(value: Any) -> bool:
+    return hasattr(type(value), "blocked_autorange")
+
+
+def _telling_part(name: str) -> str:
+    """`torch` of `torch_ms`, and nothing of `median_ms`."""
+    return "_".join(word for word in name.split("_") if not _OF_ANY_RESULT.fullmatch(word.lower()))
+
+
+def _timed_code(scope: _Scope) -> str:
+    if not (given := scope.place.given):
+        return ""
+    functions = (one for one in given if isinstance(one, ast.Lambda) or callable(scope.value_of(ast.unparse(one))))
+    node = next(functions, given[0])
+    node = node.body if isinstance(node, ast.Lambda) else node
+    text = ast.unparse(node)
+    if len(text) > _LONGEST_CODE and isinstance(node, ast.Call):
+        text = ast.unparse(node.func)
+    return text[:_LONGEST_CODE] if _telling_part(text) or not scope.place.function else scope.place.function
+
+
+def _pairs(sub_label: str) -> dict[str, Any]:
+    """`n=64` is a parameter, which can be sorted and plotted."""
+    pairs = _PAIRS.findall(sub_label)
+    if _PAIRS.sub("", sub_label) or len(dict(pairs)) < len(pairs):
+        return {"sub_label": _text(sub_label)}
+    return {key: int(text) if re.fullmatch(r"[1-9][0-9]{0,15}|0", text) else _text(text) for key, text in pairs}
+
+
+def _text(text: str) -> str:
+    return text.encode(errors="replace").decode()

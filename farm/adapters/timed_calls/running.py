@@ -1,0 +1,113 @@
+"""Runs a script whole, in a measuring process. At each timed call it waits for the worker's word."""
+
+import atexit
+import faulthandler
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton.testing
+
+from farm.adapters.modules import Location, import_module
+from farm.adapters.timed_calls.measuring import CallTimer
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, Outcome, Stop, Timing
+from farm.adapters.timed_calls.naming import Namer
+from farm.adapters.timed_calls.timers import TimedCall, Timers
+from farm.measuring.devices import Device
+from farm.measuring.failures import classify
+from farm.measuring.protocol import Failure
+
+Exchange = Callable[[Stop | Timing], dict[str, Any]]  # answers the last request, and returns the next
+
+
+class ScriptRun:
+    def __init__(self, device: Device, exchange: Exchange, unfrozen: Callable[[], list[str]] = list) -> None:
+        self._device, self._exchange, self._unfrozen = device, exchange, unfrozen
+        self._timer = CallTimer(device, is_scout=False)
+        self._raised: BaseException | None = None  # by the last timed call
+
+    def run(
+        self, location: dict[str, Any], attribute: str, benchmark: str, seed: int, withheld: list[str], log: str | None
+    ) -> Stop:
+        """A timed call's error reaches the script, which may expect it, unless its type is `withheld`."""
+        where, self._namer, self._withheld = Location(**location), Namer(benchmark), withheld
+        if log:
+            _print_to(log)
+        if attribute == BESIDE_PLOTS:
+            triton.testing.Mark.run = lambda *_, **__: None
+        timers = Timers(self._handle, self._timer.outcome_of, where.timed_by)
+        atexit._clear()  # so that only the script's own run at its end
+        self._device.seed(seed)
+        self._device.step_aside()
+        try:
+            import_module(where, as_main=True, decorators=timers.install(where.name))
+        except BaseException as error:
+            return self._ended_by(error)
+        finally:
+            _finish_writing()
+        return Stop()
+
+    def _handle(self, call: TimedCall) -> Outcome:
+        self._raised = None
+        self._timer.wait_for_device()  # what the script launched before is not this call's fault
+        request = self._exchange(Stop(self._namer.name(call.frame, call.labels, call.timer, call.cache)))
+        if request["step"] == "go_on":
+            return Outcome(**request["outcome"])
+        try:
+            timing = call.measure(self._timer)
+        except (Exception, SystemExit) as error:
+            failure = self._classified(error)
+            self._exchange(Timing(failure=failure))
+            if failure.status == "skipped" or type(error).__name__ in self._withheld:
+                return Outcome()
+            self._raised = error
+            raise
+        self._exchange(replace(timing, unfrozen=self._unfrozen()))
+        return timing.outcome
+
+    def _classified(self, error: BaseException) -> Failure:
+        stream = torch.cuda.current_stream() if self._device.torch_device.type == "cuda" else None
+        failure = classify(error, self._device)
+        if stream and not failure.fatal:  # looking for a fault made the default one current
+            torch.cuda.set_stream(stream)
+        return failure
+
+    def _ended_by(self, error: BaseException) -> Stop:
+        if isinstance(error, SystemExit):
+            return Stop(failure=Failure("error", f"it exited with {error.code!r}") if error.code else None)
+        failure = self._classified(error)
+        print(failure.detail.partition("\n")[2] or failure.detail, file=sys.stderr)
+        return Stop(failure=failure, uncaught=type(self._raised).__name__ if _stems_from(error, self._raised) else None)
+
+
+def _stems_from(error: BaseException | None, cause: BaseException | None) -> bool:
+    while error is not None and error is not cause:
+        error = error.__context__
+    return error is not None
+
+
+def _print_to(log: str) -> None:
+    """Where it was when it crashed or hung still goes to the worker, for the row."""
+    worker = os.dup(2)
+    faulthandler.enable(worker, all_threads=False)
+    faulthandler.register(signal.SIGUSR2, worker, all_threads=False)
+    with Path(log).open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+
+
+def _finish_writing() -> None:
+    """As Python does when it exits."""
+    atexit._run_exitfuncs()
+    for one in gc.get_objects():
+        if issubclass(type(one), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                one.flush()

@@ -1,0 +1,70 @@
+"""What a run's scripts printed and wrote on their workers."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.errors import BadInput
+from farm.host.files import replacing
+from farm.ledger import runs
+from farm.ledger.connection import Ledger
+from farm.records import RunRecord
+from farm.sources.bundle import contents_of
+from farm.sources.workspace import PRINTED, WRITTEN
+
+
+@dataclass(frozen=True)
+class ScriptOutput:
+    script: str
+    variant: str | None
+    printed: str  # on standard output and error
+    files: dict[str, bytes]  # by path from the working directory, or from as far above it as they need
+
+
+def read_outputs(ledger: Ledger, run: RunRecord) -> Iterator[ScriptOutput]:
+    """Of the scripts that have ended, well or not."""
+    planned = runs.read_planned(ledger, run, range(run.batches if any(one.is_script for one in run.suites) else 0))
+    for number, batch in enumerate(planned):
+        group = batch.groups[0]
+        suite = run.suites[group.suite]
+        if not (suite.is_script and suite.source.invocation):
+            continue
+        own = {case: at for case, at in runs.read_latest(ledger, run, number).items() if case < len(group.cases)}
+        for case, result in sorted(runs.read_results(ledger, run, number, own).items()):
+            if result.output:
+                contents = contents_of(runs.read_bundle(ledger, run.id, result.output))
+                printed = contents.pop(PRINTED).decode(errors="replace")
+                files = {Path(name.removeprefix(WRITTEN)): content for name, content in contents.items()}
+                top = os.path.commonpath([suite.source.invocation.directory, *(file.parent for file in files)])
+                named = {file.relative_to(top).as_posix(): content for file, content in files.items()}
+                yield ScriptOutput(suite.benchmark, group.cases[case].variant or None, printed, named)
+
+
+def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path) -> Path | None:
+    """Into a folder beside the result file, and not over the user's own files, which the script has not seen.
+
+    Returns it, unless no script wrote a file. What each printed goes there too.
+    """
+    if not any(output.files for output in outputs):
+        return None
+    top, is_one = result_file.with_name(f"{result_file.stem}-files"), len(run.suites) == 1
+    files: dict[Path, bytes] = {}
+    for output in outputs:
+        folder = top / ("" if is_one else _one_name(output.script)) / _one_name(output.variant or "")
+        files |= {folder / f"{_one_name(output.script)}.out": output.printed.encode()} if output.printed else {}
+        files |= {folder / name: content for name, content in output.files.items()}
+    try:
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                file.write(content)
+    except OSError as error:
+        raise BadInput(
+            f"cannot write in {top}: {error.strerror}. `farm collect FILE --run {run.id}` writes the files elsewhere."
+        ) from None
+    return top
+
+
+def _one_name(text: str) -> str:
+    return text.replace("/", "_").lstrip(".")

@@ -1,0 +1,141 @@
+"""Finds the scripts in a folder, tells by their code what they time with, and freezes them."""
+
+import ast
+import functools
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from farm.adapters.modules import LOADED_FIRST
+from farm.records import SCRIPT, Invocation
+from farm.sources import git
+from farm.sources.discovery import files_under, mentions, nodes_of
+from farm.sources.packages import import_roots
+from farm.sources.resolve import Code, resolve
+
+PLOTS = "perf_report"
+
+_TIMERS = {"do_bench", "do_bench_cudagraph", "blocked_autorange", "adaptive_autorange"}
+_NOT_SCRIPTS = re.compile(r"_.*|test_.*|conftest|setup")
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.Try)
+
+
+def times_nothing(what: object) -> str:
+    return (
+        f"{what} times nothing that farm knows: it calls neither Triton's do_bench or do_bench_cudagraph, nor torch's "
+        "Timer. Name the function that it times with, as in --timed-by MODULE:FUNCTION."
+    )
+
+
+def scripts_in(folder: Path) -> list[Path]:
+    """At any depth: the files that do something when they are run, but for modules that the others import."""
+    files = sorted(file for file in files_under(folder) if file.suffix == ".py")
+    imported = {(file.parent, name) for file in files for name in mentions(file)[0]}
+    return [
+        file
+        for file in files
+        if not _NOT_SCRIPTS.fullmatch(file.stem)
+        and (_has_main_guard(file) or ((file.parent, file.stem) not in imported and _does_something(file)))
+    ]
+
+
+def timers_of(script: Path, timed_by: Sequence[str]) -> set[str]:
+    """The names by which it may time, in its own code or in the harness that it imports."""
+    wanted = {PLOTS, *_TIMERS, *(reference.rpartition(":")[2] for reference in timed_by)}
+    top = git.top_of(script.parent)
+    homes = (script.parent, *script.parents[1:3], *([top] if top else []))
+    found, seen, queue = set[str](), {script}, [script]
+    while queue:
+        names, modules = _names_in(file := queue.pop())
+        found |= names & wanted
+        found |= {"Timer"} if "Timer" in names and any("torch.utils.benchmark" in one for one in modules) else set()
+        for module in modules:
+            for other in set(_files_of(module, file, homes)) - seen:
+                seen.add(other)
+                # Following every import would read whole libraries, whose autotuners time things too.
+                if other.is_relative_to(script.parent) or re.search("bench|perf|tim|harness|util|test", module):
+                    queue.append(other)
+                else:
+                    found |= _names_in(other)[0] & (wanted - {PLOTS})
+    return found
+
+
+def freeze_scripts(
+    scripts: Sequence[Path], directory: Path, arguments: Sequence[str], timed_by: Sequence[str], sources: Sequence[str]
+) -> list[Code]:
+    """Scripts of one folder share a bundle. It has the files of `directory` that they or their arguments name."""
+    codes = {}
+    for folder in dict.fromkeys(script.parent for script in scripts):
+        beside = [script for script in scripts if script.parent == folder]
+        given = [part for text in arguments for part in (text, text.partition("=")[2]) if part]
+        texts = {*given, *(text for script in beside for text in mentions(script)[1])}
+        paths = {Path(os.path.normpath(directory / text)) for text in texts if not Path(text).is_absolute()}
+        data = tuple(sorted(filter(os.path.isfile, paths)))  # Path's would raise for a long text
+        shared = resolve(beside[0].name, folder, [*sources, *(glob.escape(str(file)) for file in data)], beside)
+        paths |= {folder / text for text in texts if not Path(text).is_absolute()}
+        folders = {str(one) for path in paths for one in (path, path.parent) if os.path.isdir(one)}  # noqa: PTH112
+        for script in beside:
+            invocation = Invocation(
+                str(script), str(directory), tuple(arguments), tuple(timed_by), tuple(sorted(folders))
+            )
+            module = shared.source.module.removesuffix(beside[0].stem) + script.stem
+            source = msgspec.structs.replace(shared.source, module=module, runs_as=SCRIPT, invocation=invocation)
+            codes[script] = replace(shared, source=source, entry=script, scripts=tuple(beside), data=data)
+    return [codes[script] for script in scripts]
+
+
+def _statements(file: Path) -> list[ast.stmt]:
+    return next((node.body for node in nodes_of(file) if isinstance(node, ast.Module)), [])
+
+
+def _has_main_guard(file: Path) -> bool:
+    return any(isinstance(one, ast.If) and "__main__" in ast.unparse(one.test) for one in _statements(file))
+
+
+def _does_something(file: Path) -> bool:
+    code = [one for one in _statements(file) if not isinstance(getattr(one, "value", None), ast.Constant)]
+    values = (one for one in code if isinstance(one, ast.Assign))
+    is_timing = any(
+        getattr(node, "attr", getattr(node, "id", "")) in _TIMERS for one in values for node in ast.walk(one)
+    )
+    return is_timing or PLOTS in _names_in(file)[0] or any(not isinstance(one, _DEFINITIONS) for one in code)
+
+
+def _names_in(file: Path) -> tuple[frozenset[str], tuple[str, ...]]:
+    """The names that a file uses, and whatever it imports, of which some are modules."""
+    return _read_names(file, file.stat().st_mtime_ns)
+
+
+@functools.lru_cache(1024)
+def _read_names(file: Path, _version: int) -> tuple[frozenset[str], tuple[str, ...]]:
+    names, modules = set(), []
+    for node in nodes_of(file):
+        if isinstance(node, ast.Name | ast.Attribute):
+            names.add(node.id if isinstance(node, ast.Name) else node.attr)
+        elif isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            names.update(alias.name for alias in node.names)
+            modules += [module, *(f"{module}{'.' * bool(node.module)}{alias.name}" for alias in node.names)]
+    return frozenset(names), tuple(dict.fromkeys(modules))
+
+
+def _files_of(module: str, importer: Path, homes: Sequence[Path]) -> Iterator[Path]:
+    """Without importing anything."""
+    parts = module.lstrip(".").split(".")
+    if level := len(module) - len(module.lstrip(".")):
+        homes = importer.parents[level - 1 : level]
+    elif parts[0] in LOADED_FIRST or parts[0] in sys.stdlib_module_names:
+        return
+    else:
+        homes = [*homes, *import_roots(parts[0])]
+    for home in homes:
+        path = home.joinpath(*parts)
+        yield from (file for file in (Path(f"{path}.py"), path / "__init__.py") if file.is_file())
