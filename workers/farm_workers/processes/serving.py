@@ -35,7 +35,12 @@ def serve(channel: socket.socket) -> None:
         send({"stalled": False, "lacks_graph": True})
         requests.readline()
 
+    def exchange(value: object) -> dict[str, Any]:
+        send({"value": value})
+        return json.loads(requests.readline().decode())
+
     session = Session(stall, pause_for_graphs)
+    session.exchange = exchange
     while line := requests.readline():
         answer = _answer(session, json.loads(line.decode()))
         if session.device:

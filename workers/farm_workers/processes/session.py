@@ -9,6 +9,8 @@ from farm.adapters.extensions import guard_builds
 from farm.adapters.interface import Adapter, LoadedGroup
 from farm.adapters.kinds import adapter_for
 from farm.adapters.modules import Location
+from farm.adapters.timed_calls.messages import Stop
+from farm.adapters.timed_calls.running import Exchange, ScriptRun
 from farm.measuring import devices
 from farm.measuring.compat import torch_internals
 from farm.measuring.flags import Flags
@@ -20,6 +22,8 @@ from farm_workers.processes.reloading import Imports
 
 
 class Session:
+    exchange: Exchange  # for a step that answers several times
+
     def __init__(self, stall: Stall = nullcontext, pause_for_graphs: Callable[[], None] = lambda: None) -> None:
         self.device: devices.Device | None = None
         self.frozen_folder: str | None = None
@@ -115,6 +119,11 @@ class Session:
         assert self._group
         with self._stalls_allowed():
             return self._group.recheck(provider, mode, config, is_timed)
+
+    def run_script(self, compile_ahead: bool, **how: Any) -> Stop:
+        assert self.device and self._compiling
+        self._compiling.is_ahead = compile_ahead
+        return ScriptRun(self.device, self.exchange, self._imports.files if self._imports else list).run(**how)
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device
