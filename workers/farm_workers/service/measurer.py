@@ -86,6 +86,10 @@ class Measurer:
             failure = Failure("error", f"the worker could not run it: {type(error).__name__}: {error}")
             yield from (Measured(one, one.failed(failure, None), self.environment()) for one in waiting)
 
+    @property
+    def card(self) -> CardMonitor | None:
+        return self._card
+
     def environment(self, executor: "_PooledExecutor | None" = None) -> Environment:
         slot, versions = self._state.slot, executor.versions if executor else self._pool.versions
         return Environment(
