@@ -162,7 +162,9 @@ def _times(change: Change) -> tuple[str, str]:
 def _time(row: Row | None, median: float | None) -> str:
     if row is None or row["status"] != "ok":
         return row["status"] if row else "-"
-    return "untimed" if median is None else figure(median)
+    if median is None:
+        return "untimed" if row["value"] is None else f"value {figure(row['value'])}"
+    return figure(median)
 
 
 def _ratio(change: Change) -> tuple[str, str]:

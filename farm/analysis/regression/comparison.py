@@ -8,6 +8,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from farm.analysis.regression import script_lines
 from farm.analysis.regression.kernels import kernel_changes, kernels_of
 from farm.analysis.regression.matching import match
 from farm.analysis.regression.ratios import Limits, judge, medians_of
@@ -20,7 +21,7 @@ from farm.results.reading import parameter_order, rows_of
 from farm.text.words import some_of
 
 _COLUMNS = [*(name for name in COLUMNS if name not in ("warnings", "baseline")), "median_us"]
-_COLUMNS += ["source_hash", "unfrozen", "tolerance"]
+_COLUMNS += ["source_hash", "unfrozen", "tolerance", "source", *script_lines.COLUMNS]
 _SURROUNDINGS = {
     "gpu_name": "GPU",
     "gpu_uuid": "card",
@@ -100,11 +101,13 @@ def _changes(
 ) -> list[Change]:
     """Adds to `clashes` the settings that forbade a comparison."""
     before, after = rows_of(base, _COLUMNS), rows_of(new, _COLUMNS)
-    changes, timed, olds, news = [], [], [], []
+    changes, timed, olds, news, lines = [], [], [], [], []
     for i, j, clashing in match(before, after, across):
         old, now = None if i is None else before[i], None if j is None else after[j]
         change = Change(now or old or {}, old, now)
         changes.append(change)
+        if old and now and not clashing and old["status"] == now["status"] == "ok" and now["value"] is not None:
+            lines.append(change)
         if i is not None and j is not None and not clashing and is_timed(before[i]) and is_timed(after[j]):
             timed.append(change)
             olds.append(i)
@@ -115,6 +118,8 @@ def _changes(
         clashes.update(zip(clashing, change.notes, strict=False) if change.verdict == "incomparable" else ())
     if timed:
         _judge(timed, base, olds, new, news, limits)
+    for change in lines:
+        _judge_line(change, limits)
     for change in changes:
         if found := objection(change.base, change.new):
             change.verdict = min(change.verdict, found[0], key=VERDICTS.index)
@@ -136,6 +141,18 @@ def _judge(
             change.verdict = "same"
         if old_kernels[i] != new_kernels[j]:
             change.notes = kernel_changes(old_kernels[i], new_kernels[j])
+
+
+def _judge_line(change: Change, limits: Limits) -> None:
+    """Timed calls decide where they can, unless the line's value is plainly worse."""
+    assert change.base and change.new
+    calls, value = (by(change.base, change.new, limits) for by in (script_lines.by_calls, script_lines.by_value))
+    has_times = bool(calls or change.interval)
+    is_worse = value and value.verdict == "slower" and (calls or change).verdict != "slower"
+    if found := value if is_worse or not has_times else calls:
+        change.verdict, change.ratio, change.interval = found.verdict, found.ratio, found.interval
+        change.notes = (*(change.notes if has_times and not calls else ()), *found.notes)
+        change.base_us, change.new_us = found.base_us, found.new_us
 
 
 def _why_nothing(changes: list[Change], clashes: dict[str, str]) -> str:

@@ -11,7 +11,7 @@ from farm.statistics import median_interval
 Numbers = NDArray[np.float64]
 
 _FEWEST_SAMPLES = 3
-_UNKNOWN_NOISE = 0.1  # for fewer, whose spread says nothing
+UNKNOWN_NOISE = 0.1  # for fewer, whose spread says nothing
 _LEAST_US = 1e-3
 
 
@@ -49,14 +49,14 @@ def medians_of(table: pa.Table) -> Medians:
     values, offsets = _numbers(samples.values), np.array(samples.offsets.to_pylist())
     counts = np.diff(offsets)
     middle = np.array(table["median_us"].to_pylist(), dtype=np.float64)
-    low, high = middle * np.exp(-_UNKNOWN_NOISE), middle * np.exp(_UNKNOWN_NOISE)
+    low, high = middle * np.exp(-UNKNOWN_NOISE), middle * np.exp(UNKNOWN_NOISE)
     for count in np.unique(counts[counts > 0]).tolist():
         rows = np.flatnonzero(counts == count)
         ordered = np.sort(values[offsets[rows, None] + np.arange(count)])
         is_sound = np.isfinite(ordered).all(axis=1)
         rows, ordered = rows[is_sound], ordered[is_sound]
         first, last = (int(rank) for rank in median_interval(range(count)))
-        margin = np.exp(_UNKNOWN_NOISE) if count < _FEWEST_SAMPLES else 1.0
+        margin = np.exp(UNKNOWN_NOISE) if count < _FEWEST_SAMPLES else 1.0
         middle[rows] = (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
         low[rows], high[rows] = ordered[:, first] / margin, ordered[:, last] * margin
     low, middle, high = (np.maximum(times, _LEAST_US) for times in (low, middle, high))

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, WHOLE
 from farm.analysis.sections import Setting
 from farm.analysis.tuning import is_timed
-from farm.records import FAILED
+from farm.records import FAILED, SCRIPT
 from farm.results.columns import Row
 from farm.text.words import cause, some_of
 
@@ -24,6 +25,10 @@ _NEVER_RAN = re.compile(
 
 
 def without_times(old: Row | None, new: Row | None, clashes: Sequence[str], may_be_removed: bool) -> Verdict:
+    if new is None and old and _is_a_whole_script(old):  # it has a row only where it did not run to its end
+        if _failed_by_itself(old):
+            return "fixed", ()
+        return "inconclusive", [f"the base could not run: {cause(old['detail']) or old['status']}"]
     if new is None:
         return "removed" if may_be_removed else "missing", ()
     why = [cause(new["detail"])] if new["detail"] and new["status"] != "ok" else []
@@ -65,6 +70,11 @@ def objection(old: Row | None, new: Row | None) -> Verdict | None:
     if old and old["reference"] and (new["tolerance"] or 0) > (old["tolerance"] or 0):
         return "inconclusive", [f"tolerance: {old['tolerance'] or 'the usual'} → {new['tolerance']}"]
     return None
+
+
+def _is_a_whole_script(row: Row) -> bool:
+    is_of_a_script = (row["source"] or "").endswith((f".py:{WHOLE}", f".py:{BESIDE_PLOTS}"))
+    return is_of_a_script and (row["provider"], row["params"]) == (SCRIPT, "{}") and row["status"] != "ok"
 
 
 def _failed_by_itself(row: Row) -> bool:
