@@ -4,6 +4,7 @@ import copy
 import importlib
 import inspect
 import math
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -29,6 +30,7 @@ class PerfReport:
     function: Callable[..., Any]
     settings: Any
     extra: dict[str, Any] = field(default_factory=dict)  # what the script passed to `.run()`
+    save_path: str = ""  # from the working directory
 
     @property
     def constants(self) -> dict[str, Any]:
@@ -138,8 +140,11 @@ def _run_script(
         initialise(mark, *args, **kwargs)
         made.append(mark)
 
-    def only_note(mark: Any, *_: Any, **options: Any) -> None:
-        asked.extend(_plots_of(mark, {name: value for name, value in options.items() if name not in own_options}))
+    def only_note(
+        mark: Any, show_plots: Any = False, print_data: Any = False, save_path: Any = "", *_: Any, **options: Any
+    ) -> None:
+        extra = {name: value for name, value in options.items() if name not in own_options}
+        asked.extend(_plots_of(mark, extra, save_path and os.path.relpath(save_path)))
         after_asking(len(asked))
 
     mark_type.__init__, mark_type.run = initialise_and_note, only_note
@@ -167,9 +172,9 @@ def spelled(value: Any) -> Any:
     return re.sub(r" at 0x[0-9a-f]+", "", text).removeprefix("torch.")[:200]
 
 
-def _plots_of(mark: Any, extra: dict[str, Any]) -> list[PerfReport]:
+def _plots_of(mark: Any, extra: dict[str, Any], save_path: str | None = None) -> list[PerfReport]:
     several = [mark.benchmarks] if hasattr(mark.benchmarks, "x_names") else mark.benchmarks
-    return [PerfReport(mark.fn, _as_it_is_now(settings), extra) for settings in several]
+    return [PerfReport(mark.fn, _as_it_is_now(settings), extra, save_path or "") for settings in several]
 
 
 def _as_it_is_now(settings: Any) -> Any:

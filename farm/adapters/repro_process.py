@@ -7,7 +7,7 @@ import json
 import pdb
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,8 @@ import torch
 from farm.adapters.extensions import guard_builds
 from farm.adapters.kinds import adapter_for
 from farm.adapters.modules import Location
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, WHOLE
+from farm.adapters.timed_calls.repro import run_up_to
 from farm.measuring.devices import Device, open_device
 from farm.measuring.failures import classify
 from farm.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Checked, Failure
@@ -38,6 +40,7 @@ class ReproRequest:
     timer: str | None  # None: a debugger or a profiler is watching, so times would mean nothing
     cache: str
     debug: bool
+    failed: list[list[str]]  # a script's calls that are left out on the way to this one
 
 
 def main() -> int:
@@ -62,6 +65,8 @@ def _run(request: ReproRequest, device: Device) -> None:
     name, mode, config = request.provider, request.mode, request.config
     source = adapter_for(Location(**request.location))
     guard_builds(None)
+    if request.attribute in (WHOLE, BESIDE_PLOTS):
+        return _run_script(request, device)
     source.open(request.attribute, device, is_scout=False)
     settings = request.params | json.loads(config)
     print(request.benchmark, name, mode, *(f"{key}={value}" for key, value in settings.items()), flush=True)
@@ -98,6 +103,26 @@ def _run(request: ReproRequest, device: Device) -> None:
         print(f"  {kernel.time_us:9.2f} µs  {kernel.launches}× {kernel.name[:100]}")
     for warning in dict.fromkeys(warning for taken in rounds for warning in taken.warnings):
         print(f"warning: {warning}")
+
+
+def _run_script(request: ReproRequest, device: Device) -> None:
+    def profiled(function: Callable[[], object]) -> None:
+        function()
+        with _profiled(request.provider) if request.uuid else nullcontext():
+            function()
+
+    is_a_call = (request.provider, request.params) != ("script", {})
+    wanted = [request.benchmark, request.provider, json.dumps(request.params)] if is_a_call else None
+    watch = pdb.Pdb().runcall if request.debug else profiled if request.timer is None else None
+    location = Location(**request.location)
+    # In a folder's run, scripts of one name have their folders before it.
+    name = "".join(request.benchmark.partition(location.name)[:2])
+    device.seed(request.seed)
+    timing = run_up_to(wanted, request.failed, location, request.attribute, name, device, watch)
+    if timing.failure:
+        raise timing.failure
+    taken = timing.taken
+    print(f"ok: {statistics.median(taken.samples_us):.2f} µs by the {taken.timer} timer" if taken else "ok")
 
 
 def _verdict(checked: Checked, rel_error: float | None) -> str:

@@ -88,6 +88,9 @@ def _described(plots: dict[str, PerfReport], early_end: str | None) -> dict[str,
             "y_log": bool(settings.y_log),
             "line_names": dict(zip(plot.lines, map(str, settings.line_names), strict=False)),
         }
+        if plot.save_path:  # of a folder outside the working directory, only the name means anything elsewhere
+            folder = Path(plot.save_path).name.lstrip(".") if plot.save_path.startswith("..") else plot.save_path
+            looks["csv"] = Path(folder, f"{settings.plot_name}.csv").as_posix()
         constants = {key: spelled(value) for key, value in plot.constants.items()}
         own = PlotDescription(name, x_names, spelled(plot.points), constants, plot.lacks_arguments, looks, notice)
         dtype_names = plot.dtype_names

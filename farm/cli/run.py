@@ -63,9 +63,8 @@ def run(
     options.require_result_file(output or Path("results.parquet"))
     interrupt_on_signals()
     with options.open_client(url) as client:
-        ended = run_to_end(
-            client, functools.partial(plan_run, request, notify), gpus, cpus, worker_timeout, progress=True
-        )
+        planner = functools.partial(plan_run, request, notify, head_start=client.head_start)
+        ended = run_to_end(client, planner, gpus, cpus, worker_timeout, progress=True)
         write_files_beside = print_script_output(ended.run)
         code, file = conclude_whole_run(ended, output)
         write_files_beside(file)

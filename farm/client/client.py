@@ -4,23 +4,27 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from msgspec.structs import asdict
 
+from farm import routing
 from farm.client.devices import Gpus, choose_devices
 from farm.client.judging import contest_planner, rules_for
 from farm.client.local_workers import LocalWorkers
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput, raising_farm_errors, require
-from farm.ledger import runs, submission
+from farm.errors import BadInput, Unavailable, raising_farm_errors, require
+from farm.ledger import head_starts, runs, submission
 from farm.ledger.roster import live_workers
 from farm.matrix.contests.planning import ContestRequest, Paths
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
+from farm.records import Suite
 from farm.server import managed
+from farm.sources.bundle import Bundle
 from farm.text.words import counted
 
 log = logging.getLogger("farm")
@@ -117,6 +121,15 @@ class Client:
             problem, candidates, dtype, rules_for(baseline, tolerance, timeout, max_memory, unconfined)
         )
         return self._start(contest_planner(self.server, request)(lambda: None))
+
+    def head_start(self, suite: Suite, bundle: Bundle) -> str | None:
+        """As `plan_run` takes it. Whatever is wrong with the server is reported once the plan is known to be right."""
+        with suppress(Unavailable):
+            on_gpus = {one.id: one.device != "cpu" for one in live_workers(self.server.ledger)}
+            on_gpus |= {slot.id: slot.gpu is not None for slot in self.local_workers.slots}
+            route = routing.ANY_GPU if any(on_gpus.values()) else routing.CPU
+            return head_starts.offer(self.server.ledger, suite, bundle, route, sum(on_gpus.values()) or len(on_gpus))
+        return None
 
     def submit_request(self, request: Request) -> Run:
         return self._start(self.server.plan(request))

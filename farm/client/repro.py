@@ -7,24 +7,31 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm import records
 from farm.adapters.candidates import manifest
 from farm.adapters.modules import Location
 from farm.adapters.perf_report import runs_as_for
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, WHOLE
 from farm.errors import BadInput, ExitCode, unknown
 from farm.host import gpus
 from farm.host.claims import claim
 from farm.host.secrets import environment_for_users_code
 from farm.results.columns import Row, config_of
-from farm.results.reading import read_files, rows_of, values_of
+from farm.results.reading import ResultFile, read_files, rows_of, values_of
 from farm.sources.builtins import builtin_benchmarks
-from farm.sources.resolve import Code, resolve, split_reference
+from farm.sources.resolve import Code, location_of, resolve, split_reference
+from farm.sources.scripts import freeze_scripts
+from farm.sources.workspace import Workspace
 
 Notify = Callable[[str], None]
+
+_MOST_LEFT_OUT = 200  # they must fit a command line
 
 
 @dataclass(frozen=True)
@@ -32,21 +39,29 @@ class FoundCase:
     row: Row
     code: Code
     attribute: str
+    failed: list[list[str]]  # of a script: the benchmark, provider and parameters of each call that has no time
 
 
 def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -> FoundCase:
-    row, matrix = _find_row(file, case_id.strip().lower())
+    row, found = _find_row(file, case_id.strip().lower())
+    matrix = found.metadata("matrix")
     if row["source"] == manifest.KIND:
         raise BadInput("this row is from `farm judge`, whose candidates run only in a sandbox; judge it again instead")
     _, where, attribute = split_reference(benchmark or _reference(row, file))
-    code = resolve(where, Path.cwd())
+    code, failed = resolve(where, Path.cwd()), []
+    if code.entry and (runs_as_for(attribute) or attribute in (WHOLE, BESIDE_PLOTS)):
+        given = json.loads(found.metadata("script") or "{}")
+        (code,) = freeze_scripts([code.entry], Path.cwd(), given.get("arguments", ()), given.get("timed_by", ()), [])
+        rows = rows_of(found.table, ["benchmark", "provider", "params", "status", "source"])
+        own = (one for one in rows if one["source"] == row["source"] and one["status"] != "ok")
+        failed = [[one["benchmark"], one["provider"], one["params"]] for one in own][:_MOST_LEFT_OUT]
     if row["variant"]:
         origin = f"its variant {row['variant']}" + (f", at {row['git_commit']}" if row["git_commit"] else "")
         notify(f"This runs the files, interpreter and environment of now, whatever those of {origin} were.")
     # The files of `sources` are in the row's hash, and where they were is not known.
     elif code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
         notify(f"{where}, or a file that it uses, has changed since this row was measured.")
-    return FoundCase(row, code, attribute)
+    return FoundCase(row, code, attribute, failed)
 
 
 def run_case(
@@ -57,7 +72,7 @@ def run_case(
     notify: Notify,
     once_started: Callable[[subprocess.Popen[bytes]], None],
 ) -> ExitCode:
-    row, code = case.row, case.code
+    row = case.row
     if wrapper and not shutil.which(wrapper[0]):
         raise BadInput(f"--under: there is no program {wrapper[0]!r} on PATH")
     gpu = _choose_gpu(row, selection, notify)
@@ -65,10 +80,8 @@ def run_case(
     if gpu and not held:
         notify(f"GPU {gpu.index} has a worker. Its timings and this one will disturb each other.")
     timer, cache = _asked_timer_and_cache(row)
-    origin = str(code.origin) if code.origin else None
     request = {
         "uuid": gpu and gpu.uuid,
-        "location": vars(Location(code.source.module, origin, code.source.root, runs_as=runs_as_for(case.attribute))),
         "benchmark": row["benchmark"],
         "attribute": case.attribute,
         "params": json.loads(row["params"]),
@@ -79,11 +92,14 @@ def run_case(
         "timer": None if wrapper or debug else timer,
         "cache": cache,
         "debug": debug,
+        "failed": case.failed,
     }
-    command = [*wrapper, sys.executable, "-P", "-m", "farm.adapters.repro_process", json.dumps(request)]
+    command = [*wrapper, sys.executable, "-P", "-m", "farm.adapters.repro_process"]
     on_device = {"CUDA_VISIBLE_DEVICES": gpu.uuid} if gpu else {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
-    with subprocess.Popen(command, env=environment_for_users_code() | on_device) as child:
-        once_started(child)
+    with _location(case) as location:
+        command.append(json.dumps(request | {"location": vars(location)}))
+        with subprocess.Popen(command, env=environment_for_users_code() | on_device) as child:
+            once_started(child)
     if child.returncode == -signal.SIGINT:
         return ExitCode.INTERRUPTED
     if child.returncode < 0:
@@ -91,8 +107,22 @@ def run_case(
     return ExitCode.CASE_FAILED if child.returncode else ExitCode.FINE
 
 
-def _find_row(file: Path, start: str) -> tuple[Row, str]:
-    """With the text of its matrix. Of a folder's rows of one case, the last."""
+@contextmanager
+def _location(case: FoundCase) -> Iterator[Location]:
+    """A script that is stopped half way must not spoil the files that it writes, so it runs in a copy."""
+    code = case.code
+    if code.bundle and case.attribute in (WHOLE, BESIDE_PLOTS):
+        with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+            workspace = Workspace(Path(scratch, "script"), code.source)
+            workspace.make(code.bundle)
+            yield workspace.location
+    else:
+        location = location_of(code.source, str(code.origin) if code.origin else None)
+        yield replace(location, packages=(), runs_as=runs_as_for(case.attribute))
+
+
+def _find_row(file: Path, start: str) -> tuple[Row, ResultFile]:
+    """With its file. Of a folder's rows of one case, the last."""
     files = read_files([file])
     places = {one: (found, at) for found in files for at, one in enumerate(values_of(found.table, "case_id")) if one}
     matches = [one for one in places if start and one.startswith(start)]
@@ -101,7 +131,7 @@ def _find_row(file: Path, start: str) -> tuple[Row, str]:
     if not matches:
         raise BadInput(f"{file}: {unknown('case', start, itertools.islice(places, 1000))}")
     found, at = places[matches[0]]
-    return rows_of(found.table.slice(at, 1), found.table.column_names)[0], found.metadata("matrix")
+    return rows_of(found.table.slice(at, 1), found.table.column_names)[0], found
 
 
 def _reference(row: Row, file: Path) -> str:

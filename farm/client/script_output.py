@@ -1,6 +1,7 @@
 """What a run's scripts printed and wrote on their workers."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,9 @@ from farm.host.files import replacing
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.records import RunRecord
+from farm.render.script_output import plot_csv
+from farm.results.columns import Row
+from farm.results.rows import read_rows
 from farm.sources.bundle import contents_of
 from farm.sources.workspace import PRINTED, WRITTEN
 
@@ -23,7 +27,8 @@ class ScriptOutput:
 
 
 def read_outputs(ledger: Ledger, run: RunRecord) -> Iterator[ScriptOutput]:
-    """Of the scripts that have ended, well or not."""
+    """Of the scripts that have ended, well or not, and the CSV file that each plot asks for."""
+    yield from _plots_files(ledger, run)
     planned = runs.read_planned(ledger, run, range(run.batches if any(one.is_script for one in run.suites) else 0))
     for number, batch in enumerate(planned):
         group = batch.groups[0]
@@ -41,6 +46,16 @@ def read_outputs(ledger: Ledger, run: RunRecord) -> Iterator[ScriptOutput]:
                 yield ScriptOutput(suite.benchmark, group.cases[case].variant or None, printed, named)
 
 
+def _plots_files(ledger: Ledger, run: RunRecord) -> Iterator[ScriptOutput]:
+    plots = {name: looks for name, looks in run.plots.items() if "csv" in looks}
+    tables: dict[tuple[str, str | None, str], list[Row]] = defaultdict(list)
+    for row in read_rows(ledger, run) if plots else ():
+        if row["benchmark"] in plots:
+            tables[Path(row["source"].rpartition(":")[0]).stem, row["variant"], row["benchmark"]].append(row)
+    for (script, variant, name), rows in tables.items():
+        yield ScriptOutput(script, variant, "", {plots[name]["csv"]: plot_csv(plots[name], rows).encode()})
+
+
 def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path) -> Path | None:
     """Into a folder beside the result file, and not over the user's own files, which the script has not seen.
 
@@ -48,12 +63,12 @@ def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path
     """
     if not any(output.files for output in outputs):
         return None
-    top, is_one = result_file.with_name(f"{result_file.stem}-files"), len(run.suites) == 1
+    top, is_one = result_file.with_name(f"{result_file.stem}-files"), len({output.script for output in outputs}) == 1
     files: dict[Path, bytes] = {}
     for output in outputs:
         folder = top / ("" if is_one else _one_name(output.script)) / _one_name(output.variant or "")
         files |= {folder / f"{_one_name(output.script)}.out": output.printed.encode()} if output.printed else {}
-        files |= {folder / name: content for name, content in output.files.items()}
+        files |= {folder / _inside(name): content for name, content in output.files.items()}
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,6 +79,10 @@ def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path
             f"cannot write in {top}: {error.strerror}. `farm collect FILE --run {run.id}` writes the files elsewhere."
         ) from None
     return top
+
+
+def _inside(name: str) -> Path:
+    return Path(*(part for part in name.split("/") if part != ".."))
 
 
 def _one_name(text: str) -> str:

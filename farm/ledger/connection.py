@@ -65,7 +65,7 @@ class Ledger:
         with self.redis():
             reply = json.loads(self._script(args=[operation, *arguments]))
         if reply["sends"]:
-            self._publish(reply["sends"])
+            self.publish(reply["sends"])
         return reply["value"]
 
     def disk_problem(self) -> str | None:
@@ -88,7 +88,7 @@ class Ledger:
 
         return Publisher(self.address)
 
-    def _publish(self, sends: dict[str, str]) -> None:
+    def publish(self, sends: dict[str, str]) -> None:
         from kombu.exceptions import KombuError
         from redis import RedisError
 

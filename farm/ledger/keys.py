@@ -14,6 +14,7 @@ GPUS_ALIVE = "farm:gpus-alive"  # the same, for GPU workers alone
 # Hash: format, record, user, state, batches, cases once it has grown, times, "count:STATUS", and "calls:BATCH".
 RUN = "farm:run:{}"
 BATCHES = "farm:run:{}:batches"  # hash: batch -> record
+HEAD_START = "farm:run:{}:head-start"  # a suite that workers may import before the run is written
 ENVIRONMENTS = "farm:run:{}:environments"  # hash: key -> record
 PARTS = "farm:run:{}:parts"  # set: the run's keys for targets and bundles, for removing them
 BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive

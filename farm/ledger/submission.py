@@ -34,7 +34,7 @@ def new_run_id() -> str:
 
 def write(ledger: Ledger, plan: Plan) -> RunRecord:
     run = RunRecord(
-        id=new_run_id(),
+        id=plan.run_id or new_run_id(),
         name=plan.name,
         user=current_user(),
         submitted_at=time.time(),

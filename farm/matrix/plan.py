@@ -26,6 +26,7 @@ class Plan:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     plots: dict[str, dict[str, Any]] = field(default_factory=dict)
     suites: list[Suite] = field(default_factory=list)
+    run_id: str | None = None  # if workers have been told of the run already
     cases: int = 0
     shadowed: int = 0  # cases dropped because an earlier table has them with other settings
     workers: int | None = None  # if it is known that no more will come

@@ -17,7 +17,7 @@ from farm.matrix.expand import Expansion, Point
 from farm.matrix.limits import enforce_limits
 from farm.matrix.overrides import Override, overridden, settable
 from farm.matrix.plan import Plan
-from farm.matrix.readers import Reader, ReadMatrix
+from farm.matrix.readers import HeadStart, Reader, ReadMatrix
 from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
 from farm.records import SCRIPT, Case, Measure, Suite
@@ -25,7 +25,11 @@ from farm.sources.describe import Describer
 
 
 def plan_run(
-    request: Request, notify: Notify, meanwhile: Callable[[], None] = lambda: None, describer: Describer | None = None
+    request: Request,
+    notify: Notify,
+    meanwhile: Callable[[], None] = lambda: None,
+    describer: Describer | None = None,
+    head_start: HeadStart | None = None,
 ) -> Plan:
     """`meanwhile` is called while the benchmarks are being imported. A `describer` is left ready for the next plan."""
     overrides = request.overrides
@@ -35,7 +39,7 @@ def plan_run(
     kept, describer = int(describer is not None), describer or Describer()
     try:
         with written(request.files) as files, ThreadPoolExecutor(max_workers=4) as imports:
-            read = Reader(request, files, describer, imports, notify, meanwhile).read()
+            read = Reader(request, files, describer, imports, notify, meanwhile, head_start).read()
             return _expanded(read, overrides, files, notify)
     finally:
         describer.close(kept)
@@ -63,7 +67,7 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
     ]
     enforce_limits(matrix, [bench for bench, *_ in tables], [len(expansion.providers) for *_, expansion in tables])
 
-    plan = Plan(matrix.name, matrix.place.text, [override.text for override in overrides])
+    plan = Plan(matrix.name, matrix.place.text, [override.text for override in overrides], run_id=read.run_id)
     for bench, benchmark, description, expansion in tables:
         baseline = bench.baseline or (description.reference if description else None)
         models: Sequence[str | None] = bench.gpus or [None]

@@ -3,16 +3,18 @@
 import functools
 import os
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
 
 from farm.adapters.interface import Description
+from farm.adapters.perf_report import attribute_for
 from farm.errors import BadInput
 from farm.matrix.benchmarks import Described, FrozenBenchmark, Notify, description_of, freeze_benchmarks
 from farm.matrix.from_script import (
+    FoundScript,
     ReadScript,
     device_settings,
     find_scripts,
@@ -26,9 +28,12 @@ from farm.matrix.request import GivenFiles, Request
 from farm.matrix.schema import Matrix, matrix_from, read_matrices
 from farm.matrix.text import Place, find_matrices, read_mapping
 from farm.matrix.variants import against, freeze_variants
-from farm.records import SCRIPT, Measure, Variant
+from farm.records import SCRIPT, Measure, Suite, Variant
+from farm.sources.bundle import Bundle
 from farm.sources.describe import Describer, Settings
 from farm.sources.resolve import Code, as_script
+
+HeadStart = Callable[[Suite, Bundle], str | None]  # has workers import a script meanwhile, and returns the run's id
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class ReadMatrix:
     described: Described
     scripts: list[FrozenBenchmark] = field(default_factory=list)  # that run whole, and have no table
     measure: Measure = field(default_factory=Measure)  # of those
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Reader:
     imports: Executor
     notify: Notify
     meanwhile: Callable[[], None]  # is called while the benchmarks are being imported
+    head_start: HeadStart | None = None
 
     def read(self) -> ReadMatrix:
         given = self.request.matrix
@@ -85,14 +92,16 @@ class Reader:
         if self.files.names and not path.absolute().is_relative_to(self.files.folder):
             raise BadInput(f"files: {path} is not among them, so they would not be used")
         options, device = self.request.script, device_settings(self.request.gpus)
-        reading = self.imports.submit(self._described_scripts, path, device)
-        self.meanwhile()
-        scripts = with_distinct_names(reading.result())
         measure = Measure(timeout=options.timeout) if options.timeout else Measure()
+        reading = self.imports.submit(self._begin_to_read, path, device)
+        self.meanwhile()
+        found = reading.result()
+        run_id = self._give_head_start([one for one, read in found if not read.done()], measure)
+        scripts = with_distinct_names([read.result() for _, read in found])
         place = Place(path, "" if path.is_dir() else path.read_text(errors="replace"))
         benches = [bench for script in scripts for bench in tables_of(script, measure)]
         matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, benches))
-        read = ReadMatrix(matrix, [], [], self._in_background(device), [], measure)
+        read = ReadMatrix(matrix, [], [], self._in_background(device), [], measure, run_id)
         frozen: dict[Path, dict[Variant, Code]] = {}  # by folder
         for script in scripts:
             folder = script.code.scripts[0].parent
@@ -110,12 +119,18 @@ class Reader:
                 read.scripts.append(FrozenBenchmark(script.name, script.attribute, whole, _like(whole, variants)))
         return read
 
-    def _described_scripts(self, path: Path, device: Settings) -> list[ReadScript]:
+    def _begin_to_read(self, path: Path, device: Settings) -> list[tuple[FoundScript, Future[ReadScript]]]:
         found = find_scripts(path, self.request.script, self.files, self.notify)
-        reading = [
-            self.imports.submit(read_script, one, self.describer, device, len(found) == 1, self.notify) for one in found
-        ]
-        return [one.result() for one in reading]
+        how = self.describer, device, len(found) == 1, self.notify
+        return [(script, self.imports.submit(read_script, script, *how)) for script in found]
+
+    def _give_head_start(self, scripts: list[FoundScript], measure: Measure) -> str | None:
+        """For the plot that the run will most likely begin with."""
+        script = next((one for one in scripts if one.may_have_plots), None)
+        if not (self.head_start and script and script.code.bundle) or self.request.against:
+            return None
+        source = as_script(script.code, "main").source
+        return self.head_start(Suite(script.name, attribute_for("main", 1), source, measure), script.code.bundle)
 
     def _in_background(self, device: Settings) -> Described:
         return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device))

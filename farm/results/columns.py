@@ -1,5 +1,6 @@
 """What those who write rows and those who read them share. Readers do without the ledger, which is slow to import."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from farm.records import UNTUNED, RunRecord
@@ -18,7 +19,7 @@ def grouped_timer(timer: str | None) -> str | None:
     return "gpu" if timer == "events" else timer
 
 
-def is_bound_by_launches(row: Row) -> bool:
+def is_bound_by_launches(row: Mapping[str, Any]) -> bool:
     """Whether a script, run by itself, would report a much longer time than the row's."""
     launched, median = row.get("with_launches_us"), row.get("median_us")
     return launched is not None and median is not None and launched > _MUCH_MORE * median + _EVENTS_US

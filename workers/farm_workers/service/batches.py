@@ -6,13 +6,16 @@ import secrets
 import time
 from contextlib import suppress
 
-from farm.errors import BadInput
-from farm.ledger import leases, runs
+from farm.errors import BadInput, Unavailable
+from farm.host.home import folder
+from farm.ledger import head_starts, leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost
+from farm.measuring.protocol import Failure
 from farm.records import RunRecord
+from farm.sources import bundle
 from farm_workers.processes.handle import Unhealthy
-from farm_workers.processes.pool import Pool
+from farm_workers.processes.pool import Pool, ProcessKey
 from farm_workers.service.fair_share import SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
@@ -35,7 +38,10 @@ class BatchRunner:
     def run_batch(self, ref: str) -> None:
         with self._state.device_lock, suppress(Stopping):
             try:
-                self._lease_and_measure(ref)
+                if head_starts.is_head_start(ref):
+                    self._import_early(leases.run_of(ref))
+                else:
+                    self._lease_and_measure(ref)
             except Unhealthy as problem:
                 self._wait_until_healthy(problem)  # while this task runs, Celery takes no other
             finally:
@@ -49,6 +55,16 @@ class BatchRunner:
                 self._wait_until_healthy(problem)
             self._pool.mark_used()
             self._state.activity = "idle"
+
+    def _import_early(self, run_id: str) -> None:
+        """If that fails, the run's cases will say why."""
+        with suppress(Unavailable, BadInput, Failure, OSError):
+            if suite := head_starts.read_suite(self._ledger, run_id):
+                frozen = bundle.unpack(
+                    runs.read_bundle(self._ledger, run_id, suite.source.bundle or ""), folder("sources")
+                )
+                log.info("importing %s while it is submitted", suite.benchmark)
+                self._pool.open(ProcessKey.of(run_id, suite, suite.variant(""), str(frozen)), suite.measure.timeout)
 
     def _lease_and_measure(self, ref: str) -> None:
         state = self._state

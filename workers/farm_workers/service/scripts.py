@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from farm.adapters.timed_calls.messages import CallName, Outcome, Stop, Timing
 from farm.errors import Unavailable
 from farm.execution.attempt import Attempt
-from farm.execution.card_monitor import CardMonitor
 from farm.execution.row_warnings import with_warnings
 from farm.host.home import folder, home
 from farm.host.secrets import text_without_secrets
@@ -56,11 +55,11 @@ class ScriptRecorder:
     def __init__(
         self, state: WorkerState, measurer: Measurer, pool: Pool, lease: Lease, run: RunRecord, number: int
     ) -> None:
-        self._state, self._measurer, self._pool, self._lease, self._run = state, measurer, pool, lease, run
+        self._state, self._pool, self._lease, self._run = state, pool, lease, run
         self._group = lease.batch.groups[0]
         self._suite, self._case = run.suites[self._group.suite], self._group.cases[number]
         self._variant = self._suite.variant(self._case.variant)
-        self._card = CardMonitor(state.slot.gpu, pool.count_alive) if state.slot.gpu else None
+        self._card = measurer.card
         self._environment: Environment = measurer.environment()
         self._withheld: list[str] = []  # types of error that the script has been seen not to expect
         self._met: set[Group] = set()  # since the script last started
