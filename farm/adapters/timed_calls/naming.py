@@ -4,6 +4,7 @@ import ast
 import enum
 import functools
 import inspect
+import itertools
 import re
 import sys
 import sysconfig
@@ -22,11 +23,12 @@ _LIBRARIES = ("farm", "farm_workers", "torch", "triton")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LONGEST_TEXT, _LONGEST_CODE, _LONGEST_SHAPE = 80, 48, 8
 _PROVIDER = re.compile(r"(^|_)(provider|backend|impl|implementation|method|algo|algorithm|way)(_name)?$")
+_A_TIME = re.compile(r"(^|_)[mu]s$")
 # How a harness times, prints and saves, which says nothing of what is timed.
 _OF_THE_HARNESS = re.compile(
     r"(^|_)(warm_?ups?|reps?|repeats?|iters?|iterations?|runs|trials|quantiles|percentiles|verbose|quiet|debug|overwrite"
     r"|save|print|show|plots?|path|dir|file(name)?|csv|json|device|seed|pid|time(stamp)?|date|metric|unit|cupti)(_|$)"
-    r"|^_|^[xy]_(name|label)$|^return_mode$|_[mu]s$"
+    r"|^_|^[xy]_(name|label)$|^return_mode$|" + _A_TIME.pattern
 )
 _OF_ANY_RESULT = re.compile(
     r"[mun]?s|t|secs?|seconds|time[sd]?|timings?|lat|latency|latencies|elapsed|duration|cost|perf|res|results?|ret|out"
@@ -55,7 +57,9 @@ class _Scope:
     @property
     def is_given_the_function(self) -> bool:
         """Whether what it times came from its caller."""
-        return any(callable(self.value_of(name)) or _is_timer(self.value_of(name)) for name in self.used_arguments)
+        given = {name for name in self.place.arguments if callable(one := self.value_of(name)) or _is_timer(one)}
+        compares_them = len(given) > 1 and _telling_part(self.place.target)
+        return bool(given & self.used_arguments) and not compares_them
 
     @property
     def is_given_inputs(self) -> bool:
@@ -137,57 +141,71 @@ def _by_place(scopes: list[_Scope]) -> tuple[str, dict[str, Any]]:
     last = len(scopes) - 1
     home = next((index for index, one in enumerate(scopes) if not one.is_given_the_function), last)
     maker = next((index for index in range(home, last) if not scopes[index].is_given_inputs), last)
-    params: dict[str, Any] = {}
-    rivals: list[str] = []  # parameters that stand for a function
-    for index in range(last, -1, -1):
-        passed = _passed(scopes[index + 1]) if index < last else []
-        for key, value, is_rival in _values(scopes[index], with_inputs=index <= maker):
-            # A value that is passed on under another name stands once, under the name that says more.
-            earlier = next((one for one in passed if one != key and params.get(one, _NO_VALUE) == value), None)
-            if earlier:
-                passed.remove(earlier)
-                if not (is_rival or _PROVIDER.search(key)):
-                    continue
-                del params[earlier]
-            params[key if params.get(key, value) == value else f"{key}_{last - index}"] = value
-            rivals += [key] if is_rival else []
-    target = _telling_part(scopes[home].place.target)
+    params, rivals = _parameters(scopes, maker)
+    *inner, target = (_telling_part(scope.place.target) for scope in scopes[: home + 1])
     named = [key for key in reversed(params) if _PROVIDER.search(key) and isinstance(params[key], str)]
-    if chosen := next((one for one in (*named, *reversed(rivals)) if one in params), None):
-        provider = params.pop(chosen)
-        rest = {name: value for name, value in params.items() if name not in named or value != provider}
-        return str(provider), rest | ({"call": target} if target else {})
-    return target or _timed_code(scopes[home]), params
+    if chosen := next((key for key in (*named, *reversed(rivals)) if key in params), None):
+        provider, inner = params.pop(chosen), [*inner, target]
+        params = {key: value for key, value in params.items() if key not in named or value != provider}
+    else:
+        provider = target or _timed_code(scopes[home])
+    call = ".".join(filter(None, reversed(inner)))
+    return str(provider), params | ({"call": call} if call else {})
 
 
-def _passed(caller: _Scope) -> list[str]:
-    given = (one for one in caller.place.given if isinstance(one, ast.Name | ast.Attribute))
-    return [ast.unparse(one).rpartition(".")[2] for one in given]
+def _parameters(scopes: list[_Scope], maker: int) -> tuple[dict[str, Any], list[str]]:
+    """With those of them that stand for the timed function. Inputs are made no further out than in `maker`."""
+    params: dict[str, Any] = {}
+    rivals: list[str] = []
+    # A list that is swept would change every name when a value is added to it.
+    swept = [value for scope in scopes for value in map(scope.value_of, scope.place.swept) if _is_sequence(value)]
+    sweeps = [plain for plain in map(_plain, swept) if plain is not _NO_VALUE]
+    for depth, scope in enumerate(reversed(scopes)):
+        index = len(scopes) - 1 - depth
+        origins = _origins(scopes[index + 1].place, scope.place) if depth else {}
+        for key, value, is_rival in _values(scope, with_inputs=index <= maker):
+            if value in sweeps and not any(key in names for names in scope.place.loops):
+                continue
+            # A value that is passed on under another name stands once.
+            if (origin := origins.get(key, key)) != key and params.get(origin, _NO_VALUE) == value:
+                if origin in rivals or _PROVIDER.search(origin):
+                    continue
+                del params[origin]
+            params[key if params.get(key, value) == value else f"{key}_{depth}"] = value
+            rivals += [key] if is_rival else []
+    return params, rivals
+
+
+def _origins(caller: Place, callee: Place) -> dict[str, str]:
+    """For each argument that is given as a variable, the last part of its name."""
+    own = [name for name in callee.arguments if name not in ("self", "cls")]
+    pairs = zip(caller.keywords, caller.given, itertools.chain(own, itertools.repeat("")), strict=False)
+    given = {keyword or name: node for keyword, node, name in pairs if isinstance(node, ast.Name | ast.Attribute)}
+    return {name: ast.unparse(node).rpartition(".")[2] for name, node in given.items()}
 
 
 def _values(scope: _Scope, with_inputs: bool) -> Iterator[tuple[str, Any, bool]]:
     """Each with whether it names the function that is timed."""
     place = scope.place
-    arguments = [name for name in place.arguments if name not in place.swept and not _OF_THE_HARNESS.search(name)]
+    arguments = [name for name in place.arguments if not _OF_THE_HARNESS.search(name)]
     yield from _bound_together(scope, arguments, is_loop=False)
     for names in place.loops:
-        yield from _bound_together(scope, names, is_loop=True)
+        yield from _bound_together(scope, [name for name in names if not _A_TIME.search(name)], is_loop=True)
     if not with_inputs:
         return
     bound = {*place.arguments, *(name for names in place.loops for name in names)}
     for name in dict.fromkeys([*place.inputs, *place.tested]):
         key, value = name.rpartition(".")[2], _plain(scope.value_of(name))
         is_derived = any(_plain(scope.value_of(source)) is not _NO_VALUE for source in place.inputs.get(name, ()))
-        is_idle = name in bound or name in place.swept or _OF_THE_HARNESS.search(key)
         is_a_choice = name in place.inputs or _PROVIDER.search(key)
-        if value is not _NO_VALUE and is_a_choice and not is_derived and not is_idle:
+        if value is not _NO_VALUE and is_a_choice and not (is_derived or name in bound or _OF_THE_HARNESS.search(key)):
             yield key, value, False
 
 
 def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[tuple[str, Any, bool]]:
     values = {name: scope.value_of(name) for name in names if name != "_"}
     functions = [name for name, value in values.items() if callable(value)]
-    is_timed = any(name.partition(".")[0] in functions for name in scope.place.used)
+    is_timed = len(functions) == 1 and any(name.partition(".")[0] in functions for name in scope.place.used)
     label = next((name for name, value in values.items() if isinstance(value, str) and _is_label(name)), None)
     for name, value in values.items():
         if (plain := _plain(value)) is not _NO_VALUE:
@@ -241,11 +259,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str):
         is_plain = value.isprintable() and len(value) <= _LONGEST_TEXT and not value.startswith(("/", "cuda:"))
         return str(value) if is_plain else _NO_VALUE
-    if isinstance(value, list | tuple) and 0 < len(value) <= _LONGEST_SHAPE and not hasattr(value, "_fields"):
+    if _is_sequence(value) and len(value) > _LONGEST_SHAPE and all(type(item) is int for item in value):
+        return f"{len(value)} values of sum {sum(value)}"  # as the lengths of a batch's sequences
+    if _is_sequence(value) and 0 < len(value) <= _LONGEST_SHAPE:
         items = [_NO_VALUE if isinstance(one, list) else _plain(one) for one in value]
         is_a_shape = isinstance(value, tuple) or all(type(item) is int for item in items)
         return items if is_a_shape and all(item is not _NO_VALUE for item in items) else _NO_VALUE
     return _NO_VALUE
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not hasattr(value, "_fields")
 
 
 def _is_timer(value: Any) -> bool:
@@ -262,11 +286,13 @@ def _timed_code(scope: _Scope) -> str:
         return ""
     functions = (one for one in given if isinstance(one, ast.Lambda) or callable(scope.value_of(ast.unparse(one))))
     node = next(functions, given[0])
+    if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith("partial"):
+        node = node.args[0]
     node = node.body if isinstance(node, ast.Lambda) else node
     text = ast.unparse(node)
     if len(text) > _LONGEST_CODE and isinstance(node, ast.Call):
         text = ast.unparse(node.func)
-    return text[:_LONGEST_CODE] if _telling_part(text) or not scope.place.function else scope.place.function
+    return text[:_LONGEST_CODE] if _telling_part(text) or scope.place.function in ("", "main") else scope.place.function
 
 
 def _pairs(sub_label: str) -> dict[str, Any]:

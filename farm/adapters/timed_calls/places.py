@@ -20,6 +20,7 @@ class Place:
     function: str = ""  # empty at a module's top level
     target: str = ""  # the name or key that the call's result is stored under
     given: list[ast.expr] = field(default_factory=list)  # to the call; nothing, if it is a Timer's method
+    keywords: list[str | None] = field(default_factory=list)  # of each of those
     arguments: list[str] = field(default_factory=list)  # of the function
     loops: list[list[str]] = field(default_factory=list)  # the variables of each, from the outermost
     swept: set[str] = field(default_factory=set)  # what those loops go through
@@ -42,6 +43,7 @@ def place_of(file: str, code: CodeType, instruction: int, is_timers_call: bool) 
     given = [*call.args, *(keyword.value for keyword in call.keywords)]
     is_method = is_timers_call and getattr(call.func, "attr", "").endswith(("timeit", "_autorange"))
     place = Place(getattr(scope, "name", ""), _target(path[start:]), [] if is_method else given)
+    place.keywords = [*(None for _ in call.args), *(keyword.arg for keyword in call.keywords)]
     walk = _Walk(place, [call.func] if is_method else given[:1] if is_timers_call else given)
     for node, child in reversed(list(itertools.pairwise(path[start:]))):
         walk.leave(node, child)
