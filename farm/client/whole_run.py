@@ -4,7 +4,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from farm.ledger.roster import live_workers
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.planning import plan_run
-from farm.matrix.request import Files, GivenMatrix, Request
+from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
 from farm.server import managed
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ def run(
     set: Mapping[str, Any] | None = None,
     files: Files | None = None,
     against: str | None = None,
+    args: Sequence[str] = (),
+    timed_by: Sequence[str] = (),
+    timeout: float | None = None,
     gpus: Gpus = None,
     cpus: int | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -49,14 +52,14 @@ def run(
     It uses the workers that are running, and stops what it started. `output` names a result file to write too, which
     also gets what is done if the run is interrupted. `progress` prints a bar and notices on standard error.
     """
-    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus))
+    script = ScriptOptions(args, timed_by, timeout)
+    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus), script)
     require("worker_timeout", worker_timeout, int | float, "a number of seconds")
     if output is not None:
         result_path(output)
     with Client(url, notify=(lambda message: print(message, file=sys.stderr)) if progress else None) as client:
-        ended = run_to_end(
-            client, functools.partial(plan_run, request, client.notify), request.gpus, cpus, worker_timeout, progress
-        )
+        planner = functools.partial(plan_run, request, client.notify, head_start=client.head_start)
+        ended = run_to_end(client, planner, request.gpus, cpus, worker_timeout, progress)
         if output is not None:
             ended.run.save(output, wait=False, force=True)
         if ended.interruption:

@@ -45,7 +45,7 @@ def find_scripts(path: Path, options: ScriptOptions, files: GivenFiles, notify: 
     """Of a file or a folder. None of them is run."""
     timed_by = [_function_named(reference) for reference in options.timed_by]
     scripts = [script.resolve() for script in (scripts_in(path) if path.is_dir() else [path])]
-    timers = {script: timers_of(script, timed_by) for script in scripts}
+    timers = timers_of(scripts, timed_by)
     if not path.is_dir() and not any(timers.values()) and not timed_by:
         raise BadInput(f"{times_nothing(path)} If it has a @farm.benchmark, name that in a TOML matrix.")
     if path.is_dir():

@@ -16,12 +16,14 @@ _LEVELS_ABOVE = 2
 
 def needed_files(entry: Path, root: Path) -> set[Path]:
     """`entry`, what it imports from `root`, C and CUDA files beside those, and files that their strings name."""
-    return _reachable(entry, root) | _files_on_added_paths(entry, root)
+    return _needed([entry], root)
 
 
 def needed_by_scripts(scripts: Iterable[Path]) -> set[Path]:
     """A script imports from its own folder, even if that is a package."""
-    return {file for script in scripts if script.is_file() for file in needed_files(script, script.parent)}
+    present = [script for script in scripts if script.is_file()]
+    folders = {script.parent for script in present}
+    return {file for folder in folders for file in _needed([one for one in present if one.parent == folder], folder)}
 
 
 def without_ignored_data(files: set[Path]) -> set[Path]:
@@ -32,35 +34,45 @@ def without_ignored_data(files: set[Path]) -> set[Path]:
     return files - {file for file in ignored if file.name not in named}
 
 
-def _reachable(entry: Path, root: Path) -> set[Path]:
-    needed: set[Path] = set()
-    queue = [entry, *module_files(entry.relative_to(root).parts[0], root)]
+def _needed(entries: list[Path], root: Path) -> set[Path]:
+    added = {found for entry in entries for found in _modules_on_added_paths(entry, root)}
+    files = _reachable(entries, root)
+    for home, name in added:
+        files |= _reachable(list(module_files(name, home)), home)
+    return files
+
+
+def _reachable(entries: list[Path], root: Path) -> set[Path]:
+    """Each module and each folder is listed once, however many files lead to it."""
+    needed, folders = set[Path](), set[Path]()
+    modules = {entry.relative_to(root).parts[0] for entry in entries}
+    queue = [*entries, *(file for name in modules for file in module_files(name, root))]
     while queue:
         file = queue.pop()
         if file in needed:
             continue
-        if not any(known.parent == file.parent for known in needed):
-            queue += [path for path in file.parent.iterdir() if path.suffix in NATIVE_SUFFIXES and path.is_file()]
         needed.add(file)
+        if file.parent not in folders:
+            folders.add(file.parent)
+            queue += [path for path in file.parent.iterdir() if path.suffix in NATIVE_SUFFIXES and path.is_file()]
         if file.suffix == ".py":
-            queue += _mentioned_files(file, root)
+            imported = mentions(file)[0] - modules
+            modules |= imported
+            queue += [*(one for name in imported for one in module_files(name, root)), *_named_files(file, root)]
     return needed
 
 
-def _files_on_added_paths(entry: Path, root: Path) -> set[Path]:
+def _modules_on_added_paths(entry: Path, root: Path) -> Iterator[tuple[Path, str]]:
     """A file that adds to `sys.path` most likely adds a folder that it names, or one just above its own."""
     if b"sys.path" not in entry.read_bytes():
-        return set()
+        return
     names = {part for text in _strings(nodes_of(entry)) for part in text.split("/") if _is_plain_path(part)}
     bases = [root, *root.parents[:_LEVELS_ABOVE]]
     homes = [home for base in bases for home in (base, *(base / name for name in sorted(names))) if home.is_dir()]
     homes += [home / name for home in homes for name in sorted(names) if (home / name).is_dir()]
-    files: set[Path] = set()
-    for name in sorted(mentions(entry)[0] - sys.stdlib_module_names):
+    for name in mentions(entry)[0] - sys.stdlib_module_names:
         if (home := next((home for home in homes if holds_module(home, name)), root)) != root:
-            for file in module_files(name, home):
-                files |= set() if file in files or file == entry else _reachable(file, home)
-    return files
+            yield home, name
 
 
 def holds_module(folder: Path, name: str) -> bool:
@@ -93,10 +105,8 @@ def imported_names(files: Iterable[Path]) -> set[str]:
     return {name for name in names if name.isidentifier()}
 
 
-def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
-    imports, strings = mentions(file)
-    for name in imports:
-        yield from module_files(name, root)
+def _named_files(file: Path, root: Path) -> Iterator[Path]:
+    _, strings = mentions(file)
     for text in strings:
         if (root / f"{text}.py").is_file():  # as importlib.import_module takes it
             yield root / f"{text}.py"

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +23,7 @@ PLOTS = "perf_report"
 
 _TIMERS = {"do_bench", "do_bench_cudagraph", "blocked_autorange", "adaptive_autorange"}
 _NOT_SCRIPTS = re.compile(r"_.*|test_.*|conftest|setup")
+_MAY_BE_A_HARNESS = re.compile("bench|perf|tim|harness|util|test")
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.Try)
 
 
@@ -45,25 +46,32 @@ def scripts_in(folder: Path) -> list[Path]:
     ]
 
 
-def timers_of(script: Path, timed_by: Sequence[str]) -> set[str]:
-    """The names by which it may time, in its own code or in the harness that it imports."""
+def timers_of(scripts: Sequence[Path], timed_by: Sequence[str]) -> dict[Path, set[str]]:
+    """For each script, the names by which it may time, in its own code or in the harness that it imports."""
     wanted = {PLOTS, *_TIMERS, *(reference.rpartition(":")[2] for reference in timed_by)}
-    top = git.top_of(script.parent)
-    homes = (script.parent, *script.parents[1:3], *([top] if top else []))
-    found, seen, queue = set[str](), {script}, [script]
-    while queue:
-        names, modules = _names_in(file := queue.pop())
-        found |= names & wanted
-        found |= {"Timer"} if "Timer" in names and any("torch.utils.benchmark" in one for one in modules) else set()
-        for module in modules:
-            for other in set(_files_of(module, file, homes)) - seen:
+    top_of, roots_of = functools.cache(git.top_of), functools.cache(import_roots)
+
+    @functools.cache
+    def imported_by(file: Path, folder: Path) -> list[tuple[str, Path]]:
+        homes = (folder, *folder.parents[:2], *filter(None, [top_of(folder)]))
+        return [(module, one) for module in _names_in(file)[1] for one in _files_of(module, file, homes, roots_of)]
+
+    def timers(script: Path) -> set[str]:
+        found, seen, queue = set[str](), {script}, [script]
+        while queue:
+            names, modules = _names_in(file := queue.pop())
+            found |= names & wanted
+            found |= names & {"Timer"} if any("torch.utils.benchmark" in one for one in modules) else set()
+            for module, other in (one for one in imported_by(file, script.parent) if one[1] not in seen):
                 seen.add(other)
                 # Following every import would read whole libraries, whose autotuners time things too.
-                if other.is_relative_to(script.parent) or re.search("bench|perf|tim|harness|util|test", module):
+                if other.is_relative_to(script.parent) or _MAY_BE_A_HARNESS.search(module):
                     queue.append(other)
                 else:
                     found |= _names_in(other)[0] & (wanted - {PLOTS})
-    return found
+        return found
+
+    return {script: timers(script) for script in scripts}
 
 
 def freeze_scripts(
@@ -127,7 +135,9 @@ def _read_names(file: Path, _version: int) -> tuple[frozenset[str], tuple[str, .
     return frozenset(names), tuple(dict.fromkeys(modules))
 
 
-def _files_of(module: str, importer: Path, homes: Sequence[Path]) -> Iterator[Path]:
+def _files_of(
+    module: str, importer: Path, homes: Sequence[Path], roots_of: Callable[[str], list[Path]]
+) -> Iterator[Path]:
     """Without importing anything."""
     parts = module.lstrip(".").split(".")
     if level := len(module) - len(module.lstrip(".")):
@@ -135,7 +145,7 @@ def _files_of(module: str, importer: Path, homes: Sequence[Path]) -> Iterator[Pa
     elif parts[0] in LOADED_FIRST or parts[0] in sys.stdlib_module_names:
         return
     else:
-        homes = [*homes, *import_roots(parts[0])]
+        homes = [*homes, *roots_of(parts[0])]
     for home in homes:
         path = home.joinpath(*parts)
         yield from (file for file in (Path(f"{path}.py"), path / "__init__.py") if file.is_file())
