@@ -117,8 +117,7 @@ def _run_script(request: ReproRequest, device: Device) -> None:
     location = Location(**request.location)
     # In a folder's run, scripts of one name have their folders before it.
     name = "".join(request.benchmark.partition(location.name)[:2])
-    device.seed(request.seed)
-    timing = run_up_to(wanted, request.failed, location, request.attribute, name, device, watch)
+    timing = run_up_to(wanted, request.failed, location, request.attribute, name, device, request.seed, watch)
     if timing.failure:
         raise timing.failure
     taken = timing.taken

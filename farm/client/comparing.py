@@ -7,7 +7,8 @@ from pathlib import Path
 from farm.analysis.regression import comparison
 from farm.analysis.regression.ratios import Limits
 from farm.analysis.regression.variants import variants_of
-from farm.results.reading import joined
+from farm.analysis.regression.verdicts import is_run_whole
+from farm.results.reading import joined, values_of
 from farm.results.selection import Selection, read_selected
 
 _DRIFT_OF_RUNS = 0.02, 0.3  # as a share, and in µs
@@ -26,11 +27,13 @@ def compare_files(
     base: Path, new: Path | None, gate: Gate, across: Sequence[str] = (), selection: Selection | None = None
 ) -> comparison.Comparison:
     """Raises BadInput if nothing can be compared."""
-    usual, usual_us = _DRIFT_OF_VARIANTS if new is None else _DRIFT_OF_RUNS
-    drift, drift_us = usual if gate.drift is None else gate.drift, usual_us if gate.drift_us is None else gate.drift_us
-    limits = Limits(gate.threshold, drift, drift_us, gate.accept_removed)
     sides = read_selected([[path] for path in (base, new) if path is not None], selection or Selection({}))
     tables = [joined([file.table for file in side]) for side in sides]
+    # A script's variants run one after the other.
+    alternate = new is None and not any(map(is_run_whole, set(values_of(tables[0], "source"))))
+    usual, usual_us = _DRIFT_OF_VARIANTS if alternate else _DRIFT_OF_RUNS
+    drift, drift_us = usual if gate.drift is None else gate.drift, usual_us if gate.drift_us is None else gate.drift_us
+    limits = Limits(gate.threshold, drift, drift_us, gate.accept_removed)
     if new is not None:
         return comparison.compare(tables[0], tables[1], limits, across)
     (_, first), *later = variants_of(tables[0], base).items()

@@ -32,6 +32,7 @@ from farm.records import SCRIPT, Measure, Suite, Variant
 from farm.sources.bundle import Bundle
 from farm.sources.describe import Describer, Settings
 from farm.sources.resolve import Code, as_script
+from farm.sources.scripts import defines_plots
 
 HeadStart = Callable[[Suite, Bundle], str | None]  # has workers import a script meanwhile, and returns the run's id
 
@@ -125,8 +126,8 @@ class Reader:
         return [(script, self.imports.submit(read_script, script, *how)) for script in found]
 
     def _give_head_start(self, scripts: list[FoundScript], measure: Measure) -> str | None:
-        """For the plot that the run will most likely begin with."""
-        script = next((one for one in scripts if one.may_have_plots), None)
+        """For the plot that the run will most likely begin with. A script with no plot would run whole."""
+        script = next((one for one in scripts if one.code.entry and defines_plots(one.code.entry)), None)
         if not (self.head_start and script and script.code.bundle) or self.request.against:
             return None
         source = as_script(script.code, "main").source

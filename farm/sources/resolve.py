@@ -15,7 +15,7 @@ from farm.sources import git
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.bundle import MAX_BUNDLE_BYTES, Bundle, freeze
 from farm.sources.discovery import files_under, needed_by_scripts, needed_files, without_ignored_data
-from farm.sources.packages import roots_in, with_packages
+from farm.sources.packages import import_roots, roots_in, with_packages
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = (), scripts: Sequ
     if located is None:
         return Code(Source(where))
     entry, root, module = located
+    # `python SCRIPT` would import the installed copy of a script's package, which may be the only one that is built.
+    if scripts and root != entry.parent and _is_installed_elsewhere(module.partition(".")[0], root):
+        root, module = entry.parent, entry.stem
     repository = git.top_of(root)
     try:
         named = matching_files(sources, folder)
@@ -102,6 +105,11 @@ def _locate_file(where: str, folder: Path) -> tuple[Path, Path, str]:
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
     return entry, root, ".".join(entry.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _is_installed_elsewhere(package: str, root: Path) -> bool:
+    homes = import_roots(package)
+    return root not in homes and any((home / package / "__init__.py").is_file() for home in homes)
 
 
 def _locate_module(module: str, folder: Path) -> tuple[Path, Path, str] | None:

@@ -15,7 +15,7 @@ import msgspec
 from farm.adapters.modules import LOADED_FIRST
 from farm.records import SCRIPT, Invocation
 from farm.sources import git
-from farm.sources.discovery import files_under, mentions, nodes_of
+from farm.sources.discovery import files_under, mentions, nodes_of, without_ignored_data
 from farm.sources.packages import import_roots
 from farm.sources.resolve import Code, resolve
 
@@ -23,6 +23,7 @@ PLOTS = "perf_report"
 
 _TIMERS = {"do_bench", "do_bench_cudagraph", "blocked_autorange", "adaptive_autorange"}
 _NOT_SCRIPTS = re.compile(r"_.*|test_.*|conftest|setup")
+_MOST_IN_A_FOLDER = 16 * 2**20
 _MAY_BE_A_HARNESS = re.compile("bench|perf|tim|harness|util|test")
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.Try)
 
@@ -74,17 +75,21 @@ def timers_of(scripts: Sequence[Path], timed_by: Sequence[str]) -> dict[Path, se
     return {script: timers(script) for script in scripts}
 
 
+def defines_plots(script: Path) -> bool:
+    return PLOTS in _names_in(script)[0]
+
+
 def freeze_scripts(
     scripts: Sequence[Path], directory: Path, arguments: Sequence[str], timed_by: Sequence[str], sources: Sequence[str]
 ) -> list[Code]:
     """Scripts of one folder share a bundle. It has the files of `directory` that they or their arguments name."""
-    codes = {}
+    given = [part for text in arguments for part in (text, text.partition("=")[2]) if part]
+    codes, in_folders = {}, {file for text in given for file in _in_small_folder(directory, text)}
     for folder in dict.fromkeys(script.parent for script in scripts):
         beside = [script for script in scripts if script.parent == folder]
-        given = [part for text in arguments for part in (text, text.partition("=")[2]) if part]
         texts = {*given, *(text for script in beside for text in mentions(script)[1])}
         paths = {Path(os.path.normpath(directory / text)) for text in texts if not Path(text).is_absolute()}
-        data = tuple(sorted(filter(os.path.isfile, paths)))  # Path's would raise for a long text
+        data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders}))  # Path's would raise for a long text
         shared = resolve(beside[0].name, folder, [*sources, *(glob.escape(str(file)) for file in data)], beside)
         paths |= {folder / text for text in texts if not Path(text).is_absolute()}
         folders = {str(one) for path in paths for one in (path, path.parent) if os.path.isdir(one)}  # noqa: PTH112
@@ -96,6 +101,19 @@ def freeze_scripts(
             source = msgspec.structs.replace(shared.source, module=module, runs_as=SCRIPT, invocation=invocation)
             codes[script] = replace(shared, source=source, entry=script, scripts=tuple(beside), data=data)
     return [codes[script] for script in scripts]
+
+
+def _in_small_folder(directory: Path, argument: str) -> set[Path]:
+    """The files of a folder that an argument names. A large one is more likely for output, or a name by chance."""
+    folder = Path(os.path.normpath(directory / argument))
+    if Path(argument).is_absolute() or directory.is_relative_to(folder) or not os.path.isdir(folder):  # noqa: PTH112
+        return set()
+    files, size = set(), 0
+    for file in files_under(folder):
+        if (size := size + file.stat().st_size) > _MOST_IN_A_FOLDER:
+            return set()
+        files.add(file)
+    return without_ignored_data(files)
 
 
 def _statements(file: Path) -> list[ast.stmt]:
@@ -112,7 +130,7 @@ def _does_something(file: Path) -> bool:
     is_timing = any(
         getattr(node, "attr", getattr(node, "id", "")) in _TIMERS for one in values for node in ast.walk(one)
     )
-    return is_timing or PLOTS in _names_in(file)[0] or any(not isinstance(one, _DEFINITIONS) for one in code)
+    return is_timing or defines_plots(file) or any(not isinstance(one, _DEFINITIONS) for one in code)
 
 
 def _names_in(file: Path) -> tuple[frozenset[str], tuple[str, ...]]:

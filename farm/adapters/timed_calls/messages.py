@@ -10,6 +10,7 @@ from typing import Any
 from farm.measuring.protocol import Failure, Round
 
 WHOLE, BESIDE_PLOTS = "script", "script_beside_plots"  # attributes; in the second, plots are cases of their own
+EXITED = "it exited with"  # begins the detail of a script that gave up by itself
 
 
 @dataclass(frozen=True)

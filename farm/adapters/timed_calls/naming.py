@@ -73,9 +73,10 @@ class _Scope:
 class Namer:
     def __init__(self, script: str) -> None:
         self._script, self._seen = script, Counter[str]()
+        self._first_code: dict[str, str] = {}  # for each name, what its first call timed
 
     def name(self, frame: FrameType, labels: Any, timer: str, cache: str) -> CallName:
-        """`labels` are a Timer's. A name that was given before gets a number."""
+        """`labels` are a Timer's. A name that was given before gets the timed code, and failing that a number."""
         scopes = list(_scopes(frame))
         provider, params = _by_place(scopes) if scopes else ("", {})
         own = [scope.place.function for scope in reversed(scopes) if scope.is_in_script]
@@ -90,6 +91,9 @@ class Namer:
             params |= {"num_threads": labels.num_threads} if labels.num_threads != 1 else {}
         benchmark, provider = f"{self._script}.{title}" if title else self._script, provider or "call"
         key = repr((benchmark, provider, sorted(params.items())))
+        code = _timed_code(scopes[_home(scopes)]) if scopes else ""
+        if code != self._first_code.setdefault(key, code) and code and "call" not in params:
+            params, key = params | {"call": _text(code)}, key + code
         self._seen[key] += 1
         provider += f" #{self._seen[key]}" if self._seen[key] > 1 else ""
         return CallName(_text(benchmark), _text(provider), params, timer, cache)
@@ -136,10 +140,13 @@ def _locals(frame: FrameType) -> dict[str, Any]:
     return found
 
 
-def _by_place(scopes: list[_Scope]) -> tuple[str, dict[str, Any]]:
+def _home(scopes: list[_Scope]) -> int:
     """`scopes` go outwards. The call's place is the first that is not merely handed what it times."""
-    last = len(scopes) - 1
-    home = next((index for index, one in enumerate(scopes) if not one.is_given_the_function), last)
+    return next((index for index, one in enumerate(scopes) if not one.is_given_the_function), len(scopes) - 1)
+
+
+def _by_place(scopes: list[_Scope]) -> tuple[str, dict[str, Any]]:
+    home, last = _home(scopes), len(scopes) - 1
     maker = next((index for index in range(home, last) if not scopes[index].is_given_inputs), last)
     params, rivals = _parameters(scopes, maker)
     *inner, target = (_telling_part(scope.place.target) for scope in scopes[: home + 1])
@@ -210,6 +217,8 @@ def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[
     for name, value in values.items():
         if (plain := _plain(value)) is not _NO_VALUE:
             yield name, plain, is_timed and name == label
+        elif is_loop and not label and (listed := _listed_as(scope, name)):
+            yield name, listed, any(used.partition(".")[0] == name for used in scope.place.used[:1])
         elif callable(value):
             own = getattr(value.func if isinstance(value, functools.partial) else value, "__name__", None)
             if is_loop and not label and own != "<lambda>":
@@ -218,6 +227,14 @@ def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[
             yield name, spelled(tuple(value.shape)), False
         else:
             yield from _flattened(value, takes_dicts=is_loop or name.endswith(("kwargs", "config", "params", "case")))
+
+
+def _listed_as(scope: _Scope, name: str) -> str | None:
+    """`old` or `new`, in `for wrapper in (old, new)`. A tensor is known by its shape, and a function by its name."""
+    value = scope.value_of(name)
+    if hasattr(type(value), "shape") or inspect.isroutine(value) or _fields(value, False) or isinstance(value, dict):
+        return None
+    return next((one for one in scope.place.listed.get(name, ()) if scope.value_of(one) is value), None)
 
 
 def _is_label(name: str) -> bool:

@@ -24,6 +24,9 @@ class Place:
     arguments: list[str] = field(default_factory=list)  # of the function
     loops: list[list[str]] = field(default_factory=list)  # the variables of each, from the outermost
     swept: set[str] = field(default_factory=set)  # what those loops go through
+    listed: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # for a loop's variable, those that it stands for in turn
     tested: list[str] = field(default_factory=list)  # by the conditions around the call
     used: list[str] = field(default_factory=list)  # by the timed code, directly or not
     inputs: dict[str, list[str]] = field(default_factory=dict)  # used to make other values; each with its own sources
@@ -87,6 +90,8 @@ class _Walk:
         names = list(_stored(target))
         self._place.loops.insert(0, names[1:] if is_counted and isinstance(target, ast.Tuple) else names)
         self._place.swept.update(variables(values))
+        if isinstance(target, ast.Name) and isinstance(values, ast.List | ast.Tuple):
+            self._place.listed[target.id] = list(filter(None, map(_spelled, values.elts)))
         self._wanted -= set(names)
         for name in names:
             self._place.inputs.pop(name, None)

@@ -9,6 +9,7 @@ from farm.adapters.modules import Location, import_module
 from farm.adapters.timed_calls.measuring import CallTimer
 from farm.adapters.timed_calls.messages import BESIDE_PLOTS, Outcome, Timing
 from farm.adapters.timed_calls.naming import Namer
+from farm.adapters.timed_calls.running import seed_script
 from farm.adapters.timed_calls.timers import TimedCall, Timers
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Failure
@@ -41,6 +42,7 @@ def run_up_to(
     attribute: str,
     name: str,
     device: Device,
+    seed: int,
     watch: Watch | None,
 ) -> Timing:
     """A call is given by its benchmark, provider and parameters. On the way, those that had `failed` are left out."""
@@ -61,6 +63,7 @@ def run_up_to(
         except Exception as error:
             raise _Done(error) from None
 
+    seed_script(device, seed)
     if attribute == BESIDE_PLOTS:
         triton.testing.Mark.run = lambda *_, **__: None
     try:

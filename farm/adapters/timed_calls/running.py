@@ -17,8 +17,9 @@ import torch
 import triton.testing
 
 from farm.adapters.modules import Location, import_module
+from farm.adapters.patching import when_imported
 from farm.adapters.timed_calls.measuring import CallTimer
-from farm.adapters.timed_calls.messages import BESIDE_PLOTS, Outcome, Stop, Timing
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, EXITED, Outcome, Stop, Timing
 from farm.adapters.timed_calls.naming import Namer
 from farm.adapters.timed_calls.timers import TimedCall, Timers
 from farm.measuring.devices import Device
@@ -45,7 +46,7 @@ class ScriptRun:
             triton.testing.Mark.run = lambda *_, **__: None
         timers = Timers(self._handle, self._timer.outcome_of, where.timed_by)
         atexit._clear()  # so that only the script's own run at its end
-        self._device.seed(seed)
+        seed_script(self._device, seed)
         self._device.step_aside()
         try:
             import_module(where, as_main=True, decorators=timers.install(where.name))
@@ -82,10 +83,16 @@ class ScriptRun:
 
     def _ended_by(self, error: BaseException) -> Stop:
         if isinstance(error, SystemExit):
-            return Stop(failure=Failure("error", f"it exited with {error.code!r}") if error.code else None)
+            return Stop(failure=Failure("error", f"{EXITED} {error.code!r}") if error.code else None)
         failure = self._classified(error)
         print(failure.detail.partition("\n")[2] or failure.detail, file=sys.stderr)
         return Stop(failure=failure, uncaught=type(self._raised).__name__ if _stems_from(error, self._raised) else None)
+
+
+def seed_script(device: Device, seed: int) -> None:
+    """The sizes that it draws name its cases. numpy loads its generator only when that is first used."""
+    device.seed(seed)
+    when_imported("numpy.random", lambda random: random.seed(seed % 2**32))
 
 
 def _stems_from(error: BaseException | None, cause: BaseException | None) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import functools
 import inspect
+import io
 import math
 import os
 import pickle
@@ -35,6 +36,7 @@ _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "all": list,
 }
 _TUNERS = ("triton.runtime", "torch._inductor")
+_MOST_RETURNED = 2**17
 _NOTHING = object()
 
 
@@ -67,7 +69,7 @@ class Timers:
         triton.testing.do_bench, triton.testing.do_bench_cudagraph = self.do_bench, self.do_bench_cudagraph
         when_imported("torch.utils.benchmark", self._patch_timer)
         for module, name in self._timed_by:
-            if module.partition(".")[0] != "triton":
+            if module.partition(".")[0] not in ("triton", "__main__"):
                 when_imported(module, functools.partial(self._patch_function, name))
         return {name: self._timed_function for module, name in self._timed_by if module in (script, "__main__")}
 
@@ -244,10 +246,21 @@ def _summary(outcome: Outcome, quantiles: Sequence[float] | None, return_mode: s
 
 
 def _packed(value: Any) -> str | None:
-    """None if it cannot be stored. The function then runs again whenever the script does."""
+    """None if it is too large or cannot be stored. The function then runs again whenever the script does."""
     with suppress(Exception):
-        return base64.b64encode(zlib.compress(pickle.dumps(value))).decode()
+        _PlainPickler(buffer := io.BytesIO()).dump(value)
+        packed = zlib.compress(buffer.getvalue())
+        return base64.b64encode(packed).decode() if len(packed) <= _MOST_RETURNED else None
     return None
+
+
+class _PlainPickler(pickle.Pickler):
+    """A timing function may return the timed call's output too, which must not be copied off the card."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if hasattr(type(value), "shape") and math.prod(value.shape) > _MOST_RETURNED:
+            raise pickle.PicklingError("too large")
+        return NotImplemented
 
 
 def _unpacked(text: str) -> Any:

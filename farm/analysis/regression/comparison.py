@@ -144,12 +144,14 @@ def _judge(
 
 
 def _judge_line(change: Change, limits: Limits) -> None:
-    """Timed calls decide where they can, unless the line's value is plainly worse."""
+    """Timed calls decide where they can, unless the line's value is plainly worse. A value alone is too rough to
+    pass a line whose base has times."""
     assert change.base and change.new
     calls, value = (by(change.base, change.new, limits) for by in (script_lines.by_calls, script_lines.by_value))
     has_times = bool(calls or change.interval)
     is_worse = value and value.verdict == "slower" and (calls or change).verdict != "slower"
-    if found := value if is_worse or not has_times else calls:
+    had_times = is_timed(change.base) or change.base["calls_us"]
+    if found := value if is_worse or not (has_times or had_times) else calls:
         change.verdict, change.ratio, change.interval = found.verdict, found.ratio, found.interval
         change.notes = (*(change.notes if has_times and not calls else ()), *found.notes)
         change.base_us, change.new_us = found.base_us, found.new_us

@@ -72,9 +72,13 @@ def objection(old: Row | None, new: Row | None) -> Verdict | None:
     return None
 
 
+def is_run_whole(source: str | None) -> bool:
+    """Whether rows with this `source` are a script's timed calls."""
+    return (source or "").endswith((f".py:{WHOLE}", f".py:{BESIDE_PLOTS}"))
+
+
 def _is_a_whole_script(row: Row) -> bool:
-    is_of_a_script = (row["source"] or "").endswith((f".py:{WHOLE}", f".py:{BESIDE_PLOTS}"))
-    return is_of_a_script and (row["provider"], row["params"]) == (SCRIPT, "{}") and row["status"] != "ok"
+    return is_run_whole(row["source"]) and (row["provider"], row["params"]) == (SCRIPT, "{}") and row["status"] != "ok"
 
 
 def _failed_by_itself(row: Row) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from farm.adapters.timed_calls.messages import CallName, Outcome, Stop, Timing
+from farm.adapters.timed_calls.messages import EXITED, CallName, Outcome, Stop, Timing
 from farm.errors import Unavailable
 from farm.execution.attempt import Attempt
 from farm.execution.row_warnings import with_warnings
@@ -223,7 +223,8 @@ class ScriptRecorder:
 
     def _detail(self, failure: Failure) -> str:
         """A process that dies often says why just before."""
-        printed = self._workspace.printed()[-_LAST_PRINTED:].strip() if failure.status == "crashed" else ""
+        has_died = failure.status == "crashed" or failure.detail.startswith(EXITED)
+        printed = self._workspace.printed()[-_LAST_PRINTED:].strip() if has_died else ""
         return self._workspace.as_submitted(failure.detail) + (f"\nIt last printed:\n{printed}" if printed else "")
 
     def _add(self, group: Group, name: CallName) -> _Entry:
