@@ -10,7 +10,7 @@ import pytest
 from farm.analysis.script_plots import is_less_better
 from farm.render.screen import Screen
 from farm.render.summary import Summary
-from made_up import HOSTILE, case, farm, scripted, with_plots, write
+from made_up import HOSTILE, case, farm, run_of, scripted, with_plots, write
 
 PLOT = {"x_names": ["n", "m"], "x_label": "Size", "x_log": False, "y_log": False, "line_names": {"a": "Ours"}}
 
@@ -130,9 +130,64 @@ def test_damaged_metadata_is_a_clear_error(file):
     assert "farm.plots is damaged" in farm("show", file(rows_of(), x_names=3), expect=2).stderr
 
 
-def test_compare_takes_a_row_with_no_time_as_untimed(tmp_path):
-    base = write(tmp_path / "base.parquet", [scripted(name, 1.0, us=us) for name, us in (("a", 9), ("b", 9), ("c", 0))])
-    new = write(tmp_path / "new.parquet", [scripted(name, 1.0, us=us) for name, us in (("a", 9), ("b", 0), ("c", 0))])
+def verdicts(tmp_path, base, new, expect):
+    files = (write(tmp_path / f"{name}.parquet", rows) for name, rows in (("base", base), ("new", new)))
+    cases = json.loads(farm("compare", *files, "--format", "json", expect=expect).stdout)
+    return {one["provider"]: one["verdict"] for one in cases}
+
+
+def test_compare_takes_a_row_with_no_time_and_no_direction_as_untimed(tmp_path):
+    base, new = (
+        write(
+            tmp_path / f"{side}.parquet",
+            [scripted(name, 1.0, "things", us) for name, us in zip("abc", times, strict=True)],
+        )
+        for side, times in (("base", (9, 9, 0)), ("new", (9, 0, 0)))
+    )
     text = farm("compare", base, new, expect=4).stdout
     assert "Inconclusive: 1 inconclusive, 1 same, 1 untimed" in text and "no longer timed" in text
     assert "no case is timed" in farm("compare", base, new, "--provider", "c", expect=2).stderr
+
+
+def test_compare_gates_a_value_whose_direction_is_known(tmp_path):
+    lines = {  # the label, the values and the times
+        "time": ("ms", (1, 10), (0, 0), "slower"),
+        "rate": ("GB/s", (1, 10), (0, 0), "faster"),
+        "kept": ("ms", (1, 1.02), (0, 0), "same"),
+        "near": ("ms", (1, 1.1), (0, 0), "inconclusive"),
+        "beside its time": ("ms", (1, 10), (9, 9), "slower"),
+        "lost its time": ("ms", (1, 1), (9, 0), "inconclusive"),
+        "against its time": ("ms", (10, 1), (9, 90), "slower"),
+    }
+    base, new = (
+        [scripted(name, float(values[at]), label, times[at]) for name, (label, values, times, _) in lines.items()]
+        for at in (0, 1)
+    )
+    assert verdicts(tmp_path, base, new, 1) == {name: line[3] for name, line in lines.items()}
+
+
+def test_compare_gates_every_call_of_a_line(tmp_path):
+    def line(name, *times):
+        return scripted(
+            name, 1.0, "ratio", calls_us=[case(name, us)["samples_us"] for us in times], source_hash=str(times)
+        )
+
+    base = [line(name, 100, 1000) for name in ("first", "second", "neither", "more")]
+    new = [line("first", 200, 500), line("second", 100, 2000), line("neither", 101, 1001), line("more", 100, 1000, 5)]
+    expected = {"first": "slower", "second": "slower", "neither": "same", "more": "inconclusive"}
+    assert verdicts(tmp_path, base, new, 1) == expected
+
+
+def test_compare_sees_a_script_that_stops_half_way(tmp_path):
+    whole = [case(name, source="/bench.py:script") for name in "ab"]
+    stopped = [whole[0], case("script", "error", params={}, source="/bench.py:script", detail="ValueError")]
+    assert verdicts(tmp_path, whole, stopped, 1) == {"a": "same", "b": "missing", "script": "broken"}
+    assert verdicts(tmp_path, stopped, whole, 0) == {"a": "same", "b": "added", "script": "fixed"}
+
+
+def test_the_time_with_launches_is_shown_where_it_is_much_more():
+    rows = [case("bound", 3.0, with_launches_us=42.0), case("busy", 100.0, with_launches_us=104.0)]
+    summary = Summary(run_of(rows), None)
+    list(summary.watching(rows))
+    text = "\n".join(summary.lines(Screen(80, False)))
+    assert "(with launches)" in text and "(42.0)" in text and "104" not in text

@@ -29,11 +29,12 @@ class Stop:
     call: CallName | None = None
     failure: Failure | None = None  # that ended it
     uncaught: str | None = None  # that failure's type, if a timed call raised it
+    lacked_a_time: bool = False  # whether some call had none to give the script, before that failure
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that the script's answer is made from. With neither field, it gets NaN."""
+    """All that the script's answer is made from. With neither field, the call has no time."""
 
     samples_us: list[float] = field(default_factory=list)
     returned: str | None = None  # as in `records.Result`

@@ -4,6 +4,7 @@ import atexit
 import faulthandler
 import gc
 import io
+import math
 import os
 import signal
 import sys
@@ -28,33 +29,49 @@ from farm.measuring.protocol import Failure
 
 Exchange = Callable[[Stop | Timing], dict[str, Any]]  # answers the last request, and returns the next
 
+_NO_TIME = 999_999_999.0  # a number that `int` takes, that never wins, and that nobody mistakes for a time
+
 
 class ScriptRun:
     def __init__(self, device: Device, exchange: Exchange, unfrozen: Callable[[], list[str]] = list) -> None:
         self._device, self._exchange, self._unfrozen = device, exchange, unfrozen
         self._timer = CallTimer(device, is_scout=False)
         self._raised: BaseException | None = None  # by the last timed call
+        self._lacked_a_time = False
 
     def run(
-        self, location: dict[str, Any], attribute: str, benchmark: str, seed: int, withheld: list[str], log: str | None
+        self,
+        location: dict[str, Any],
+        attribute: str,
+        benchmark: str,
+        seed: int,
+        withheld: list[str],
+        takes_nan: bool,
+        log: str,
     ) -> Stop:
         """A timed call's error reaches the script, which may expect it, unless its type is `withheld`."""
         where, self._namer, self._withheld = Location(**location), Namer(benchmark), withheld
-        if log:
-            _print_to(log)
+        _print_to(log)
+        if not takes_nan:
+            print(f"farm: this script failed when a call that has no time gave it NaN, so those give {_NO_TIME:.0f}")
         if attribute == BESIDE_PLOTS:
             triton.testing.Mark.run = lambda *_, **__: None
-        timers = Timers(self._handle, self._timer.outcome_of, where.timed_by)
+        timers = Timers(self._answer, self._timer.outcome_of, where.timed_by, math.nan if takes_nan else _NO_TIME)
         atexit._clear()  # so that only the script's own run at its end
         seed_script(self._device, seed)
         self._device.step_aside()
         try:
             import_module(where, as_main=True, decorators=timers.install(where.name))
         except BaseException as error:
-            return self._ended_by(error)
+            return replace(self._ended_by(error), lacked_a_time=self._lacked_a_time)
         finally:
             _finish_writing()
         return Stop()
+
+    def _answer(self, call: TimedCall) -> Outcome:
+        outcome = self._handle(call)
+        self._lacked_a_time |= not outcome.samples_us
+        return outcome
 
     def _handle(self, call: TimedCall) -> Outcome:
         self._raised = None

@@ -56,10 +56,13 @@ class Timers:
     """An autotuner's calls, and those within a timed call, are not the script's own, and go to `otherwise`.
 
     With no `otherwise`, Triton's functions take them: an autotuner may store what it is told.
+    A call that has no samples gives `no_time`, in whatever unit the script expects.
     """
 
-    def __init__(self, handle: "Handler", otherwise: "Handler | None", timed_by: Sequence[str]) -> None:
-        self._handle, self._otherwise = handle, otherwise
+    def __init__(
+        self, handle: Handler, otherwise: Handler | None, timed_by: Sequence[str], no_time: float = math.nan
+    ) -> None:
+        self._handle, self._otherwise, self._no_time = handle, otherwise, no_time
         self._tritons = triton.testing.do_bench, triton.testing.do_bench_cudagraph
         self._turn, self._is_handling, self._pid = threading.Lock(), False, os.getpid()
         self._timed_by = [tuple(reference.split(":")) for reference in timed_by]
@@ -87,7 +90,7 @@ class Timers:
         if not ((is_own := self._is_own(frame)) or self._otherwise):
             return self._tritons[0](fn, warmup, rep, grad_to_none, quantiles, return_mode)
         call = TimedCall(frame, "gpu", "cold", lambda timer: timer.time_function(fn, "cold", grad_to_none, is_own))
-        return _summary(self._outcome(call), quantiles, return_mode)
+        return _summary(self._outcome(call), quantiles, return_mode, self._no_time)
 
     def do_bench_cudagraph(
         self,
@@ -102,7 +105,7 @@ class Timers:
         if not (self._is_own(frame) or self._otherwise):
             return self._tritons[1](fn, rep, grad_to_none, quantiles, return_mode)
         call = TimedCall(frame, "gpu", "warm", lambda timer: timer.time_function(fn, "warm", grad_to_none, False))
-        return _summary(self._outcome(call), quantiles, return_mode)
+        return _summary(self._outcome(call), quantiles, return_mode, self._no_time)
 
     def _patch_timer(self, benchmark: ModuleType) -> None:
         initialise, extend = benchmark.Timer.__init__, benchmark.Compare.extend_results
@@ -123,7 +126,7 @@ class Timers:
             seconds = [sample / 1e6 for sample in outcome.samples_us]
             for one in seconds if callback else ():
                 callback(1, one)
-            return benchmark.Measurement(1, seconds or [math.nan], task)
+            return benchmark.Measurement(1, seconds or [self._no_time], task)
 
         def timeit(timer: Any, number: int = 1_000_000) -> Any:
             found = measured(timer, max(number, 1))
@@ -175,7 +178,7 @@ class Timers:
             if outcome is MADE_UP or not outcome.samples_us:
                 with suppress(Exception):
                     last = self._unseen(run, lambda *_, **__: None) if last is _NOTHING else last
-                return math.nan if last is _NOTHING else _blank(last)
+                return self._no_time if last is _NOTHING else _blank(last, self._no_time)
             if returned is _NOTHING:  # it was recorded earlier
                 returned = _unpacked(outcome.returned) if outcome.returned else self._unseen(run, function)
             last = returned
@@ -237,8 +240,8 @@ def _run_and_time(timer: "CallTimer", run: Callable[[Any], Any], function: Calla
     return returned, replace(timer.time_function(bound[0], "cold", None, True), returned=_packed(returned))
 
 
-def _summary(outcome: Outcome, quantiles: Sequence[float] | None, return_mode: str) -> Any:
-    times_ms = [sample / 1e3 for sample in outcome.samples_us] or [math.nan]
+def _summary(outcome: Outcome, quantiles: Sequence[float] | None, return_mode: str, no_time: float) -> Any:
+    times_ms = [sample / 1e3 for sample in outcome.samples_us] or [no_time]
     if quantiles is None:
         return _SUMMARIES[return_mode](times_ms)
     found = [quantile(sorted(times_ms), share) for share in quantiles]
@@ -267,12 +270,12 @@ def _unpacked(text: str) -> Any:
     return pickle.loads(zlib.decompress(base64.b64decode(text)))
 
 
-def _blank(value: Any) -> Any:
-    """Of the same shape, with NaN for every time."""
+def _blank(value: Any, no_time: float) -> Any:
+    """Of the same shape, with `no_time` for every number."""
     if isinstance(value, dict):
-        return {key: _blank(item) for key, item in value.items()}
+        return {key: _blank(item, no_time) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return getattr(type(value), "_make", type(value))(map(_blank, value))
+        return getattr(type(value), "_make", type(value))([_blank(item, no_time) for item in value])
     if hasattr(value, "__dataclass_fields__"):
-        return replace(value, **_blank(vars(value)))
-    return value * math.nan if hasattr(value, "__float__") and not isinstance(value, bool) else value
+        return replace(value, **_blank(vars(value), no_time))
+    return value * 0 + no_time if hasattr(value, "__float__") and not isinstance(value, bool) else value

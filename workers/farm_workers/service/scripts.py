@@ -19,7 +19,6 @@ from farm.ledger.leases import Lease, LeaseLost
 from farm.measuring import warning_texts
 from farm.measuring.protocol import Checked, Failure, Loaded
 from farm.records import ENDED, RETRIED, Call, Case, Environment, Group, Result, RunRecord, canonical_json
-from farm.sources.scripts import times_nothing
 from farm.sources.workspace import Workspace
 from farm_workers.processes.handle import MeasuringProcess, Unhealthy
 from farm_workers.processes.pool import Pool, ProcessKey
@@ -32,6 +31,11 @@ _MOST_STRAYS = 3
 _LAST_PRINTED = 1000
 _NO_REFERENCE = Loaded(None, [], {}, {}, None)
 _NOT_REACHED = Result("error", detail="the script ran again, and did not come to this call")
+_TIMED_NOTHING = Failure(
+    "error",
+    "it ended without calling do_bench, do_bench_cudagraph or a Timer; what it printed may say why. If it times with "
+    "a function of its own, name that with --timed-by MODULE:FUNCTION.",
+)
 _STRAYS = Failure("error", "its calls differ each time that it runs, so it cannot go on after one that failed")
 
 log = logging.getLogger(__name__)
@@ -62,6 +66,7 @@ class ScriptRecorder:
         self._card = measurer.card
         self._environment: Environment = measurer.environment()
         self._withheld: list[str] = []  # types of error that the script has been seen not to expect
+        self._takes_nan = True  # for a call that has no time, until it has failed after one
         self._met: set[Group] = set()  # since the script last started
         self._workspace = Workspace(home() / "scripts" / state.slot.id, self._variant.source)
         state.persistently(lambda: self._catch_up(number))
@@ -108,7 +113,7 @@ class ScriptRecorder:
                 strays += bool(earlier - self._met and self._met - earlier)
                 failure = _STRAYS if strays >= _MOST_STRAYS else None
         if not (failure or self._calls):
-            failure = Failure("error", times_nothing("it"))
+            failure = _TIMED_NOTHING
         output = self._workspace.pack_output(self._variant.env)
         self._state.persistently(lambda: submission.add_bundle(self._lease.ledger, self._run.id, output))
         if failure is None:
@@ -129,6 +134,7 @@ class ScriptRecorder:
                     benchmark=self._suite.benchmark,
                     seed=measure.seed,
                     withheld=self._withheld,
+                    takes_nan=self._takes_nan,
                     log=str(self._workspace.log),
                     compile_ahead=self._card is not None,
                 )
@@ -141,6 +147,9 @@ class ScriptRecorder:
             self._pool.check_health()
         if stop.uncaught and stop.uncaught not in self._withheld:
             self._withheld.append(stop.uncaught)
+            raise _Lost
+        if stop.failure and stop.lacked_a_time and self._takes_nan:
+            self._takes_nan = False
             raise _Lost
         return stop.failure
 
