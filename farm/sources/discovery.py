@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from farm.adapters.modules import CODE_SUFFIXES, NATIVE_SUFFIXES
@@ -37,14 +37,15 @@ def without_ignored_data(files: set[Path]) -> set[Path]:
 def _needed(entries: list[Path], root: Path) -> set[Path]:
     added = {found for entry in entries for found in _modules_on_added_paths(entry, root)}
     files = _reachable(entries, root)
-    for home, name in added:
-        files |= _reachable(list(module_files(name, home)), home)
+    for home in {home for home, _ in added}:
+        files |= _reachable([file for one, name in added if one == home for file in module_files(name, home)], home)
     return files
 
 
 def _reachable(entries: list[Path], root: Path) -> set[Path]:
     """Each module and each folder is listed once, however many files lead to it."""
     needed, folders = set[Path](), set[Path]()
+    listing = functools.cache(lambda folder: list(files_under(folder)))
     modules = {entry.relative_to(root).parts[0] for entry in entries}
     queue = [*entries, *(file for name in modules for file in module_files(name, root))]
     while queue:
@@ -58,7 +59,8 @@ def _reachable(entries: list[Path], root: Path) -> set[Path]:
         if file.suffix == ".py":
             imported = mentions(file)[0] - modules
             modules |= imported
-            queue += [*(one for name in imported for one in module_files(name, root)), *_named_files(file, root)]
+            queue += [one for name in imported for one in module_files(name, root)]
+            queue += _named_files(file, root, listing)
     return needed
 
 
@@ -66,13 +68,29 @@ def _modules_on_added_paths(entry: Path, root: Path) -> Iterator[tuple[Path, str
     """A file that adds to `sys.path` most likely adds a folder that it names, or one just above its own."""
     if b"sys.path" not in entry.read_bytes():
         return
-    names = {part for text in _strings(nodes_of(entry)) for part in text.split("/") if _is_plain_path(part)}
+    nodes = nodes_of(entry)
+    names = {part for text in strings_of(nodes) for part in text.split("/") if is_plain_path(part)}
     bases = [root, *root.parents[:_LEVELS_ABOVE]]
     homes = [home for base in bases for home in (base, *(base / name for name in sorted(names))) if home.is_dir()]
     homes += [home / name for home in homes for name in sorted(names) if (home / name).is_dir()]
     for name in mentions(entry)[0] - sys.stdlib_module_names:
-        if (home := next((home for home in homes if holds_module(home, name)), root)) != root:
+        # A folder with no __init__.py counts only if it has the very module that is imported from it.
+        inner = [module.replace(".", "/") for module in imported_modules(nodes) if module.startswith(f"{name}.")]
+        found = (home for wanted in (name, *inner) for home in homes if holds_module(home, wanted))
+        if (home := next(found, root)) != root:
             yield home, name
+
+
+def imported_modules(nodes: list[ast.AST]) -> list[str]:
+    """In full, with the dots of a relative import. What is taken from a module is listed too, as it may be one."""
+    modules = []
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            modules += [module, *(f"{module}{'.' * bool(node.module)}{alias.name}" for alias in node.names)]
+    return list(dict.fromkeys(modules))
 
 
 def holds_module(folder: Path, name: str) -> bool:
@@ -105,7 +123,7 @@ def imported_names(files: Iterable[Path]) -> set[str]:
     return {name for name in names if name.isidentifier()}
 
 
-def _named_files(file: Path, root: Path) -> Iterator[Path]:
+def _named_files(file: Path, root: Path, listing: Callable[[Path], list[Path]]) -> Iterator[Path]:
     _, strings = mentions(file)
     for text in strings:
         if (root / f"{text}.py").is_file():  # as importlib.import_module takes it
@@ -114,7 +132,7 @@ def _named_files(file: Path, root: Path) -> Iterator[Path]:
             if path.is_file():
                 yield path
             elif path.is_dir():
-                inside = files_under(path)
+                inside = listing(path)
                 yield from (found for found in inside if found.suffix in NATIVE_SUFFIXES or found.name in strings)
 
 
@@ -143,7 +161,7 @@ def _read_mentions(file: Path, *_version: int) -> tuple[set[str], set[str]]:
             imports |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             imports.add(node.module.partition(".")[0])
-    return imports, set(filter(_is_plain_path, _strings(nodes)))
+    return imports, set(filter(is_plain_path, strings_of(nodes)))
 
 
 def nodes_of(file: Path) -> list[ast.AST]:
@@ -154,11 +172,11 @@ def nodes_of(file: Path) -> list[ast.AST]:
         return []  # importing the file reports this, if it matters
 
 
-def _strings(nodes: list[ast.AST]) -> list[str]:
+def strings_of(nodes: list[ast.AST]) -> list[str]:
     return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
-def _is_plain_path(text: str) -> bool:
+def is_plain_path(text: str) -> bool:
     if not text.isprintable() or len(text.encode()) > 200:
         return False
     parts = Path(text).parts

@@ -15,7 +15,15 @@ import msgspec
 from farm.adapters.modules import LOADED_FIRST
 from farm.records import SCRIPT, Invocation
 from farm.sources import git
-from farm.sources.discovery import files_under, mentions, nodes_of, without_ignored_data
+from farm.sources.discovery import (
+    files_under,
+    imported_modules,
+    is_plain_path,
+    mentions,
+    nodes_of,
+    strings_of,
+    without_ignored_data,
+)
 from farm.sources.packages import import_roots
 from farm.sources.resolve import Code, resolve
 
@@ -82,16 +90,17 @@ def defines_plots(script: Path) -> bool:
 def freeze_scripts(
     scripts: Sequence[Path], directory: Path, arguments: Sequence[str], timed_by: Sequence[str], sources: Sequence[str]
 ) -> list[Code]:
-    """Scripts of one folder share a bundle. It has the files of `directory` that they or their arguments name."""
+    """Scripts of one folder share a bundle. It has the files that they or their arguments name by a relative path."""
     given = [part for text in arguments for part in (text, text.partition("=")[2]) if part]
     codes, in_folders = {}, {file for text in given for file in _in_small_folder(directory, text)}
     for folder in dict.fromkeys(script.parent for script in scripts):
         beside = [script for script in scripts if script.parent == folder]
-        texts = {*given, *(text for script in beside for text in mentions(script)[1])}
-        paths = {Path(os.path.normpath(directory / text)) for text in texts if not Path(text).is_absolute()}
+        harness = {file for one in beside for name in mentions(one)[0] if (file := folder / f"{name}.py").is_file()}
+        texts = {text for file in {*beside, *harness} for text in _relative_paths(file)}
+        paths = {Path(os.path.normpath(start / text)) for text in texts for start in (directory, folder)}
+        paths |= {Path(os.path.normpath(directory / text)) for text in given if not Path(text).is_absolute()}
         data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders}))  # Path's would raise for a long text
         shared = resolve(beside[0].name, folder, [*sources, *(glob.escape(str(file)) for file in data)], beside)
-        paths |= {folder / text for text in texts if not Path(text).is_absolute()}
         folders = {str(one) for path in paths for one in (path, path.parent) if os.path.isdir(one)}  # noqa: PTH112
         for script in beside:
             invocation = Invocation(
@@ -101,6 +110,11 @@ def freeze_scripts(
             source = msgspec.structs.replace(shared.source, module=module, runs_as=SCRIPT, invocation=invocation)
             codes[script] = replace(shared, source=source, entry=script, scripts=tuple(beside), data=data)
     return [codes[script] for script in scripts]
+
+
+def _relative_paths(file: Path) -> set[str]:
+    """Its strings that could be paths. Those of a script often lead out of its folder."""
+    return {text for text in strings_of(nodes_of(file)) if is_plain_path(re.sub(r"^(\.\./)+", "", text))}
 
 
 def _in_small_folder(directory: Path, argument: str) -> set[Path]:
@@ -140,17 +154,13 @@ def _names_in(file: Path) -> tuple[frozenset[str], tuple[str, ...]]:
 
 @functools.lru_cache(1024)
 def _read_names(file: Path, _version: int) -> tuple[frozenset[str], tuple[str, ...]]:
-    names, modules = set(), []
-    for node in nodes_of(file):
+    names, nodes = set(), nodes_of(file)
+    for node in nodes:
         if isinstance(node, ast.Name | ast.Attribute):
             names.add(node.id if isinstance(node, ast.Name) else node.attr)
-        elif isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            module = "." * node.level + (node.module or "")
             names.update(alias.name for alias in node.names)
-            modules += [module, *(f"{module}{'.' * bool(node.module)}{alias.name}" for alias in node.names)]
-    return frozenset(names), tuple(dict.fromkeys(modules))
+    return frozenset(names), tuple(imported_modules(nodes))
 
 
 def _files_of(

@@ -100,7 +100,7 @@ def test_each_timer_returns_what_its_caller_expects_and_the_files_come_back(site
             got[way] = getattr(timer, way)(*options).median
         got["argv"], got["size"] = [__name__, *sys.argv[1:]], Path(sys.argv[1], "a.txt").read_text()
         json.dump(got, open("got.json", "w"))
-        left_open = (Path(__file__).parent / "../data" / "all.csv").open("a")
+        left_open = (Path(__file__).parent / "../data/all.csv").open("a")
         left_open.write("later\\n")
         atexit.register(print, "goodbye", file=sys.stderr)
     """
@@ -118,7 +118,7 @@ def test_each_timer_returns_what_its_caller_expects_and_the_files_come_back(site
     assert all(got[way] == pytest.approx(rows[way]["median_us"] / 1e6, 1e-3) for way in list(rows)[3:])
     assert got["own"] == {"ms": 123.0, "inner": True}
     assert (got["argv"], got["size"]) == (["__main__", "sizes", "$HOME *"], "7")
-    assert (files / "data/all.csv").read_text().endswith("later\n")
+    assert (files / "data/all.csv").read_text() == "earlier\nlater\n"
     assert (site.folder / "project/data/all.csv").read_text() == "earlier\n"
     assert [output.printed for output in run.outputs()] == [(files / "run.out").read_text()] == ["goodbye\n"]
 
@@ -219,7 +219,7 @@ def test_a_script_that_fails_by_itself_has_a_row_that_says_why(site, client):
     site.write("bad/a_stops.py", script("do_bench(int)\nraise ValueError('no such size')\ndo_bench(str)"))
     site.write("bad/b_exits.py", script("print('give me --dtype')\nsys.exit(2)\ndo_bench(int)"))
     site.write("bad/c_idles.py", script("if 'no GPU':\n    sys.exit()\ndo_bench(int)"))
-    timed, stops, exits, idles = client.submit("bad").table().to_pylist()
+    stops, timed, exits, idles = client.submit("bad").table().to_pylist()
     assert timed["status"] == "ok"
     assert [(row["provider"], row["status"]) for row in (stops, exits, idles)] == [("script", "error")] * 3
     assert stops["detail"].startswith("ValueError: no such size") and "give me --dtype" in exits["detail"]
