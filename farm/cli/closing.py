@@ -6,6 +6,7 @@ import re
 import signal
 import stat
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from farm.errors import ExitCode
 if TYPE_CHECKING:
     from farm.client.run import Run
     from farm.client.whole_run import Ended
+    from farm.results.columns import Row
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AGAIN_S = 0.01
@@ -48,7 +50,7 @@ def conclude(run: "Run", file: Path | None, output_format: str = "text") -> Exit
     else:
         from farm.results.parquet import write_parquet
 
-        write_parquet(file, record, summary.watching(rows))
+        write_parquet(file, record, _passed_to(summary.add, rows))
     if output_format == "json" and isinstance(summary, ContestSummary):
         click.echo(json.dumps(summary.record(), indent=2))
     else:
@@ -57,6 +59,12 @@ def conclude(run: "Run", file: Path | None, output_format: str = "text") -> Exit
     if file is not None:
         notify(f"Wrote {file}")
     return ExitCode.CASE_FAILED if summary.has_failures else ExitCode.FINE
+
+
+def _passed_to(add: Callable[["Row"], None], rows: Iterable["Row"]) -> Iterator["Row"]:
+    for row in rows:
+        add(row)
+        yield row
 
 
 def interrupt_on_signals() -> None:

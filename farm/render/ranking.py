@@ -1,7 +1,7 @@
 """A contest's rankings as text and as records."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.analysis.ranking import Entry, Ranking, fast_p, rankings_of
@@ -24,11 +24,6 @@ class ContestSummary:
     @property
     def has_failures(self) -> bool:
         return any(row["provider"] == row["baseline"] and row["status"] in FAILED for row in self._rows)
-
-    def watching(self, rows: Iterable[Row]) -> Iterator[Row]:
-        for row in rows:
-            self.add(row)
-            yield row
 
     def add(self, row: Row) -> None:
         self._rows.append(row)

@@ -1,7 +1,7 @@
 """The closing table: parameters down and providers across, then failures and warnings."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from farm.analysis.metrics import TIME_AND_SPEEDUP, value_or
@@ -34,11 +34,6 @@ class Summary:
     @property
     def has_failures(self) -> bool:
         return any(self._notes.counts[status] for status in FAILED)
-
-    def watching(self, rows: Iterable[Row]) -> Iterator[Row]:
-        for row in rows:
-            self.add(row)
-            yield row
 
     def add(self, row: Row) -> None:
         self._shortlist.add(row)

@@ -61,7 +61,8 @@ class Compiling:
 
     def _can_stall(self) -> bool:
         # Only these two threads take turns. Beside any other, the step may be using the card, or be over.
-        is_in_step = threading.current_thread() is threading.main_thread() or torch_internals.is_in_backward()
+        # `current_thread` would register autograd's thread for good, and the timers wait longer beside any other.
+        is_in_step = threading.get_ident() == threading.main_thread().ident or torch_internals.is_in_backward()
         return self.is_ahead and self._may_stall and is_in_step and os.getpid() == self._pid
 
     def _before_graph(self) -> None:
