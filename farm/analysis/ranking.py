@@ -1,5 +1,6 @@
 """A contest's candidates in order for each problem, and fast_p over the problems."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -69,7 +70,6 @@ class Ranking:
 
 
 def rankings_of(rows: Iterable[Row]) -> list[Ranking]:
-    """Finalists come first, since their times were taken side by side."""
     problems: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         problems[row["benchmark"]][row["provider"]].append(row)
@@ -77,12 +77,19 @@ def rankings_of(rows: Iterable[Row]) -> list[Ranking]:
     for problem, providers in problems.items():
         entries = [Entry(own) for own in providers.values()]
         baseline = next((one for one in entries if one.name == one.rows[0]["baseline"]), None)
-        candidates = [one for one in entries if one is not baseline]
-        candidates.sort(
-            key=lambda one: (bool(one.failure), not one.is_finalist, -(one.speedup or 0), one.median_us or 0)
-        )
-        rankings.append(Ranking(problem, baseline, candidates))
+        rankings.append(Ranking(problem, baseline, _in_order([one for one in entries if one is not baseline])))
     return rankings
+
+
+def _in_order(candidates: list[Entry]) -> list[Entry]:
+    """Finalists come first, since their times were taken side by side."""
+    # A doubted candidate's speedup counts the baseline's launches too, which must not lift it over a faster one.
+    by_time = len({row.get("timer") for one in candidates if one.median_us for row in one.rows}) > 1
+
+    def place(one: Entry) -> tuple[bool, bool, float, float]:
+        return bool(one.failure), not one.is_finalist, 0 if by_time else -(one.speedup or 0), one.median_us or math.inf
+
+    return sorted(candidates, key=place)
 
 
 def fast_p(rankings: Sequence[Ranking]) -> dict[float, float]:
