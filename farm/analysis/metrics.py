@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.analysis.script_plots import is_less_better
+from farm.results.columns import is_bound_by_launches
 from farm.text.words import figure, times
 
 _Row = Mapping[str, Any]
@@ -77,6 +78,15 @@ def _speedup(row: _Row) -> str:
 TIME = Metric("time", "Time", "median µs, 20–80% range", ("median_us", "p20_us", "p80_us"), figure, True, _range)
 TIME_IN_BRIEF = replace(TIME, title="median µs ± the 20–80% range", aside=_spread)
 TIME_AND_SPEEDUP = Metric("time", "Time", "median µs", ("median_us", "speedup"), figure, True, _speedup)
+WITH_LAUNCHES = Metric(
+    "time",
+    "Time",
+    "median µs on the GPU, and (with launches) where that is much more",
+    ("median_us", "with_launches_us"),
+    figure,
+    True,
+    lambda row: f"({figure(row['with_launches_us'])})" if is_bound_by_launches(row) else "",
+)
 SPEEDUP = Metric(
     "speedup", "Speedup", "speedup", ("speedup", "baseline"), times, False, needs="a baseline that was timed"
 )

@@ -29,7 +29,7 @@ def show(files: tuple[Path, ...], name: str | None, output_format: str, **filter
 
     opened = result_files.open_files(files, **filters)
     metric = METRICS[name] if name else value_or(TIME) if has_column(opened, "value") else TIME
-    results = load(opened, metric.columns, _MOST_NOTES)
+    results = load(opened, (*metric.columns, "with_launches_us"), _MOST_NOTES)
     require_metric(results, metric)
     sections, notes, order = results.sections, results.notes, results.order
     if output_format == "text":

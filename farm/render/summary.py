@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from farm.analysis.metrics import TIME_AND_SPEEDUP, Metric, value_or
+from farm.analysis.metrics import TIME_AND_SPEEDUP, value_or
 from farm.analysis.notes import Notes
 from farm.analysis.pivot import Pivot
 from farm.analysis.script_plots import script_plots
@@ -12,21 +12,12 @@ from farm.analysis.shortlist import Shortlist
 from farm.records import FAILED, RunRecord
 from farm.render.screen import Screen
 from farm.render.terminal import note_lines, section_lines
-from farm.results.columns import Row, is_bound_by_launches
+from farm.results.columns import Row
 from farm.text.escaping import plain
-from farm.text.words import as_argument, counted, figure
+from farm.text.words import as_argument, counted
 
 _MAX_LINES = 120
 _MAX_NOTES = 10
-_WITH_LAUNCHES = Metric(
-    "launches",
-    "Time",
-    "median µs on the GPU, and (with launches) where that is much more",
-    ("median_us", "with_launches_us"),
-    figure,
-    True,
-    lambda row: f"({figure(row['with_launches_us'])})" if is_bound_by_launches(row) else "",
-)
 
 
 class Summary:
@@ -56,10 +47,7 @@ class Summary:
         left_out = self._shortlist.left_out + pivot.left_out
         plots = script_plots(self._run.plots, f"run {self._run.id}")
         sections = pivot.sections(self._order, {None: plots})
-        bound = [section for section in sections if any(map(is_bound_by_launches, section.rows))]
-        usual = [section for section in sections if section.script_metric or not any(section is one for one in bound)]
-        yield from section_lines(screen, usual, value_or(TIME_AND_SPEEDUP), with_means=not left_out)
-        yield from section_lines(screen, bound, _WITH_LAUNCHES, with_means=not left_out)
+        yield from section_lines(screen, sections, value_or(TIME_AND_SPEEDUP), with_means=not left_out)
         if left_out:
             yield f"{left_out:,} more rows are not shown{'; `farm show` prints them all' if self._file else ''}."
         if self._shortlist.candidates:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from farm.analysis.grid import grid_of
-from farm.analysis.metrics import TIME, TIME_IN_BRIEF, Metric
+from farm.analysis.metrics import TIME, TIME_IN_BRIEF, VALUE, WITH_LAUNCHES, Metric
 from farm.analysis.notes import Notes, repro_command
 from farm.analysis.sections import Section
 from farm.render.layout import MARKS, Layout
 from farm.render.screen import GAP, Screen
+from farm.results.columns import is_bound_by_launches
 from farm.text.escaping import plain
 from farm.text.words import cause, counted, spell_case, spell_counts
 
@@ -18,8 +19,7 @@ def section_lines(
     screen: Screen, sections: Sequence[Section], metric: Metric, with_means: bool = True
 ) -> Iterator[str]:
     kinds: set[str] = set()
-    for section in sections:
-        shown = section.fitted(metric)
+    for section, shown in _tables(sections, metric):
         layout = Layout(screen, grid_of(section, shown, with_means, widest_config=screen.width / 2))
         if shown is TIME and layout.crowding > (1, False):
             brief = Layout(screen, layout.grid.with_asides(TIME_IN_BRIEF))
@@ -34,6 +34,17 @@ def section_lines(
         yield from layout.lines()
     if legend := [f"{MARKS[kind]} {meaning}" for kind, meaning in _MEANINGS.items() if kind in kinds]:
         yield screen.paint("   ".join(legend), "dim")
+
+
+def _tables(sections: Sequence[Section], metric: Metric) -> Iterator[tuple[Section, Metric]]:
+    """Where a script by itself would report much longer times, those stand beside farm's."""
+    for section in sections:
+        shown = section.fitted(metric)
+        is_bound = shown.name in (TIME.name, VALUE.name) and any(map(is_bound_by_launches, section.rows))
+        if not (is_bound and shown.name == TIME.name):
+            yield section, shown
+        if is_bound:
+            yield section, WITH_LAUNCHES
 
 
 def note_lines(screen: Screen, notes: Notes, order: Sequence[str]) -> Iterator[str]:

@@ -185,9 +185,14 @@ def test_compare_sees_a_script_that_stops_half_way(tmp_path):
     assert verdicts(tmp_path, stopped, whole, 0) == {"a": "same", "b": "added", "script": "fixed"}
 
 
-def test_the_time_with_launches_is_shown_where_it_is_much_more():
+def test_the_time_with_launches_is_shown_where_it_is_much_more(tmp_path):
     rows = [case("bound", 3.0, with_launches_us=42.0), case("busy", 100.0, with_launches_us=104.0)]
     summary = Summary(run_of(rows), None)
-    list(summary.watching(rows))
-    text = "\n".join(summary.lines(Screen(80, False)))
-    assert "(with launches)" in text and "(42.0)" in text and "104" not in text
+    for row in rows:
+        summary.add(row)
+    shown = farm("show", write(tmp_path / "calls.parquet", rows)).stdout
+    for text in (shown, "\n".join(summary.lines(Screen(80, False)))):
+        assert "(with launches)" in text and "(42.0)" in text and "104" not in text
+    line = scripted("bound", 777.0, us=3.0, with_launches_us=42.0)
+    text = farm("show", write(tmp_path / "plot.parquet", [line])).stdout
+    assert "777" in text and "(42.0)" in text
