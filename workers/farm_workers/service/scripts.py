@@ -168,7 +168,7 @@ class ScriptRecorder:
         key = ProcessKey.of(self._run.id, self._suite, self._variant, str(builds))
         self._pool.prepare(key)
         self._begin(self._own)
-        process = self._pool.open(key, self._suite.measure.timeout).process
+        process = self._pool.open(key, _BETWEEN_CALLS * self._suite.measure.timeout).process
         try:
             self._pool.end_all(but=key)
             versions = vars(process.versions) if process.versions else {}
