@@ -4,13 +4,14 @@ import copy
 import importlib
 import inspect
 import math
+import os
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.adapters.modules import Location, import_module
+from farm.adapters.modules import Decorators, Location, import_module
 from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
 from farm.measuring.compat import triton_hooks
@@ -18,8 +19,8 @@ from farm.measuring.compat import triton_hooks
 _ATTRIBUTE = re.compile(r"perf_report_(?P<runs_as>module|main)_(?P<number>\d+)")
 
 
-class _Reached(BaseException):
-    pass
+class Reached(BaseException):
+    """Stops a script, which has come as far as it is needed."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class PerfReport:
     function: Callable[..., Any]
     settings: Any
     extra: dict[str, Any] = field(default_factory=dict)  # what the script passed to `.run()`
+    save_path: str = ""  # from the working directory
 
     @property
     def constants(self) -> dict[str, Any]:
@@ -99,13 +101,17 @@ def runs_as_for(attribute: str) -> str | None:
     return parts["runs_as"] if parts else None
 
 
-def import_plots(location: Location, runs_as: str) -> tuple[dict[str, PerfReport], BaseException | None]:
+def import_plots(
+    location: Location, runs_as: str, decorators: Decorators, after_asking: Callable[[int], None]
+) -> tuple[dict[str, PerfReport], BaseException | None]:
     """By attribute, with the error that ended the script early, if it had asked for a plot by then."""
-    plots, early_end = _run_script(location, runs_as, lambda asked: None)
+    plots, early_end = _run_script(location, runs_as, decorators, after_asking)
     return {attribute_for(runs_as, number): plot for number, plot in enumerate(plots, 1)}, early_end
 
 
-def import_plot(location: Location, attribute: str, on_reaching: Callable[[], None]) -> PerfReport:
+def import_plot(
+    location: Location, attribute: str, decorators: Decorators, on_reaching: Callable[[], None]
+) -> PerfReport:
     """Stops the script where it asks for this plot, since it may go on to change what the function reads."""
     parts = _ATTRIBUTE.fullmatch(attribute)
     assert parts
@@ -114,16 +120,16 @@ def import_plot(location: Location, attribute: str, on_reaching: Callable[[], No
     def stop_if_reached(asked: int) -> None:
         if asked >= number:
             on_reaching()
-            raise _Reached
+            raise Reached
 
-    plots, early_end = _run_script(location, parts["runs_as"], stop_if_reached)
+    plots, early_end = _run_script(location, parts["runs_as"], decorators, stop_if_reached)
     if len(plots) < number:
         raise early_end or BadInput("the script asks for fewer plots here than where it was submitted")
     return plots[number - 1]
 
 
 def _run_script(
-    location: Location, runs_as: str, after_asking: Callable[[int], None]
+    location: Location, runs_as: str, decorators: Decorators, after_asking: Callable[[int], None]
 ) -> tuple[list[PerfReport], BaseException | None]:
     mark_type = importlib.import_module("triton.testing").Mark
     made: list[Any] = []
@@ -134,15 +140,18 @@ def _run_script(
         initialise(mark, *args, **kwargs)
         made.append(mark)
 
-    def only_note(mark: Any, *_: Any, **options: Any) -> None:
-        asked.extend(_plots_of(mark, {name: value for name, value in options.items() if name not in own_options}))
+    def only_note(
+        mark: Any, show_plots: Any = False, print_data: Any = False, save_path: Any = "", *_: Any, **options: Any
+    ) -> None:
+        extra = {name: value for name, value in options.items() if name not in own_options}
+        asked.extend(_plots_of(mark, extra, save_path and os.path.relpath(save_path)))
         after_asking(len(asked))
 
     mark_type.__init__, mark_type.run = initialise_and_note, only_note
     early_end = None
     try:
-        import_module(location, as_main=runs_as == "main")
-    except (Exception, SystemExit, _Reached) as error:
+        import_module(location, runs_as == "main", decorators)
+    except (Exception, SystemExit, Reached) as error:
         if not asked:
             raise
         early_end = error if isinstance(error, Exception) else None
@@ -163,9 +172,9 @@ def spelled(value: Any) -> Any:
     return re.sub(r" at 0x[0-9a-f]+", "", text).removeprefix("torch.")[:200]
 
 
-def _plots_of(mark: Any, extra: dict[str, Any]) -> list[PerfReport]:
+def _plots_of(mark: Any, extra: dict[str, Any], save_path: str | None = None) -> list[PerfReport]:
     several = [mark.benchmarks] if hasattr(mark.benchmarks, "x_names") else mark.benchmarks
-    return [PerfReport(mark.fn, _as_it_is_now(settings), extra) for settings in several]
+    return [PerfReport(mark.fn, _as_it_is_now(settings), extra, save_path or "") for settings in several]
 
 
 def _as_it_is_now(settings: Any) -> Any:

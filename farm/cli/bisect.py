@@ -51,7 +51,7 @@ def bisect(
     from farm.render.bisection import spell_change
     from farm.routing import model_name
 
-    request, model = options.request(matrix, settings, None, gpus), gpu_model and model_name(gpu_model)
+    request, model = options.request(matrix, settings, None, (), None, gpus), gpu_model and model_name(gpu_model)
     limits = Gate(threshold, drift, drift_us).limits(of_variants=True)
     case_ids = [one.strip() for text in cases for one in text.split(",") if one.strip()]
     interrupt_on_signals()

@@ -4,23 +4,28 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from msgspec.structs import asdict
 
+from farm import routing
 from farm.client.devices import Gpus, choose_devices
 from farm.client.judging import contest_planner, rules_for
 from farm.client.local_workers import LocalWorkers
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput, raising_farm_errors, require
-from farm.ledger import runs, submission
+from farm.errors import BadInput, Unavailable, raising_farm_errors, require
+from farm.ledger import head_starts, runs, submission
 from farm.ledger.roster import live_workers
 from farm.matrix.contests.planning import ContestRequest, Paths
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
-from farm.matrix.request import Files, GivenMatrix, Request
+from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
+from farm.records import Suite
 from farm.server import managed
+from farm.sources.bundle import Bundle
+from farm.text.words import counted
 
 log = logging.getLogger("farm")
 
@@ -83,13 +88,20 @@ class Client:
         files: Files | None = None,
         against: str | None = None,
         reuse: str | os.PathLike[str] | None = None,
+        args: Sequence[str] = (),
+        timed_by: Sequence[str] = (),
+        timeout: float | None = None,
     ) -> Run:
         """Checks a matrix and queues its cases. It is a path, a built-in's name, or a dict of the TOML's shape.
 
         `set` gives axes other values, `files` gives code as text by file name, and `against` is a git revision.
         `reuse` is a result file or a folder of them, whose rows are copied where nothing has changed.
+        The rest is for a script or a folder of them: its arguments, its own timing functions, and a call's seconds.
         """
-        return self.submit_request(Request(matrix, overrides_from(set), files or {}, against).reusing(reuse))
+        script = ScriptOptions(args, timed_by, timeout)
+        return self.submit_request(
+            Request(matrix, overrides_from(set), files or {}, against, script=script).reusing(reuse)
+        )
 
     @raising_farm_errors()
     def judge(
@@ -114,6 +126,15 @@ class Client:
         )
         return self._start(contest_planner(self.server, request)(lambda: None))
 
+    def head_start(self, suite: Suite, bundle: Bundle) -> str | None:
+        """As `plan_run` takes it. Whatever is wrong with the server is reported once the plan is known to be right."""
+        with suppress(Unavailable):
+            on_gpus = {one.id: one.device != "cpu" for one in live_workers(self.server.ledger)}
+            on_gpus |= {slot.id: slot.gpu is not None for slot in self.local_workers.slots}
+            route = routing.ANY_GPU if any(on_gpus.values()) else routing.CPU
+            return head_starts.offer(self.server.ledger, suite, bundle, route, sum(on_gpus.values()) or len(on_gpus))
+        return None
+
     def submit_request(self, request: Request) -> Run:
         return self._start(self.server.plan(request))
 
@@ -134,7 +155,10 @@ class Client:
             )
         record = submission.write(self.server.ledger, plan)
         self.server.note_write()
-        self.notify(f"Queued {record.cases:,} cases as run {record.id}.")
+        scripts = [suite for suite in record.suites if suite.is_script]
+        cases = record.cases - sum(len(suite.variants) or 1 for suite in scripts)
+        queued = [f"{cases:,} cases"] * bool(cases) + [counted(len(scripts), "script")] * bool(scripts)
+        self.notify(f"Queued {' and '.join(queued)} as run {record.id}.")
         return Run(self.server, record, owner=self)
 
     def get_run(self, run_id: str | None = None) -> Run:

@@ -28,7 +28,7 @@ def is_reusable(suite: Suite) -> bool:
 def settings_hash(suite: Suite) -> str:
     """Of what the matrix says of a case, beyond its id."""
     sources = [suite.source, *(variant.source for variant in suite.variants)]
-    imports = [(one.module, one.root, one.packages, one.runs_as) for one in sources]
+    imports = [(one.module, one.root, one.packages, one.runs_as, one.invocation) for one in sources]
     settings = [suite.attribute, suite.measure, suite.baseline, imports]
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()[:8]
 

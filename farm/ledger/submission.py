@@ -34,7 +34,7 @@ def new_run_id() -> str:
 
 def write(ledger: Ledger, plan: Plan) -> RunRecord:
     run = RunRecord(
-        id=new_run_id(),
+        id=plan.run_id or new_run_id(),
         name=plan.name,
         user=current_user(),
         submitted_at=time.time(),
@@ -79,6 +79,12 @@ def evicts_keys(ledger: Ledger) -> bool:
 
 def pieces_of(bundle: Bundle) -> Iterator[tuple[int, bytes]]:
     return enumerate(bundle.archive[at : at + _PIECE_BYTES] for at in range(0, len(bundle.archive), _PIECE_BYTES))
+
+
+def add_bundle(ledger: Ledger, run: str, bundle: Bundle) -> None:
+    """To a run that is committed."""
+    for number, piece in pieces_of(bundle):
+        ledger.call("add_piece", run, bundle.digest, number, piece)
 
 
 def _stage(ledger: Ledger, run: str, plan: Plan) -> tuple[int, list[str]]:

@@ -7,7 +7,9 @@ import msgspec
 from farm.ledger.reuse import Copy
 from farm.records import Environment, Result
 from farm.results.columns import Row
-from farm.results.rows import HOST_WARNING, UNFROZEN_WARNING
+from farm.results.rows import HOST_WARNING, LAUNCHES_WARNING, UNFROZEN_WARNING
+
+_ADDED_TO_ROWS = (HOST_WARNING, LAUNCHES_WARNING, UNFROZEN_WARNING)
 
 
 def copy_of(row: Row) -> Copy:
@@ -23,7 +25,7 @@ def copy_of(row: Row) -> Copy:
         "baseline_us": _product(row["speedup"], median, 1) if row["finalist"] is not None else None,
         "values": None if row["value_label"] is None else (row["value"], row["value_low"], row["value_high"]),
         "kernels": [list(kernel.values()) for kernel in row["kernels"] or ()],
-        "warnings": [warning for warning in row["warnings"] or () if warning not in (HOST_WARNING, UNFROZEN_WARNING)],
+        "warnings": [warning for warning in row["warnings"] or () if warning not in _ADDED_TO_ROWS],
         "fingerprint": row["fingerprint"].partition("-")[2],
     }
     fields: dict[str, Any] = {name: value for name, value in (row | derived).items() if value is not None}

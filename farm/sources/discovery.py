@@ -1,10 +1,11 @@
 """Works out which local files a benchmark needs, by reading its code without running it."""
 
 import ast
+import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from farm.adapters.modules import CODE_SUFFIXES, NATIVE_SUFFIXES
@@ -15,46 +16,81 @@ _LEVELS_ABOVE = 2
 
 def needed_files(entry: Path, root: Path) -> set[Path]:
     """`entry`, what it imports from `root`, C and CUDA files beside those, and files that their strings name."""
-    return _reachable(entry, root) | _files_on_added_paths(entry, root)
+    return _needed([entry], root)
+
+
+def needed_by_scripts(scripts: Iterable[Path]) -> set[Path]:
+    """A script imports from its own folder, even if that is a package."""
+    present = [script for script in scripts if script.is_file()]
+    folders = {script.parent for script in present}
+    return {file for folder in folders for file in _needed([one for one in present if one.parent == folder], folder)}
 
 
 def without_ignored_data(files: set[Path]) -> set[Path]:
     """What git ignores is often a credential, so it travels only if it is code, or if the code names it."""
     ignored = git.ignored(file for file in files if file.suffix not in CODE_SUFFIXES)
     code = (file for file in files if ignored and file.suffix == ".py")
-    named = {Path(text).name for file in code for text in _mentions(file)[1]}
+    named = {Path(text).name for file in code for text in mentions(file)[1]}
     return files - {file for file in ignored if file.name not in named}
 
 
-def _reachable(entry: Path, root: Path) -> set[Path]:
-    needed: set[Path] = set()
-    queue = [entry, *module_files(entry.relative_to(root).parts[0], root)]
+def _needed(entries: list[Path], root: Path) -> set[Path]:
+    added = {found for entry in entries for found in _modules_on_added_paths(entry, root)}
+    files = _reachable(entries, root)
+    for home in {home for home, _ in added}:
+        files |= _reachable([file for one, name in added if one == home for file in module_files(name, home)], home)
+    return files
+
+
+def _reachable(entries: list[Path], root: Path) -> set[Path]:
+    """Each module and each folder is listed once, however many files lead to it."""
+    needed, folders = set[Path](), set[Path]()
+    listing = functools.cache(lambda folder: list(files_under(folder)))
+    modules = {entry.relative_to(root).parts[0] for entry in entries}
+    queue = [*entries, *(file for name in modules for file in module_files(name, root))]
     while queue:
         file = queue.pop()
         if file in needed:
             continue
-        if not any(known.parent == file.parent for known in needed):
-            queue += [path for path in file.parent.iterdir() if path.suffix in NATIVE_SUFFIXES and path.is_file()]
         needed.add(file)
+        if file.parent not in folders:
+            folders.add(file.parent)
+            queue += [path for path in file.parent.iterdir() if path.suffix in NATIVE_SUFFIXES and path.is_file()]
         if file.suffix == ".py":
-            queue += _mentioned_files(file, root)
+            imported = mentions(file)[0] - modules
+            modules |= imported
+            queue += [one for name in imported for one in module_files(name, root)]
+            queue += _named_files(file, root, listing)
     return needed
 
 
-def _files_on_added_paths(entry: Path, root: Path) -> set[Path]:
+def _modules_on_added_paths(entry: Path, root: Path) -> Iterator[tuple[Path, str]]:
     """A file that adds to `sys.path` most likely adds a folder that it names, or one just above its own."""
     if b"sys.path" not in entry.read_bytes():
-        return set()
-    names = {part for text in _strings(_nodes(entry)) for part in text.split("/") if _is_plain_path(part)}
+        return
+    nodes = nodes_of(entry)
+    names = {part for text in strings_of(nodes) for part in text.split("/") if is_plain_path(part)}
     bases = [root, *root.parents[:_LEVELS_ABOVE]]
     homes = [home for base in bases for home in (base, *(base / name for name in sorted(names))) if home.is_dir()]
     homes += [home / name for home in homes for name in sorted(names) if (home / name).is_dir()]
-    files: set[Path] = set()
-    for name in sorted(_mentions(entry)[0] - sys.stdlib_module_names):
-        if (home := next((home for home in homes if holds_module(home, name)), root)) != root:
-            for file in module_files(name, home):
-                files |= set() if file in files or file == entry else _reachable(file, home)
-    return files
+    for name in mentions(entry)[0] - sys.stdlib_module_names:
+        # A folder with no __init__.py counts only if it has the very module that is imported from it.
+        inner = [module.replace(".", "/") for module in imported_modules(nodes) if module.startswith(f"{name}.")]
+        found = (home for wanted in (name, *inner) for home in homes if holds_module(home, wanted))
+        if (home := next(found, root)) != root:
+            yield home, name
+
+
+def imported_modules(nodes: list[ast.AST]) -> list[str]:
+    """In full, with the dots of a relative import. What is taken from a module is listed too, as it may be one."""
+    modules = []
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            modules += [module, *(f"{module}{'.' * bool(node.module)}{alias.name}" for alias in node.names)]
+    return list(dict.fromkeys(modules))
 
 
 def holds_module(folder: Path, name: str) -> bool:
@@ -81,16 +117,14 @@ def imported_names(files: Iterable[Path]) -> set[str]:
     """In a file that imports by name at run time, any string may be a module's."""
     names: set[str] = set()
     for file in (file for file in files if file.suffix == ".py"):
-        imports, strings = _mentions(file)
+        imports, strings = mentions(file)
         is_dynamic = any(word in file.read_bytes() for word in (b"import_module", b"__import__"))
         names |= imports | {text.partition(".")[0] for text in strings if is_dynamic}
     return {name for name in names if name.isidentifier()}
 
 
-def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
-    imports, strings = _mentions(file)
-    for name in imports:
-        yield from module_files(name, root)
+def _named_files(file: Path, root: Path, listing: Callable[[Path], list[Path]]) -> Iterator[Path]:
+    _, strings = mentions(file)
     for text in strings:
         if (root / f"{text}.py").is_file():  # as importlib.import_module takes it
             yield root / f"{text}.py"
@@ -98,7 +132,7 @@ def _mentioned_files(file: Path, root: Path) -> Iterator[Path]:
             if path.is_file():
                 yield path
             elif path.is_dir():
-                inside = files_under(path)
+                inside = listing(path)
                 yield from (found for found in inside if found.suffix in NATIVE_SUFFIXES or found.name in strings)
 
 
@@ -113,18 +147,24 @@ def module_files(name: str, root: Path) -> Iterator[Path]:
         yield from root.glob(f"{name}.*so")
 
 
-def _mentions(file: Path) -> tuple[set[str], set[str]]:
+def mentions(file: Path) -> tuple[set[str], set[str]]:
     """The top-level modules that a file imports anywhere, and its strings that could be relative paths."""
-    imports, nodes = set(), _nodes(file)
+    status = file.stat()
+    return _read_mentions(file, status.st_ctime_ns, status.st_size)
+
+
+@functools.lru_cache(8192)
+def _read_mentions(file: Path, *_version: int) -> tuple[set[str], set[str]]:
+    imports, nodes = set(), nodes_of(file)
     for node in nodes:
         if isinstance(node, ast.Import):
             imports |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             imports.add(node.module.partition(".")[0])
-    return imports, set(filter(_is_plain_path, _strings(nodes)))
+    return imports, set(filter(is_plain_path, strings_of(nodes)))
 
 
-def _nodes(file: Path) -> list[ast.AST]:
+def nodes_of(file: Path) -> list[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(ast.walk(ast.parse(file.read_bytes())))
@@ -132,11 +172,11 @@ def _nodes(file: Path) -> list[ast.AST]:
         return []  # importing the file reports this, if it matters
 
 
-def _strings(nodes: list[ast.AST]) -> list[str]:
+def strings_of(nodes: list[ast.AST]) -> list[str]:
     return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
-def _is_plain_path(text: str) -> bool:
+def is_plain_path(text: str) -> bool:
     if not text.isprintable() or len(text.encode()) > 200:
         return False
     parts = Path(text).parts

@@ -135,7 +135,13 @@ class Trials:
 
     def _planned(self, commits: Sequence[str], notify: Callable[[str], None]) -> Plan:
         variants = [WantedVariant(Place(Path(short(commit)), ""), short(commit), commit) for commit in commits]
-        return plan_run(replace(self._request, variants=variants), notify, describer=self._describer)
+        plan = plan_run(replace(self._request, variants=variants), notify, describer=self._describer)
+        # A script that runs whole has no cases to choose among until it has run.
+        whole = ((plan.suites[group.suite], group) for group in plan.groups() if plan.suites[group.suite].is_script)
+        plan.remove({case_id(suite, group.params, case) for suite, group in whole for case in group.cases})
+        if not plan.cases:
+            raise BadInput(f"{self._request.matrix} has no perf_report plot, and bisect needs those or a matrix")
+        return plan
 
 
 class _RememberingDescriber(Describer):
