@@ -1,9 +1,11 @@
 """A section's cells for one metric, before any format is chosen."""
 
+import itertools
 import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 from farm.analysis.metrics import Metric
@@ -19,10 +21,11 @@ class Cell(NamedTuple):
     kind: str = ""  # best, unchecked, candidate, failed or idle
     value: float | None = None
     row: Row | None = None  # of a value that counts
+    without_value: Row | None = None  # the row, where its status stands in place of such a value
 
 
 _EMPTY = Cell()
-_LEAST_COVERAGE = 0.8  # of the points that the fullest rival has
+LEAST_COVERAGE = 0.8  # of the points that the fullest rival has
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,11 @@ class Grid:
 
 
 def grid_of(section: Section, metric: Metric, with_means: bool = True, widest_config: float = math.inf) -> Grid:
-    names = section.varying if len(section.points) > 1 and section.varying else section.parameters
+    names = section.label_names
     is_tuned = section.is_tuned
     configs, key = _configs(section, widest_config) if is_tuned else ({}, "")
     labels, cells = [], []
-    for point in section.points:
-        values = [spell_value(point.params[name]) if name in point.params else "" for name in names]
+    for point, values in zip(section.points, section.labels, strict=True):
         winners = section.best(point, metric)
         for config, line in point.lines.items():
             labels.append([*values, configs[config]] if is_tuned else values)
@@ -84,24 +86,23 @@ def _means(section: Section, metric: Metric) -> tuple[list[Cell], str]:
 
     A rival that lacks many points gets none, since it would take those points out of everybody's mean.
     """
-    points = [{rival: value for rival, (value, _) in p.finest(metric).items() if value > 0} for p in section.points]
-    counts = Counter(rival for point in points for rival in point)
-    rivals = {rival for rival, count in counts.items() if count >= _LEAST_COVERAGE * max(counts.values())}
+    finest = [point.finest(metric) for point in section.points]
+    points = [{rival: pair[0] for rival, pair in found.items() if pair[0] > 0} for found in finest]
+    counts = Counter(itertools.chain.from_iterable(points))
+    rivals = {rival for rival, count in counts.items() if count >= LEAST_COVERAGE * max(counts.values())}
     shared = [point for point in points if rivals <= point.keys()]
     if not rivals or len(shared) < 2:
         return [], ""
-    means = {rival: statistics.geometric_mean(point[rival] for point in shared) for rival in rivals}
+    means = {rival: statistics.geometric_mean(map(itemgetter(rival), shared)) for rival in rivals}
     # A mean that holds an unchecked time cannot win.
-    partly_checked = {
-        rival for point in section.points for rival, (_, row) in point.finest(metric).items() if not row["checked"]
-    }
+    partly_checked = {rival for found in finest for rival, (_, row) in found.items() if not row["checked"]}
     contenders = rivals - section.wrong - (partly_checked if section.is_checked else set())
     eligible = sorted((means[rival] for rival in contenders), reverse=not metric.less_is_better)
     cells = dict.fromkeys(section.rivals, _EMPTY)
     for rival, mean in means.items():
         is_best = rival in contenders and eligible[1:] and mean == eligible[0]
         kind = "unchecked" if rival in section.unchecked else "best" if is_best else ""
-        cells[rival] = Cell(metric.spell(mean), "", kind)
+        cells[rival] = Cell(metric.spell(mean), "", kind, mean)
     remarks = [
         f"over {len(shared):,} of the {len(points):,} points" if len(shared) < len(points) else "",
         "at each point's best config" if section.is_tuned else "",
@@ -116,8 +117,8 @@ def _cell(row: Row | None, metric: Metric, winners: set[int], others_are_checked
         return _EMPTY
     value, status = metric.value(row), row["status"]
     if status in RETRIED:
-        return Cell(status, "" if value is None else metric.spell(value), "failed", value)
+        return Cell(status, "" if value is None else metric.spell(value), "failed", value, None, row)
     if value is None:
-        return Cell("-" if status == "ok" else status, "", "idle")
+        return Cell("-" if status == "ok" else status, "", "idle", None, None, row)
     kind = "best" if id(row) in winners else "unchecked" if others_are_checked and not row["checked"] else ""
     return Cell(metric.spell(value), metric.aside(row), kind, value, row)

@@ -26,6 +26,7 @@ class Metric:
     is_largest_column: bool = False
     is_rate: bool = False  # it climbs to a ceiling, so it is read on one linear scale
     unit: float = 1  # what 1 on an axis stands for
+    after_value: str = ""  # its unit, where a value stands alone
     has_best: bool = True  # false where nothing says which way is better
     otherwise: "Metric | None" = None  # takes its place in a section that lacks it
 
@@ -33,7 +34,7 @@ class Metric:
         if row["status"] not in self.statuses:
             return None
         if self.is_largest_column:
-            return max((row[name] for name in self.columns if row.get(name) is not None), default=None)
+            return max([value for value in map(row.get, self.columns) if value is not None], default=None)
         return row.get(self.columns[0])
 
     def band(self, row: _Row) -> tuple[float, float] | None:
@@ -74,7 +75,9 @@ def _speedup(row: _Row) -> str:
     return times(row["speedup"]) if row.get("speedup") and not is_baseline else ""
 
 
-TIME = Metric("time", "Time", "median µs, 20–80% range", ("median_us", "p20_us", "p80_us"), figure, True, _range)
+TIME = Metric(
+    "time", "Time", "median µs, 20–80% range", ("median_us", "p20_us", "p80_us"), figure, True, _range, after_value="µs"
+)
 TIME_IN_BRIEF = replace(TIME, title="median µs ± the 20–80% range", aside=_spread)
 TIME_AND_SPEEDUP = Metric("time", "Time", "median µs", ("median_us", "speedup"), figure, True, _speedup)
 SPEEDUP = Metric(
@@ -97,7 +100,15 @@ METRICS = {
         TIME,
         SPEEDUP,
         Metric(
-            "gbps", "GB/s", "GB/s", ("gbps",), figure, False, needs="`bytes` in the benchmark's Inputs", is_rate=True
+            "gbps",
+            "GB/s",
+            "GB/s",
+            ("gbps",),
+            figure,
+            False,
+            needs="`bytes` in the benchmark's Inputs",
+            is_rate=True,
+            after_value="GB/s",
         ),
         Metric(
             "tflops",
@@ -107,6 +118,7 @@ METRICS = {
             figure,
             False,
             needs="`flops` in the benchmark's Inputs",
+            after_value="TFLOP/s",
             is_rate=True,
         ),
         Metric(
@@ -120,6 +132,7 @@ METRICS = {
             is_largest_column=True,
             is_rate=True,
             unit=0.01,
+            after_value="of the ceiling",
         ),
         Metric(
             "memory",
@@ -130,6 +143,7 @@ METRICS = {
             True,
             needs="a run on a GPU",
             unit=2**20,
+            after_value="MiB",
             averages=False,
         ),
         Metric(
@@ -140,6 +154,7 @@ METRICS = {
             lambda error: f"{error:.1e}" if error else "0",
             True,
             needs="a reference",
+            after_value="relative error",
             averages=False,
             statuses=("ok", "untimed", "wrong"),
         ),
@@ -159,6 +174,7 @@ def labelled_value(label: str, has_band: bool) -> Metric:
         VALUE,
         label=label or VALUE.label,
         title=(label or VALUE.title) + ", low–high" * has_band,
+        after_value=label,
         less_is_better=bool(is_less),
         has_best=is_less is not None,
         averages=is_less is not None,

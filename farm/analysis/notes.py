@@ -4,7 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from farm.analysis.sections import Run, origins_of
 from farm.records import RETRIED
 from farm.results.columns import Row
 from farm.text.words import as_argument, cause, counted, spell_inputs, spell_rival
@@ -13,7 +15,7 @@ _MOST_WARNINGS = 1000  # their texts hold no figures, so few are distinct
 _LISTED_CASES = 3
 _LISTED_RIVALS = 12
 
-_Who = tuple[str, str, str | None, str]  # benchmark, provider, variant and mode
+_Who = tuple[str, str, str | None, str, Run]  # benchmark, provider, variant, mode and run
 
 
 @dataclass
@@ -48,8 +50,14 @@ class Notes:
     def unlisted_failures(self) -> int:
         return sum(self.counts[status] for status in RETRIED) - len(self.failures)
 
+    @cached_property
+    def origins(self) -> dict[Run, str]:
+        """Ask once every row has been added."""
+        return origins_of(who[-1] for who in self._cases)
+
     def add(self, row: Row, file: str | None) -> None:
-        status, who = row["status"], (row["benchmark"], row["provider"], row.get("variant"), row["mode"])
+        status = row["status"]
+        who = row["benchmark"], row["provider"], row.get("variant"), row["mode"], (file, row["run_id"])
         self.counts[status] += 1
         self._cases[who] += 1
         for warning in dict.fromkeys(row["warnings"] or ()):
@@ -61,16 +69,17 @@ class Notes:
             self._count(self._reasons, self._most, (status, cause(row["detail"])), who, row)
 
     def concerned(self, note: Note, order: Sequence[str]) -> Iterator[str]:
-        """The note's cases, with a line for each provider and mode."""
+        """The note's cases, with a line for each provider, mode and run."""
         listed = list(note.counts.items())[:_LISTED_RIVALS]
         for who, count in listed:
-            benchmark, provider, variant, mode = who
+            benchmark, provider, variant, mode, run = who
             cases = "; ".join(spell_inputs(row, order) for row in note.rows[who][:_LISTED_CASES])
             if count == self._cases[who] > 1:
                 cases = f"all {count:,} cases"
             elif count > _LISTED_CASES:
                 cases += f" and {count - _LISTED_CASES:,} more"
-            yield ": ".join(filter(None, [f"{benchmark} {spell_rival(provider, variant)} {mode}", cases]))
+            origin = f" in {self.origins[run]}" if self.origins[run] else ""
+            yield ": ".join(filter(None, [f"{benchmark} {spell_rival(provider, variant)} {mode}{origin}", cases]))
         if others := note.count - sum(count for _, count in listed):
             yield f"and {counted(others, 'more case')}, which `farm report` lists"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from farm.analysis.script_plots import ScriptPlot
-from farm.analysis.sections import Point, Section, Setting
+from farm.analysis.sections import Point, Section, Setting, origins_of
 from farm.analysis.tuning import tier
 from farm.records import UNTUNED, parsed
 from farm.results.columns import Row, config_of, grouped_timer
@@ -55,17 +55,15 @@ class Pivot:
             point.setting = point.setting.filled_from(setting)
 
     def sections(self, order: Sequence[str], plots: Plots | None = None) -> list[Section]:
-        runs = {(file, run) for file, run, *_ in self._points}
-        files = [file for file, _ in runs]
+        origins = origins_of((file, run) for file, run, *_ in self._points)
         sections = []
         for (file, run, benchmark, mode, model), points in self._points.items():
-            origin = [file if len(set(files)) > 1 else None, f"run {run}" if files.count(file) > 1 else None]
             parts = _by_setting([point for alike in points.values() for point in alike])
             for setting, members in parts.items():
                 has_twin = sum(other.gpu == setting.gpu for other in parts) > 1
                 named = setting.filled_from(Setting(model))
                 plot = (plots or {}).get(file, {}).get(benchmark, ScriptPlot())
-                whence = ", ".join(filter(None, origin))
+                whence = origins[file, run]
                 sections.append(Section(benchmark, mode, file, whence, named, order, members, has_twin, plot))
         return sections
 

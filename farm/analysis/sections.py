@@ -1,9 +1,10 @@
 """A table's rows: a section of them, its points, and which row wins at each."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from farm.analysis.metrics import VALUE, Metric, labelled_value
@@ -11,14 +12,25 @@ from farm.analysis.script_plots import ScriptPlot
 from farm.analysis.tuning import is_candidate, tier
 from farm.records import RETRIED, UNTUNED
 from farm.results.columns import Row
-from farm.text.words import counted, in_order, spell_point, spell_rival
+from farm.text.words import counted, in_order, spell_point, spell_rival, spell_value
 
 Rival = tuple[str, str | None]  # provider and variant
+Run = tuple[str | None, str | None]  # file and run id
 
 COLUMNS = (
     *("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params"),
     *("status", "detail", "checked", "reference", "timer", "cache", "gpu_name", "worker", "baseline", "warnings"),
 )
+
+
+def origins_of(runs: Iterable[Run]) -> dict[Run, str]:
+    """For each, as much as tells it from the others. Empty if there is one run."""
+    distinct = set(runs)
+    files = Counter(file for file, _ in distinct)
+    return {
+        (file, run): ", ".join(filter(None, [file if len(files) > 1 else "", f"run {run}" if files[file] > 1 else ""]))
+        for file, run in distinct
+    }
 
 
 class Setting(NamedTuple):
@@ -49,6 +61,7 @@ class Point:
     lines: dict[str, dict[Rival, Row]] = field(default_factory=dict)  # by tuning config
     is_whole: bool = True
     tiers: dict[Rival, tuple[bool, bool]] | None = None  # the highest that each tuned rival's candidates reach
+    entrants: list[Row] | None = None  # the rows that may win by any metric, once the section has found them
 
     def rows(self) -> list[Row]:
         return [row for line in self.lines.values() for row in line.values()]
@@ -117,6 +130,16 @@ class Section:
         first = self.points[0].params
         return [name for name in self.parameters if any(p.params.get(name) != first.get(name) for p in self.points)]
 
+    @cached_property
+    def label_names(self) -> list[str]:
+        """The parameters that get a column."""
+        return self.varying if len(self.points) > 1 and self.varying else self.parameters
+
+    @cached_property
+    def labels(self) -> list[list[str]]:
+        """By point, their values."""
+        return [[spell_value(p.params[n]) if n in p.params else "" for n in self.label_names] for p in self.points]
+
     @property
     def constants(self) -> str:
         first = self.points[0].params
@@ -174,22 +197,25 @@ class Section:
 
     def eligible(self, point: Point, metric: Metric) -> list[tuple[float, Row]]:
         """The rows that may win, best first."""
-        contenders = point.contenders() if metric.has_best else []
-        rows = (row for row in contenders if row["status"] != "wrong" and (row["checked"] or not self.is_checked))
-        valued = [(value, row) for row in rows if (value := metric.value(row)) is not None]
-        return sorted(valued, key=lambda pair: pair[0], reverse=not metric.less_is_better)
+        if point.entrants is None:
+            rows = (row for row in point.contenders() if row["status"] != "wrong")
+            point.entrants = [row for row in rows if row["checked"] or not self.is_checked]
+        valued = [(value, row) for row in point.entrants if (value := metric.value(row)) is not None]
+        return sorted(valued, key=itemgetter(0), reverse=not metric.less_is_better) if metric.has_best else []
 
     def best(self, point: Point, metric: Metric) -> set[int]:
         """The winning rows, by `id`. Rows that tie exactly all win. There is no contest of one."""
         ranked = self.eligible(point, metric) if point.is_whole and (len(self.rivals) > 1 or self.is_tuned) else []
-        return {id(row) for value, row in ranked if value == ranked[0][0] and len(ranked) > 1}
+        if len(ranked) < 2:
+            return set()
+        (first, winner), (second, _) = ranked[:2]
+        return {id(winner)} if first != second else {id(row) for value, row in ranked if value == first}
 
     def legend(self, metric: Metric) -> str:
-        if "speedup" not in metric.columns:
+        if "speedup" not in metric.columns or not self._baselines:
             return metric.title
-        baselines = ", ".join(
-            dict.fromkeys(row["baseline"] for row in self.rows if row.get("speedup") and row["baseline"])
-        )
-        if not baselines:
-            return metric.title
-        return f"{metric.title}{'' if metric.name == 'speedup' else ', speedup'} over {baselines}"
+        return f"{metric.title}{'' if metric.name == 'speedup' else ', speedup'} over {self._baselines}"
+
+    @cached_property
+    def _baselines(self) -> str:
+        return ", ".join(dict.fromkeys(row["baseline"] for row in self.rows if row.get("speedup") and row["baseline"]))

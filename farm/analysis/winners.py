@@ -1,10 +1,13 @@
 """Who is fastest in a section, by how much, and where."""
 
+import itertools
 import math
-import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from farm.analysis.metrics import TIME, Metric
 from farm.analysis.sections import Rival, Section
@@ -66,15 +69,14 @@ def standing_of(section: Section, metric: Metric = TIME) -> Standing:
 
 def _lead(contests: list[dict[Rival, float]]) -> Lead | None:
     """Rivals meet in pairs, so that failing at the slow points flatters nobody. The leader's worst pairing is best."""
-    logs: dict[tuple[Rival, Rival], list[float]] = defaultdict(list)
-    for times in contests:
-        for rival, own in times.items():
-            for other, theirs in times.items():
-                if other != rival:
-                    logs[rival, other].append(math.log(theirs / own))
+    rivals = list(dict.fromkeys(rival for times in contests for rival in times))
+    logs = {rival: np.log([times.get(rival, math.nan) for times in contests]) for rival in rivals}
     worst: dict[Rival, Lead] = {}
-    for (rival, other), ratios in logs.items():
-        lead = Lead(rival, other, math.exp(statistics.fmean(ratios)), len(ratios))
+    for rival, other in itertools.permutations(rivals, 2):
+        ratios = logs[other] - logs[rival]
+        if not len(ratios := ratios[~np.isnan(ratios)]):
+            continue
+        lead = Lead(rival, other, math.exp(ratios.mean()), len(ratios))
         if rival not in worst or lead.ratio < worst[rival].ratio:
             worst[rival] = lead
     return max(worst.values(), key=lambda lead: lead.ratio, default=None)
@@ -113,3 +115,20 @@ def _condition(name: str, some: list[_Params], everywhere: list[_Params]) -> str
                 return f"{name} ≤ {high}"
             return f"{name} ≥ {low}" if high == max(numbers) else f"{low} ≤ {name} ≤ {high}"
     return f"{name} = {some_of(spelled, 4, ' or ')}"
+
+
+def against_best_rival(
+    values: Sequence[float | None], contenders: Sequence[tuple[float, int]], less_is_better: bool
+) -> list[float | None]:
+    """How many times as good each value is as the best contender from another column. A contender names its column."""
+    if not contenders:
+        return [None] * len(values)
+    pick = min if less_is_better else max
+    best, holder = pick(contenders)
+    second = pick((value for value, column in contenders if column != holder), default=0)
+    rivals = [best] * len(values)
+    rivals[holder] = second
+    return [
+        (theirs / own if less_is_better else own / theirs) if own and own > 0 < theirs else None
+        for own, theirs in zip(values, rivals, strict=True)
+    ]

@@ -31,8 +31,8 @@ def report(
 ) -> None:
     """Write result files as one HTML page that works offline.
 
-    It has who wins where, plots, sortable tables, the failures, and the hardware and versions. A folder stands for
-    the .parquet files under it.
+    It has who wins where, plots, sortable tables, the failures, and the hardware and versions. With many runs, it
+    opens on their trends. A folder stands for the .parquet files under it.
     """
     from farm.client.reporting import write_report
 

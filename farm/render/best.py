@@ -17,20 +17,31 @@ _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _NO_FINAL, _UNCHECKED = "no final", "not checked"
 
 
-def text_lines(screen: Screen, contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
+def by_title(contests: Sequence[Contest]) -> dict[str, list[Contest]]:
+    """A table for each provider and mode."""
     tables: dict[str, list[Contest]] = defaultdict(list)
     for contest, place in zip(contests, _places(contests), strict=True):
         row = contest.row
         gpu = row["gpu_model"] or row["gpu_name"]
         words = [row["benchmark"], spell_rival(row["provider"], row["variant"]), row["mode"], gpu and f"on {gpu}"]
         tables[" ".join(filter(None, [*words, place]))].append(contest)
-    for title, some in tables.items():
+    return tables
+
+
+def legend_of(contests: Sequence[Contest]) -> list[str]:
+    legend = ["gain: the time with the provider's defaults over the winner's time."]
+    if any(_NO_FINAL in doubts_of(contest) for contest in contests):
+        legend.append(f"{_NO_FINAL}: the least of the first timings, which may have been lucky.")
+    return legend
+
+
+def text_lines(screen: Screen, contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
+    for title, some in by_title(contests).items():
         yield from screen.wrap(f"{title}: median µs", "bold")
         yield from _table(screen, some, order)
         yield ""
-    yield from screen.wrap("gain: the time with the provider's defaults over the winner's time.", "dim")
-    if any(_NO_FINAL in _doubts(contest) for contest in contests):
-        yield from screen.wrap(f"{_NO_FINAL}: the least of the first timings, which may have been lucky.", "dim")
+    for line in legend_of(contests):
+        yield from screen.wrap(line, "dim")
 
 
 def winner_records(contests: Sequence[Contest]) -> Iterator[Record]:
@@ -61,9 +72,9 @@ def triton_lines(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[
             row = contest.row
             shape = " ".join(filter(None, [spell_point(parsed(row["params"]), order), *(row[n] for n in varying)]))
             if contest.has_winner:
-                shapes[_triton_config(row["config"])][" ".join([shape, *(f"({d})" for d in _doubts(contest))])] = None
+                shapes[_triton_config(row["config"])][" ".join([shape, *(f"({d})" for d in doubts_of(contest))])] = None
             else:
-                yield plain(f"# {shape}: {_no_winner(contest)}")
+                yield plain(f"# {shape}: {no_winner(contest)}")
         yield from (f"{config},  # {plain('; '.join(names))}".rstrip() for config, names in shapes.items())
 
 
@@ -72,7 +83,7 @@ def losses(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
     for contest in (contest for contest in contests if not contest.has_winner):
         row = contest.row
         case = f"{row['benchmark']} {spell_rival(row['provider'], row['variant'])} {row['mode']}"
-        yield plain(f"{case} {spell_point(parsed(row['params']), order)}".rstrip() + f": {_no_winner(contest)}")
+        yield plain(f"{case} {spell_point(parsed(row['params']), order)}".rstrip() + f": {no_winner(contest)}")
 
 
 def _triton_config(text: str) -> str:
@@ -98,12 +109,12 @@ def _table(screen: Screen, contests: list[Contest], order: Sequence[str]) -> Ite
         spans = (contest.row[name] if contest.has_winner else None for contest in contests)
         columns.append(Column(heading, ["-" if us is None else figure(us) for us in spans]))
     columns.append(Column("gain", [times(contest.gain) if contest.gain else "-" for contest in contests]))
-    configs = [spell_config(one.row["config"]) if one.has_winner else _no_winner(one) for one in contests]
+    configs = [spell_config(one.row["config"]) if one.has_winner else no_winner(one) for one in contests]
     styles = ["" if contest.has_winner else "bad" for contest in contests]
     table = Table([*columns, Column("config", configs, styles, is_left_aligned=True)])
     yield from table.heading_lines(screen)
     for line, contest in zip(table.body_lines(screen), contests, strict=True):
-        yield line + screen.paint("".join(f" ({doubt})" for doubt in _doubts(contest)), "doubt")
+        yield line + screen.paint("".join(f" ({doubt})" for doubt in doubts_of(contest)), "doubt")
 
 
 def _places(contests: Sequence[Contest]) -> list[str]:
@@ -116,10 +127,10 @@ def _places(contests: Sequence[Contest]) -> list[str]:
     return [" ".join(spellings[name].format(one[name]) for name in varying if one[name]) for one in facts]
 
 
-def _doubts(contest: Contest) -> list[str]:
+def doubts_of(contest: Contest) -> list[str]:
     lacking = {_NO_FINAL: not contest.row["finalist"], _UNCHECKED: not contest.row["checked"]}
     return [doubt for doubt, applies in lacking.items() if applies and contest.has_winner]
 
 
-def _no_winner(contest: Contest) -> str:
+def no_winner(contest: Contest) -> str:
     return f"no candidate is ok ({spell_counts(contest.counts)})"

@@ -11,6 +11,7 @@ import pytest
 from farm.render.screen import Screen
 from farm.render.summary import Summary
 from made_up import HOSTILE, candidate, case, farm, run_of, write
+from saved_plots import tips_in
 
 
 @pytest.fixture
@@ -119,7 +120,8 @@ def test_a_candidate_on_another_gpu_model_than_its_final_is_not_best(ask):
 def test_the_report_draws_the_winning_finalist(ask, tmp_path):
     ask("report", [row for k in (1, 2, 3) for row in contest(k)], "-o", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert "triton: 10.0 B=2" in page and "triton: 7.00" not in page and "<b>1.20×</b> as fast as" in page
+    assert {line for line in tips_in(page) if line.startswith("triton")} == {"triton: 10.0 µs B=2"}
+    assert "<b>1.20×</b> as fast as" in page
 
 
 def test_the_closing_table_shows_the_finalists_of_every_shape_in_bounded_memory():

@@ -3,7 +3,6 @@
 import itertools
 import re
 import struct
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -13,10 +12,12 @@ from hypothesis import strategies as st
 from farm.analysis.pivot import Pivot
 from farm.analysis.winners import standing_of
 from farm.records import STATUSES
+from farm.render.html import vega
+from farm.render.html.charts import sweep_scale, value_scale
 from farm.render.html.looks import looks_by_benchmark
 from farm.render.html.panels import panels_of
-from farm.render.html.scales import sweep_scale, value_scale
 from made_up import HOSTILE, case, farm, write
+from saved_plots import charts_in, lines_of, paths_of, texts
 
 
 def sections(rows):
@@ -38,16 +39,6 @@ def plots(tmp_path):
         return {path.stem: ElementTree.parse(path).getroot() for path in folder.iterdir()}
 
     return draw
-
-
-def texts(svg):
-    return [text.text for text in svg.findall(".//{*}text")]
-
-
-def lines_of(svg):
-    """The first rival's, as lists of places."""
-    paths = [path.get("d") for path in svg.findall("{*}path[@data-rival='0'][@fill='none']")]
-    return [[tuple(map(float, xy.split())) for xy in d[1:].split("L")] for d in paths if "L" in d]
 
 
 SHAPES = [{"m": m, "k": k} for m, k in ((8, 512), (4, 1024), (2, 1024), (1, 4096))]
@@ -118,7 +109,7 @@ def test_a_line_follows_the_times_and_breaks_at_a_failure(plots):
     for axis in (0, 1):  # both are logarithmic, so each doubling is one step
         assert fourth[axis] - third[axis] == pytest.approx(second[axis] - first[axis], abs=0.2)
     assert "× marks a case that failed." in texts(svg)
-    assert len(svg.findall("{*}path[@fill-opacity='0.2']")) == 2
+    assert [band.count("M") for band in paths_of(svg, "area")] == [2]
 
 
 def test_a_long_sweep_is_thinned_but_keeps_its_spike(plots):
@@ -130,19 +121,18 @@ def test_a_long_sweep_is_thinned_but_keeps_its_spike(plots):
 def test_bars_are_as_long_as_their_values_at_the_best_config(plots):
     rows = [case("a", 30.0), case("a", 10.0, config='{"B":2}'), case("b", 20.0), case("c", "timeout")]
     svg = plots(rows)["norm-fwd-time"]
-    bars = [re.match(r"M(\S+) \S+H(\S+)v", path.get("d")) for path in svg.findall("{*}path[@fill-opacity='0.9']")]
-    short, long = (float(bar[2]) - float(bar[1]) for bar in bars)
+    short, long = (float(re.search(r"h([\d.]+)v", *paths_of(svg, "rect", rival))[1]) for rival in (0, 1))
     assert long / short == pytest.approx(2, 0.01)
     assert {"10.0", "20.0", "c: timeout"} <= set(texts(svg))
 
 
 def test_the_roofline_says_whose_ceilings_it_shows(plots):
-    assert "norm-fwd-roofline" not in plots([case("a", gbps=100.0)])
-    guessed = " ".join(texts(plots([case("a", gbps=100.0, tflops=2.0)])["norm-fwd-roofline"]))
+    assert "norm-fwd-roofline" not in plots([case("a", gbps=100.0)], "--metric", "time")
+    guessed = " ".join(texts(plots([case("a", gbps=100.0, tflops=2.0)], "--metric", "time")["norm-fwd-roofline"]))
     assert "100.0 GB/s" in guessed and "not the card's ceiling" in guessed
     peaks = {"fp16": 700.0, "bf16": 690.0, "fp32": 50.0}
     rows = [case("a", params={"d": d}, gbps=100.0, tflops=2.0, card_gbps=4300.0, card_tflops=peaks[d]) for d in peaks]
-    measured = " ".join(texts(plots(rows)["norm-fwd-roofline"]))
+    measured = " ".join(texts(plots(rows, "--metric", "time")["norm-fwd-roofline"]))
     assert re.findall(r"\d[\d,.]+ \w+/s", measured) == ["4,300 GB/s", "700.0 TFLOP/s", "50.0 TFLOP/s"]
     assert "not the card's ceiling" not in measured
 
@@ -167,8 +157,26 @@ def test_png_and_what_is_refused(tmp_path, monkeypatch):
     farm("report", file, "--plots", "plots")
     picture = (tmp_path / "plots" / "norm-fwd-time.png").read_bytes()
     assert struct.unpack(">x3s12xI", picture[:20]) == (b"PNG", 880)
-    monkeypatch.setitem(sys.modules, "vl_convert", None)
-    assert "pip install" in farm("report", file, "--plots", "plots", expect=2).stderr
+
+
+def test_vega_is_bundled_once_and_needs_no_cache(tmp_path, monkeypatch):
+    bundled = []
+    monkeypatch.setattr(vega.vl_convert, "javascript_bundle", lambda snippet: bundled.append(snippet) or "µ")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    assert (vega.script(), vega.script(), len(bundled)) == ("µ", "µ", 1)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert (vega.script(), len(bundled)) == ("µ", 2)
+
+
+def test_the_lists_of_warnings_name_each_cases_run(tmp_path):
+    files = [
+        write(tmp_path / f"{day}.parquet", [case("a", params={"k": k}, warnings=["Hot."], run_id=day)])
+        for k, day in enumerate(("mon", "tue"))
+    ]
+    assert f"norm a fwd in {files[1]}: k=1" in farm("show", *files, env={"COLUMNS": "400"}).stdout
+    farm("report", *files, "-o", tmp_path / "r.html")
+    assert f"<td>norm a fwd k=1</td><td>{files[1]}</td>" in (tmp_path / "r.html").read_text()
 
 
 _figures = st.none() | st.just(0.0) | st.floats(1e-6, 1e9) | st.sampled_from([float("inf"), float("nan")])
@@ -194,4 +202,6 @@ def test_any_rows_give_an_answer_that_holds_them_all(tmp_path_factory, rows):
     assert f"\n{len(rows)} case" in farm("show", file).stdout
     assert farm("show", file, "--format", "json").stdout.count('"case_id"') == len(rows)
     farm("report", file, "-o", folder / "r.html")
-    assert not re.search(r"\b(nan|inf)\b", re.sub(r'data-rest="\S*"|sha256-\S*', "", (folder / "r.html").read_text()))
+    page = (folder / "r.html").read_text().partition("<body>")[2].partition("<script")[0]
+    shown = re.sub(r'data-(parts|chart)="[^"]*"', "", page) + str(charts_in(page))
+    assert not re.search(r"\b(nan|inf)\b", shown)

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import saved_plots
 from farm.analysis.script_plots import is_less_better
 from farm.render.screen import Screen
 from farm.render.summary import Summary
@@ -42,9 +43,7 @@ def drawn(file):
     page = file.with_suffix(".html")
     farm("report", file, "-o", page, "--plots", file.parent, "--plot-format", "svg")
     svg = ElementTree.parse(file.parent / "norm-fwd-value.svg").getroot()
-    line = svg.find("{*}path[@data-rival='0'][@fill='none']")
-    places = [] if line is None else [tuple(map(float, xy.split())) for xy in line.get("d")[1:].split("L")]
-    return page.read_text(), [text.text for text in svg.findall(".//{*}text")], places
+    return page.read_text(), saved_plots.texts(svg), next(iter(saved_plots.lines_of(svg)), [])
 
 
 @pytest.mark.parametrize(
@@ -98,8 +97,9 @@ def test_rows_with_no_time_on_two_gpu_models_do_not_meet(file):
 @pytest.mark.parametrize("x_log", [False, True])
 @pytest.mark.parametrize("y_log", [False, True])
 def test_the_plot_has_the_scripts_axes_and_names(file, x_log, y_log):
-    page, texts, places = drawn(file(rows_of(), x_log=x_log, y_log=y_log))
-    assert {"Size", "Ours", "b"} <= set(texts) and 'fill-opacity="0.2"' in page
+    _, texts, places = drawn(made := file(rows_of(), x_log=x_log, y_log=y_log))
+    saved = made.parent / "norm-fwd-value.svg"
+    assert {"Size", "Ours", "b"} <= set(texts) and 'fill-opacity="0.2"' in saved.read_text()
     for (first, middle, last), is_log in zip(zip(*places, strict=True), (x_log, y_log), strict=True):
         assert (middle - first) / (last - first) == pytest.approx(0.5 if is_log else 9 / 99, abs=0.01)
 
@@ -114,14 +114,14 @@ def test_odd_values_are_shown(file, xs):
     values = zip(xs, (-1234.0, 0.0, math.nan, math.inf), strict=True)
     made = file([scripted("a", value, "ms", params={"n": x}) for x, value in values], x_log=True, y_log=True)
     assert {f"{xs[0]} -1,234", f"{xs[2]} -"} <= set(words(farm("show", made).stdout))
-    assert "Ours: -1,234" in drawn(made)[0]
+    assert "Ours: -1,234 ms" in saved_plots.tips_in(drawn(made)[0])
 
 
 def test_labels_and_names_stay_text(file):
     text = " ".join(HOSTILE)
     made = file(rows_of(text), x_label=text, line_names={"a": text})
     page = drawn(made)[0]
-    assert "<script>alert" not in page and "<img" not in page
+    assert "<script>alert" not in page and "<img src=x" not in page
     assert "\x1b" not in farm("show", made).stdout
     assert "<script" not in farm("show", made, "--format", "markdown").stdout
 

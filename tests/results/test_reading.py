@@ -98,7 +98,7 @@ def test_the_answers_need_no_torch_and_no_server(file):
     code = """
 import sys
 from farm.cli.main import main
-sys.modules.update(dict.fromkeys(["torch", "triton", "celery", "pynvml", "vl_convert"]))
+sys.modules.update(dict.fromkeys(["torch", "triton", "celery", "pynvml"]))
 for command in ("show a.parquet", "report a.parquet --plots . --plot-format svg", "compare a.parquet a.parquet"):
     main(command.split(), standalone_mode=False)
 """

@@ -2,77 +2,87 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from farm.analysis.metrics import SPEEDUP, VALUE, Metric
 from farm.analysis.script_plots import ScriptPlot
-from farm.render.html.drawing import INK, Drawing, Frame
+from farm.render.html.charts import (
+    CROSS,
+    INK,
+    Chart,
+    Scale,
+    Spec,
+    Tip,
+    at,
+    mark,
+    markers,
+    owned,
+    sweep_scale,
+    value_scale,
+    with_axes,
+)
 from farm.render.html.looks import Look, Looks
 from farm.render.html.panels import Panel
-from farm.render.html.readings import Reading, extents_of, readings_at, tip_lines
-from farm.render.html.scales import sweep_scale, value_scale
+from farm.render.html.readings import Reading, Readings, extents_of, readings_at, tip_lines
+from farm.text.escaping import plain
 
 _MOST_MARKERS = 24
-_MOST_TIPS = 64
-
-_Place = tuple[float, float]
+_COLUMNS = 300  # about one for each pixel
 
 
-def draw_lines(drawing: Drawing, panel: Panel, metric: Metric, looks: Looks, plot: ScriptPlot) -> None:
+def line_chart(panel: Panel, metric: Metric, looks: Looks, plot: ScriptPlot) -> Chart:
     swept = [point.params[panel.along[0]] for point in panel.points]
     readings = [readings_at(point, metric) for point in panel.points]
     across = sweep_scale(swept, plot.x_log)
     log_span = math.inf if metric.is_rate else 8 if across.is_log else 100  # a straight line stays straight
-    extents = [value / metric.unit for value in extents_of(readings)]
     if metric.name == VALUE.name and plot.y_log is not None:
         log_span = 1 if plot.y_log else math.inf
-    up = value_scale(extents, log_span)
-    name = " = ".join(panel.along)
-    frame = drawing.axes(across, (panel.along[0] in plot.x_names[:1] and plot.x_label) or name, up)
+    up = value_scale([value / metric.unit for value in extents_of(readings)], log_span)
+    kept = _thinned(list(zip(swept, readings, strict=True)), across)
+    marks = []
     if metric is SPEEDUP and up.low < 1 < up.high:
-        drawing.stroke(f"M{frame.left:.1f} {frame.y(1)}H{frame.right}", INK, is_dashed=True)
-    xs = [frame.x(value) for value in swept]
+        marks.append(mark("rule", [{"y": 1}], x=0, x2={"signal": "width"}, y=at("y"), stroke=INK, strokeDash=[5, 4]))
     failing = 0
     for rival, look in looks.items():
-        series = [(x, at_point[rival]) for x, at_point in zip(xs, readings, strict=True) if rival in at_point]
-        # A line breaks where there is no value, so that it never bridges a failure.
-        for has_values, stretch in itertools.groupby(series, lambda pair: pair[1].value is not None):
-            if has_values:
-                _draw_stretch(drawing, frame, list(stretch), look, metric.unit, len(xs) <= _MOST_MARKERS)
-        if failed := dict.fromkeys(round(x) for x, reading in series if reading.is_failure):
-            y = frame.top - 5 + 8 * failing
-            drawing.stroke("".join(f"M{x - 3} {y - 3}l6 6m0-6l-6 6" for x in failed), look.colour, 1.6, of=look)
-            failing += 1
-    if failing:
-        drawing.remark("× marks a case that failed.")
-    if len(xs) <= _MOST_TIPS:
-        borders = [frame.left, *((a + b) / 2 for a, b in itertools.pairwise(xs)), frame.right]
-        for (left, right), value, at_point in zip(itertools.pairwise(borders), swept, readings, strict=True):
-            drawing.tip(
-                left, frame.top, right, frame.bottom, [f"{name} = {value}", *tip_lines(at_point, metric, looks)]
-            )
+        series = [(float(x), at_point[rival]) for x, at_point in kept if rival in at_point]
+        failed = [{"x": x} for x, reading in series if reading.is_failure]
+        crosses = mark("symbol", failed, x=at("x"), y=8 * failing, shape=CROSS, size=36, stroke=look.colour)
+        marks += owned(look, [*_line(series, look, metric.unit, len(kept) <= _MOST_MARKERS), crosses])
+        failing += bool(failed)
+    name = " = ".join(panel.along)
+    tips = [Tip(float(x), None, [plain(f"{name} = {x}"), *tip_lines(found, metric, looks)]) for x, found in kept]
+    spec = with_axes(across, (panel.along[0] in plot.x_names[:1] and plot.x_label) or name, up, marks)
+    return Chart(spec, tips, ["× marks a case that failed."] * bool(failing))
 
 
-def _draw_stretch(
-    drawing: Drawing, frame: Frame, stretch: list[tuple[float, Reading]], look: Look, unit: float, is_marked: bool
-) -> None:
-    line = _thinned((x, frame.y(reading.value / unit)) for x, reading in stretch if reading.value is not None)
-    under, over = (_thinned((x, frame.y(r.band[side] / unit)) for x, r in stretch if r.band) for side in (0, 1))
-    if under:
-        drawing.fill(_path([*under, *reversed(over)]), look, 0.2)
-    drawing.stroke(_path(line), look.colour, 1.8 if is_marked else 1.3, of=look)
-    if is_marked or len(line) == 1:
-        drawing.markers(line, look)
+def _line(series: Sequence[tuple[float, Reading]], look: Look, unit: float, is_marked: bool) -> list[Spec]:
+    """It breaks where there is no value, so that it never bridges a failure."""
+    line = [{"x": x} if one.value is None else {"x": x, "y": one.value / unit, "known": 1} for x, one in series]
+    band = [
+        {"x": x, "y": one.band[0] / unit, "high": one.band[1] / unit, "known": 1} if one.band else {"x": x}
+        for x, one in series
+    ]
+    stretches = [list(rows) for is_known, rows in itertools.groupby(line, lambda row: "y" in row) if is_known]
+    marked = [row for rows in stretches if is_marked or len(rows) == 1 for row in rows]
+    place = {"x": at("x"), "y": at("y"), "defined": {"signal": "!!datum.known"}}
+    has_band = any(one.band for _, one in series)
+    return [
+        mark("area", band if has_band else [], **place, y2=at("y", "high"), fill=look.colour, fillOpacity=0.2),
+        mark("line", line, **place, stroke=look.colour, strokeWidth=1.8 if is_marked else 1.3, strokeJoin="round"),
+        markers(marked, look),
+    ]
 
 
-def _thinned(places: Iterable[_Place]) -> list[_Place]:
-    """The highest and the lowest in each column of pixels, so that a long sweep stays small and keeps its spikes."""
-    kept = []
-    for _, group in itertools.groupby(places, lambda place: int(place[0])):
-        column = sorted(group, key=lambda place: place[1])
-        kept += sorted({column[0], column[-1]})
-    return kept
-
-
-def _path(places: list[_Place]) -> str:
-    return "M" + "L".join(f"{x} {y}" for x, y in places)
+def _thinned(points: list[tuple[float, Readings]], across: Scale) -> list[tuple[float, Readings]]:
+    """Each rival's highest, lowest and gaps in each column, so that a long sweep is small but keeps its spikes."""
+    if len(points) <= 2 * _COLUMNS:
+        return points
+    kept = {0, len(points) - 1}
+    for _, group in itertools.groupby(range(len(points)), lambda i: int(across.share(points[i][0]) * _COLUMNS)):
+        column = list(group)
+        for rival in {rival for i in column for rival in points[i][1]}:
+            own = [(points[i][1][rival], i) for i in column if rival in points[i][1]]
+            if valued := [(reading.value, i) for reading, i in own if reading.value is not None]:
+                kept |= {min(valued)[1], max(valued)[1]}
+            kept |= set({reading.words: i for reading, i in reversed(own) if reading.value is None}.values())
+    return [points[i] for i in sorted(kept)]

@@ -7,15 +7,10 @@ from typing import NamedTuple
 
 from farm.analysis.sections import Rival, Section
 
-_COLOURS = ("#2563eb", "#e8790c", "#0f9d6e", "#c2379a", "#6b7280", "#0ea5c6", "#8b5cf6", "#a16207", "#65a30d")
-# From the centre. Shapes tell rivals apart in print, to the colour-blind, and where the colours repeat.
-_MARKERS = (
-    "m-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0-6.4 0",
-    "m-2.9-2.9h5.8v5.8h-5.8z",
-    "m0-4l3.8 6.6h-7.6z",
-    "m0-4l4 4l-4 4l-4-4z",
-    "m0 4l3.8-6.6h-7.6z",
-)
+# Each stands out on the light theme and on the dark one.
+_COLOURS = ("#3b76f0", "#e8790c", "#0f9d6e", "#d14aa8", "#7d8594", "#0ea5c6", "#8b5cf6", "#b0741a", "#65a30d")
+# Shapes tell rivals apart in print, to the colour-blind, and where the colours repeat.
+_MARKERS = ("circle", "square", "triangle-up", "diamond", "triangle-down")
 
 
 class Look(NamedTuple):
@@ -36,13 +31,18 @@ def looks_by_benchmark(sections: Sequence[Section]) -> dict[str, Looks]:
     usual: dict[Rival, int] = {}
     looks = {}
     for benchmark, present in rivals.items():
-        holders = {usual[rival]: rival for rival in reversed(present) if rival in usual}
-        numbers = {rival: number for number, rival in holders.items()}
-        free = (number for number in itertools.count() if number not in holders)
-        numbers |= {rival: next(free) for rival in present if rival not in numbers}
-        usual = numbers | usual
-        looks[benchmark] = {
-            rival: Look(n, present[rival], _COLOURS[n % len(_COLOURS)], _MARKERS[n % len(_MARKERS)])
-            for rival, n in numbers.items()
-        }
+        looks[benchmark] = looks_of(present, usual)
+        usual = {rival: look.number for rival, look in looks[benchmark].items()} | usual
     return looks
+
+
+def looks_of(names: dict[Rival, str], usual: dict[Rival, int]) -> Looks:
+    """Each has its usual number, if that is free."""
+    holders = {usual[rival]: rival for rival in reversed(names) if rival in usual}
+    numbers = {rival: number for number, rival in holders.items()}
+    free = (number for number in itertools.count() if number not in holders)
+    return {rival: look_of(numbers[rival] if rival in numbers else next(free), name) for rival, name in names.items()}
+
+
+def look_of(number: int, name: str) -> Look:
+    return Look(number, name, _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)])

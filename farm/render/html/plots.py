@@ -1,4 +1,4 @@
-"""Chooses and draws each section's plots."""
+"""Chooses each section's plots."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from farm.analysis.loading import has_metric
 from farm.analysis.metrics import TIME, VALUE, Metric
 from farm.analysis.sections import Section
-from farm.render.html.bars import draw_bars
-from farm.render.html.drawing import Drawing
-from farm.render.html.lines import draw_lines
-from farm.render.html.looks import Looks, looks_by_benchmark
+from farm.render.html.bars import bar_chart
+from farm.render.html.charts import Chart
+from farm.render.html.lines import line_chart
+from farm.render.html.looks import Look, Looks, looks_by_benchmark
 from farm.render.html.panels import Panel, panels_of
-from farm.render.html.roofline import dots_of, draw_roofline
+from farm.render.html.roofline import dots_of, roofline_chart
 
 ROOFLINE = "roofline"
 
@@ -21,8 +21,11 @@ _MOST_PLOTS = 1200  # in all, though each metric of each section gets one
 
 @dataclass(frozen=True)
 class Plot:
-    caption: str
-    svg: str
+    caption: str  # tells it from the other plots of its view
+    title: str
+    subtitle: str
+    keys: list[Look]
+    chart: Chart
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,14 @@ class Chapter:
     views: list[View] = field(default_factory=list)
 
     @property
+    def metrics(self) -> list[Metric]:
+        return [view.metric for view in self.views if view.metric]
+
+    @property
+    def has_single_plots(self) -> bool:
+        return all(len(view.plots) <= 1 for view in self.views)
+
+    @property
     def decider(self) -> Metric:
         """What says who wins: the time, unless a script's value is shown first."""
         first = self.views[0].metric
@@ -63,12 +74,11 @@ def plot_sections(sections: Sequence[Section], metrics: Sequence[Metric]) -> lis
         panels = panels_of(section)
         for metric in its_metrics:
             filled = [panel for panel in panels if any(point.finest(metric) for point in panel.points)]
-            plots = [_plot(chapter, panel, metric) for panel in _spread(filled, most)]
+            plots = [_panel_plot(chapter, panel, metric) for panel in _spread(filled, most)]
             chapter.views.append(View(metric, plots, len(filled) - len(plots)))
         if dots := dots_of(section):
-            drawing = _drawing(chapter, "", "roofline, TFLOP/s")
-            draw_roofline(drawing, section, dots, chapter.looks)
-            chapter.views.append(View(None, [Plot("", drawing.svg())]))
+            chart = roofline_chart(section, dots, chapter.looks)
+            chapter.views.append(View(None, [_plot(chapter, "", "roofline, TFLOP/s", chart)]))
         chapters.append(chapter)
     return chapters
 
@@ -80,21 +90,21 @@ def _spread(panels: list[Panel], most: int) -> list[Panel]:
     return [panels[index * (len(panels) - 1) // max(1, most - 1)] for index in range(most)]
 
 
-def _plot(chapter: Chapter, panel: Panel, metric: Metric) -> Plot:
+def _panel_plot(chapter: Chapter, panel: Panel, metric: Metric) -> Plot:
     section = chapter.section
-    drawing = _drawing(chapter, panel.caption, section.legend(metric))
     if panel.is_sweep:
-        draw_lines(drawing, panel, metric, chapter.looks, section.plot)
+        chart = line_chart(panel, metric, chapter.looks, section.plot)
     else:
-        draw_bars(drawing, section, panel, metric, chapter.looks)
-    return Plot(panel.caption, drawing.svg())
+        chart = bar_chart(section, panel, metric, chapter.looks)
+    return _plot(chapter, panel.caption, section.legend(metric), chart)
 
 
-def _drawing(chapter: Chapter, caption: str, legend: str) -> Drawing:
+def _plot(chapter: Chapter, caption: str, legend: str, chart: Chart) -> Plot:
     section = chapter.section
     facts = [legend, "best config" * section.is_tuned, section.place.removeprefix("on "), section.constants]
     keys = [
         look._replace(name=f"{look.name} (not checked)") if rival in section.unchecked else look
         for rival, look in chapter.looks.items()
     ]
-    return Drawing(" · ".join(filter(None, [section.name, caption])), " · ".join(filter(None, facts)), keys)
+    title, subtitle = (" · ".join(filter(None, parts)) for parts in ([section.name, caption], facts))
+    return Plot(caption, title, subtitle, keys, chart)

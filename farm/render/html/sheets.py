@@ -1,91 +1,96 @@
-"""The report's tables. Lines past the first page travel compressed, and the page unpacks them when they are wanted."""
+"""A table of the report, which sheets.js sorts, filters and pages. Only its first page is in the HTML itself."""
 
-import base64
-import gzip
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+import msgspec
 from markupsafe import Markup
 
-from farm.analysis.grid import Cell, grid_of
-from farm.analysis.metrics import Metric
-from farm.analysis.notes import Note, repro_command
-from farm.analysis.sections import Section
-from farm.results.columns import Row
-from farm.text.escaping import html
-from farm.text.words import cause, spell_case
+from farm.render.html.packing import packed
+from farm.text.escaping import html, plain
+from farm.text.words import spell_value
 
 PAGE = 25
 
-_LONGEST_DETAIL = 8000
+_SHORTEST_WITH_FILTER = 5
+_WIDEST_LABEL = 64  # letters; a longer one wraps
+
+
+class Line(msgspec.Struct, omit_defaults=True):
+    """What a line is about, whichever metric is shown."""
+
+    terms: dict[str, str]  # what `name=value` finds
+    words: str = ""  # what else the filter finds
+    labels: list[str] = []
+    head: str = ""  # the labels as HTML
+    point: int = 0  # the lines of a tuned point have the same
+    anchor: str = ""  # the id by which links reach it
+
+
+@dataclass(frozen=True)
+class Body:
+    """The cells that follow each line's labels."""
+
+    cells: list[str]  # as HTML, by line
+    keys: Sequence[Sequence[float | str | None]]  # to sort by
+    remarks: Sequence[str] = ()
+    footer: str = ""
+    about_footer: str = ""
+    style: str = ""
+    means: Mapping[str, Any] | None = None  # what the footer of a filtered table is made from
 
 
 @dataclass(frozen=True)
 class Sheet:
-    headings: list[str]
-    first_page: Markup
-    rest: str
-    lines: int
-    footer: str = ""
-    remarks: Sequence[str] = ()
-    aside_size: int = 0  # in letters; every cell keeps that much room, so that the values line up
+    label_headings: Sequence[str]
+    headings: Sequence[str]
+    lines: list[Line]
+    bodies: list[Body]  # one for each metric
+    constants: dict[str, str] = field(default_factory=dict)  # terms of every line
+
+    @property
+    def has_filter(self) -> bool:
+        return len(self.lines) >= _SHORTEST_WITH_FILTER
+
+    @property
+    def example(self) -> str:
+        """Of what the filter takes."""
+        return "".join([f"{name}={value}" for name, value in self.lines[0].terms.items()][-1:])
+
+    @property
+    def label_widths(self) -> str:
+        """The labels share a cell, so that they stay in view together. These line them up."""
+        columns = zip((f"{name} ▲" for name in self.label_headings), *(line.labels for line in self.lines), strict=True)
+        return " ".join(f"{min(max(map(len, texts)), _WIDEST_LABEL)}ch" for texts in columns)
+
+    @property
+    def first_page(self) -> Markup:
+        lines = zip(self.lines[:PAGE], self.bodies[0].cells, strict=False)
+        return Markup("".join(f"<tr{_id(line)}>{line.head}{cells}</tr>" for line, cells in lines))
+
+    @property
+    def packed(self) -> Markup:
+        return Markup(" ").join(map(packed, [{"lines": self.lines, "constants": self.constants}, *self.bodies]))
 
 
-def metric_sheet(section: Section, metric: Metric) -> Sheet:
-    grid = grid_of(section, metric)
-    lines = [
-        "".join([*(f"<td>{html(label)}</td>" for label in labels or [""]), *map(_cell, cells)])
-        for labels, cells in zip(grid.labels, grid.cells, strict=True)
-    ]
-    headings = grid.label_headings or [""]
-    means = f'<td colspan="{len(headings)}">geomean</td>{"".join(map(_cell, grid.means))}' if grid.means else ""
-    colours = "; the best is green" * metric.has_best
-    if any(cell.kind == "candidate" for cells in grid.cells for cell in cells):
-        colours += ", and a grey candidate missed the final, so it cannot be best"
-    legend = f"{section.legend(metric)}{colours}. Click a heading to sort."
-    return replace(
-        _sheet([*headings, *grid.headings], lines),
-        footer=Markup(means),
-        remarks=list(filter(None, [grid.remark, legend])),
-        aside_size=max(len(cell.aside) for cells in grid.cells for cell in cells),
+def terms_of(*values: Mapping[str, Any]) -> dict[str, str]:
+    return {plain(name): plain(spell_value(value)) for some in values for name, value in some.items()}
+
+
+def head_of(names: Sequence[str], labels: Sequence[str], bare: str = "config") -> str:
+    """A narrow screen has no room for columns, so it shows each value's name."""
+    spans = (
+        f"<span><i>{html(name)}=</i>{html(label)}</span>" if label and name != bare else f"<span>{html(label)}</span>"
+        for name, label in zip(names, labels, strict=True)
     )
+    return f'<th scope="row"><div>{"".join(spans)}</div></th>'
 
 
-def failure_sheet(failures: Sequence[tuple[Row, str | None]], order: Sequence[str]) -> Sheet:
-    lines = [
-        f'<td class="failed">{html(row["status"])}</td><td>{html(spell_case(row, order))}</td>{_cause(row, file)}'
-        for row, file in failures
-    ]
-    return _sheet(["Status", "Case", "Cause"], lines)
+def with_tip(words: str, tip: str, kind: str = "") -> str:
+    """A button, so that the keyboard and a finger reach the tip too."""
+    return f'<button class="tipped {kind}" data-tip="{html(tip)}">{html(words)}</button>'
 
 
-def note_sheet(note: Note, order: Sequence[str]) -> Sheet:
-    rows = (row for rows in note.rows.values() for row in rows)
-    return _sheet(["Case"], [f"<td>{html(spell_case(row, order))}</td>" for row in rows])
-
-
-def _sheet(headings: list[str], lines: list[str]) -> Sheet:
-    first, rest = ("".join(f"<tr>{line}</tr>" for line in part) for part in (lines[:PAGE], lines[PAGE:]))
-    packed = base64.b64encode(gzip.compress(rest.encode(), 4, mtime=0)).decode() if rest else ""
-    return Sheet(headings, Markup(first), packed, len(lines))
-
-
-def _cell(cell: Cell) -> str:
-    kind = f' class="{cell.kind}"' if cell.kind else ""
-    aside = f"<small> {cell.aside}</small>"
-    if cell.value is None:
-        return f'<td{kind} data-value="">{html(cell.text)}{aside}</td>'
-    warnings = " ".join(filter(None, (cell.row and cell.row["warnings"]) or ()))
-    doubt = f'<abbr title="{html(warnings)}">!</abbr> ' if warnings else ""
-    return f'<td{kind} data-value="{cell.value:.6g}">{doubt}{html(cell.text)}{aside}</td>'
-
-
-def _cause(row: Row, file: str | None) -> str:
-    detail, command = row["detail"] or "", repro_command(row, file)
-    words = html(cause(detail))
-    if detail != cause(detail):
-        rest = detail.removeprefix(cause(detail)).strip("\n")
-        rest = rest if len(rest) <= _LONGEST_DETAIL else "…" + rest[-_LONGEST_DETAIL:]
-        lines = "\n".join(map(html, rest.split("\n")))
-        words = f"<details><summary>{words}</summary><pre>{lines}</pre></details>"
-    return f"<td>{words}<code>{html(command)}</code></td>"
+def _id(line: Line) -> str:
+    return f' id="{line.anchor}"' if line.anchor else ""
