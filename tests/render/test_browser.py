@@ -59,7 +59,7 @@ def labels_of(sheet):
     return sheet.locator("tbody th")
 
 
-def test_a_table_sorts_pages_and_keeps_its_choices(report):
+def test_a_table_sorts_pages_and_keeps_its_choices(report, tmp_path):
     page = report(sweep(120))
     sheet = page.locator(".benchmark .sheet")
     labels, search = labels_of(sheet), sheet.get_by_role("searchbox")
@@ -80,6 +80,24 @@ def test_a_table_sorts_pages_and_keeps_its_choices(report):
         expect(search).to_have_value("k<=3")
         page.goto("about:blank")
         page.go_back()
+
+    farm("report", tmp_path / "a.parquet", "--metric", "time", "-o", tmp_path / "report.html")
+    page.reload()  # the metric that was chosen is gone
+    expect(labels).to_have_text(["k=1", "k=2", "k=3"])
+
+
+def test_a_mean_has_no_ratio_while_the_best_rival_has_no_mean(report):
+    times = {"a": lambda k: 10.0, "near": lambda k: "oom" if k > 4 else 11.0, "far": lambda k: 30.0}
+    page = report([case(name, us(k), params={"k": k}) for k in range(8) for name, us in times.items()])
+    means = page.locator("tfoot td")
+    expect(means).to_have_text(["10.0", "", "30.0"])
+    for query, texts in {
+        "k<4": ["10.01.10×", "11.00.91×", "30.00.33×"],
+        "k>2": ["10.0", "", "30.0"],
+        "k>4": ["10.03.00×", "", "30.00.33×"],
+    }.items():
+        page.get_by_role("searchbox").fill(query)
+        expect(means).to_have_text(texts)
 
 
 def tuned():

@@ -98,11 +98,13 @@ def _ratios(lines: list[list[Cell]], roles: list[str], metric: Metric) -> list[l
 
 
 def _footer(means: list[Cell], metric: Metric, has_ratios: bool, barred: list[int], roles: list[str]) -> str:
-    contenders = [
-        (cell.value, column)
+    """It has no ratios if a rival that may win has no mean, since that one may be the best."""
+    rivals = [
+        (cell.value or 0, column)
         for column, cell in enumerate(means)
-        if has_ratios and cell.value and column not in barred and all(line[column] != _UNCHECKED for line in roles)
+        if column not in barred and {line[column] for line in roles} - {_NOTHING} == {_MAY_WIN}
     ]
+    contenders = rivals if has_ratios and all(mean for mean, _ in rivals) else []
     ratios = against_best_rival([cell.value for cell in means], contenders, metric.less_is_better)
     cells = "".join(_cell({}, cell, ratio) for cell, ratio in zip(means, ratios, strict=True))
     return cells and f'<tr><th scope="row">geomean</th>{cells}</tr>'

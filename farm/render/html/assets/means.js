@@ -30,13 +30,15 @@ function meansOf(found, lines, { keys, means: rules }) {
   for (const column of rivals) {
     means[column] = Math.exp(shared.reduce((sum, values) => sum + Math.log(values[column]), 0) / shared.length);
   }
-  const contenders = rivals.filter((column) => !unchecked.has(column) && !rules.barred.includes(column));
+  const mayWin = columns.filter((column) => counts[column] && !unchecked.has(column) && !rules.barred.includes(column));
+  const contenders = mayWin.filter((column) => rivals.includes(column));
+  const hasRatios = rules.hasRatios && contenders.length === mayWin.length;
   const cells = columns.map((column) => {
     const own = means[column];
     const others = contenders.filter((other) => other !== column).map((other) => means[other]);
     const lead = own && others.length ? (pick(...others) / own) ** (rules.lessIsBetter ? 1 : -1) : 0;
     const kind = own && unchecked.has(column) ? "unchecked" : contenders.includes(column) && lead >= 1 ? "best" : "";
-    const ratio = element("b", "", lead && rules.hasRatios ? times(lead) : "");
+    const ratio = element("b", "", lead && hasRatios ? times(lead) : "");
     return element("td", kind, own ? (SPELLINGS[rules.metric] ?? figure)(own) : "", ratio, element("small", ""));
   });
   const remarks = [

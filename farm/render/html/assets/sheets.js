@@ -31,9 +31,9 @@ class Sheet {
       step.onclick = () => this.show({ start: this.state.start + this.size * step.dataset.step });
     }
     if (this.search) this.search.oninput = () => this.show({ query: this.search.value, start: 0 });
-    // A report that was written again may have other tables under the same ids.
+    // A report that was written again may have other tables under the same ids, and other metrics, which the tabs restore.
     const kept = choices[root.id];
-    if (kept?.shape === this.shape) this.show(kept);
+    if (kept?.shape === this.shape) this.show({ ...kept, metric: 0 });
   }
 
   get shape() {

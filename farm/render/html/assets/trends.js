@@ -40,6 +40,6 @@ if (trends) {
   sheet.root.addEventListener("shown", discardRemovedPlots);
   sheet.root.onclick = ({ target }) => target.matches(".case") && toggleCase(target);
   for (const link of document.querySelectorAll("[data-query]")) {
-    link.onclick = () => void sheet.show({ query: link.dataset.query, start: 0 });
+    if (sheet.search) link.onclick = () => void sheet.show({ query: link.dataset.query, start: 0 });
   }
 }
