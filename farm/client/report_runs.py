@@ -19,7 +19,7 @@ from farm.render.history import Commands
 from farm.results.reading import ResultFile, distinct, each_file, read_files, values_of
 from farm.results.selection import Selection, select
 
-_FEWEST_FOR_TRENDS = 3  # runs of one case
+_FEWEST_FOR_TRENDS = 3  # runs of one case that has a time
 _MOST_WITH_TABLES = 5
 
 
@@ -40,7 +40,7 @@ def read_runs(paths: Sequence[Path], selection: Selection) -> Runs:
         # It refuses runs that share no case. A bad file or filter is met again below.
         with suppress(BadInput):
             history, repository = read_history(paths, selection, THRESHOLD, None, lambda words: None)
-            longest = max(len(series.runs) for series in history.series)
+            longest = max((len(series.runs) for series in history.series if len(series.timed)), default=0)
     if history is None or longest < _FEWEST_FOR_TRENDS:
         return Runs(select([*first, *unread], selection))
     commands = partial(repository.bisect_command, history)

@@ -11,7 +11,7 @@ from farm.analysis.history.timeline import history_of
 from farm.analysis.trends import relative_times
 from farm.render.html.trend_charts import bounds_of
 from farm.results.reading import read_files
-from made_up import farm, write
+from made_up import farm, scripted, write
 from nightly_rows import nightly, of_night
 from saved_plots import lines_of, texts
 
@@ -42,6 +42,15 @@ def test_a_few_runs_keep_their_tables_and_many_have_the_latest(report):
 def test_runs_that_share_no_case_have_no_trends(report):
     page, headings = report([of_night(night, benchmark=f"b{night}") for night in range(7)])
     assert 'id="trends"' not in page and len(headings) == 7
+
+
+def test_cases_without_a_time_have_no_empty_trend(report):
+    values = [of_night(night) | scripted("s", 5.0, benchmark="script", run_id=f"run{night}") for night in range(7)]
+    values = [row | {"median_us": None} for row in values]
+    page, headings = report(values)
+    assert 'id="trends"' not in page and len(headings) == 7
+    page, _ = report([*values, *nightly(7)])
+    assert re.findall(r"<b>(\w+) fwd</b><p class=\"muted\">geomean time", page) == ["norm"]
 
 
 def test_each_benchmark_has_one_table_though_it_was_retired_or_reused(report):

@@ -69,7 +69,7 @@ class Trends:
         self._series = sorted(history.series, key=lambda one: min([math.inf, *(n for n, _ in self._changes[one])]))
         self._groups: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
         for one in self._series:
-            if len(one.runs) > 1:
+            if len(one.runs) > 1 and len(one.timed):
                 self._groups[one.case["benchmark"], one.case["mode"], one.gpu].append(one)
 
     @cached_property
@@ -140,7 +140,8 @@ class Trends:
                 moved[number].append(change)
         known = {rival: look.number for rival in by_rival if (look := self._looks.get((benchmark, rival)))}
         lines = []
-        for rival, look in looks_of({rival: spell_rival(*rival) for rival in by_rival}, known).items():
+        looks = looks_of({rival: spell_rival(*rival) for rival in by_rival}, known)
+        for rival, look in sorted(looks.items(), key=lambda pair: pair[1].number):
             values = relative_times(by_rival[rival], len(self.history.runs))
             words = {int(run): f"{values[run]:.3f}× the first run's time" for run in np.flatnonzero(~np.isnan(values))}
             lines.append(_Drawn(look, values, words))
