@@ -101,10 +101,9 @@ def with_axes(across: Scale, name: str, up: Scale, marks: list[Spec]) -> Spec:
         _scale("y", up, [{"signal": "height"}, 0]),
     ]
     common = {"grid": True, "format": _TICK_FORMAT, "labelOverlap": "greedy", "labelSeparation": 5, "tickCount": 5}
-    ticks = {"values": across.ticks} if across.ticks else {}
     axes = [
-        {**common, **ticks, "scale": "x", "orient": "bottom", "title": plain(name)},
-        {**common, "scale": "y", "orient": "left", "domain": False},
+        {**common, **_ticks(across), "scale": "x", "orient": "bottom", "title": plain(name)},
+        {**common, **_ticks(up), "scale": "y", "orient": "left", "domain": False},
     ]
     return frame(scales, axes, marks)
 
@@ -133,6 +132,16 @@ def markers(rows: Iterable[Spec], look: Look, opacity: float = 1) -> Spec:
 def owned(look: Look, marks: Iterable[Spec]) -> list[Spec]:
     """Those that have rows, under a class by which the page highlights a rival."""
     return [one | {"role": f"scope rival rival-{look.number}"} for one in marks if one["data"][0]["values"]]
+
+
+def _ticks(scale: Scale) -> Spec:
+    """On a log axis Vega would label 10, 20, 100 and 200, and leave the lines between them bare."""
+    if scale.ticks or not scale.is_log:
+        return {"values": scale.ticks} if scale.ticks else {}
+    powers = range(math.floor(math.log10(scale.low)), math.ceil(math.log10(scale.high)) + 1)
+    digits = (1, 2, 5) if scale.high / scale.low <= 1000 else (1,)
+    ticks = [tick for power in powers for digit in digits if scale.low <= (tick := digit * 10.0**power) <= scale.high]
+    return {"values": ticks} if len(ticks) >= 3 else {}
 
 
 def _scale(name: str, scale: Scale, pixels: list[Any]) -> Spec:
