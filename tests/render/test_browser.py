@@ -13,6 +13,7 @@ from made_up import HOSTILE, candidate, case, farm, kernel, write
 from nightly_rows import nightly
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+NO_ADDRESS_BAR = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup"  # a CPU second for each window
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on PATH"),
@@ -24,7 +25,7 @@ pytestmark = [
 def browser():
     assert CHROMIUM, "CI needs Chromium on PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[NO_ADDRESS_BAR])
 
 
 @pytest.fixture
