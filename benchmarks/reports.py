@@ -19,15 +19,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from playwright.sync_api import Locator, Page, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from made_up import case, kernel, write
 
 PROVIDERS = {"triton": 1.0, "torch": 1.6, "compile": 1.1, "liger": 1.2, "fla": 1.05}
 GRID = ("layernorm", "softmax"), ("fwd", "fwd_bwd"), ("float16", "float32"), range(1, 51), range(1, 51)
-REPEATS, REPORT_REPEATS = 3, 5
+REPEATS = 3
 HERE = Path(__file__).parent.parent
+NO_ADDRESS_BAR = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup"  # its CPU time would count as the page's
 
 Steps = dict[str, tuple[Callable[[], object], Locator]]  # by name: an action, and its effect
 
@@ -63,7 +64,8 @@ def rows(run: int, slowdown: float = 1.0) -> Iterator[dict[str, Any]]:
 def write_year(folder: Path) -> None:
     """365 files of 2,000 rows. Every 20 nights, one case in 40 gets 5% slower."""
     folder.mkdir()
-    table = pq.read_table(write(folder / "000.parquet", list(itertools.islice(rows(0), 0, 98_000, 49))))
+    some = [row for row in rows(0) if row["param_m"] <= 5 * 128 and row["param_k"] <= 10 * 256]
+    table = pq.read_table(write(folder / "000.parquet", some))
     rng, us = np.random.default_rng(0), table["median_us"].to_numpy()
     for night in range(365):
         us = us * np.where((night % 20 == 19) & (rng.random(len(us)) < 1 / 40), 1.05, 1)
@@ -129,30 +131,52 @@ def year_steps(page: Page, report: Path) -> Steps:
     }
 
 
+class BrowserClock:
+    """The CPU seconds of all the browser's processes, which other work on the machine hardly moves."""
+
+    def __init__(self, browser: Browser) -> None:
+        self._session = browser.new_browser_cdp_session()
+        self._seconds: dict[int, float] = {}  # by process, with those that have ended
+
+    def __call__(self) -> float:
+        processes = self._session.send("SystemInfo.getProcessInfo")["processInfo"]
+        self._seconds |= {process["id"]: process["cpuTime"] for process in processes}
+        return sum(self._seconds.values())
+
+
+def commands_clock() -> float:
+    """The CPU seconds of the commands that have ended."""
+    return os.times().children_user + os.times().children_system
+
+
 def time_report(folder: Path, source: str, steps_of: Callable[[Page, Path], Steps], checkouts: list[Path]) -> None:
     """The checkouts take turns. Each step in the browser ends when its effect is on the page."""
     figures: dict[str, dict[Path, list[float]]] = defaultdict(lambda: defaultdict(list))
     report = folder / "report.html"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for _, checkout in itertools.product(range(REPORT_REPEATS), checkouts):
-            figures["write it, s"][checkout].append(run_farm(folder, f"report {source}", checkout=checkout)[0])
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[NO_ADDRESS_BAR])
+        clock = BrowserClock(browser)
+        for _, checkout in itertools.product(range(REPEATS), checkouts):
+            used = commands_clock()
+            run_farm(folder, f"report {source}", checkout=checkout)
+            figures["write it, CPU s"][checkout].append(commands_clock() - used)
             figures["size, MB"][checkout].append(report.stat().st_size / 1e6)
-            page, total = browser.new_page(), 0.0
+            page = browser.new_page()
+            began, first = time.perf_counter(), clock()
             for name, (step, effect) in steps_of(page, report).items():
-                started = time.perf_counter()
+                started, used = time.perf_counter(), clock()
                 step()
                 while not effect.count():  # wait_for backs off, by up to half a second
                     assert time.perf_counter() - started < 60, name
                     time.sleep(0.02)
-                figures[f"{name}, s"][checkout].append(seconds := time.perf_counter() - started)
-                total += seconds
-            figures["all in the browser, s"][checkout].append(total)
+                figures[f"{name}, CPU s"][checkout].append(clock() - used)
+            figures["all in the browser, CPU s"][checkout].append(clock() - first)
+            figures["all in the browser, wall s"][checkout].append(time.perf_counter() - began)
             page.close()
-    print(f"farm report {source}, from {' and '.join(map(str, checkouts))}; the median of {REPORT_REPEATS} runs")
+    print(f"farm report {source}, from {' and '.join(map(str, checkouts))}; the median of {REPEATS} runs")
     for name, by_checkout in figures.items():
         own, *others = map(statistics.median, by_checkout.values())
-        print(f"{name:>30} {own:6.2f}", *(f"{other:6.2f} {own / other:5.2f}×" for other in others), flush=True)
+        print(f"{name:>32} {own:6.2f}", *(f"{other:6.2f} {own / other:5.2f}×" for other in others), flush=True)
 
 
 def time_tables(folder: Path) -> None:
