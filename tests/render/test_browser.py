@@ -134,6 +134,10 @@ def test_a_tuning_run_its_filter_and_its_means(report, tmp_path):
         "256 < m ≤ 40960, dtype = float16 or int8": 8,
         "m=256,4096 spec=mk,kn->mn": 16,
         "m!=256 4096": 8,
+        "BM=128,256": 12,
+        "m=256 or m>4,096": 16,
+        "bm = 128, 256 or 64, m=40,960": 6,
+        "m=256, 4096": 16,
         "bfl": 12,
     }.items():
         search.fill(query)
