@@ -71,8 +71,8 @@ def test_axes_are_logarithmic_where_that_suits():
 
 
 def test_a_log_axis_has_round_labels(plots):
-    (drawn,) = plots([case("a", 6.0 * 4**n, params={"k": 1024 * 2**n}) for n in range(4)]).values()
-    assert [text for text in texts(drawn) if text.isdigit()] == ["10", "20", "50", "100", "200"]
+    (drawn,) = plots([case("a", 6.0 * 4**n, params={"k": 1024 * 2**n}) for n in range(5)]).values()
+    assert [text for text in texts(drawn) if text.isdigit()] == ["10", "20", "50", "100", "200", "500"]
 
 
 def test_the_summary_says_who_wins_where():

@@ -135,13 +135,16 @@ def owned(look: Look, marks: Iterable[Spec]) -> list[Spec]:
 
 
 def _ticks(scale: Scale) -> Spec:
+    ticks = scale.ticks or (_round_values(scale) if scale.is_log else ())
+    return {"values": ticks, "tickCount": len(ticks)} if ticks else {}
+
+
+def _round_values(scale: Scale) -> list[float]:
     """On a log axis Vega would label 10, 20, 100 and 200, and leave the lines between them bare."""
-    if scale.ticks or not scale.is_log:
-        return {"values": scale.ticks} if scale.ticks else {}
     powers = range(math.floor(math.log10(scale.low)), math.ceil(math.log10(scale.high)) + 1)
     digits = (1, 2, 5) if scale.high / scale.low <= 1000 else (1,)
     ticks = [tick for power in powers for digit in digits if scale.low <= (tick := digit * 10.0**power) <= scale.high]
-    return {"values": ticks} if len(ticks) >= 3 else {}
+    return ticks if len(ticks) >= 3 else []
 
 
 def _scale(name: str, scale: Scale, pixels: list[Any]) -> Spec:
