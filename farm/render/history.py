@@ -31,8 +31,8 @@ _HEADINGS = ("before µs", "after µs", "ratio")
 
 def text_lines(screen: Screen, history: History, commands: Commands, everything: bool) -> Iterator[str]:
     for event in history.events[: None if everything else _MOST_EVENTS]:
-        yield from screen.wrap(_title(event), "bad" if event.kind in ("broken", "slower") else "good")
-        for fact in _event_facts(history, event):
+        yield from screen.wrap(title(event), "bad" if event.kind in ("broken", "slower") else "good")
+        for fact in event_facts(history, event):
             yield from screen.wrap(fact, indent=GAP)
         cases, *figures = zip(*_case_lines(history, event, everything), strict=True)
         table = Table([*map(Column, _HEADINGS, figures), Column("case", cases, is_left_aligned=True)])
@@ -42,16 +42,16 @@ def text_lines(screen: Screen, history: History, commands: Commands, everything:
         if command := commands(event):
             yield GAP + plain(command)
         yield ""
-    for fact in _facts(history, everything):
+    for fact in facts(history, everything):
         yield from screen.wrap(fact, "dim")
-    yield from screen.wrap(_headline(history), "bad" if history.exit_code else "good")
+    yield from screen.wrap(headline(history), "bad" if history.exit_code else "good")
 
 
 def markdown_lines(history: History, commands: Commands, everything: bool) -> Iterator[str]:
-    yield f"### {_headline(history)}\n"
+    yield f"### {headline(history)}\n"
     for event in history.events[: None if everything else _MOST_EVENTS]:
-        yield f"#### {markdown(_title(event))}\n"
-        yield from (f"- {markdown(fact)}" for fact in _event_facts(history, event))
+        yield f"#### {markdown(title(event))}\n"
+        yield from (f"- {markdown(fact)}" for fact in event_facts(history, event))
         lines = _case_lines(history, event, everything)
         yield "\n" + table_line(["Case", "Before µs", "After µs", "Ratio"])
         yield table_line(["---", "---:", "---:", "---:"])
@@ -59,7 +59,7 @@ def markdown_lines(history: History, commands: Commands, everything: bool) -> It
         if unlisted := len(event.changes) - len(lines):
             yield table_line([f"and {unlisted:,} more", "", "", ""])
         yield f"\n```sh\n{plain(command)}\n```\n" if (command := commands(event)) else ""
-    yield from (f"- {markdown(fact)}" for fact in _facts(history, everything))
+    yield from (f"- {markdown(fact)}" for fact in facts(history, everything))
 
 
 def change_records(history: History, commands: Commands) -> Iterator[Record]:
@@ -88,7 +88,7 @@ def change_records(history: History, commands: Commands) -> Iterator[Record]:
             yield {name: record[name] for name in FIELDS}
 
 
-def _title(event: Event) -> str:
+def title(event: Event) -> str:
     what = f"{event.kind} little by little" if event.lead.is_gradual and event.ratio else event.kind
     size = f", {times(event.ratio)}" if event.ratio else ""
     undone = sum(change.is_undone for change in event.changes)
@@ -96,7 +96,7 @@ def _title(event: Event) -> str:
     return f"{counted(len(event.changes), 'case')} {what} on {event.gpu}{size}{since}"
 
 
-def _event_facts(history: History, event: Event) -> Iterator[str]:
+def event_facts(history: History, event: Event) -> Iterator[str]:
     lead = event.lead
     yield f"Before: {_spell_run(history.runs[lead.before_run], lead.before_commit)}"
     yield f"After:  {_spell_run(history.runs[lead.after_run], lead.after_commit)}"
@@ -129,13 +129,13 @@ def _figures(change: Change) -> tuple[str, str, str]:
     return before, after, ""
 
 
-def _headline(history: History) -> str:
+def headline(history: History) -> str:
     counts = Counter(event.kind for event in history.events)
     kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
     return f"{counted(len(history.events), 'event')}: {kinds}" if kinds else "No lasting change"
 
 
-def _facts(history: History, everything: bool) -> Iterator[str]:
+def facts(history: History, everything: bool) -> Iterator[str]:
     if not everything and len(history.events) > _MOST_EVENTS:
         yield f"Not listed: {counted(len(history.events) - _MOST_EVENTS, 'event')}. --all lists every one."
     if history.earlier_events:

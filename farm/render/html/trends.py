@@ -15,7 +15,7 @@ from farm.analysis.history.series import Series
 from farm.analysis.history.timeline import History
 from farm.analysis.sections import Rival
 from farm.analysis.trends import relative_times
-from farm.render.history import Commands, _event_facts, _facts, _headline, _title
+from farm.render.history import Commands, event_facts, facts, headline, title
 from farm.render.html.charts import Chart, Spec, Tip
 from farm.render.html.lists import case_terms
 from farm.render.html.looks import Look, look_of, looks_of
@@ -58,7 +58,7 @@ class _Drawn(NamedTuple):
 
 class Trends:
     def __init__(self, history: History, commands: Commands, chapters: Sequence[Chapter]) -> None:
-        self.history, self.headline, self.facts = history, _headline(history), list(_facts(history, True))
+        self.history, self.headline, self.facts = history, headline(history), list(facts(history, True))
         self._commands = commands
         self._looks = {(one.section.benchmark, rival): look for one in chapters for rival, look in one.looks.items()}
         self._captions = list(map(caption_of, history.runs))
@@ -145,7 +145,7 @@ class Trends:
             values = relative_times(by_rival[rival], len(self.history.runs))
             words = {int(run): f"{values[run]:.3f}× the first run's time" for run in np.flatnonzero(~np.isnan(values))}
             lines.append(_Drawn(look, values, words))
-        marked = [_marked(Event(moved[n]).lead, f"#{n}: {_title(Event(moved[n]))}") for n in sorted(moved)]
+        marked = [_marked(Event(moved[n]).lead, f"#{n}: {title(Event(moved[n]))}") for n in sorted(moved)]
         subtitle = f"geomean time, first run = 1 · {counted(len(some), 'case')} · {gpu}"
         return self._plot(f"{benchmark} {mode}", subtitle, lines, marked)
 
@@ -164,13 +164,13 @@ class Trends:
             lines.append(_Drawn(look, values, words, one.runs[one.failed].tolist()))
         which = f" · the {len(lines)} largest of {len(event.changes):,}" if len(lines) < len(event.changes) else ""
         subtitle = f"time over the {'time before the change' if lead.before_us else 'usual time'}{which}"
-        plot = self._plot(f"#{number}: {_title(event)}", subtitle, lines, [_marked(lead, f"#{number} {event.kind}")])
+        plot = self._plot(f"#{number}: {title(event)}", subtitle, lines, [_marked(lead, f"#{number} {event.kind}")])
         return Account(
             number,
-            _title(event),
+            title(event),
             event.kind in _WORSE,
             "up to " * lead.is_gradual + " · ".join(self._captions[lead.after_run]),
-            list(_event_facts(self.history, event)),
+            list(event_facts(self.history, event)),
             self._commands(event),
             len(event.changes),
             plot,
