@@ -30,7 +30,7 @@ class Compiled:
     registers: int
     spilled_bytes: int
     miscompiled_products: list[str]
-    spills_beside_products: int
+    spills_beside_products: int | None  # None if they were not located
 
 
 class AbsentDriver:
@@ -51,12 +51,12 @@ def printed_by(script, *arguments):
     """The JSON that a script of tests/kernels prints."""
     tests = Path(__file__).parent
     paths = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
-    env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths}
+    env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     return json.loads(subprocess.check_output([sys.executable, tests / "kernels" / script, *arguments], env=env))
 
 
-def pretend_card(capability):
-    """Returns the list that each launch from now on is added to."""
+def pretend_card(capability, locates_spills_in=()):
+    """Returns the list that each launch from now on is added to. `locates_spills_in` is how kernels' names start."""
     from farm_kernels import arguments, launching
 
     launched = []
@@ -66,19 +66,20 @@ def pretend_card(capability):
     launching.card_of.cache_clear()
     arguments.INTERPRETED = True
 
+    usage = functools.cache(functools.partial(_usage, locates_spills_in=locates_spills_in))
+
     def compile_only(function, grid):
-        return lambda *args, **kwargs: launched.append(_usage(function.run(*args, grid=grid, warmup=True, **kwargs)))
+        return lambda *args, **kwargs: launched.append(usage(function.run(*args, grid=grid, warmup=True, **kwargs)))
 
     triton.JITFunction.__getitem__ = compile_only
     return launched
 
 
-@functools.cache
-def _usage(kernel):
+def _usage(kernel, locates_spills_in):
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", _dump(kernel, "-res-usage")).groups())
-    findings = [], 0
+    findings = [], None if stack else 0
     # Disassembling takes longer than compiling a small kernel.
-    if "wgmma" in kernel.asm["ptx"] or (stack and "mma" in kernel.asm["ptx"]):
+    if "wgmma" in kernel.asm["ptx"] or (stack and kernel.name.startswith(locates_spills_in)):
         code = instructions(_dump(kernel, "-sass"))
         miscompiled = products_with_unset_descriptors(code) + writes_to_running_operands(code)
         findings = miscompiled, _spills_beside_products(code)

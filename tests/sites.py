@@ -7,12 +7,14 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import psutil
 import pyarrow.parquet as pq
+from click.testing import CliRunner
 
+from farm.cli.main import main
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 
@@ -64,22 +66,34 @@ class Site:
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(arguments, expect, stdout, stderr)
 
+    def _output_of(self, *arguments, env=None):
+        """Of a command that succeeds. It runs in this process, which is quicker, unless it must import otherwise."""
+        env = self.env | (env or {})
+        if any(env.get(name) != os.environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME")):
+            return self.farm(*arguments, env=env).stdout
+        with chdir(self.folder):
+            done = CliRunner(env=dict.fromkeys(os.environ) | env).invoke(
+                main, list(map(str, arguments)), catch_exceptions=False
+            )
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
     def submit(self, matrix, *arguments, env=None):
         self.write("matrix.toml", matrix)
-        return self.farm("submit", "matrix.toml", *arguments, env=env).stdout.strip()
+        return self._output_of("submit", "matrix.toml", *arguments, env=env).strip()
 
     def collect(self, run, *arguments):
-        self.farm("collect", "out.parquet", "--run", run, *arguments)
+        self._output_of("collect", "out.parquet", "--run", run, *arguments)
         return self.rows("out.parquet")
 
     def rows(self, name):
         return pq.read_table(self.folder / name).to_pylist()
 
     def status(self, run):
-        return json.loads(self.farm("status", run, "--json").stdout)
+        return json.loads(self._output_of("status", run, "--json"))
 
     def workers(self):
-        return json.loads(self.farm("workers", "list", "--json").stdout)
+        return json.loads(self._output_of("workers", "list", "--json"))
 
     def ledger(self):
         server = self.home / "server"

@@ -1,5 +1,6 @@
 """Plans a run: reads the matrix, freezes and imports its benchmarks, checks everything, then expands."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,11 +39,16 @@ def plan_run(
             notify(f"Only the last --set {key} counts. For several values, write --set {key}=A,B.")
     kept, describer = int(describer is not None), describer or Describer()
     try:
-        with written(request.files) as files, ThreadPoolExecutor(max_workers=4) as imports:
+        with written(request.files) as files, ThreadPoolExecutor(_imports_at_once()) as imports:
             read = Reader(request, files, describer, imports, notify, meanwhile, head_start).read()
             return replace(_expanded(read, overrides, files, notify), reuse=request.reuse)
     finally:
         describer.close(kept)
+
+
+def _imports_at_once() -> int:
+    """Each takes a process that imports torch, which gains nothing without a core of its own."""
+    return min(4, len(os.sched_getaffinity(0)))
 
 
 def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles, notify: Notify) -> Plan:

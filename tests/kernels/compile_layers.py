@@ -9,7 +9,7 @@ import offline_compiler
 from farm_kernels import layernorm, linear_attention, swiglu
 
 capability = int(sys.argv[1])
-launched = offline_compiler.pretend_card(capability)
+launched = offline_compiler.pretend_card(capability, locates_spills_in="swiglu")
 
 
 def both_passes(function, *shapes_and_dtypes, **options):

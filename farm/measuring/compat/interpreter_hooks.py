@@ -1,17 +1,31 @@
 """The private names of Triton's interpreter. Closing `patches` undoes every change."""
 
+import functools
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 
 def quicken_interpreter(patches: ExitStack) -> None:
-    """It patches the whole language again at each call of a device function, which takes half of its time."""
+    """Spares it work that changes no result, and that takes two thirds of its time."""
+    from triton.language import uint64
     from triton.runtime import interpreter
 
+    _patch_language_once(patches, interpreter)
+    builder, look_up = interpreter.interpreter_builder, functools.cache(interpreter._get_np_dtype)
+    # It tests each sum and product of integers for overflow, and drops the outcome unless `debug` is set.
+    _patch(patches, builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
+    _patch(
+        patches, interpreter, "_get_np_dtype", lambda dtype: look_up(uint64 if dtype.scalar.is_ptr() else dtype.scalar)
+    )
+
+
+def _patch_language_once(patches: ExitStack, interpreter: Any) -> None:
+    """For each launch, and not again at each call of a device function."""
     launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang
     patched: dict[int, Any] = {}  # of the present launch, by module
 
