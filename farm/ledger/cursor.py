@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from farm.ledger import calls, keys, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.runs import PointResults, Progress
-from farm.records import Batch, RunRecord
+from farm.records import Batch, Part, RunRecord
 
 _COUNTED_AT_ONCE = 64
 
@@ -57,26 +57,33 @@ class Cursor:
     def _read_batch(self, number: int, stored: int, progress: Progress) -> Generator[PointResults, None, int]:
         """Returns how many more of its cases are done than it knew."""
         begun = self._begun(number)
-        latest = runs.read_latest(self._ledger, self.run, number)
+        before, first = begun.done, begun.batch.groups[0]
         is_cut_short = progress.cancelled and not progress.pending
-        first = begun.batch.groups[0]
-        is_contest, is_script = self.run.suites[first.suite].is_contest, self.run.suites[first.suite].is_script
-        if is_script:  # only now, so that it has every call that has a result
+        if first.part and not self.run.suites[first.suite].is_contest:
+            yield from self._read_part(number, begun, first.part, is_cut_short)
+        else:
+            yield from self._read_points(number, begun, is_cut_short)
+        begun.stored = stored
+        return begun.done - before
+
+    def _read_part(self, number: int, begun: _Begun, part: Part, is_cut_short: bool) -> Iterator[PointResults]:
+        """Gives a tuned point once all of its parts are done."""
+        begun.done = len(runs.read_latest(self._ledger, self.run, number))
+        parts = range(number - part.index, number - part.index + len(part.sizes))
+        done = ((one.done if (one := self._open[other]) else 0) for other in parts)
+        # The last result is recorded with the final, so none is replaced after this.
+        if is_cut_short or all(map(int.__eq__, done, part.sizes)):
+            (point,) = runs.read_points(self._ledger, self.run, parts)
+            self._close(parts, sum(part.sizes))
+            yield point
+
+    def _read_points(self, number: int, begun: _Begun, is_cut_short: bool) -> Iterator[PointResults]:
+        latest, suite = runs.read_latest(self._ledger, self.run, number), self.run.suites[begun.batch.groups[0].suite]
+        if suite.is_script:  # only now, so that it has every call that has a result
             self._refresh()
             begun.batch = calls.read_with_calls(self._ledger, self.run, number, begun.batch)
-        if (part := first.part) and not is_contest:
-            before, begun.done = begun.done, len(latest)
-            parts = range(number - part.index, number - part.index + len(part.sizes))
-            done = ((one.done if (one := self._open[other]) else 0) for other in parts)
-            # The last result is recorded with the final, so none is replaced after this.
-            if is_cut_short or all(map(int.__eq__, done, part.sizes)):
-                (point,) = runs.read_points(self._ledger, self.run, parts)
-                self._close(parts, sum(part.sizes))
-                yield point
-            begun.stored = stored
-            return begun.done - before
         points = list(begun.batch.numbered())
-        if is_contest or is_script:  # each case comes by itself; a candidate, as it was before the final
+        if suite.is_contest or suite.is_script:  # each case comes by itself; a candidate, as it was before the final
             points = [(group, [case]) for group, cases in points for case in cases]
         ready = {
             index: (group, cases)
@@ -86,13 +93,12 @@ class Cursor:
         wanted = {case: latest[case] for _, cases in ready.values() for case, _ in cases if case in latest}
         results = runs.read_results(self._ledger, self.run, number, wanted)
         begun.ended += sum(not runs.has_row(result) for result in results.values())
-        before, begun.done, begun.stored = begun.done, len(latest) - begun.ended, stored
+        begun.done = len(latest) - begun.ended
         for index, (group, cases) in ready.items():
             begun.given.add(index)
             if len(begun.given) == len(points):
                 self._close(range(number, number + 1), begun.done)
             yield PointResults(group, [(case, results.get(at)) for at, case in cases if runs.has_row(results.get(at))])
-        return begun.done - before
 
     def _refresh(self) -> None:
         known, self.run = self.run.batches, runs.read_run(self._ledger, self.run.id)
