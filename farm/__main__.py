@@ -1,14 +1,12 @@
 """The `farm` program. Only here is the process farm's own."""
 
 import gc
-import sys
 
 from farm.cli.main import main
 
 
 def run() -> None:
     gc.set_threshold(1_000_000)  # rows hold no cycles, and looking for some slows a large run or file
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # or pyarrow imports it, for 0.2 s, to no purpose
     main(prog_name="farm")
 
 
