@@ -132,7 +132,9 @@ def _figures(change: Change) -> tuple[str, str, str]:
 def headline(history: History) -> str:
     counts = Counter(event.kind for event in history.events)
     kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in KINDS if counts[kind])
-    return f"{counted(len(history.events), 'event')}: {kinds}" if kinds else "No lasting change"
+    if not kinds:
+        return "No lasting change" + " within --since" * bool(history.earlier_events)
+    return f"{counted(len(history.events), 'event')}: {kinds}"
 
 
 def facts(history: History, everything: bool) -> Iterator[str]:
@@ -142,8 +144,12 @@ def facts(history: History, everything: bool) -> Iterator[str]:
         yield f"Before --since: {counted(history.earlier_events, 'event')}."
     if off := history.unconfirmed():
         yield f"Slower or failing in the latest run alone, which is no change yet: {_some_cases(history, off)}."
+    if failing := history.failing():
+        yield f"Failing in the latest run, and not listed as broken: {_some_cases(history, failing)}."
+    if untimed := [one for one in history.series if not one.timed.size and not one.failed.any()]:
+        yield f"Never timed, so followed only for failures: {_some_cases(history, untimed)}."
     fewest = 2 * LASTING_AT_AN_END
-    if short := [one for one in history.series if one.timed.size < fewest]:
+    if short := [one for one in history.series if 0 < one.timed.size < fewest and not one.failed[-1]]:
         yield f"Timed in fewer than {fewest} runs, too few to show a change: {_some_cases(history, short)}."
     dates = [run.started_at for run in history.runs if run.started_at]
     span = f" from {min(dates):%Y-%m-%d} to {max(dates):%Y-%m-%d}" if dates else ""

@@ -144,6 +144,25 @@ def test_a_noisy_case_joins_the_event_of_the_quiet_ones():
     assert [one["after_run"] for one in changes("--provider", "noisy")] == ["run10"]
 
 
+def test_a_failure_counts_in_a_short_history_and_one_that_is_no_event_is_named():
+    def rows(night):
+        yield case("breaks", "wrong" if night >= 2 else 100)
+        yield case("never worked", "wrong")
+        yield case("interpreted", "untimed")
+        yield from [case("new", 100)] * (night >= 2)
+
+    nights(4, rows)
+    assert places(changes()) == [("breaks", "broken", "run1", "run2")]
+    other = case("of another matrix", 100, run_id="other", started_at=FIRST + 4 * DAY, git_commit=commit(4))
+    write(Path("nightly/other.parquet"), [other], "other")
+    text = " ".join(farm("history", "nightly", expect=1).stdout.split())
+    assert "not listed as broken: norm never worked fwd k=1." in text
+    assert "only for failures: norm interpreted fwd k=1." in text
+    assert "to show a change: norm new fwd k=1; norm of another matrix fwd k=1." in text
+    text = " ".join(farm("history", "nightly", "--since", "run2").stdout.split())
+    assert "not listed as broken: norm breaks fwd k=1;" in text and text.endswith("No lasting change within --since")
+
+
 def test_since_decides_the_exit_code():
     nights(12, lambda night: [case("a", 100 * 1.2 ** (4 <= night < 8), gpu_uuid=f"GPU-{night >= 4}")])
     slower, _ = changes()

@@ -104,7 +104,7 @@ class Change:
 
 def changes_in(series: Series, threshold: float) -> Iterator[Change]:
     if series.failed.any():
-        for shift in shifts_in(series.failed.astype(float), 1, 0):
+        for shift in shifts_in(series.failed.astype(float), 0.5, 0):  # at 1, the failure itself would count as noise
             yield _change(series, np.arange(len(series.runs)), shift, "broken" if shift.new else "fixed", None, None)
     if not len(timed := series.timed):
         return

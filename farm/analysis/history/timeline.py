@@ -34,9 +34,18 @@ class History:
 
     def unconfirmed(self) -> list[Series]:
         """Those that are slower or fail in their latest run alone, which is no change yet."""
-        latest = {series.gpu: series.runs[-1] for series in sorted(self.series, key=lambda one: one.runs[-1])}
-        current = (series for series in self.series if series.runs[-1] == latest[series.gpu])
-        return [series for series in current if is_off_in_latest_run(series, self.threshold)]
+        return [series for series in self._current() if is_off_in_latest_run(series, self.threshold)]
+
+    def failing(self) -> list[Series]:
+        """The others that fail in their latest run with no event to say so, such as those that never worked."""
+        named = {*self.unconfirmed(), *(change.series for change in self.changes if change.kind == "broken")}
+        return [series for series in self._current() if series.failed[-1] and series not in named]
+
+    def _current(self) -> list[Series]:
+        """Those in the latest run of their matrix on their GPU model. A folder may hold several of each a night."""
+        places = {series: (series.gpu, self.runs[series.runs[-1]].name) for series in self.series}
+        latest = {places[series]: series.runs[-1] for series in sorted(self.series, key=lambda one: one.runs[-1])}
+        return [series for series in self.series if series.runs[-1] == latest[places[series]]]
 
     def runs_since(self, moment: datetime.datetime) -> set[int]:
         return {place for place, run in enumerate(self.runs) if run.started_at is None or run.started_at >= moment}
