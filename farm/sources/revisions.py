@@ -37,15 +37,19 @@ def resolve_at(
         # Generated modules are in no revision, and a new benchmark may bring helpers.
         tracked = git.tracked(top)
         wanted = {file for file in _needed(code, top, top, entry, root, set())[0] - tracked if file.suffix == ".py"}
-        wanted |= set() if old_entry.is_file() else needed_files(entry, root) | needed_by_scripts(code.scripts)
-        wanted |= {script for script in code.scripts if not (tree / script.relative_to(top)).is_file()}
+        new = {file for file in (entry, *code.scripts) if not (tree / file.relative_to(top)).is_file()}
+        wanted |= new | (needed_files(entry, root) | needed_by_scripts(code.scripts) if entry in new else set())
         wanted = {file for file in wanted if not _would_hide_a_module(file, top, tree)}
         for file, earlier in git.renamed(top, commit, wanted).items():
             _place(tree / file.relative_to(top), (tree / earlier.relative_to(top)).read_bytes())
         if borrowed := _borrow(wanted, top, tree):
             notify(f"{rev} has no {some_of(borrowed)}, so it gets the working tree's.")
         _borrow(data, top, tree)
-        extra = _sources_in(tree, top, folder, sources) | {tree / file.relative_to(top) for file in data}
+        # A tracked file that came later may be the very change, so only a new benchmark brings it along.
+        named = {file for file in matching_files(sources, folder) if file.is_relative_to(top)}
+        _borrow(named if new else named - tracked, top, tree)
+        copies = (tree / file.relative_to(top) for file in named | data)
+        extra = _sources_in(tree, top, folder, sources) | set(filter(Path.exists, copies))
         return _frozen(code, top, tree, old_entry, old_root, extra, commit)
 
 
@@ -84,10 +88,8 @@ def _needed(
 
 
 def _sources_in(tree: Path, top: Path, folder: Path, patterns: Sequence[str]) -> set[Path]:
-    """A file that the revision lacks, such as untracked data, is taken from the working tree."""
-    present = {file for file in matching_files(patterns, folder) if file.is_relative_to(top)}
-    _borrow(present, top, tree)
-    files = {tree / file.relative_to(top) for file in present}
+    """With those that the working tree no longer has."""
+    files: set[Path] = set()
     for pattern in patterns if folder.resolve().is_relative_to(top) else ():
         try:
             found = matching_files([pattern], tree / folder.resolve().relative_to(top))

@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -84,6 +85,15 @@ def test_a_file_that_has_moved_is_still_taken_from_the_revision(tmp_path):
         frozen(resolve_at(resolve("new/bench.py", tmp_path), "HEAD~", tmp_path, [], print))["new/kernel.py"]
         == "OLD = 1"
     )
+
+
+def test_a_revision_gets_later_sources_only_if_they_are_untracked_or_its_benchmark_is_new(tmp_path):
+    commit(tmp_path, {"bench.py": "", "configs/first.json": "1"})
+    commit(tmp_path, {"new.py": "", "configs/later.json": "2"})
+    (tmp_path / "configs/untracked.json").write_text("3")
+    for name, expected in [("bench", {"first", "untracked"}), ("new", {"first", "later", "untracked"})]:
+        code = resolve_at(resolve(f"{name}.py", tmp_path), "HEAD~", tmp_path, ["configs"], print)
+        assert {Path(file).stem for file in frozen(code)} == {name, *expected}
 
 
 def test_a_package_that_is_not_yet_added_does_not_hide_the_revisions_module(tmp_path):
