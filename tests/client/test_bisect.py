@@ -134,6 +134,9 @@ def test_it_names_no_commit_that_it_cannot_single_out(running_site, commits):
     done = bisect(running_site, commits, "fixed", "slow again", expect=4)
     assert not done.stdout and f"skipped: {commits['unreadable'][:12]}" in done.stderr
     assert "no case is broken or over 200% slower" in bisect(running_site, commits, "a", "c", expect=2).stderr
+    assert (
+        "itself fails in 2 cases (error," in bisect(running_site, commits, "unreadable", "slow again", expect=2).stderr
+    )
     assert "older one first" in bisect(running_site, commits, "c", "a", expect=2).stderr
     assert "code is the same" in bisect(running_site, commits, "mended", "docs", expect=2).stderr
 

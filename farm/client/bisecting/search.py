@@ -18,9 +18,10 @@ from farm.analysis.regression.comparison import Change
 from farm.analysis.regression.ratios import Limits
 from farm.client.bisecting.trials import Measured, Trial, Trials, short
 from farm.errors import BadInput, ExitCode, FarmError
+from farm.records import RETRIED
 from farm.render.bisection import spell_change
 from farm.routing import model_name
-from farm.text.words import counted, some_of
+from farm.text.words import cause, counted, some_of
 
 _MOST_CONFIRMATIONS = 4
 
@@ -173,4 +174,7 @@ class Search:
             words += ". Some are better; --better turns the search around"
         if doubtful := [change for change in reading.values() if change.verdict == "inconclusive"]:
             return Inconclusive(f"{words}. Inconclusive: {some_of(map(spell_change, doubtful), 3, '; ')}")
+        if failing := [change.base for change in reading.values() if change.base and change.base["status"] in RETRIED]:
+            how = f"{failing[0]['status']}, {cause(failing[0]['detail'])}".removesuffix(", ")
+            words += f". {good} itself fails in {counted(len(failing), 'case')} ({how})"
         return NoDifference(words)
