@@ -1,11 +1,13 @@
 """`--reuse`: what is copied, and every kind of change that must be measured."""
 
+import ast
 import os
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -113,11 +115,14 @@ def test_no_change_to_what_a_call_reads_is_missed(running_site, client):
         "data": ("open(OUTSIDE + '/data.txt').close()", "outside/data.txt"),
         "cache": (f"{CACHE_OUTSIDE}; import torch_extensions.beside", "outside/torch_extensions/beside.py"),
         "listing": ("os.listdir(OUTSIDE + '/shapes')", "outside/shapes/new.txt"),
+        "tested": ("os.path.exists(OUTSIDE + '/tuned.json')", "outside/tuned.json"),
         "optional": ("sys.path.append(OUTSIDE + '/more'); importlib.util.find_spec('fast')", "outside/more/fast.py"),
     }
     others = {
         "same": "open(OUTSIDE + '/calls.log', 'a').close()",
+        "linked": "sys.path.append(os.path.realpath(OUTSIDE + '/current')); import released",
         "process": "subprocess.run('true')",
+        "descriptor": "os.close(os.open(OUTSIDE, os.O_RDONLY))",
         "native": "'pyarrow opens files by itself'",
     }
     tables = []
@@ -125,13 +130,17 @@ def test_no_change_to_what_a_call_reads_is_missed(running_site, client):
         site.write(f"{name}/__init__.py", "")
         tables += matrix_of(site, name, {name: body}, providers="ours")["bench"]
     for name, (_, file) in edits.items():
-        site.write(file + ".old" * (name in ("listing", "optional")), "A = 1")
-    first = run(client, {"bench": tables}, "before.parquet")
+        site.write(file + ".old" * (name in ("listing", "tested", "optional")), "A = 1")
+    releases = [site.write(f"outside/release{number}/released.py", f"A = {number}").parent for number in (1, 2)]
+    (link := releases[0].with_name("current")).symlink_to(releases[0])
+    first, always = run(client, {"bench": tables}, "before.parquet"), {"process", "descriptor", "native"}
     assert {row["status"] for row in first} == {"ok"}
-    assert measured(run(client, {"bench": tables}, "same.parquet", "before.parquet")) == {"process", "native"}
+    assert measured(run(client, {"bench": tables}, "same.parquet", "before.parquet")) == always
     for _, file in edits.values():
         site.write(file, "A = 22")
-    assert measured(run(client, {"bench": tables}, "after.parquet", "before.parquet")) == {*edits, "process", "native"}
+    link.unlink()
+    link.symlink_to(releases[1])
+    assert measured(run(client, {"bench": tables}, "after.parquet", "before.parquet")) == {*edits, *always, "linked"}
 
 
 def test_a_process_that_serves_several_runs_follows_its_modules(running_site, client):
@@ -208,6 +217,27 @@ def test_a_fingerprint_holds_only_on_a_worker_that_is_alike(tmp_path, monkeypatc
     assert usual not in [fingerprint(**other) for other in others]
     (packages / "peer-2.0.dist-info").mkdir()
     assert fingerprint() != usual
+    assert fingerprint(UNNAMED="1") == fingerprint()
+    for number, text in enumerate(['os.environ[f"{family}_WARPS"]', "os.getenv(name.upper())", "dict(os.environ)"]):
+        (code := tmp_path / f"computed{number}.py").write_text(text)
+        assert fingerprint(UNNAMED="1") != fingerprint() == fingerprint(SLURM_JOB_ID="7")
+
+
+def test_modules_that_python_imports_as_it_starts_count_unless_edited_since(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import early")
+    (early := tmp_path / "early.py").write_text("A = 1")
+    code = "from farm_workers.processes.reads import Reads; print([*map(tuple, Reads('none').take_new())])"
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    earlier_worker = Fingerprints(None, None)
+
+    def fingerprint(worker):
+        reads = ast.literal_eval(subprocess.check_output([sys.executable, "-c", code], env=env, text=True))
+        return worker.of(Mock(take_reads=lambda: reads, versions=None), None, Measure())
+
+    before = fingerprint(earlier_worker)
+    early.write_text("A = 22")
+    assert earlier_worker.now(before.dependencies, None, None, Measure()) != before.digest
+    assert fingerprint(earlier_worker) is None  # its fork server would still have the old module
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")

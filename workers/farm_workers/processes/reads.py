@@ -1,9 +1,12 @@
 """Notes what a measuring process reads, so that a later run can tell whether its results still hold.
 
 Python's audit hook sees every import and every file that is opened through Python, whenever that happens. The
-process's memory map adds native libraries, and ninja's log adds what a compiler included.
+process's memory map adds native libraries, and ninja's log adds what a compiler included. Testing for a file and
+following a link raise no audit event, so those functions of `os` are wrapped.
 """
 
+import functools
+import itertools
 import os
 import re
 import sys
@@ -17,7 +20,7 @@ from typing import Any
 
 from farm.adapters.modules import LOADED_FIRST
 from farm_workers.processes import ninja_log
-from farm_workers.processes.dependencies import Kind, Read, is_installed, stamp_of
+from farm_workers.processes.dependencies import Kind, Read, is_installed, stamp_of, status_of
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 _OF_THE_SYSTEM = re.compile("/(proc|sys|dev(?!/shm/))/")
@@ -43,12 +46,19 @@ class Reads:
         self._made: set[str] = set()  # what this process wrote follows from what it read
         self._temporary: set[str] = set()  # files and folders, which its libraries' programs write to as well
         self._mapped, self._loaded, self._searched = _mapped_files(), set[str](), set[str]()
+        self._tested_in_step: set[str | bytes] = set()  # so that a timed call pays for a test only once
         self._is_paused = self._has_searched = self._has_loaded = False
         for name in ("torch", "triton"):
             if not all(map(is_installed, getattr(sys.modules.get(name), "__path__", ()))):
                 self._note("unknown", f"{name} runs from a checkout, so its version does not tell its code")
+        for file in _imported_at_start_up():
+            if self._is_own(file) and self._counts(file):
+                self._note("start-up", file, stamp_of(file))
         handlers: dict[str, Callable[..., None]] = {
             "open": self._opened,
+            "os.stat": self._tested,
+            "os.access": self._tested,
+            "os.readlink": self._link_followed,
             "os.listdir": self._listed,
             "os.scandir": self._listed,
             "tempfile.mkstemp": self._temporary.add,
@@ -67,6 +77,8 @@ class Reads:
                     self._note("unknown", f"farm could not follow {event}: {error}")
 
         sys.addaudithook(hook)
+        for name in ("stat", "access", "readlink"):
+            _watch(name, hook)
 
     def take_new(self) -> list[Read]:
         """What was read since this was last called."""
@@ -79,6 +91,7 @@ class Reads:
                 except (OSError, ValueError) as error:
                     self._note("unknown", f"farm could not tell what was built or loaded: {error}")
             self._has_searched = self._has_loaded = False
+        self._tested_in_step.clear()
         new, self._unreported = self._unreported, []
         return new
 
@@ -97,16 +110,28 @@ class Reads:
         finally:
             self._is_paused = False
 
-    def _opened(self, name: Any, _mode: str | None, flags: int) -> None:
+    def _opened(self, name: Any, mode: str | None, flags: int) -> None:
         if isinstance(name, int):
             return
         path = self._absolute(name)
         if flags & (os.O_TRUNC | os.O_EXCL):
             self._made.add(path)
+        elif mode is None and self._is_own(caller := _caller()) and self._counts(path) and Path(path).is_dir():
+            self._note("unknown", f"{caller} opened a folder, and farm cannot tell which files it reads through that")
         elif flags & os.O_ACCMODE != os.O_WRONLY:
             is_cached = path.endswith(".pyc") and "/__pycache__/" in path
             self._has_searched |= is_cached or path.endswith(".py")
             self._note_file(source_from_cache(path) if is_cached else path)
+
+    def _tested(self, name: Any) -> None:
+        """Libraries test for many files that make no difference, such as those of a traceback."""
+        if (key := os.fspath(name)) not in self._tested_in_step and self._is_own(_caller()):
+            self._tested_in_step.add(key)
+            self._link_followed(name)
+
+    def _link_followed(self, name: Any) -> None:
+        if self._counts(path := self._absolute(name)):
+            self._note("status", path, status_of(path))
 
     def _listed(self, name: Any) -> None:
         if isinstance(name, int) or not self._counts((path := self._absolute(name or ".")) + "/"):
@@ -186,7 +211,31 @@ class Reads:
     def _absolute(self, name: Any) -> str:
         if not (path := os.fsdecode(name)).startswith("/"):
             self._note("cwd", "")
-        return os.path.realpath(path) if ".." in path else os.path.abspath(path)  # noqa: PTH100
+        if ".." in path.split("/"):  # from the root, so that the links on the way have no such part
+            return os.path.realpath(Path(path).absolute())
+        return os.path.abspath(path)  # noqa: PTH100
+
+
+def _watch(name: str, hook: Callable[[str, tuple[Any, ...]], None]) -> None:
+    """Gives a function of `os` the audit event that it lacks."""
+    function, event = getattr(os, name), f"os.{name}"
+
+    @functools.wraps(function)
+    def watched(path: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(path, str | bytes | os.PathLike):
+            hook(event, (path,))
+        return function(path, *arguments, **options)
+
+    setattr(os, name, unbound := staticmethod(watched))  # like a built-in, it does not become a method in a class
+    for able in (os.supports_dir_fd, os.supports_effective_ids, os.supports_fd, os.supports_follow_symlinks):
+        able.update([unbound] * (function in able))  # shutil looks its functions up in these
+
+
+def _imported_at_start_up() -> list[str]:
+    """By sitecustomize and .pth files, before any hook. A module goes last in sys.modules when its import ends."""
+    names = itertools.takewhile(lambda name: name != "site", list(sys.modules))
+    files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names)
+    return [file for file in files if isinstance(file, str) and file.startswith("/")]
 
 
 def _is_in_a_cache(path: str) -> bool:

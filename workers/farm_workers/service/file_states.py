@@ -8,25 +8,36 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+import farm
+import farm_workers
 from farm.adapters.modules import CODE_SUFFIXES
-from farm_workers.processes.dependencies import is_installed, stamp_of
+from farm_workers.processes.dependencies import is_installed, stamp_of, status_of
 
 _MOST_HASHED_BYTES = 2**24
 _QUOTED = re.compile(rb"""["'$]([A-Za-z_]\w+)\b""")
+_USES_VARIABLES = re.compile(rb"\b(?:environ|getenv)b?\b")
+_BY_ITS_NAME = re.compile(  # in full, or by a prefix such as "MY_"
+    rb"""\b(?:environ(?:\.(?:get|pop|setdefault))?|getenv)[\[(]\s*(?:["']\w+["']\s*[,\])]|f?["'][A-Za-z]\w*_[{"'])"""
+    rb"""|["']\w+["'] (?:not )?in os\.environ\b"""
+)
+_FARMS_OWN = tuple(f"{one.__path__[0]}/" for one in (farm, farm_workers))
 _IMPORTABLE = (".py", ".pyc", ".so", ".pth", ".zip", ".dist-info", ".egg-info", ".egg-link", ".egg")
 
 
 class State(NamedTuple):
     content: str
     words: frozenset[str] = frozenset()  # that could name environment variables
+    reads_any_variable: bool = False  # it is the user's code, and computes a variable's name
 
 
 def state_of(kind: str, name: str) -> State:
     try:
-        if kind == "file":
+        if kind in ("file", "start-up"):
             return _file_state(name, stamp_of(name))
         if kind == "program":
             return state_of("file", shutil.which(name) or name)
+        if kind == "status":
+            return State(str(status_of(name)))
         if kind == "cwd":
             return State(str(Path.cwd()))
         return State(repr(sorted(os.listdir(name) if kind == "folder" else _modules_in(Path(name)))))  # noqa: PTH208
@@ -53,7 +64,9 @@ def _file_state(name: str, _stamp: int | None) -> State:
     is_searched = path.suffix in CODE_SUFFIXES - {".so"}
     is_searched &= not is_installed(name) or b"environ" in content or b"getenv" in content
     words = frozenset(word.decode() for word in set(_QUOTED.findall(content))) if is_searched else frozenset()
-    return State(hashlib.sha256(content).hexdigest(), words)
+    is_own_code = is_searched and not is_installed(name) and not name.startswith(_FARMS_OWN)
+    reads_any = is_own_code and path.suffix == ".py" and bool(_USES_VARIABLES.search(_BY_ITS_NAME.sub(b"", content)))
+    return State(hashlib.sha256(content).hexdigest(), words, reads_any)
 
 
 def _modules_in(folder: Path) -> list[str]:

@@ -8,7 +8,8 @@ import hashlib
 import logging
 import re
 import sys
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -19,7 +20,7 @@ from farm.host.gpus import Gpu
 from farm.measuring.protocol import Versions
 from farm.records import Measure
 from farm.sources.bundle import Bundle, checksums_of
-from farm_workers.processes.dependencies import stamp_of
+from farm_workers.processes.dependencies import stamp_of, status_of
 from farm_workers.processes.environment import environment_for
 from farm_workers.processes.handle import MeasuringProcess
 from farm_workers.service.file_states import State, installation, state_of
@@ -31,6 +32,10 @@ _OF_LIBRARIES = re.compile(
     r"|OPENBLAS|MALLOC|GLIBC|LD_|PYTHON|(CC|CXX|CPATH|HOME)$"
 )
 _MAKES_NO_DIFFERENCE = re.compile(r"CUDA_VISIBLE_DEVICES|FARM_HOME|\w+_(CACHE|EXTENSIONS)_DIR")
+_OF_THE_SESSION = re.compile(  # these differ from one shell or job to the next
+    r"(FARM|SSH|XDG|DBUS|TMUX|TERM|VSCODE|SLURM|PBS|GITHUB|RUNNER|ACTIONS|CI|BUILDKITE)(_\w*)?|_|(OLD)?PWD|SHLVL|HOSTNAME"
+)
+_STAMPS = {"file": stamp_of, "start-up": stamp_of, "folder": stamp_of, "status": status_of}
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +61,7 @@ class Fingerprints:
         self._followed: WeakKeyDictionary[MeasuringProcess, _Followed] = WeakKeyDictionary()
         self._bundles: dict[str | None, str] = {None: ""}
         # The fork server keeps what it loaded when the worker started, whatever has been installed since.
-        self._installed_at_start = installation(sys.path)
+        self._installed_at_start, self._started_ns = installation(sys.path), time.time_ns()
         own = (file for one in (farm, farm_workers) for file in sorted(Path(one.__path__[0]).rglob("*.py")))
         self._constant = [gpu and gpu.name, driver_version, [_hash(file.read_bytes()) for file in own]]
         self._cpu = re.findall(r"(?m)^(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
@@ -75,7 +80,8 @@ class Fingerprints:
             if (kind in ("modules", "folder") and is_frozen) or (kind == "cwd" and folder):
                 continue  # the bundle's own list of files stands for those
             state = kind != "unknown" and state_of(kind, name)
-            if not state or (kind in ("file", "folder") and stamp_of(name) != stamp):
+            is_outdated = kind == "start-up" and (stamp or 0) >= self._started_ns
+            if not state or is_outdated or (kind in _STAMPS and _STAMPS[kind](name) != stamp):
                 log.info("--reuse will not copy these results: %s", f"{name} has changed" if state else name)
                 followed.is_known = False
             else:
@@ -100,12 +106,15 @@ class Fingerprints:
     def _digest(self, states: Mapping[str, State], folder: str | None, versions: Versions | None, on_cpu: bool) -> str:
         installed = sorted({self._installed_at_start, installation(sys.path)})
         contents = sorted((name, state.content) for name, state in states.items())
-        variables = self._variables_named(set[str]().union(*(state.words for state in states.values())))
+        variables = self._variables_read_by(states.values())
         host = [self._constant, on_cpu and self._cpu, versions, installed, variables]
         return _hash([host, self._bundles[folder], contents])
 
-    def _variables_named(self, words: set[str]) -> list[tuple[str, str]]:
-        """In full, or by a prefix such as "MY_"."""
+    def _variables_read_by(self, states: Collection[State]) -> list[tuple[str, str]]:
+        """Those that they name, in full or by a prefix such as "MY_". A name that is computed could be any."""
+        words = set[str]().union(*(state.words for state in states))
+        if any(state.reads_any_variable for state in states):
+            words.update(name for name in self._variables if not _OF_THE_SESSION.fullmatch(name))
         prefixes = tuple(word for word in words if word.endswith("_") and word.strip("_"))
         return sorted(
             (name, value)
