@@ -84,10 +84,12 @@ def test_run_returns_the_files_table_and_leaves_the_process_as_it_was(site, monk
     enter(site, monkeypatch)
     monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
     monkeypatch.setenv("CELERY_CONFIG_MODULE", "another_programs")
+    of_earlier_tests = set(psutil.Process().children())
 
     def state():
         handlers = [signal.getsignal(one) for one in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
-        return dict(os.environ), gc.get_threshold(), handlers, threading.active_count(), psutil.Process().children()
+        children = set(psutil.Process().children()) - of_earlier_tests
+        return dict(os.environ), gc.get_threshold(), handlers, threading.active_count(), children
 
     before = state()
     table = farm.run(naps(1), set={"case": range(2, 5), "provider": "quick"}, cpus=1, output="out.parquet")

@@ -71,7 +71,8 @@ def test_the_best_follows_the_label(file, label, best):
 
 
 def test_show_and_the_closing_table_give_the_value_under_its_label(file):
-    summary = Summary(SimpleNamespace(id="run1", param_types={"m": "int", "n": "int"}, plots={"norm": PLOT}), None)
+    run = SimpleNamespace(id="run1", param_types={"m": "int", "n": "int"}, plots={"norm": PLOT}, has_offers=False)
+    summary = Summary(run, None)
     for row in rows_of():
         summary.add(row)
     for text in (farm("show", file(rows_of())).stdout, "\n".join(summary.lines(Screen(80, False)))):
