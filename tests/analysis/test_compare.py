@@ -39,6 +39,18 @@ def test_noise_and_drift_are_no_slowdown_but_one_planted_case_is(gate):
     assert verdicts.count("same") >= 285
 
 
+@pytest.mark.parametrize(
+    ("provider", "params", "verdict"),
+    [("a #2", {"k": 1}, "inconclusive"), ("a", {"k": 1, "call": "f(x)"}, "inconclusive"), ("a", {"k": 2}, "same")],
+)
+def test_a_call_does_not_pass_because_a_new_one_has_taken_its_name(gate, provider, params, verdict):
+    one = [case("a", 10.0, source="bench.py:script")]
+    two = [*one, case(provider, 50.0, params=params, source="bench.py:script")]
+    for base, new, other in ((one, two, "added"), (two, one, "removed")):
+        found = gate(base, new, "--accept-removed", "--format", "json", expect=0 if verdict == "same" else 4)
+        assert {record["verdict"] for record in found} == {verdict, other}
+
+
 def test_a_slowdown_of_every_case_is_not_taken_for_drift(gate):
     base, new = ([case("a", us, params={"k": k}) for k in range(50)] for us in (10.0, 35.0))
     assert "Failed: 50 slower" in gate(base, new, expect=1)

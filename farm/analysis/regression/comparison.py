@@ -11,6 +11,7 @@ import pyarrow as pa
 from farm.analysis.regression import script_lines
 from farm.analysis.regression.kernels import kernel_changes, kernels_of
 from farm.analysis.regression.matching import match
+from farm.analysis.regression.namesakes import doubtful_names
 from farm.analysis.regression.ratios import Limits, judge, medians_of
 from farm.analysis.regression.verdicts import DOUBTFUL, FAILING, VERDICTS, objection, without_times
 from farm.analysis.sections import COLUMNS
@@ -120,8 +121,9 @@ def _changes(
         _judge(timed, base, olds, new, news, limits)
     for change in lines:
         _judge_line(change, limits)
-    for change in changes:
-        if found := objection(change.base, change.new):
+    doubts = doubtful_names([(change.base, change.new) for change in changes])
+    for at, change in enumerate(changes):
+        if found := objection(change.base, change.new) or doubts.get(at):
             change.verdict = min(change.verdict, found[0], key=VERDICTS.index)
             change.notes = (*change.notes, *found[1])
     return changes
