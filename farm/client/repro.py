@@ -21,7 +21,7 @@ from farm.adapters.timed_calls.messages import BESIDE_PLOTS, WHOLE
 from farm.errors import BadInput, ExitCode, unknown
 from farm.host import gpus
 from farm.host.claims import claim
-from farm.host.secrets import environment_for_users_code
+from farm.host.secrets import HIDDEN, environment_for_users_code
 from farm.results.columns import Row, config_of
 from farm.results.reading import ResultFile, read_files, rows_of, values_of
 from farm.sources.builtins import builtin_benchmarks
@@ -51,6 +51,8 @@ def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -
     code, failed = resolve(where, Path.cwd()), []
     if code.entry and (runs_as_for(attribute) or attribute in (WHOLE, BESIDE_PLOTS)):
         given = json.loads(found.metadata("script") or "{}")
+        if any(HIDDEN in one for one in given.get("arguments", ())):
+            notify(f"The file does not hold the secret among the script's arguments, so the script gets {HIDDEN}.")
         (code,) = freeze_scripts([code.entry], Path.cwd(), given.get("arguments", ()), given.get("timed_by", ()), [])
         rows = rows_of(found.table, ["benchmark", "provider", "params", "status", "source"])
         own = (one for one in rows if one["source"] == row["source"] and one["status"] != "ok")
@@ -113,7 +115,7 @@ def _location(case: FoundCase) -> Iterator[Location]:
     code = case.code
     if code.bundle and case.attribute in (WHOLE, BESIDE_PLOTS):
         with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
-            workspace = Workspace(Path(scratch, "script"), code.source)
+            workspace = Workspace(Path(scratch, "script"), code.source, ())
             workspace.make(code.bundle)
             yield workspace.location
     else:

@@ -1,5 +1,8 @@
 """What a run's scripts printed and wrote on their workers."""
 
+import hashlib
+import itertools
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +19,8 @@ from farm.results.columns import Row
 from farm.results.rows import read_rows
 from farm.sources.bundle import contents_of
 from farm.sources.workspace import PRINTED, WRITTEN
+
+_LISTING = ".farm-files.json"  # in a folder of output: the digest of each file that farm wrote there
 
 
 @dataclass(frozen=True)
@@ -63,22 +68,60 @@ def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path
     """
     if not any(output.files for output in outputs):
         return None
-    top, is_one = result_file.with_name(f"{result_file.stem}-files"), len({output.script for output in outputs}) == 1
+    is_one = len({output.script for output in outputs}) == 1
     files: dict[Path, bytes] = {}
     for output in outputs:
-        folder = top / ("" if is_one else _one_name(output.script)) / _one_name(output.variant or "")
+        folder = Path("" if is_one else _one_name(output.script), _one_name(output.variant or ""))
         files |= {folder / f"{_one_name(output.script)}.out": output.printed.encode()} if output.printed else {}
         files |= {folder / _inside(name): content for name, content in output.files.items()}
+    listing = json.dumps({str(name): _digest(content) for name, content in files.items()}).encode()
+    top = first = result_file.with_name(f"{result_file.stem}-files")
     try:
-        for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
+        numbers = itertools.count(2)
+        while not _has_room(top, files, earlier := _written_earlier(top)):
+            top = first.with_name(f"{first.name}-{next(numbers)}")
+        for name in earlier - files.keys():  # they belong to the result file that was replaced
+            (top / name).unlink()
+        for name, content in (files | {Path(_LISTING): listing}).items():
+            (top / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(top / name) as file:
                 file.write(content)
     except OSError as error:
         raise BadInput(
             f"cannot write in {top}: {error.strerror}. `farm collect FILE --run {run.id}` writes the files elsewhere."
         ) from None
     return top
+
+
+def _written_earlier(top: Path) -> set[Path]:
+    """The files that farm wrote there, and that nobody has changed."""
+    try:
+        digests = dict(json.loads((top / _LISTING).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return set()
+    names = {_inside(name): digest for name, digest in digests.items()}
+    return {name for name, digest in names.items() if _digest_of(top, name) == digest}
+
+
+def _has_room(top: Path, files: dict[Path, bytes], earlier: set[Path]) -> bool:
+    """Whether writing them would lose nothing of the user's."""
+
+    def is_free(name: Path) -> bool:
+        if any(os.path.lexists(top / one) and not (top / one).is_dir() for one in name.parents):
+            return False
+        return name in earlier or not os.path.lexists(top / name) or _digest_of(top, name) == _digest(files[name])
+
+    return all(map(is_free, files))
+
+
+def _digest_of(top: Path, name: Path) -> str | None:
+    """None unless it is a plain file. A link leads to one of the user's."""
+    is_plain = (top / name).is_file() and (top / name).resolve() == top.resolve() / name
+    return _digest((top / name).read_bytes()) if is_plain else None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _inside(name: str) -> Path:

@@ -1,17 +1,25 @@
 """Keeps passwords and tokens out of benchmarks' processes and of the files that users share."""
 
+import functools
+import itertools
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-_HIDDEN = "***"
+HIDDEN = "***"
 _OF_THE_FARM = ("FARM_URL", "FARM_PASSWORD", "FARM_ORDERS", "REDISCLI_AUTH")
 _SHORTEST_SECRET = 8  # a shorter text turns up by chance
 _SWITCH = re.compile(r"\d{1,3}|true|false|on|off", re.IGNORECASE)
 _SECRET_NAME = re.compile("TOKEN|SECRET|KEY|PASS|CRED|AUTH", re.IGNORECASE)
+# Narrower, for names that nobody wrote for farm: `num_tokens`, `key` and `passes` are common in benchmarks.
+_SURELY_SECRET = re.compile(
+    r"(token|secret|passw(or)?d|passphrase|credentials?|(^|[-_])auth|(api|access|secret|private)[-_]?key|(?-i:_KEY))$",
+    re.IGNORECASE,
+)
+_LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)")
 
 
 def environment_for_users_code() -> dict[str, str]:
@@ -48,12 +56,31 @@ def matrix_without_secrets(text: str) -> str:
     for table in tables if isinstance(tables, list) else [tables]:
         for name, value in dict(table.get("env", {})).items():
             if not _SWITCH.fullmatch(str(value)):
-                table["env"][name] = _HIDDEN
+                table["env"][name] = HIDDEN
     return document.as_string()
 
 
-def text_without_secrets(text: str, variables: Iterable[tuple[str, str]]) -> str:
-    for name, value in variables:
-        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
-            text = text.replace(value, _HIDDEN)
-    return text
+def text_without_secrets(text: str, variables: Iterable[tuple[str, str]], arguments: Sequence[str] = ()) -> str:
+    """Without those in a variant's `variables`, a script's `arguments` and this process's environment."""
+    given = [value for name, value in variables if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name)]
+    for value in (*given, *_secret_arguments(arguments), *_secret_variables()):
+        text = text.replace(value, HIDDEN)
+    return _LOGIN.sub(HIDDEN, text)
+
+
+def is_secret(name: str, value: object) -> bool:
+    """By its name. A number or a path is none."""
+    could_be = isinstance(value, str) and len(value) >= _SHORTEST_SECRET and not (value.isdigit() or value[0] in "/-")
+    return could_be and bool(_SURELY_SECRET.search(name))
+
+
+def _secret_arguments(arguments: Sequence[str]) -> list[str]:
+    """As in `--token VALUE` and `--token=VALUE`."""
+    named = [(flag, value) for flag, value in itertools.pairwise(arguments) if flag.startswith("-") and "=" not in flag]
+    named += [text.partition("=")[::2] for text in arguments]
+    return [value for name, value in named if is_secret(name, value)]
+
+
+@functools.cache  # it is asked for every row that has a warning
+def _secret_variables() -> list[str]:
+    return [value for name, value in os.environ.items() if is_secret(name, value)]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from farm.errors import BadInput
 from farm.host.files import replacing
-from farm.host.secrets import matrix_without_secrets
+from farm.host.secrets import matrix_without_secrets, text_without_secrets
 from farm.records import RunRecord
 from farm.results.columns import Row, param_columns
 from farm.results.dependencies import packed
@@ -130,5 +130,6 @@ def _schema(run: RunRecord) -> pa.Schema:
         **({"farm.plots": json.dumps(run.plots)} if run.plots else {}),
     }
     if given := next(filter(None, (suite.source.invocation for suite in run.suites)), None):
-        metadata["farm.script"] = json.dumps({"arguments": given.arguments, "timed_by": given.timed_by})
+        arguments = [text_without_secrets(one, (), given.arguments) for one in given.arguments]
+        metadata["farm.script"] = json.dumps({"arguments": arguments, "timed_by": given.timed_by})
     return pa.schema(dict.fromkeys(_IDENTITY, _TEXT) | params | _OUTCOME, metadata)

@@ -22,9 +22,10 @@ _LONG_AGO = 10**9
 
 
 class Workspace:
-    def __init__(self, folder: Path, source: Source) -> None:
+    def __init__(self, folder: Path, source: Source, variables: Iterable[tuple[str, str]]) -> None:
         assert source.invocation
         self._folder, self._source, self._invocation = folder, source, source.invocation
+        self._variables = list(variables)
         self.log, self._root = folder / PRINTED, folder / WRITTEN
         self._copied: dict[Path, tuple[int, int]] = {}
         self._top = self._inside(origin_of(source))
@@ -52,10 +53,10 @@ class Workspace:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def as_submitted(self, text: str) -> str:
-        """With the submitter's paths."""
-        return text.replace(str(self._root), "")
+        """With the submitter's paths, and without secrets."""
+        return text_without_secrets(text.replace(str(self._root), ""), self._variables, self._invocation.arguments)
 
-    def pack_output(self, variables: Iterable[tuple[str, str]]) -> Bundle:
+    def pack_output(self) -> Bundle:
         """Where its files are too large together, the largest are left out, and what it printed says so."""
         printed, room = self.printed(), MAX_BUNDLE_BYTES - 4 * _MOST_PRINTED
         contents = {}
@@ -67,7 +68,7 @@ class Workspace:
                 printed += (
                     f"\nfarm: {file.name} is too large to bring back; write it to a path that the workers share\n"
                 )
-        return pack(contents | {PRINTED: text_without_secrets(printed, variables).encode(errors="replace")})
+        return pack(contents | {PRINTED: printed.encode(errors="replace")})
 
     def printed(self) -> str:
         with self.log.open("rb") as file:

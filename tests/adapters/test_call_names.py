@@ -91,6 +91,13 @@ def test_a_name_outlasts_an_edit(names, old, new):
         ("for n in (1,): ms = do_bench(lambda: abs(n))", [("abs(n)", {"n": 1})]),
         ("times = {'a': do_bench(int), 'b': do_bench(str)}", [("a", {}), ("b", {})]),
         ("for name, f in {'a': int, 'b': str}.items(): do_bench(f)", [("a", {}), ("b", {})]),
+        ("for impl, f in {'a': min, 'b': max}.items(): do_bench(f)", [("a", {}), ("b", {})]),
+        ("def f(n, hf_token): a_ms = do_bench(int)\nf(1, 'hf_0123456789')", [("a", {"n": 1})]),
+        ("for url in ['https://me:word@host']: a_ms = do_bench(int)", [("a", {})]),
+        (
+            "for per_token, key in [(True, 'attention')]: a_ms = do_bench(int)",
+            [("a", {"per_token": True, "key": "attention"})],
+        ),
         ("for f in (min, max): do_bench(lambda: f(1, 2))", [("min", {}), ("max", {})]),
         ("old, new = set(), set()\nfor w in (old, new): do_bench(lambda: w.add(1))", [("old", {}), ("new", {})]),
         ("for i, n in enumerate([5]): a_ms = do_bench(lambda: n)", [("a", {"n": 5})]),

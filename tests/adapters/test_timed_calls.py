@@ -82,7 +82,7 @@ def test_each_timer_returns_what_its_caller_expects_and_the_files_come_back(site
     site.write("project/data/all.csv", "earlier\n")
     site.write("project/bench/sizes/a.txt", "7")
     text = """
-        import atexit, json, statistics
+        import atexit, json, statistics, threading
         from torch.utils import benchmark
         sys.path.insert(0, str(Path(__file__).parents[1]))
         from harness.deep import measure
@@ -98,29 +98,41 @@ def test_each_timer_returns_what_its_caller_expects_and_the_files_come_back(site
         for way, options in (("timeit", [5]), ("blocked_autorange", []), ("adaptive_autorange", [])):
             timer = benchmark.Timer("nap()", globals={"nap": nap}, description=way)
             got[way] = getattr(timer, way)(*options).median
-        got["argv"], got["size"] = [__name__, *sys.argv[1:]], Path(sys.argv[1], "a.txt").read_text()
+        got["argv"], got["size"] = [__name__, *sys.argv[1:3]], Path(sys.argv[1], "a.txt").read_text()
         json.dump(got, open("got.json", "w"))
         left_open = (Path(__file__).parent / "../data/all.csv").open("a")
         left_open.write("later\\n")
-        atexit.register(print, "goodbye", file=sys.stderr)
+        atexit.register(print, "goodbye", sys.argv.pop(), file=sys.stderr)
+        threading.Timer(0.05, lambda: {"late": do_bench(nap)}).start()
     """
     site.write("project/bench/run.py", script(text))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir("project/bench")
-        run = client.submit("run.py", args=["sizes", "$HOME *"], timed_by=["__main__:own"])
+        run = client.submit("run.py", args=["sizes", "$HOME *", "--token=hf_01234567"], timed_by=["__main__:own"])
     run.save("out.parquet")
     rows, files = by_provider(site.rows("out.parquet")), site.folder / "out-files"
     got = json.loads((files / "bench/got.json").read_text())
-    assert list(rows) == ["deep", "graph", "own", "timeit", "blocked_autorange", "adaptive_autorange"]
+    assert list(rows) == ["deep", "graph", "own", "timeit", "blocked_autorange", "adaptive_autorange", "late"]
     assert all(row["median_us"] >= 2000 for row in rows.values())
     assert got["deep"] == pytest.approx([rows["deep"][f"{name}_us"] / 1e3 for name in ("median", "p20", "p80")], 1e-3)
     assert got["graph"] == pytest.approx([sample / 1e3 for sample in rows["graph"]["samples_us"]], 1e-3)
-    assert all(got[way] == pytest.approx(rows[way]["median_us"] / 1e6, 1e-3) for way in list(rows)[3:])
+    assert all(got[way] == pytest.approx(rows[way]["median_us"] / 1e6, 1e-3) for way in list(rows)[3:6])
     assert got["own"] == {"ms": 123.0, "inner": True}
     assert (got["argv"], got["size"]) == (["__main__", "sizes", "$HOME *"], "7")
     assert (files / "data/all.csv").read_text() == "earlier\nlater\n"
     assert (site.folder / "project/data/all.csv").read_text() == "earlier\n"
-    assert [output.printed for output in run.outputs()] == [(files / "run.out").read_text()] == ["goodbye\n"]
+    assert (
+        [output.printed for output in run.outputs()] == [(files / "run.out").read_text()] == ["goodbye --token=***\n"]
+    )
+    assert json.loads(pq.read_schema("out.parquet").metadata[b"farm.script"])["arguments"][2] == "--token=***"
+
+    (files / "notes.txt").write_text("mine")
+    run.save("out.parquet")
+    assert not (site.folder / "out-files-2").exists()
+    (files / "data/all.csv").write_text("edited")
+    run.save("out.parquet")
+    assert [(files / name).read_text() for name in ("notes.txt", "data/all.csv")] == ["mine", "edited"]
+    assert (site.folder / "out-files-2/data/all.csv").read_text() == "earlier\nlater\n"
 
 
 def test_a_crash_a_hang_or_an_error_costs_one_row_and_a_retry_times_only_those(site, client):
@@ -184,6 +196,37 @@ def test_a_timing_function_of_its_own_gets_its_recorded_result_after_a_crash(sit
     assert (site.folder / "clocked").read_text().split() == ["1", "1048576", "2", "1048576", "3"]
 
 
+def test_a_script_goes_on_with_what_its_calls_leave_behind_and_with_nothing_else(site, client):
+    text = """
+        import random, weakref, numpy.random, torch
+
+        def draw():
+            return random.random(), numpy.random.rand(), torch.rand(()).item()
+
+        def run_out_of_memory():
+            x = torch.ones(1)
+            held.append(weakref.ref(x))
+            do_bench(lambda: x + bytearray(2**62))
+
+        made, held = [], []
+        first_ms = do_bench(lambda: made.append(draw()))
+        note("drawn", hash(draw()))
+        crashes_ms = do_bench(lambda: ctypes.string_at(0))
+        assert made
+        try:
+            run_out_of_memory()
+        except MemoryError:
+            pass
+        print("freed" if held[0]() is None else "held")
+    """
+    site.write("needs.py", script(text))
+    run = client.submit("needs.py")
+    assert [row["status"] for row in run.table().to_pylist()] == ["ok", "crashed", "oom"]
+    assert run.outputs()[0].printed == "freed\n"
+    drawn = (site.folder / "drawn").read_text().split()
+    assert drawn == drawn[:1] * 3  # where the first call was timed, left out, and made once
+
+
 def test_a_script_that_cannot_take_nan_still_goes_on_after_a_call_that_failed(site, client):
     text = """
         for way in ("fails", "works"):
@@ -219,11 +262,14 @@ def test_a_script_that_fails_by_itself_has_a_row_that_says_why(site, client):
     site.write("bad/a_stops.py", script("do_bench(int)\nraise ValueError('no such size')\ndo_bench(str)"))
     site.write("bad/b_exits.py", script("print('give me --dtype')\nsys.exit(2)\ndo_bench(int)"))
     site.write("bad/c_idles.py", script("if 'no GPU':\n    sys.exit()\ndo_bench(int)"))
-    stops, timed, exits, idles = client.submit("bad").table().to_pylist()
+    fault = "import farm.measuring.devices as d\ndo_bench(int)\nd.Device.fault = lambda _: 'an illegal address'"
+    site.write("bad/d_hides_a_fault.py", script(fault))
+    stops, timed, exits, idles, hides, _ = client.submit("bad").table().to_pylist()
     assert timed["status"] == "ok"
     assert [(row["provider"], row["status"]) for row in (stops, exits, idles)] == [("script", "error")] * 3
     assert stops["detail"].startswith("ValueError: no such size") and "give me --dtype" in exits["detail"]
     assert "--timed-by" in idles["detail"]
+    assert hides["status"] == "crashed" and "an illegal address" in hides["detail"]
 
 
 def test_the_scripts_of_a_folder_run_on_several_workers_at_once(site, client):

@@ -3,9 +3,20 @@
 import pyarrow.parquet as pq
 import pytest
 
-from farm.host.secrets import environment_for_users_code, matrix_without_secrets
+from farm.host import secrets
+from farm.host.secrets import environment_for_users_code, matrix_without_secrets, text_without_secrets
 
 TOKEN = "hf_0123456789abcdef"
+
+
+def test_text_loses_the_secrets_of_the_environment_and_of_a_scripts_arguments(monkeypatch):
+    for name, value in {"HF_TOKEN": TOKEN, "SSH_AUTH_SOCK": "/run/agent", "GIT_AUTHOR_NAME": "softmax_fwd"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(secrets, "_secret_variables", secrets._secret_variables.__wrapped__)
+    arguments = ["--api-key", "abcdefgh1", "--password=abcdefgh2", "--max-token", "12345678", "--key", "attention"]
+    kept = "/run/agent softmax_fwd 12345678 attention"
+    text = f"{TOKEN} abcdefgh1 abcdefgh2 https://me:word@host {kept}"
+    assert text_without_secrets(text, (), arguments) == f"*** *** *** https://***@host {kept}"
 
 
 @pytest.mark.parametrize(

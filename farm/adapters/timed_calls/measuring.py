@@ -100,4 +100,7 @@ def _with_launches_us(work: Plain, taken: Round) -> float | None:
     if not is_gpu_alone or statistics.median(taken.host_us) < _HOST_MAY_LEAD * statistics.median(taken.samples_us):
         return None
     options = {"warmup": 0, "rep": _WITH_LAUNCHES_MS, "grad_to_none": work.with_gradients, "return_mode": "median"}
-    return round(1e3 * _TRITONS_DO_BENCH(work.function, **options), 3)
+    try:
+        return round(1e3 * _TRITONS_DO_BENCH(work.function, **options), 3)
+    except torch.OutOfMemoryError:  # Triton flushes with a larger buffer than farm, whose samples stand
+        return None

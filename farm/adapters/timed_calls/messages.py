@@ -30,6 +30,7 @@ class Stop:
     failure: Failure | None = None  # that ended it
     uncaught: str | None = None  # that failure's type, if a timed call raised it
     lacked_a_time: bool = False  # whether some call had none to give the script, before that failure
+    skipped_a_call: bool = False  # whether one was given its recorded time, and not made, before that failure
 
 
 @dataclass(frozen=True)

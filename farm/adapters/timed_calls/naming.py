@@ -18,6 +18,7 @@ from farm.adapters.perf_report import spelled
 from farm.adapters.timed_calls.messages import CallName
 from farm.adapters.timed_calls.places import Place, place_of
 from farm.dtypes import is_dtype
+from farm.host.secrets import is_secret, text_without_secrets
 
 _LIBRARIES = ("farm", "farm_workers", "torch", "triton")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -173,6 +174,8 @@ def _parameters(scopes: list[_Scope], maker: int) -> tuple[dict[str, Any], list[
         for key, value, is_rival in _values(scope, with_inputs=index <= maker):
             if value in sweeps and not any(key in names for names in scope.place.loops):
                 continue
+            if is_secret(key, value) or text_without_secrets(str(value), (), list(map(str, sys.argv))) != str(value):
+                continue
             # A value that is passed on under another name stands once.
             if (origin := origins.get(key, key)) != key and params.get(origin, _NO_VALUE) == value:
                 if origin in rivals or _PROVIDER.search(origin):
@@ -238,7 +241,8 @@ def _listed_as(scope: _Scope, name: str) -> str | None:
 
 
 def _is_label(name: str) -> bool:
-    return name in ("k", "key", "tag", "desc", "description", "title") or name.endswith(("name", "label"))
+    is_a_title = name in ("k", "key", "tag", "desc", "description", "title") or name.endswith(("name", "label"))
+    return is_a_title or bool(_PROVIDER.search(name))
 
 
 def _flattened(value: Any, takes_dicts: bool, depth: int = 2) -> Iterator[tuple[str, Any, bool]]:

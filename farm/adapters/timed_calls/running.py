@@ -8,6 +8,7 @@ import math
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -30,14 +31,16 @@ from farm.measuring.protocol import Failure
 Exchange = Callable[[Stop | Timing], dict[str, Any]]  # answers the last request, and returns the next
 
 _NO_TIME = 999_999_999.0  # a number that `int` takes, that never wins, and that nobody mistakes for a time
+_MARK = "farm_mark"
 
 
 class ScriptRun:
     def __init__(self, device: Device, exchange: Exchange, unfrozen: Callable[[], list[str]] = list) -> None:
         self._device, self._exchange, self._unfrozen = device, exchange, unfrozen
         self._timer = CallTimer(device, is_scout=False)
-        self._raised: BaseException | None = None  # by the last timed call
-        self._lacked_a_time = False
+        # It marks what the last timed call raised. The exception itself would keep the script's tensors alive.
+        self._mark = object()
+        self._lacked_a_time = self._skipped_a_call = False
 
     def run(
         self,
@@ -47,9 +50,14 @@ class ScriptRun:
         seed: int,
         withheld: list[str],
         takes_nan: bool,
+        repeats_calls: bool,
         log: str,
     ) -> Stop:
-        """A timed call's error reaches the script, which may expect it, unless its type is `withheld`."""
+        """A timed call's error reaches the script, which may expect it, unless its type is `withheld`.
+
+        With `repeats_calls`, a call that has a recorded time is still made once, for what it leaves behind.
+        """
+        self._repeats_calls = repeats_calls
         where, self._namer, self._withheld = Location(**location), Namer(benchmark), withheld
         _print_to(log)
         if not takes_nan:
@@ -61,12 +69,16 @@ class ScriptRun:
         seed_script(self._device, seed)
         self._device.step_aside()
         try:
-            import_module(where, as_main=True, decorators=timers.install(where.name))
+            _run_to_end(where, timers)
         except BaseException as error:
-            return replace(self._ended_by(error), lacked_a_time=self._lacked_a_time)
+            stop = self._ended_by(error)
+            return replace(stop, lacked_a_time=self._lacked_a_time, skipped_a_call=self._skipped_a_call)
         finally:
             _finish_writing()
-        return Stop()
+            timers.close()
+        # A script that catches every error runs to its end after a fault, though none of its later calls is timed.
+        fault = self._device.fault()
+        return Stop(failure=Failure("crashed", f"CUDA fault outside any timed call: {fault}") if fault else None)
 
     def _answer(self, call: TimedCall) -> Outcome:
         outcome = self._handle(call)
@@ -74,19 +86,24 @@ class ScriptRun:
         return outcome
 
     def _handle(self, call: TimedCall) -> Outcome:
-        self._raised = None
+        self._mark = object()
         self._timer.wait_for_device()  # what the script launched before is not this call's fault
         request = self._exchange(Stop(self._namer.name(call.frame, call.labels, call.timer, call.cache)))
         if request["step"] == "go_on":
-            return Outcome(**request["outcome"])
+            outcome = Outcome(**request["outcome"])
+            if outcome.samples_us and self._repeats_calls:
+                call.measure(CallTimer(self._device, is_scout=True))
+            elif outcome.samples_us:
+                self._skipped_a_call = True
+            return outcome
         try:
             timing = call.measure(self._timer)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             failure = self._classified(error)
             self._exchange(Timing(failure=failure))
             if failure.status == "skipped" or type(error).__name__ in self._withheld:
                 return Outcome()
-            self._raised = error
+            vars(error)[_MARK] = self._mark
             raise
         self._exchange(replace(timing, unfrozen=self._unfrozen()))
         return timing.outcome
@@ -100,10 +117,10 @@ class ScriptRun:
 
     def _ended_by(self, error: BaseException) -> Stop:
         if isinstance(error, SystemExit):
-            return Stop(failure=Failure("error", f"{EXITED} {error.code!r}") if error.code else None)
+            return Stop(failure=Failure("error", f"{EXITED} {error.code!r}"))
         failure = self._classified(error)
         print(failure.detail.partition("\n")[2] or failure.detail, file=sys.stderr)
-        return Stop(failure=failure, uncaught=type(self._raised).__name__ if _stems_from(error, self._raised) else None)
+        return Stop(failure=failure, uncaught=_type_of_marked(error, self._mark))
 
 
 def seed_script(device: Device, seed: int) -> None:
@@ -112,10 +129,20 @@ def seed_script(device: Device, seed: int) -> None:
     when_imported("numpy.random", lambda random: random.seed(seed % 2**32))
 
 
-def _stems_from(error: BaseException | None, cause: BaseException | None) -> bool:
-    while error is not None and error is not cause:
+def _run_to_end(where: Location, timers: Timers) -> None:
+    try:
+        import_module(where, as_main=True, decorators=timers.install(where.name))
+    except SystemExit as error:
+        if error.code:
+            raise
+    threading._shutdown()  # type: ignore[attr-defined]  # as Python does, it waits for the script's threads
+
+
+def _type_of_marked(error: BaseException | None, mark: object) -> str | None:
+    """Of the error itself, or of one that it stems from."""
+    while error is not None and vars(error).get(_MARK) is not mark:
         error = error.__context__
-    return error is not None
+    return None if error is None else type(error).__name__
 
 
 def _print_to(log: str) -> None:

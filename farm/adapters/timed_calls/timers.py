@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import triton.testing
 
 from farm.adapters.patching import replace_everywhere, when_imported
+from farm.adapters.timed_calls.generators import keeping_random_state
 from farm.adapters.timed_calls.messages import MADE_UP, Outcome, Timing
 from farm.errors import BadInput, unknown
 from farm.measuring.compat import torch_timer
@@ -75,6 +76,10 @@ class Timers:
             if module.partition(".")[0] not in ("triton", "__main__"):
                 when_imported(module, functools.partial(self._patch_function, name))
         return {name: self._timed_function for module, name in self._timed_by if module in (script, "__main__")}
+
+    def close(self) -> None:
+        """Lets a call that another thread is in the middle of end, and none begin."""
+        self._turn.acquire()
 
     def do_bench(
         self,
@@ -190,13 +195,15 @@ class Timers:
         """Calls within this are not the script's own."""
         self._is_handling = True
         try:
-            return run(function)
+            with keeping_random_state():
+                return run(function)
         finally:
             self._is_handling = False
 
     def _outcome(self, call: TimedCall) -> Outcome:
         if not self._is_own(call.frame):
-            return self._otherwise(call) if self._otherwise else MADE_UP
+            with keeping_random_state():
+                return self._otherwise(call) if self._otherwise else MADE_UP
         with self._turn:
             return self._unseen(self._handle, call)
 

@@ -67,8 +67,9 @@ class ScriptRecorder:
         self._environment: Environment = measurer.environment()
         self._withheld: list[str] = []  # types of error that the script has been seen not to expect
         self._takes_nan = True  # for a call that has no time, until it has failed after one
+        self._repeats_calls = False  # that have a time, once it has failed without what they do
         self._met: set[Group] = set()  # since the script last started
-        self._workspace = Workspace(home() / "scripts" / state.slot.id, self._variant.source)
+        self._workspace = Workspace(home() / "scripts" / state.slot.id, self._variant.source, self._variant.env)
         state.persistently(lambda: self._catch_up(number))
 
     def record(self) -> None:
@@ -114,7 +115,7 @@ class ScriptRecorder:
                 failure = _STRAYS if strays >= _MOST_STRAYS else None
         if not (failure or self._calls):
             failure = _TIMED_NOTHING
-        output = self._workspace.pack_output(self._variant.env)
+        output = self._workspace.pack_output()
         self._state.persistently(lambda: submission.add_bundle(self._lease.ledger, self._run.id, output))
         if failure is None:
             return Result(ENDED, output=output.digest)
@@ -135,6 +136,7 @@ class ScriptRecorder:
                     seed=measure.seed,
                     withheld=self._withheld,
                     takes_nan=self._takes_nan,
+                    repeats_calls=self._repeats_calls,
                     log=str(self._workspace.log),
                     compile_ahead=self._card is not None,
                 )
@@ -147,6 +149,9 @@ class ScriptRecorder:
             self._pool.check_health()
         if stop.uncaught and stop.uncaught not in self._withheld:
             self._withheld.append(stop.uncaught)
+            raise _Lost
+        if stop.failure and stop.skipped_a_call:
+            self._repeats_calls = True
             raise _Lost
         if stop.failure and stop.lacked_a_time and self._takes_nan:
             self._takes_nan = False
