@@ -63,6 +63,7 @@ class Source(Struct, frozen=True):
     runs_as: str | None = None  # "contest", "script", or for a script's perf_report plots, "module" or "main"
     repository: str | None = None  # on the submitter's host
     invocation: Invocation | None = None
+    plot: str | None = None  # a variant's own attribute for the suite's plot, if it differs; empty if it has none
 
 
 class Variant(Struct, frozen=True):

@@ -27,6 +27,8 @@ class PlotDescription:
     lacks_arguments: bool
     looks: dict[str, Any]  # as `RunRecord.plots` holds them
     notice: str | None
+    title: str  # the name, before anything is added to tell it from others
+    function: str
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class Location:
     arguments: Sequence[str] = ()
     timed_by: Sequence[str] = ()
     directory: str | None = None  # the working directory, if it is not the root
+    plot: str | None = None  # as in `records.Source`
 
     @property
     def name(self) -> str:

@@ -54,6 +54,7 @@ class Script:
             return  # it runs in a step of its own
         self._device, self._timers = device, LineTimers(device, is_scout, self._location)
         device.step_aside()
+        attribute = self._location.plot or attribute
         flags: list[Flags] = []  # as inside `with torch.no_grad()`, which stopping the script leaves
         self._plot = import_plot(
             self._location, attribute, self._timers.decorators, lambda: flags.append(Flags.capture())
@@ -76,7 +77,8 @@ def _described(plots: dict[str, PerfReport], early_end: str | None) -> dict[str,
     described = {}
     for attribute, plot in plots.items():
         settings = plot.settings
-        name = str(settings.plot_name or getattr(plot.function, "__name__", "plot"))
+        function = str(getattr(plot.function, "__name__", "plot"))
+        name = title = str(settings.plot_name or function)
         if any(other.function is not plot.function or plot.repeats(other) for other in named.get(name, ())):
             name += f"-{attribute.rpartition('_')[2]}"
         named.setdefault(name, []).append(plot)
@@ -92,7 +94,8 @@ def _described(plots: dict[str, PerfReport], early_end: str | None) -> dict[str,
             folder = Path(plot.save_path).name.lstrip(".") if plot.save_path.startswith("..") else plot.save_path
             looks["csv"] = Path(folder, f"{settings.plot_name}.csv").as_posix()
         constants = {key: spelled(value) for key, value in plot.constants.items()}
-        own = PlotDescription(name, x_names, spelled(plot.points), constants, plot.lacks_arguments, looks, notice)
+        points = spelled(plot.points)
+        own = PlotDescription(name, x_names, points, constants, plot.lacks_arguments, looks, notice, title, function)
         dtype_names = plot.dtype_names
         parameters = [Parameter(one, "dtype" if one in dtype_names else "any") for one in (*x_names, *constants)]
         described[attribute] = Description("", parameters, False, list(plot.lines), None, plot=own)

@@ -108,8 +108,9 @@ def providers_lacking(
     """By variant. One that cannot be imported here lacks none, and its rows will say what is wrong."""
     lacking = {}
     for variant, code in benchmark.variants.items():
+        attribute = benchmark.attribute if variant.source.plot is None else variant.source.plot
         try:
-            found = described(code).result().get(benchmark.attribute)
+            found = described(code).result().get(attribute)
         except (BadInput, CannotImportHere):
             lacking[variant.name] = set[str]()
             continue

@@ -13,17 +13,19 @@ from farm.adapters.timed_calls.messages import BESIDE_PLOTS, WHOLE
 from farm.errors import BadInput
 from farm.host import gpus
 from farm.matrix.axes import Axis
+from farm.matrix.benchmarks import FrozenBenchmark
 from farm.matrix.request import GivenFiles, ScriptOptions
 from farm.matrix.schema import Bench
 from farm.matrix.text import Place
 from farm.records import Measure
 from farm.sources.describe import CannotImportHere, Describer, Settings
 from farm.sources.resolve import Code, as_script
-from farm.sources.scripts import PLOTS, freeze_scripts, scripts_in, timers_of, times_nothing
+from farm.sources.scripts import PLOTS, freeze_scripts, scripts_in, timers_at, timers_of, times_nothing
 from farm.text.words import some_of
 
 Notify = Callable[[str], None]
 Plots = dict[str, Description]  # by attribute
+Timers = dict[Path, set[str]]  # the names by which each script may time
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,16 @@ class ReadScript:
     attribute: str | None  # of the case that runs it, unless it times nothing outside its plots
 
 
-def find_scripts(path: Path, options: ScriptOptions, files: GivenFiles, notify: Notify) -> list[FoundScript]:
+def find_scripts(
+    path: Path, options: ScriptOptions, files: GivenFiles, against: str | None, notify: Notify
+) -> list[FoundScript]:
     """Of a file or a folder. None of them is run."""
     timed_by = [_function_named(reference) for reference in options.timed_by]
     scripts = [script.resolve() for script in (scripts_in(path) if path.is_dir() else [path])]
     timers = timers_of(scripts, timed_by)
+    if against and path.is_dir():
+        timers = _with_earlier_scripts(timers, timers_at(against, path.resolve(), timed_by), notify)
+        scripts = list(timers)
     if not path.is_dir() and not any(timers.values()) and not timed_by:
         raise BadInput(f"{times_nothing(path)} If it has a @farm.benchmark, name that in a TOML matrix.")
     if path.is_dir():
@@ -59,9 +66,18 @@ def find_scripts(path: Path, options: ScriptOptions, files: GivenFiles, notify: 
     stems = Counter(script.stem for script in scripts)
     names = [one.stem if stems[one.stem] == 1 else os.path.relpath(one.with_suffix(""), path) for one in scripts]
     return [
-        FoundScript(name.replace("/", "."), code, PLOTS in timers[script])
+        FoundScript(name.replace("/", "."), code, PLOTS in timers[script] and script.is_file())
         for name, code, script in zip(names, codes, scripts, strict=True)
     ]
+
+
+def _with_earlier_scripts(now: Timers, earlier: Timers, notify: Notify) -> Timers:
+    """A script that has stopped timing runs all the same, and one that is gone runs in the base."""
+    timers = now | {one: now.get(one) or names for one, names in earlier.items() if one.is_file()}
+    folders, gone = {one.parent for one in timers if timers[one]}, [one for one in earlier if not one.is_file()]
+    if lost := [one.name for one in gone if one.parent not in folders]:
+        notify(f"Not compared, as they are gone, with every script beside them: {some_of(lost)}.")
+    return timers | {one: earlier[one] for one in gone if one.parent in folders}
 
 
 def read_script(
@@ -105,18 +121,13 @@ def device_settings(selection: str | None) -> Settings:
     return (("CUDA_VISIBLE_DEVICES", card.uuid) if card else ("TRITON_INTERPRET", "1"),)
 
 
-def tables_of(script: ReadScript, measure: Measure) -> list[Bench]:
-    path = script.code.entry
-    assert path
-    place, benches = Place(path, path.read_text(errors="replace")), []
-    for attribute, description in script.plots.items():
-        plot = description.plot
-        assert plot
-        axes = [Axis(tuple(plot.x_names), [tuple(point) for point in plot.points], place)]
-        axes += [Axis((name,), [(value,)], place) for name, value in plot.constants.items()]
-        reference = f"{path.name}:{attribute}"
-        benches.append(Bench(place, reference, None, ["fwd"], None, [], None, [], [], axes, measure, []))
-    return benches
+def table_of(benchmark: FrozenBenchmark, description: Description, measure: Measure) -> Bench:
+    path, plot = benchmark.code.entry, description.plot
+    assert path and plot
+    place = Place(path, path.read_text(errors="replace"))
+    axes = [Axis(tuple(plot.x_names), [tuple(point) for point in plot.points], place)]
+    axes += [Axis((name,), [(value,)], place) for name, value in plot.constants.items()]
+    return Bench(place, f"{path.name}:{benchmark.attribute}", None, ["fwd"], None, [], None, [], [], axes, measure, [])
 
 
 def _function_named(reference: str) -> str:

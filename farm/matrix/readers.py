@@ -19,11 +19,12 @@ from farm.matrix.from_script import (
     device_settings,
     find_scripts,
     read_script,
-    tables_of,
+    table_of,
     with_distinct_names,
 )
 from farm.matrix.limits import enforce_limits
 from farm.matrix.overrides import overridden
+from farm.matrix.plot_variants import attribute_of_calls, plots_in_variants
 from farm.matrix.request import GivenFiles, Request
 from farm.matrix.schema import Matrix, matrix_from, read_matrices
 from farm.matrix.text import Place, find_matrices, read_mapping
@@ -100,34 +101,40 @@ class Reader:
         run_id = self._give_head_start([one for one, read in found if not read.done()], measure)
         scripts = with_distinct_names([read.result() for _, read in found])
         place = Place(path, "" if path.is_dir() else path.read_text(errors="replace"))
-        benches = [bench for script in scripts for bench in tables_of(script, measure)]
-        matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, benches))
+        matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, []))
         read = ReadMatrix(matrix, [], [], self._in_background(device), [], measure, run_id)
         frozen: dict[Path, dict[Variant, Code]] = {}  # by folder
         for script in scripts:
             folder = script.code.scripts[0].parent
             if folder not in frozen:
                 frozen[folder] = freeze_variants(matrix.variants, script.code, folder, [], self.notify)
-            variants = _like(script.code, frozen[folder])
-            for attribute, description in script.plots.items():
-                assert description.plot
-                read.benchmarks.append(FrozenBenchmark(description.plot.name, attribute, script.code, variants))
-                read.descriptions.append(description)
-            for code in variants.values() if script.plots else ():
+            for code in _like(script.code, frozen[folder]).values() if script.plots else ():
                 read.described(code)
-            if script.attribute:
+        for script in scripts:
+            variants = _like(script.code, frozen[script.code.scripts[0].parent])
+            for benchmark, description in plots_in_variants(
+                script, variants, read.described, bool(self.request.against)
+            ):
+                read.matrix.benches.append(table_of(benchmark, description, measure))
+                read.benchmarks.append(benchmark)
+                read.descriptions.append(description)
+            if attribute := attribute_of_calls(script, variants, read.described):
                 whole = as_script(script.code, SCRIPT)
-                read.scripts.append(FrozenBenchmark(script.name, script.attribute, whole, _like(whole, variants)))
+                if not (whole.entry and whole.entry.is_file()):  # only the base has it, which comes first
+                    variants = dict(list(variants.items())[:1])
+                read.scripts.append(FrozenBenchmark(script.name, attribute, whole, _like(whole, variants)))
         return read
 
     def _begin_to_read(self, path: Path, device: Settings) -> list[tuple[FoundScript, Future[ReadScript]]]:
-        found = find_scripts(path, self.request.script, self.files, self.notify)
+        found = find_scripts(path, self.request.script, self.files, self.request.against, self.notify)
         how = self.describer, device, len(found) == 1, self.notify
         return [(script, self.imports.submit(read_script, script, *how)) for script in found]
 
     def _give_head_start(self, scripts: list[FoundScript], measure: Measure) -> str | None:
         """For the plot that the run will most likely begin with. A script with no plot would run whole."""
-        script = next((one for one in scripts if one.code.entry and defines_plots(one.code.entry)), None)
+        script = next(
+            (one for one in scripts if (file := one.code.entry) and file.is_file() and defines_plots(file)), None
+        )
         if not (self.head_start and script and script.code.bundle) or self.request.against:
             return None
         source = as_script(script.code, "main").source

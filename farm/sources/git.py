@@ -33,6 +33,11 @@ def top_of(folder: Path) -> Path | None:
     return None
 
 
+def commit_of(top: Path, rev: str) -> str:
+    problem = f"{top} has no revision {rev!r}; a shallow clone may need `git fetch`"
+    return run(top, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}", problem=problem)
+
+
 def head_of(top: Path, files: set[Path]) -> str | None:
     """HEAD, with `-dirty` if tracked files differ from it, or if one of these Python files has yet to be added."""
     with suppress(BadInput):

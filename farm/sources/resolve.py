@@ -81,7 +81,7 @@ def location_of(source: Source, folder: str | None) -> Location:
     # A file that the arguments name lies in the bundle as it lay in the working directory.
     inside = Path(folder, directory.relative_to(origin)) if folder and directory.is_relative_to(origin) else None
     moved = str(inside) if given.arguments and inside and inside.is_dir() else None
-    return replace(location, arguments=given.arguments, timed_by=given.timed_by, directory=moved)
+    return replace(location, arguments=given.arguments, timed_by=given.timed_by, directory=moved, plot=source.plot)
 
 
 def origin_of(source: Source) -> Path:

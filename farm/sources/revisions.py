@@ -28,8 +28,7 @@ def resolve_at(
     data = {file for file in code.data if file.is_relative_to(top)}
     if rev is None:
         return _frozen(code, top, top, entry, root, matching_files(sources, folder) | data, None)
-    problem = f"{top} has no revision {rev!r}; a shallow clone may need `git fetch`"
-    commit = git.run(top, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}", problem=problem)
+    commit = git.commit_of(top, rev)
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         tree = Path(scratch, "tree").resolve()
         git.check_out(top, commit, tree)

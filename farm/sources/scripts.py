@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,8 @@ from farm.sources.resolve import Code, resolve
 
 PLOTS = "perf_report"
 
+# In place of the names in a file: it may time anything, and running it says what is wrong.
+_NO_PYTHON = "<syntax error>"
 _TIMERS = {"do_bench", "do_bench_cudagraph", "blocked_autorange", "adaptive_autorange"}
 _NOT_SCRIPTS = re.compile(r"_.*|test_.*|conftest|setup")
 _MOST_IN_A_FOLDER = 16 * 2**20
@@ -55,14 +58,14 @@ def scripts_in(folder: Path) -> list[Path]:
     ]
 
 
-def timers_of(scripts: Sequence[Path], timed_by: Sequence[str]) -> dict[Path, set[str]]:
+def timers_of(scripts: Sequence[Path], timed_by: Sequence[str], top: Path | None = None) -> dict[Path, set[str]]:
     """For each script, the names by which it may time, in its own code or in the harness that it imports."""
-    wanted = {PLOTS, *_TIMERS, *(reference.rpartition(":")[2] for reference in timed_by)}
+    wanted = {PLOTS, _NO_PYTHON, *_TIMERS, *(reference.rpartition(":")[2] for reference in timed_by)}
     top_of, roots_of = functools.cache(git.top_of), functools.cache(import_roots)
 
     @functools.cache
     def imported_by(file: Path, folder: Path) -> list[tuple[str, Path]]:
-        homes = (folder, *folder.parents[:2], *filter(None, [top_of(folder)]))
+        homes = (folder, *folder.parents[:2], *filter(None, [top or top_of(folder)]))
         return [(module, one) for module in _names_in(file)[1] for one in _files_of(module, file, homes, roots_of)]
 
     def timers(script: Path) -> set[str]:
@@ -83,6 +86,16 @@ def timers_of(scripts: Sequence[Path], timed_by: Sequence[str]) -> dict[Path, se
     return {script: timers(script) for script in scripts}
 
 
+def timers_at(rev: str, folder: Path, timed_by: Sequence[str]) -> dict[Path, set[str]]:
+    """The scripts in a folder that timed something at this revision, by their paths in the working tree."""
+    top = Path(git.run(folder, "rev-parse", "--show-toplevel", problem=f"{folder} is not in a git repository"))
+    with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+        tree = Path(scratch, "tree").resolve()
+        git.check_out(top, git.commit_of(top, rev), tree)
+        found = timers_of(scripts_in(tree / folder.relative_to(top)), timed_by, tree)
+    return {top / script.relative_to(tree): names for script, names in found.items() if names - {_NO_PYTHON}}
+
+
 def defines_plots(script: Path) -> bool:
     return PLOTS in _names_in(script)[0]
 
@@ -90,11 +103,15 @@ def defines_plots(script: Path) -> bool:
 def freeze_scripts(
     scripts: Sequence[Path], directory: Path, arguments: Sequence[str], timed_by: Sequence[str], sources: Sequence[str]
 ) -> list[Code]:
-    """Scripts of one folder share a bundle. It has the files that they or their arguments name by a relative path."""
+    """Scripts of one folder share a bundle. It has the files that they or their arguments name by a relative path.
+
+    A script that only another revision has must lie beside one that exists.
+    """
     given = [part for text in arguments for part in (text, text.partition("=")[2]) if part]
     codes, in_folders = {}, {file for text in given for file in _in_small_folder(directory, text)}
     for folder in dict.fromkeys(script.parent for script in scripts):
-        beside = [script for script in scripts if script.parent == folder]
+        every = [script for script in scripts if script.parent == folder]
+        beside = [script for script in every if script.is_file()]
         harness = {file for one in beside for name in mentions(one)[0] if (file := folder / f"{name}.py").is_file()}
         texts = {text for file in {*beside, *harness} for text in _relative_paths(file)}
         paths = {Path(os.path.normpath(start / text)) for text in texts for start in (directory, folder)}
@@ -102,13 +119,13 @@ def freeze_scripts(
         data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders}))  # Path's would raise for a long text
         shared = resolve(beside[0].name, folder, [*sources, *(glob.escape(str(file)) for file in data)], beside)
         folders = {str(one) for path in paths for one in (path, path.parent) if os.path.isdir(one)}  # noqa: PTH112
-        for script in beside:
+        for script in every:
             invocation = Invocation(
                 str(script), str(directory), tuple(arguments), tuple(timed_by), tuple(sorted(folders))
             )
             module = shared.source.module.removesuffix(beside[0].stem) + script.stem
             source = msgspec.structs.replace(shared.source, module=module, runs_as=SCRIPT, invocation=invocation)
-            codes[script] = replace(shared, source=source, entry=script, scripts=tuple(beside), data=data)
+            codes[script] = replace(shared, source=source, entry=script, scripts=tuple(every), data=data)
     return [codes[script] for script in scripts]
 
 
@@ -144,7 +161,8 @@ def _does_something(file: Path) -> bool:
     is_timing = any(
         getattr(node, "attr", getattr(node, "id", "")) in _TIMERS for one in values for node in ast.walk(one)
     )
-    return is_timing or defines_plots(file) or any(not isinstance(one, _DEFINITIONS) for one in code)
+    may_time = is_timing or defines_plots(file) or _NO_PYTHON in _names_in(file)[0]
+    return may_time or any(not isinstance(one, _DEFINITIONS) for one in code)
 
 
 def _names_in(file: Path) -> tuple[frozenset[str], tuple[str, ...]]:
@@ -154,7 +172,8 @@ def _names_in(file: Path) -> tuple[frozenset[str], tuple[str, ...]]:
 
 @functools.lru_cache(1024)
 def _read_names(file: Path, _version: int) -> tuple[frozenset[str], tuple[str, ...]]:
-    names, nodes = set(), nodes_of(file)
+    nodes = nodes_of(file)
+    names = set() if nodes else {_NO_PYTHON}
     for node in nodes:
         if isinstance(node, ast.Name | ast.Attribute):
             names.add(node.id if isinstance(node, ast.Name) else node.attr)

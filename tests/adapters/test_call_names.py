@@ -98,6 +98,7 @@ def test_a_name_outlasts_an_edit(names, old, new):
             "for per_token, key in [(True, 'attention')]: a_ms = do_bench(int)",
             [("a", {"per_token": True, "key": "attention"})],
         ),
+        ("for share in (0.03125,): a_ms = do_bench(int)", [("a", {"share": 0.03125})]),
         ("for f in (min, max): do_bench(lambda: f(1, 2))", [("min", {}), ("max", {})]),
         ("old, new = set(), set()\nfor w in (old, new): do_bench(lambda: w.add(1))", [("old", {}), ("new", {})]),
         ("for i, n in enumerate([5]): a_ms = do_bench(lambda: n)", [("a", {"n": 5})]),

@@ -300,6 +300,35 @@ def test_against_gates_each_call_though_the_script_was_edited(site):
     assert "drift 2%" in command("compare", "both.parquet", expect=1).stdout  # the variants did not alternate
 
 
+def test_against_finds_a_plot_that_has_moved_and_a_script_that_no_longer_times(site, client):
+    plots = """
+        from triton.testing import Benchmark, perf_report
+        for name, ms in {}.items():
+            perf_report(Benchmark(["n"], [1], "way", ["a"], ["a"], name, {{}}, ylabel="ms"))(lambda n, way: ms).run()
+    """
+    calls = "from triton.testing import do_bench\ndo_bench(int)\n"
+    earlier = {"plots": textwrap.dedent(plots.format({"gone": 8, "kept": 2})), "idle": calls, "old": calls}
+    later = {"plots": textwrap.dedent(plots.format({"kept": 8})), "idle": "print()", "typo": calls + "def (:"}
+    git = ["git", "-C", "moved", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for name, text in earlier.items():
+        site.write(f"moved/{name}.py", text)
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
+        subprocess.run([*git, *step], check=True)
+    for name, text in later.items():
+        site.write(f"moved/{name}.py", text)
+    (site.folder / "moved/old.py").unlink()
+    client.submit("moved", against="HEAD").save("moved.parquet")
+    found = json.loads(command("compare", "moved.parquet", "--format", "json", expect=1).stdout)
+    assert sorted((case["benchmark"], case["verdict"]) for case in found) == [
+        ("gone", "missing"),
+        ("idle", "broken"),
+        ("idle", "missing"),
+        ("kept", "slower"),
+        ("old", "missing"),
+        ("typo", "inconclusive"),  # the base is given it too
+    ]
+
+
 def test_a_plot_is_imported_by_the_worker_while_it_is_submitted_and_only_once(site):
     text = """
         in_worker = "farm_workers" in sys.modules

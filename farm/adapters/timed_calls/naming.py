@@ -23,6 +23,7 @@ from farm.host.secrets import is_secret, text_without_secrets
 _LIBRARIES = ("farm", "farm_workers", "torch", "triton")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LONGEST_TEXT, _LONGEST_CODE, _LONGEST_SHAPE = 80, 48, 8
+_DIGITS, _SWEPT_DIGITS = 3, 6  # of a float that an author wrote, such as a sparsity of 0.03125 in a loop
 _PROVIDER = re.compile(r"(^|_)(provider|backend|impl|implementation|method|algo|algorithm|way)(_name)?$")
 _A_TIME = re.compile(r"(^|_)[mu]s$")
 # How a harness times, prints and saves, which says nothing of what is timed.
@@ -218,7 +219,7 @@ def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[
     is_timed = len(functions) == 1 and any(name.partition(".")[0] in functions for name in scope.place.used)
     label = next((name for name, value in values.items() if isinstance(value, str) and _is_label(name)), None)
     for name, value in values.items():
-        if (plain := _plain(value)) is not _NO_VALUE:
+        if (plain := _plain(value, _SWEPT_DIGITS if is_loop else _DIGITS)) is not _NO_VALUE:
             yield name, plain, is_timed and name == label
         elif is_loop and not label and (listed := _listed_as(scope, name)):
             yield name, listed, any(used.partition(".")[0] == name for used in scope.place.used[:1])
@@ -267,7 +268,7 @@ def _fields(value: Any, of_any_object: bool) -> Mapping[str, Any]:
     return getattr(value, "__dict__", {}) if of_any_object or is_record else {}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, digits: int = _DIGITS) -> Any:
     """As a parameter's value, if it is one that an author would name a case by."""
     if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
         value = value.item()
@@ -276,7 +277,7 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, int) or is_dtype(value):
         return spelled(value)
     if isinstance(value, float):  # one with more digits was measured or drawn
-        return spelled(value) if float(f"{value:.3g}") == value else _NO_VALUE
+        return spelled(value) if float(f"{value:.{digits}g}") == value else _NO_VALUE
     if isinstance(value, str):
         is_plain = value.isprintable() and len(value) <= _LONGEST_TEXT and not value.startswith(("/", "cuda:"))
         return str(value) if is_plain else _NO_VALUE
