@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,10 +22,12 @@ from farm.errors import BadInput, ExitCode, unknown
 from farm.host import gpus
 from farm.host.claims import claim
 from farm.host.secrets import HIDDEN, environment_for_users_code
+from farm.matrix.from_script import device_settings
 from farm.results.columns import Row, config_of
 from farm.results.reading import ResultFile, read_files, rows_of, values_of
 from farm.sources.builtins import builtin_benchmarks
-from farm.sources.resolve import Code, location_of, resolve, split_reference
+from farm.sources.describe import CannotImportHere, Describer
+from farm.sources.resolve import Code, as_script, location_of, resolve, split_reference
 from farm.sources.scripts import freeze_scripts
 from farm.sources.workspace import Workspace
 
@@ -57,6 +59,8 @@ def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -
         rows = rows_of(found.table, ["benchmark", "provider", "params", "status", "source"])
         own = (one for one in rows if one["source"] == row["source"] and one["status"] != "ok")
         failed = [[one["benchmark"], one["provider"], one["params"]] for one in own][:_MOST_LEFT_OUT]
+        if runs_as_for(attribute) and not benchmark and code.bundle and code.bundle.digest != row["source_hash"]:
+            attribute = _plot_now(row, code, attribute)
     if row["variant"]:
         origin = f"its variant {row['variant']}" + (f", at {row['git_commit']}" if row["git_commit"] else "")
         notify(f"This runs the files, interpreter and environment of now, whatever those of {origin} were.")
@@ -64,6 +68,20 @@ def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -
     elif code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
         notify(f"{where}, or a file that it uses, has changed since this row was measured.")
     return FoundCase(row, code, attribute, failed)
+
+
+def _plot_now(row: Row, code: Code, attribute: str) -> str:
+    """A plot's attribute is its position in the script, which an edit may have changed."""
+    with closing(Describer()) as describer:
+        try:
+            found = describer.describe(as_script(code, runs_as_for(attribute)), device_settings(None))
+        except (BadInput, CannotImportHere):  # running it shows this in full
+            return attribute
+    plots, params = {key: one.plot for key, one in found.items() if one.plot}, json.loads(row["params"])
+    named = [key for key, plot in plots.items() if f".{row['benchmark']}".endswith(f".{plot.name}")]
+    if not named:
+        raise BadInput(f"{code.entry}: {unknown('plot', row['benchmark'], [plot.name for plot in plots.values()])}")
+    return max(named, key=lambda key: (plots[key].constants.items() <= params.items(), key == attribute))
 
 
 def run_case(

@@ -42,10 +42,11 @@ def plots_in_variants(
             yield benchmark(attribute, plots[attribute], dict.fromkeys(variants, "") | {variant: attribute})
 
 
-def attribute_of_calls(script: ReadScript, variants: dict[Variant, Code], described: Described) -> str | None:
-    """Of the case that runs it, if it times anything outside its plots in any variant."""
-    has_calls = any(BESIDE_PLOTS in one for one in _described(script, variants, described).values())
-    return script.attribute or (BESIDE_PLOTS if has_calls else None)
+def variants_with_calls(script: ReadScript, variants: dict[Variant, Code], described: Described) -> dict[Variant, Code]:
+    """Those in which it times something outside its plots."""
+    return {
+        one: variants[one] for one, found in _described(script, variants, described).items() if BESIDE_PLOTS in found
+    }
 
 
 def _described(script: ReadScript, variants: dict[Variant, Code], described: Described) -> dict[Variant, Plots]:

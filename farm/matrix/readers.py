@@ -11,6 +11,7 @@ from msgspec import structs
 
 from farm.adapters.interface import Description
 from farm.adapters.perf_report import attribute_for
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS
 from farm.errors import BadInput
 from farm.matrix.benchmarks import Described, FrozenBenchmark, Notify, description_of, freeze_benchmarks
 from farm.matrix.from_script import (
@@ -24,7 +25,7 @@ from farm.matrix.from_script import (
 )
 from farm.matrix.limits import enforce_limits
 from farm.matrix.overrides import overridden
-from farm.matrix.plot_variants import attribute_of_calls, plots_in_variants
+from farm.matrix.plot_variants import plots_in_variants, variants_with_calls
 from farm.matrix.request import GivenFiles, Request
 from farm.matrix.schema import Matrix, matrix_from, read_matrices
 from farm.matrix.text import Place, find_matrices, read_mapping
@@ -118,7 +119,8 @@ class Reader:
                 read.matrix.benches.append(table_of(benchmark, description, measure))
                 read.benchmarks.append(benchmark)
                 read.descriptions.append(description)
-            if attribute := attribute_of_calls(script, variants, read.described):
+            variants = variants if script.attribute else variants_with_calls(script, variants, read.described)
+            if attribute := script.attribute or (BESIDE_PLOTS if variants else None):
                 whole = as_script(script.code, SCRIPT)
                 if not (whole.entry and whole.entry.is_file()):  # only the base has it, which comes first
                     variants = dict(list(variants.items())[:1])

@@ -6,11 +6,13 @@ import shutil
 import signal
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 import farm
+from farm.client.repro import find_case
 from made_up import farm as command
 from sites import BENCHMARKS, by_provider, until
 
@@ -327,6 +329,9 @@ def test_against_finds_a_plot_that_has_moved_and_a_script_that_no_longer_times(s
         ("old", "missing"),
         ("typo", "inconclusive"),  # the base is given it too
     ]
+    kept = next(row["case_id"] for row in site.rows("moved.parquet") if row["benchmark"] == "kept")
+    site.write("moved/plots.py", textwrap.dedent(plots.format({"added": 1, "other": 1, "kept": 2})))
+    assert find_case(Path("moved.parquet"), kept, None, print).attribute == "perf_report_main_3"
 
 
 def test_a_plot_is_imported_by_the_worker_while_it_is_submitted_and_only_once(site):
