@@ -18,10 +18,12 @@ from farm.adapters.perf_report import spelled
 from farm.adapters.timed_calls.messages import CallName
 from farm.adapters.timed_calls.places import Place, place_of
 from farm.dtypes import is_dtype
+from farm.host.secrets import is_secret, text_without_secrets
 
 _LIBRARIES = ("farm", "farm_workers", "torch", "triton")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LONGEST_TEXT, _LONGEST_CODE, _LONGEST_SHAPE = 80, 48, 8
+_DIGITS, _SWEPT_DIGITS = 3, 6  # of a float that an author wrote, such as a sparsity of 0.03125 in a loop
 _PROVIDER = re.compile(r"(^|_)(provider|backend|impl|implementation|method|algo|algorithm|way)(_name)?$")
 _A_TIME = re.compile(r"(^|_)[mu]s$")
 # How a harness times, prints and saves, which says nothing of what is timed.
@@ -173,6 +175,8 @@ def _parameters(scopes: list[_Scope], maker: int) -> tuple[dict[str, Any], list[
         for key, value, is_rival in _values(scope, with_inputs=index <= maker):
             if value in sweeps and not any(key in names for names in scope.place.loops):
                 continue
+            if is_secret(key, value) or text_without_secrets(str(value), (), list(map(str, sys.argv))) != str(value):
+                continue
             # A value that is passed on under another name stands once.
             if (origin := origins.get(key, key)) != key and params.get(origin, _NO_VALUE) == value:
                 if origin in rivals or _PROVIDER.search(origin):
@@ -215,7 +219,7 @@ def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[
     is_timed = len(functions) == 1 and any(name.partition(".")[0] in functions for name in scope.place.used)
     label = next((name for name, value in values.items() if isinstance(value, str) and _is_label(name)), None)
     for name, value in values.items():
-        if (plain := _plain(value)) is not _NO_VALUE:
+        if (plain := _plain(value, _SWEPT_DIGITS if is_loop else _DIGITS)) is not _NO_VALUE:
             yield name, plain, is_timed and name == label
         elif is_loop and not label and (listed := _listed_as(scope, name)):
             yield name, listed, any(used.partition(".")[0] == name for used in scope.place.used[:1])
@@ -238,7 +242,8 @@ def _listed_as(scope: _Scope, name: str) -> str | None:
 
 
 def _is_label(name: str) -> bool:
-    return name in ("k", "key", "tag", "desc", "description", "title") or name.endswith(("name", "label"))
+    is_a_title = name in ("k", "key", "tag", "desc", "description", "title") or name.endswith(("name", "label"))
+    return is_a_title or bool(_PROVIDER.search(name))
 
 
 def _flattened(value: Any, takes_dicts: bool, depth: int = 2) -> Iterator[tuple[str, Any, bool]]:
@@ -263,7 +268,7 @@ def _fields(value: Any, of_any_object: bool) -> Mapping[str, Any]:
     return getattr(value, "__dict__", {}) if of_any_object or is_record else {}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, digits: int = _DIGITS) -> Any:
     """As a parameter's value, if it is one that an author would name a case by."""
     if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
         value = value.item()
@@ -272,7 +277,7 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, int) or is_dtype(value):
         return spelled(value)
     if isinstance(value, float):  # one with more digits was measured or drawn
-        return spelled(value) if float(f"{value:.3g}") == value else _NO_VALUE
+        return spelled(value) if float(f"{value:.{digits}g}") == value else _NO_VALUE
     if isinstance(value, str):
         is_plain = value.isprintable() and len(value) <= _LONGEST_TEXT and not value.startswith(("/", "cuda:"))
         return str(value) if is_plain else _NO_VALUE
