@@ -1,4 +1,4 @@
-"""Which workers may take which cases.
+"""Which workers may take which cases, and which cases go first.
 
 A target is what a run asks for: `any`, `cpu` or a GPU model. A route names the Celery queue that serves it.
 The two differ only for `any`, which goes to the GPUs, or to the CPUs while the farm has no GPU worker and
@@ -7,11 +7,20 @@ no GPU has begun the run.
 
 import re
 
-from farm.errors import BadInput
+from farm.errors import BadInput, require, unknown
 
 ANY = "any"
 CPU = "cpu"
 ANY_GPU = "gpu"
+
+NORMAL = "normal"
+PRIORITIES = {"low": 6, NORMAL: 3, "high": 0}  # as Celery numbers them on Redis
+
+
+def require_priority(name: str) -> None:
+    require("priority", name, str, "'low', 'normal' or 'high'")
+    if name not in PRIORITIES:
+        raise BadInput(unknown("priority", name, PRIORITIES))
 
 
 def model_name(text: str) -> str:

@@ -1,5 +1,6 @@
 """Drives the real `farm` command, as a user would."""
 
+import ast
 import json
 import os
 import shutil
@@ -14,9 +15,12 @@ import psutil
 import pyarrow.parquet as pq
 from click.testing import CliRunner
 
+from farm import routing
 from farm.cli.main import main
+from farm.ledger import keys
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
+from farm.ledger.script import list_suffix
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 FARM = [sys.executable, "-P", "-m", "farm"]
@@ -66,17 +70,20 @@ class Site:
         assert "Traceback" not in stderr, stderr
         return subprocess.CompletedProcess(arguments, expect, stdout, stderr)
 
-    def _output_of(self, *arguments, env=None):
-        """Of a command that succeeds. It runs in this process, which is quicker, unless it must import otherwise."""
+    def call(self, *arguments, expect=0, env=None):
+        """As `farm`, but in this process, which is quicker, unless the command must import otherwise."""
         env = self.env | (env or {})
         if any(env.get(name) != os.environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME")):
-            return self.farm(*arguments, env=env).stdout
+            return self.farm(*arguments, expect=expect, env=env)
         with chdir(self.folder):
             done = CliRunner(env=dict.fromkeys(os.environ) | env).invoke(
                 main, list(map(str, arguments)), catch_exceptions=False
             )
-        assert done.exit_code == 0, done.output
-        return done.stdout
+        assert done.exit_code == expect, done.output
+        return done
+
+    def _output_of(self, *arguments, env=None):
+        return self.call(*arguments, env=env).stdout
 
     def submit(self, matrix, *arguments, env=None):
         self.write("matrix.toml", matrix)
@@ -126,6 +133,17 @@ def until(condition, seconds=90):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return value
+
+
+def task_list(route, priority=routing.NORMAL):
+    return keys.queue(route) + list_suffix(routing.PRIORITIES[priority])
+
+
+def take_task(ledger, route="cpu", priorities=("high", "normal", "low")):
+    """The batch that a worker would get from Celery's queue, if any."""
+    with ledger.redis() as client:
+        message = next(filter(None, (client.rpop(task_list(route, priority)) for priority in priorities)), None)
+    return message and ast.literal_eval(json.loads(message)["headers"]["argsrepr"])[0]
 
 
 def by_provider(rows):

@@ -1,33 +1,45 @@
 """Watches a run's progress, through outages of the server, and notices when no worker can take what is left."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from farm import routing
 from farm.errors import Unavailable, require
-from farm.ledger import roster, runs
+from farm.ledger import roster, runs, summaries
 from farm.ledger.connection import Ledger, Unreachable
-from farm.ledger.runs import Progress
+from farm.ledger.summaries import Progress, Summary
 from farm.records import RunRecord
 
 Value = TypeVar("Value")
 
 WORKER_TIMEOUT_S = 20.0
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.1
+_LONGEST_LOOK_S = 1.0  # between looks at the workers, which take the server longer
 _OUTAGE_S = 120
 
 
-def obstacles(ledger: Ledger, run: RunRecord) -> tuple[list[str], bool]:
-    """Why some of the run's cases cannot be taken, and whether that goes for all that is left."""
-    if problem := ledger.disk_problem():
-        return [problem], True
-    workers = roster.live_workers(ledger)
-    reasons = [roster.why_unserved(target, workers) for target in runs.waiting_targets(ledger, run)]
-    working = any(worker.run == run.id and worker.state == "busy" for worker in workers)
-    if not reasons and not working:  # what is left is leased, by workers that are dead or blocked
-        reasons = [roster.why_unserved("any", workers)]
-    return list(dict.fromkeys(filter(None, reasons))), all(reasons) and not working
+class Obstacles:
+    """Why no worker takes what waits. It reads the workers once, however many runs it is asked about."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._disk_problem = ledger.disk_problem()
+        workers = [] if self._disk_problem else roster.live_workers(ledger)
+        self._in_hand = {worker.run for worker in workers if worker.state == "busy"}
+        self._why_unserved = functools.cache(lambda target: roster.why_unserved(target, workers))
+
+    def of(self, run: Summary) -> tuple[list[str], bool]:
+        """Why some of the run's cases cannot be taken, and whether that goes for all that is left."""
+        if not run.progress.pending:
+            return [], False
+        if self._disk_problem:
+            return [self._disk_problem], True
+        working = run.id in self._in_hand
+        # With no target, what is left is leased: if not by a busy worker, then by one that is dead or blocked.
+        reasons = [self._why_unserved(target) for target in run.targets or (() if working else (routing.ANY,))]
+        return list(dict.fromkeys(filter(None, reasons))), all(reasons) and not working
 
 
 @dataclass
@@ -51,8 +63,8 @@ class Poller:
                 batches, began, looked = progress.batches, *[time.monotonic()] * 2
             yield progress
             now = time.monotonic()
-            if progress.pending and now - looked >= _LONGEST_PAUSE_S:
-                looked, (reasons, is_stuck) = now, self.persistently(lambda: obstacles(self.ledger, self.run))
+            if progress.pending and now - looked >= min(max((now - began) / 20, _LONGEST_PAUSE_S), _LONGEST_LOOK_S):
+                looked, (reasons, is_stuck) = now, self.persistently(self._obstacles)
                 stuck_since = (stuck_since or time.monotonic()) if is_stuck and not self.when_stuck() else None
                 if stuck_since and time.monotonic() - stuck_since >= self.worker_timeout:
                     kept = f"`farm collect FILE --run {self.run.id}` waits again, or with --no-wait writes it."
@@ -62,6 +74,9 @@ class Poller:
                 said = reasons
             # A short run's end is seen at once, and a long one takes little from the workers' cores.
             time.sleep(min(max((now - began) / 20, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
+
+    def _obstacles(self) -> tuple[list[str], bool]:
+        return Obstacles(self.ledger).of(summaries.read_one(self.ledger, self.run.id))
 
     def resumed(self, read: Callable[[], Iterator[Value]]) -> Iterator[Value]:
         """For a reader that goes on from where it stopped, when it is called again after an outage."""

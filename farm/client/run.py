@@ -1,6 +1,5 @@
 """A run on a server: following it, changing it, and getting its results."""
 
-import datetime
 import functools
 import math
 import os
@@ -8,19 +7,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from farm.client.polling import WORKER_TIMEOUT_S, Poller, obstacles
+from farm.client.polling import WORKER_TIMEOUT_S, Obstacles, Poller
 from farm.client.script_output import ScriptOutput, read_outputs, write_outputs
 from farm.client.server_connection import ServerConnection
+from farm.client.status import Status, status_of
 from farm.errors import BadInput, TimedOut, raising_farm_errors, require
 from farm.host.files import require_writable
-from farm.ledger import runs
+from farm.ledger import runs, summaries
 from farm.ledger.cursor import Cursor
 from farm.ledger.growth import Growth
 from farm.ledger.reuse import read_all_dependencies
+from farm.ledger.submission import current_user
+from farm.ledger.summaries import Summary
 from farm.matrix.overrides import overrides_from
 from farm.matrix.request import Files, GivenMatrix, Request
 from farm.records import RunRecord
@@ -37,23 +39,12 @@ def result_path(path: str | os.PathLike[str]) -> Path:
     return file
 
 
-class Status(TypedDict):
-    id: str
-    name: str
-    user: str
-    submitted_at: str
-    state: str  # queued, running, finished or cancelled
-    cases: int
-    counts: dict[str, int]  # by status
-    seconds_left: float | None
-    obstacles: list[str]  # why no worker can take what waits
-
-
 class Run:
     """`Client.submit` and `Client.get_run` give one. It works while its client is open."""
 
-    def __init__(self, server: ServerConnection, record: RunRecord, owner: object) -> None:
-        self.id, self.name, self.record = record.id, record.name, record
+    def __init__(self, server: ServerConnection, run: RunRecord | Summary, owner: object) -> None:
+        self.id, self.name, self.user = run.id, run.name, run.user
+        self._record = run if isinstance(run, RunRecord) else None
         self._server, self._owner = server, owner  # a client that is dropped closes
         self._growth: Growth | None = None
         self._retries = 0
@@ -61,23 +52,13 @@ class Run:
     def __repr__(self) -> str:
         return f"<farm.Run {self.id} {self.name!r}>"
 
+    @property
+    def record(self) -> RunRecord:
+        return self._record or self._refreshed()
+
     def status(self) -> Status:
         """What `farm status RUN --json` prints."""
-        ledger, record = self._server.ledger, self.record
-        progress = runs.read_progress(ledger, record)
-        reasons, is_stuck = obstacles(ledger, record) if progress.pending else ([], False)
-        submitted_at = datetime.datetime.fromtimestamp(record.submitted_at, datetime.UTC)
-        return Status(
-            id=record.id,
-            name=record.name,
-            user=record.user,
-            submitted_at=submitted_at.isoformat(timespec="seconds"),
-            state=progress.state,
-            cases=progress.cases,
-            counts=progress.counts,
-            seconds_left=None if is_stuck or any(suite.is_script for suite in record.suites) else progress.seconds_left,
-            obstacles=reasons,
-        )
+        return status_of(summaries.read_one(self._server.ledger, self.id), Obstacles(self._server.ledger))
 
     def rows(self, *, worker_timeout: float = WORKER_TIMEOUT_S) -> Iterator[dict[str, Any]]:
         """Each case's row once, with every column of the result file, as results arrive.
@@ -169,20 +150,24 @@ class Run:
         self._server.note_write()
         return self._growth.add(plan)
 
-    def cancel(self) -> int:
-        """Stops it and keeps its results. Returns how many of its cases are cancelled."""
+    def cancel(self, *, force: bool = False) -> int:
+        """Stops it and keeps its results. Returns how many of its cases are cancelled. Another's run needs `force`."""
+        if not force:
+            self.require_own("cancel")
         runs.cancel(self._server.ledger, self.record)
         return runs.read_progress(self._server.ledger, self.record).counts.get("cancelled", 0)
 
-    def retry(self) -> int:
-        """Queues its failed and cancelled cases again, and returns how many."""
+    def retry(self, *, force: bool = False) -> int:
+        """Queues its failed and cancelled cases again, and returns how many. Another's run needs `force`."""
+        if not force:
+            self.require_own("retry")
         self._retries += 1
         return runs.retry(self._server.ledger, self.record)
 
     def remove(self, *, force: bool = False) -> None:
-        """Deletes it and its results from the server. One that is running needs `force`."""
+        """Deletes it and its results from the server. One that is running, or is another's, needs `force`."""
         if not force:
-            self.require_not_running()
+            self.require_removable()
         runs.remove(self._server.ledger, self.record)
 
     def snapshot(self) -> tuple[RunRecord, Iterator[Row]]:
@@ -191,7 +176,15 @@ class Run:
         dependencies = read_all_dependencies(self._server.ledger, self.id)
         return replace(record, dependencies=dependencies), read_rows(self._server.ledger, record)
 
-    def require_not_running(self) -> None:
+    def require_own(self, verb: str) -> None:
+        if self.user != (you := current_user()):
+            raise BadInput(
+                f"run {self.id} belongs to {self.user}, and you are {you}. "
+                f"To {verb} it anyway, add --force (in Python, force=True)."
+            )
+
+    def require_removable(self) -> None:
+        self.require_own("remove")
         if runs.read_progress(self._server.ledger, self.record).state == "running":
             raise BadInput(f"run {self.id} is running; cancel it first, or add --force (in Python, force=True)")
 
@@ -207,5 +200,5 @@ class Run:
             )
 
     def _refreshed(self) -> RunRecord:
-        self.record = runs.read_run(self._server.ledger, self.id)
-        return self.record
+        self._record = runs.read_run(self._server.ledger, self.id)
+        return self._record

@@ -8,11 +8,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from farm.errors import Unavailable
-from farm.ledger import keys
+from farm.ledger import script
 from farm.ledger.address import Address
 
 if TYPE_CHECKING:
@@ -30,6 +29,17 @@ class Unreachable(Unavailable):
     """The server did not answer, as opposed to refusing."""
 
 
+class Task(NamedTuple):
+    ref: str  # "run/target/batch"
+    route: str
+    priority: int
+
+    @classmethod
+    def parse(cls, ref: str, queue: str) -> Self:
+        priority, route = queue.split("/")
+        return cls(ref, route, int(priority))
+
+
 class Ledger:
     def __init__(self, address: Address) -> None:
         import redis
@@ -44,7 +54,7 @@ class Ledger:
             retry=Retry(NoBackoff(), 0),
             protocol=2,
         )
-        self._script = self._client.register_script(keys.as_lua() + Path(__file__).with_name("ledger.lua").read_text())
+        self._script = self._client.register_script(script.source())
         self.script_hash: str = self._script.sha
 
     @contextmanager
@@ -61,11 +71,11 @@ class Ledger:
             raise Unavailable(f"the server at {self.address} {_refusal(error)}") from None
 
     def call(self, operation: str, *arguments: Argument) -> Any:
-        """Runs an operation of ledger.lua, and publishes the tasks that it asks for."""
+        """Runs an operation of the Lua script, and publishes the tasks that it asks for."""
         with self.redis():
             reply = json.loads(self._script(args=[operation, *arguments]))
         if reply["sends"]:
-            self.publish(reply["sends"])
+            self.publish([Task.parse(ref, queue) for ref, queue in reply["sends"]])
         return reply["value"]
 
     def disk_problem(self) -> str | None:
@@ -88,12 +98,12 @@ class Ledger:
 
         return Publisher(self.address)
 
-    def publish(self, sends: dict[str, str]) -> None:
+    def publish(self, tasks: list[Task]) -> None:
         from kombu.exceptions import KombuError
         from redis import RedisError
 
         try:
-            self._publisher.publish(sends)
+            self._publisher.publish(tasks)
         except (KombuError, RedisError, OSError) as error:
             log.info("could not publish a task, so a sweep will send it again: %s", error)
 

@@ -5,8 +5,9 @@ A head start is only a hint. It is a task for each worker, and keys of the comin
 
 import msgspec
 
+from farm import routing
 from farm.ledger import keys, submission
-from farm.ledger.connection import Ledger
+from farm.ledger.connection import Ledger, Task
 from farm.records import Suite
 from farm.sources.bundle import Bundle
 
@@ -22,7 +23,8 @@ def offer(ledger: Ledger, suite: Suite, bundle: Bundle, route: str, workers: int
             key = keys.BUNDLE.format(run, bundle.digest)
             client.pipeline().hset(key, number, piece).expire(key, 2 * _KEPT_S).execute()
         client.set(keys.HEAD_START.format(run), msgspec.json.encode(suite), ex=_KEPT_S)
-    ledger.publish({f"{run}/{_TARGET}/{number}": keys.queue(route) for number in range(workers)})
+    priority = routing.PRIORITIES[routing.NORMAL]
+    ledger.publish([Task(f"{run}/{_TARGET}/{number}", route, priority) for number in range(workers)])
     return run
 
 

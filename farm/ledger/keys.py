@@ -1,17 +1,34 @@
-"""Every Redis key that farm uses. ledger.lua gets these names too, as `keys.results(run, batch)`."""
+"""Every Redis key that farm uses. The Lua script gets these names too, as `keys.results(run, batch)`."""
 
-from farm.records import FORMAT, OLDEST_FORMAT
+from farm.records import FORMAT
 
 RUNS = "farm:runs"  # sorted set: run, by time of submission
-TARGETS = "farm:lanes"  # set of "run/target" with batches to hand out
+FORMATS = "farm:formats"  # hash: format -> its latest run
+REMOVING = "farm:removing"  # hash: run -> how many of its batches are still to be deleted
+FAILURES = "farm:failures"  # list: "time run batch case generation", newest first
 LEASES = "farm:leases"  # sorted set: "run/target/batch", by expiry
 HOLDERS = "farm:holders"  # hash: "run/target/batch" -> the lease's token
 SWEPT = "farm:swept"  # the time of the last sweep
 WORKERS = "farm:workers"  # hash: worker -> record
 ALIVE = "farm:alive"  # sorted set: worker, by expiry
 GPUS_ALIVE = "farm:gpus-alive"  # the same, for GPU workers alone
+OLDER_TARGETS = "farm:lanes"  # set of "run/target" that a farm of format 2 or 3 has queued
 
-# Hash: format, record, user, state, batches, cases once it has grown, times, "count:STATUS", and "calls:BATCH".
+# Of schedule.lua. The format is in their names, so a worker never takes a task that it cannot read.
+QUEUE = f"farm:queue:{FORMAT}:{{}}"  # Celery's, for a route
+QUEUED = f"farm:schedule:{FORMAT}:queued:{{}}"  # for a queue; sorted set: "run/target/batch", by when it is overdue
+LANES = f"farm:schedule:{FORMAT}:lanes"  # set: the lanes and queues that are in use
+LANE_USERS = f"farm:schedule:{FORMAT}:users:{{}}"  # for a lane; sorted set: user, by turn
+LANE_RUNS = f"farm:schedule:{FORMAT}:runs:{{}}:{{}}"  # for a lane and a user; sorted set: "run/target", by turn
+TURN = f"farm:schedule:{FORMAT}:turn"  # a counter
+SWEEPING = f"farm:schedule:{FORMAT}:sweeping"  # expires when the next sweep is due
+
+# Channels, which store nothing.
+REQUESTS = "farm:requests:{}"  # to a worker's supervisor
+REPLIES = "farm:replies:{}"
+
+# Hash: format, record, heading, user, priority, state, batches, cases once it has grown, times, "count:STATUS", and
+# "calls:BATCH".
 RUN = "farm:run:{}"
 BATCHES = "farm:run:{}:batches"  # hash: batch -> record
 HEAD_START = "farm:run:{}:head-start"  # a suite that workers may import before the run is written
@@ -20,27 +37,10 @@ PARTS = "farm:run:{}:parts"  # set: the run's keys for targets and bundles, for 
 BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive
 REUSE = "farm:run:{}:reuse"  # hash: "offers:SUITE:PARAMS", "decision:BATCH:GROUP", "dependencies:FINGERPRINT"
 WAITING = "farm:run:{}:waiting:{}"  # for a target; sorted set of the batches not yet sent
-SENT = "farm:run:{}:sent:{}"  # for a target; hash: batch -> "deadline queue"
+SENT = "farm:run:{}:sent:{}"  # for a target; hash: batch -> queue
 RESULTS = "farm:run:{}:results:{}"  # for a batch; hash: "case:generation" -> record
 PROGRESS = "farm:run:{}:progress:{}"  # for a batch; hash: "generation:CASE", "deaths:CASE", "call:CASE", running, again
 
-# Celery's list. The format is in its name, so a worker never takes a task that it cannot read.
-QUEUE = "farm:queue:{}:{}"
 
-
-def queue(route: str, version: int = FORMAT) -> str:
-    return QUEUE.format(version, route)
-
-
-def queues(routes: list[str]) -> list[str]:
-    """For every format that this release reads."""
-    return [queue(route, version) for version in range(FORMAT, OLDEST_FORMAT - 1, -1) for route in routes]
-
-
-def as_lua() -> str:
-    templates = {name: value for name, value in globals().items() if name.isupper() and isinstance(value, str)}
-    entries = (
-        f"{name.lower()} = function(...) return string.format('{template.replace('{}', '%s')}', ...) end"
-        for name, template in templates.items()
-    )
-    return "local keys = {" + ", ".join(entries) + "}\n"
+def queue(route: str) -> str:
+    return QUEUE.format(route)

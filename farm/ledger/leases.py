@@ -14,7 +14,7 @@ from farm.ledger.calls import CallSummary
 from farm.ledger.connection import Argument, Ledger
 from farm.ledger.outbox import Outbox
 from farm.ledger.runs import by_case
-from farm.records import FORMAT, Batch, Environment, Group, Part, Result
+from farm.records import Batch, Environment, Group, Part, Result, Worker
 
 _BATCHES_AHEAD = 128
 _READ_AT_ONCE = 8
@@ -34,6 +34,21 @@ class Entry:
     earlier_status: str | None  # of the result that it replaces
     result: Result
     environment: Environment
+
+
+@dataclass(frozen=True)
+class Beat:
+    is_held: bool  # whether the worker still has its lease
+    too_new: dict[str, int]  # the latest run of each format that this farm cannot read, with that format
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """The other runs that wait for a worker."""
+
+    priority: int  # of the run that asked
+    is_outranked: bool  # whether one has a higher priority
+    users: frozenset[str]  # of those with the same priority
 
 
 @dataclass(frozen=True)
@@ -147,15 +162,21 @@ def take_lease(ledger: Ledger, ref: str, token: str, is_gpu: bool) -> Lease | No
     return Lease(ledger, ref, token, batch, int(granted["batches"]), generations, deaths, recorded, Outbox(ledger))
 
 
-def sweep(ledger: Ledger) -> dict[str, int]:
-    """Sends the batches that are due, lost or abandoned. Returns the runs whose format is too new, with it."""
-    return ledger.call("sweep", FORMAT)
+def sweep(ledger: Ledger) -> None:
+    """Sends the batches that are due, lost or abandoned."""
+    ledger.call("sweep")
+
+
+def beat(ledger: Ledger, worker: Worker, lease: Lease | None) -> Beat:
+    """Announces the worker, renews its lease, and sweeps unless another has just done so."""
+    held = (lease.ref, lease.token) if lease else ()
+    return Beat(**ledger.call("beat", worker.id, msgspec.json.encode(worker), int(worker.gpu_name is not None), *held))
 
 
 def abandon(ledger: Ledger, worker_id: str) -> None:
     ledger.call("abandon", worker_id)
 
 
-def rival_users(ledger: Ledger, run: str, queues: list[str]) -> set[str]:
-    """The users of the other runs that have a task waiting in these queues."""
-    return set(ledger.call("rivals", run, *queues).values())
+def rivals(ledger: Ledger, run: str, routes: list[str]) -> Rivals:
+    found = ledger.call("rivals", run, *routes)
+    return Rivals(int(found["priority"]), found["is_outranked"], frozenset(found["users"]))

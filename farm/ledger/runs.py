@@ -1,55 +1,20 @@
 """Reading runs, and cancelling, retrying and removing them."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
-from farm import routing
 from farm.errors import BadInput, unknown
-from farm.ledger import calls, keys
+from farm.ledger import calls, keys, summaries
 from farm.ledger.connection import Ledger
-from farm.records import ENDED, FORMAT, RETRIED, STATUSES, Batch, Case, Environment, Group, Result, RunRecord
+from farm.ledger.script import PROGRESS_FIELDS
+from farm.ledger.summaries import Progress, Summary, removed, too_new
+from farm.records import ENDED, FORMAT, RETRIED, Batch, Case, Environment, Group, Result, RunRecord
 from farm.sources.bundle import Bundle
 
 _decode_result = msgspec.json.Decoder(Result).decode
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How far a run has come."""
-
-    counts: dict[str, int]  # by status, without zeros; they add up to the run's cases
-    cancelled: bool
-    started_at: float | None
-    batches: int
-
-    @property
-    def pending(self) -> int:
-        return self.counts.get("pending", 0)
-
-    @property
-    def cases(self) -> int:
-        return sum(self.counts.values())
-
-    @property
-    def done(self) -> int:
-        """The cases that have a result."""
-        return self.cases - self.pending - self.counts.get("cancelled", 0)
-
-    @property
-    def state(self) -> str:
-        if self.pending:
-            return "running" if self.started_at else "queued"
-        return "cancelled" if "cancelled" in self.counts else "finished"
-
-    @property
-    def seconds_left(self) -> float | None:
-        if not (self.pending and self.done and self.started_at):
-            return None
-        return max(0.0, time.time() - self.started_at) * self.pending / self.done
 
 
 @dataclass(frozen=True)
@@ -70,8 +35,7 @@ class PointResults:
 
 def run_ids(ledger: Ledger) -> list[str]:
     """Newest first."""
-    with ledger.redis() as client:
-        return [run.decode() for run in client.zrange(keys.RUNS, 0, -1, desc=True)]
+    return [run for page in summaries.pages_of_ids(ledger) for run in page]
 
 
 def read_run(ledger: Ledger, run_id: str) -> RunRecord:
@@ -84,47 +48,26 @@ def read_as_planned(ledger: Ledger, run_id: str) -> RunRecord:
     with ledger.redis() as client:
         version, record, batches = client.hmget(keys.RUN.format(run_id), "format", "record", "batches")
     if record is None:
-        raise BadInput(unknown("run", run_id, run_ids(ledger)))
+        raise BadInput(unknown("run", run_id, next(summaries.pages_of_ids(ledger), [])))
     if int(version) > FORMAT:
-        raise BadInput(f"run {run_id} has format {int(version)}, and this farm reads up to {FORMAT}. Upgrade farm.")
+        raise BadInput(too_new(run_id, int(version)))
     return replace(msgspec.json.decode(record, type=RunRecord), batches=int(batches))
 
 
 def find_run(ledger: Ledger, run_id: str | None, user: str) -> RunRecord:
     """The run of that id, or with none, the user's latest."""
-    if run_id is not None:
-        return read_run(ledger, run_id)
-    for candidate in run_ids(ledger):
-        with ledger.redis() as client:
-            if client.hget(keys.RUN.format(candidate), "user") == user.encode():
-                return read_run(ledger, candidate)
-    raise BadInput(f"{user} has no run on this server. Start one with `farm submit MATRIX`.")
+    if run_id is None and (run_id := summaries.latest_of(ledger, user)) is None:
+        raise BadInput(f"{user} has no run on this server. Start one with `farm submit MATRIX`.")
+    return read_run(ledger, run_id)
 
 
 def read_progress(ledger: Ledger, run: RunRecord) -> Progress:
     with ledger.redis() as client:
-        fields = ["state", "started_at", "batches", "cases", "calls", *(f"count:{one}" for one in (ENDED, *STATUSES))]
-        state, started_at, batches, cases, timed, ended, *numbers = client.hmget(keys.RUN.format(run.id), fields)
-    if state is None:
-        raise _removed(run)
-    counts = {status: int(number or 0) for status, number in zip(STATUSES, numbers, strict=True)}
-    cancelled = state == b"cancelled"
-    rows = int(cases or run.cases) + int(timed or 0) - int(ended or 0)
-    counts["cancelled" if cancelled else "pending"] += rows - sum(counts.values())
-    counts = {status: count for status, count in counts.items() if count}
-    return Progress(counts, cancelled, started_at and float(started_at), int(batches))
-
-
-def waiting_targets(ledger: Ledger, run: RunRecord) -> list[str]:
-    """`any` is `gpu` once a GPU has begun the run."""
-    with ledger.redis() as client:
-        names = [name.decode().split("/") for name in client.smembers(keys.TARGETS)]
-        is_on_gpus = client.hexists(keys.RUN.format(run.id), "on_gpus")
-    return sorted(
-        routing.ANY_GPU if is_on_gpus and target == routing.ANY else target
-        for owner, target in names
-        if owner == run.id
-    )
+        values = client.hmget(keys.RUN.format(run.id), PROGRESS_FIELDS)
+    fields = {name: value.decode() for name, value in zip(PROGRESS_FIELDS, values, strict=True) if value}
+    if "state" not in fields:
+        raise removed(run.id)
+    return Progress.of(fields, run.cases)
 
 
 def read_batches(ledger: Ledger, run: RunRecord, only: range | None = None) -> Iterator[StoredBatch]:
@@ -140,7 +83,7 @@ def read_batches(ledger: Ledger, run: RunRecord, only: range | None = None) -> I
             replies = iter(reads.execute())
             for number, record, progress, stored in zip(numbers, replies, replies, replies, strict=True):
                 if record is None:
-                    raise _removed(run)
+                    raise removed(run.id)
                 progress = {key.decode(): value for key, value in progress.items()}
                 batch = calls.with_calls(msgspec.json.decode(record, type=Batch), progress, run.calls.get(number, 0))
                 generations, results = by_case("generation", progress), {}
@@ -173,7 +116,7 @@ def read_planned(ledger: Ledger, run: RunRecord, numbers: range) -> Iterator[Bat
         with ledger.redis() as client:
             records = client.hmget(keys.BATCHES.format(run.id), list(numbers[first : first + 64]))
         if None in records:
-            raise _removed(run)
+            raise removed(run.id)
         yield from (msgspec.json.decode(record, type=Batch) for record in records)
 
 
@@ -193,7 +136,7 @@ def read_results(ledger: Ledger, run: RunRecord, batch: int, generations: dict[i
     with ledger.redis() as client:
         records = client.hmget(keys.RESULTS.format(run.id, batch), fields) if fields else []
     if None in records:
-        raise _removed(run)
+        raise removed(run.id)
     return dict(zip(generations, map(_decode_result, records), strict=True))
 
 
@@ -206,7 +149,7 @@ def read_environment(ledger: Ledger, run: RunRecord, key: str) -> Environment:
     with ledger.redis() as client:
         record = client.hget(keys.ENVIRONMENTS.format(run.id), key)
     if record is None:
-        raise _removed(run)
+        raise removed(run.id)
     return msgspec.json.decode(record, type=Environment)
 
 
@@ -220,8 +163,16 @@ def cancel(ledger: Ledger, run: RunRecord) -> None:
     ledger.call("cancel", run.id)
 
 
-def remove(ledger: Ledger, run: RunRecord) -> None:
-    ledger.call("remove", run.id)
+def remove(ledger: Ledger, run: RunRecord | Summary) -> None:
+    while ledger.call("remove", run.id):
+        pass
+
+
+def remove_if_unchanged(ledger: Ledger, run: Summary) -> bool:
+    """Removing many takes a while, in which one may be retried or extended."""
+    if is_unchanged := list(summaries.read_some(ledger, [run.id], lambda _: None)) == [run]:
+        remove(ledger, run)
+    return is_unchanged
 
 
 def retry(ledger: Ledger, run: RunRecord) -> int:
@@ -239,7 +190,3 @@ def retry(ledger: Ledger, run: RunRecord) -> int:
             ledger.call("retry", f"{run.id}/{stored.batch.target}/{stored.number}", *failures)
         retried += len(failed) + (unfinished if cancelled else 0)
     return retried
-
-
-def _removed(run: RunRecord) -> BadInput:
-    return BadInput(f"run {run.id} has been removed")

@@ -11,11 +11,13 @@ import msgspec
 import redis
 from msgspec.structs import replace
 
+from farm import routing
 from farm.errors import Unavailable
 from farm.ledger import keys
 from farm.ledger.connection import Ledger
+from farm.ledger.summaries import Heading
 from farm.matrix.plan import Plan
-from farm.records import FORMAT, RunRecord
+from farm.records import RunRecord
 from farm.sources.bundle import Bundle
 
 _STAGING_S = 3600
@@ -32,7 +34,7 @@ def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
-def write(ledger: Ledger, plan: Plan) -> RunRecord:
+def write(ledger: Ledger, plan: Plan, priority: str = routing.NORMAL) -> RunRecord:
     run = RunRecord(
         id=plan.run_id or new_run_id(),
         name=plan.name,
@@ -49,7 +51,10 @@ def write(ledger: Ledger, plan: Plan) -> RunRecord:
     try:
         batches, targets = _stage(ledger, run.id, plan)
         run, parts = replace(run, batches=batches), len(targets) + len(plan.bundles) + run.has_offers
-        if not ledger.call("commit", run.id, FORMAT, msgspec.json.encode(run), run.user, batches, parts, *targets):
+        records = msgspec.json.encode(run), msgspec.json.encode(Heading.of(run))
+        if not ledger.call(
+            "commit", run.id, *records, run.user, routing.PRIORITIES[priority], batches, parts, *targets
+        ):
             raise Unavailable("the server dropped part of the run as it was written; set maxmemory-policy noeviction")
     except BaseException:
         with suppress(Unavailable):
@@ -60,7 +65,7 @@ def write(ledger: Ledger, plan: Plan) -> RunRecord:
 
 def start(ledger: Ledger) -> None:
     with suppress(Unavailable):  # the run is in, and any worker's sweep will start it
-        ledger.call("sweep", FORMAT)
+        ledger.call("sweep")
 
 
 def wait_until_on_disk(ledger: Ledger) -> None:

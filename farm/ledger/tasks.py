@@ -4,9 +4,13 @@ It uses kombu alone, since a Celery app would obey the caller's CELERY_* variabl
 """
 
 import threading
+import uuid
+from collections.abc import Iterable
 
 from kombu import Connection
 
+from farm import routing
+from farm.ledger import keys
 from farm.ledger.address import Address
 
 RUN_BATCH = "farm.run_batch"
@@ -18,7 +22,7 @@ TRANSPORT_OPTIONS = {
     "socket_connect_timeout": 3,
     "socket_keepalive": True,
     "health_check_interval": 5,
-    "priority_steps": [0],
+    "priority_steps": sorted(routing.PRIORITIES.values()),
     "max_retries": 0,
 }
 
@@ -28,14 +32,17 @@ class Publisher:
         self._connection = Connection(address.broker_url, ssl=address.broker_tls, transport_options=TRANSPORT_OPTIONS)
         self._lock = threading.Lock()
 
-    def publish(self, sends: dict[str, str]) -> None:
-        """Puts each batch in its queue. The task's id is the batch, which is how a sweep finds it there."""
+    def publish(self, tasks: Iterable[tuple[str, str, int]]) -> None:
+        """Each is a batch, a route and a priority."""
         with self._lock:
             producer = self._connection.Producer(auto_declare=False)
-            for batch, queue in sends.items():
-                # Version 2 of Celery's message protocol.
-                headers = {"lang": "py", "task": RUN_BATCH, "id": batch, "ignore_result": True}
-                producer.publish([[batch], {}, {}], queue, serializer="json", headers=headers, correlation_id=batch)
+            for ref, route, priority in tasks:
+                # Version 2 of Celery's message protocol. A batch that is sent again is another task to a monitor.
+                headers = {"lang": "py", "task": RUN_BATCH, "id": str(uuid.uuid4()), "ignore_result": True}
+                headers |= {"argsrepr": repr((ref,)), "kwargsrepr": "{}"}
+                producer.publish(
+                    [[ref], {}, {}], keys.queue(route), priority=priority, serializer="json", headers=headers
+                )
 
     def close(self) -> None:
         self._connection.release()

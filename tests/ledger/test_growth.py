@@ -1,6 +1,5 @@
 """A run that grows, and the cursor that follows it, on a real Redis with tests playing the workers."""
 
-import json
 from collections import Counter
 from contextlib import suppress
 
@@ -16,13 +15,14 @@ from farm.ledger.growth import Growth
 from farm.matrix.plan import Plan
 from farm.records import Case, Environment, Measure, Result, Source, Suite, canonical_json
 from farm.results.rows import read_rows
+from sites import take_task
 
 ENVIRONMENT = Environment("host", "worker", "0")
 
 
 @pytest.fixture
 def ledger(site):
-    site.farm("server", "start")
+    site.call("server", "start")
     return site.ledger()
 
 
@@ -43,10 +43,9 @@ def work(ledger, most=10**9, status="skipped"):
     """Records at most so many results."""
     while most > 0:
         leases.sweep(ledger)
-        with ledger.redis() as client:
-            if not (message := client.rpop(keys.queue("cpu"))):
-                return
-        if lease := leases.take_lease(ledger, json.loads(message)["headers"]["id"], "worker/0", is_gpu=False):
+        if not (ref := take_task(ledger)):
+            return
+        if lease := leases.take_lease(ledger, ref, "worker/0", is_gpu=False):
             left = [
                 number for _, cases in lease.batch.numbered() for number, _ in cases if not lease.is_recorded(number)
             ]
@@ -167,6 +166,8 @@ def test_a_parameters_column_widens_with_its_values(ledger):
 def test_a_run_that_older_workers_may_take_does_not_grow(ledger):
     run = submit(ledger, plan_of([0]))
     with ledger.redis() as client:
+        client.hset(keys.RUN.format(run.id), "format", 3)
+        assert Growth(ledger, run.id).add(plan_of([2])) == 1
         client.hset(keys.RUN.format(run.id), "format", 2)
     with pytest.raises(BadInput, match="older farm"):
         Growth(ledger, run.id).add(plan_of([1]))

@@ -1,6 +1,5 @@
 """The ledger's rules, on a real Redis, with tests playing the workers."""
 
-import json
 import time
 from collections import Counter
 from contextlib import suppress
@@ -10,19 +9,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from farm.errors import Unavailable
-from farm.ledger import keys, leases, roster, runs, submission
+from farm.ledger import keys, leases, roster, runs, submission, summaries
 from farm.matrix.plan import Plan
 from farm.records import Case, Environment, Measure, Result, Source, Suite, Worker
 from farm.results.rows import read_rows
 from farm_workers.service.fair_share import SLICE_S, FairShare
+from sites import take_task
 
 ENVIRONMENT = Environment("host", "worker", "0")
-QUEUE = keys.queue("cpu")
 
 
 @pytest.fixture
 def ledger(site):
-    site.farm("server", "start")
+    site.call("server", "start")
     return site.ledger()
 
 
@@ -35,19 +34,13 @@ def submit(ledger, groups):
     return run
 
 
-def take_task(ledger):
-    with ledger.redis() as client:
-        message = client.rpop(QUEUE)
-    return message and json.loads(message)["headers"]["id"]
-
-
-def let_time_pass(ledger, run):
+def let_time_pass(ledger):
     """Every lease runs out and every task is overdue, with no outage."""
     with ledger.redis() as client:
         for ref in client.zrange(keys.LEASES, 0, -1):
             client.zadd(keys.LEASES, {ref: 0})
-        for batch in client.hkeys(sent := keys.SENT.format(run.id, "any")):
-            client.hset(sent, batch, f"0 {QUEUE}")
+        for queued in client.keys(keys.QUEUED.format("*")):
+            client.zunionstore(queued, {queued: 0.5})
         client.set(keys.SWEPT, time.time())
     leases.sweep(ledger)
 
@@ -88,7 +81,7 @@ def test_whatever_happens_each_case_ends_as_one_row(ledger, script):
             elif action == "duplicate" and seen:
                 lease(seen[pick % len(seen)])
             elif action == "expire":
-                let_time_pass(ledger, run)
+                let_time_pass(ledger)
             elif action == "release" and holder:
                 holder.release(finished=False)
             elif action in ("cancel", "retry"):
@@ -97,7 +90,7 @@ def test_whatever_happens_each_case_ends_as_one_row(ledger, script):
 
     if runs.read_progress(ledger, run).cancelled:
         runs.retry(ledger, run)
-    let_time_pass(ledger, run)
+    let_time_pass(ledger)
     while ref := take_task(ledger):
         if granted := lease(ref):
             for case in unrecorded(granted):
@@ -111,11 +104,11 @@ def test_whatever_happens_each_case_ends_as_one_row(ledger, script):
 
 
 def test_a_task_that_waits_its_turn_is_not_sent_again_and_one_that_vanished_is(ledger):
-    run = submit(ledger, 1000)
-    let_time_pass(ledger, run)
+    submit(ledger, 1000)
+    let_time_pass(ledger)
     first = take_task(ledger)
     assert take_task(ledger) is None
-    let_time_pass(ledger, run)
+    let_time_pass(ledger)
     assert take_task(ledger) == first
 
 
@@ -180,7 +173,7 @@ def test_a_batch_is_not_finished_while_a_result_is_refused(ledger):
 def test_a_case_does_not_begin_while_the_server_is_down(site, ledger):
     submit(ledger, 1)
     lease = leases.take_lease(ledger, take_task(ledger), "a/1", False)
-    site.farm("server", "stop")
+    site.call("server", "stop")
     with pytest.raises(Unavailable):
         lease.begin(0)
 
@@ -218,10 +211,10 @@ def test_a_run_that_a_gpu_began_waits_for_another(ledger):
     run = submit(ledger, 1)
     ref = take_task(ledger)
     leases.take_lease(ledger, ref, "gpu/1", is_gpu=True)
-    let_time_pass(ledger, run)
+    let_time_pass(ledger)
     assert take_task(ledger) is None
     assert leases.take_lease(ledger, ref, "cpu/1", is_gpu=False) is None
-    (target,) = runs.waiting_targets(ledger, run)
+    (target,) = summaries.read_one(ledger, run.id).targets
     assert "A GPU began this run" in roster.why_unserved(target, [Worker("id", "cpu0", "host", 1, "cpu", None, "idle")])
     assert leases.take_lease(ledger, ref, "gpu/2", is_gpu=True) is not None
 

@@ -24,7 +24,7 @@ def test_a_stored_ledger_gives_its_rows_again_and_its_waiting_runs_finish(site, 
     (site.home / "server").mkdir(parents=True)
     shutil.copy(folder / "dump.rdb", site.home / "server" / "appendonly.aof")  # a log may begin with a dump
     site.farm("workers", "start", "--cpus", "1")
-    runs = json.loads(site.farm("status", "--json").stdout)
+    runs = json.loads(site.call("status", "--json").stdout)
     files = sorted(folder.glob("*.parquet"))
     assert len(runs) == 2 * len(files) > 0
     for file in files:
@@ -40,7 +40,7 @@ def test_a_stored_result_file_opens(site, folder):
     for file in folder.glob("*.parquet"):
         stored = pq.read_table(file).to_pylist()
         assert columns(farm.read(file).to_pylist(), stored[0]) == stored
-    assert "relative error" in site.farm("show", folder).stdout
-    site.farm("report", folder, "-o", "report.html")
+    assert "relative error" in site.call("show", folder).stdout
+    site.call("report", folder, "-o", "report.html")
     assert "doubling" in (site.folder / "report.html").read_text()
-    site.farm("compare", folder / "plain.parquet", folder / "plain.parquet", expect=4)  # some rows are wrong
+    site.call("compare", folder / "plain.parquet", folder / "plain.parquet", expect=4)  # some rows are wrong

@@ -4,19 +4,20 @@ import functools
 import logging
 import secrets
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 from farm.errors import BadInput, Unavailable
 from farm.host.home import folder
 from farm.ledger import head_starts, leases, runs
 from farm.ledger.connection import Ledger
-from farm.ledger.leases import Lease, LeaseLost
+from farm.ledger.leases import Lease, LeaseLost, Rivals
 from farm.measuring.protocol import Failure
 from farm.records import RunRecord
 from farm.sources import bundle
 from farm_workers.processes.handle import Unhealthy
 from farm_workers.processes.pool import Pool, ProcessKey
-from farm_workers.service.fair_share import SLICE_S, FairShare
+from farm_workers.service.fair_share import LOOK_EVERY_S, SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
 from farm_workers.service.scripts import ScriptRecorder
@@ -28,9 +29,9 @@ log = logging.getLogger(__name__)
 
 
 class BatchRunner:
-    def __init__(self, ledger: Ledger, state: WorkerState, pool: Pool, queues: list[str]) -> None:
-        self._ledger, self._state, self._pool, self._queues = ledger, state, pool, queues
-        self._fair_share = FairShare()
+    def __init__(self, ledger: Ledger, state: WorkerState, pool: Pool, routes: list[str]) -> None:
+        self._ledger, self._state, self._pool, self._routes = ledger, state, pool, routes
+        self._fair_shares: defaultdict[int, FairShare] = defaultdict(FairShare)  # by priority
         # By how many batches it has, since a run may grow.
         self._read_run = functools.lru_cache(16)(lambda run_id, batches: runs.read_run(ledger, run_id))
         self._measurer = Measurer(ledger, state, pool)
@@ -90,12 +91,15 @@ class BatchRunner:
     def _take_turn(self, lease: Lease, run: RunRecord) -> bool:
         """Returns whether every case is measured."""
 
-        def rivals() -> set[str]:
-            return self._state.persistently(lambda: leases.rival_users(self._ledger, run.id, self._queues))
+        def look() -> Rivals:
+            return self._state.persistently(lambda: leases.rivals(self._ledger, run.id, self._routes))
 
-        if self._fair_share.must_wait(run.user, rivals()):
+        rivals = look()
+        fair_share = self._fair_shares[rivals.priority]
+        if self._state.draining.is_set() or rivals.is_outranked or fair_share.must_wait(run.user, rivals.users):
             return False
-        slice_started, recorder = time.monotonic(), BatchRecorder(self._state, self._measurer, lease, run)
+        slice_started = looked = time.monotonic()
+        recorder = BatchRecorder(self._state, self._measurer, lease, run)
         try:
             first = lease.batch.groups[0]
             if run.suites[first.suite].is_script:  # it keeps the worker, since it would have to start again
@@ -105,14 +109,18 @@ class BatchRunner:
             for index, (_, cases) in enumerate(lease.batch.numbered()):
                 if not (cases := [(number, case) for number, case in cases if not lease.is_recorded(number)]):
                     continue
-                if time.monotonic() - slice_started > SLICE_S:
-                    if rivals():
-                        return False
-                    slice_started = time.monotonic()
+                if time.monotonic() - looked > LOOK_EVERY_S:
+                    rivals, looked = look(), time.monotonic()
+                    if looked - slice_started > SLICE_S:
+                        if rivals.users:
+                            return False
+                        slice_started = looked
+                if rivals.is_outranked or self._state.draining.is_set():
+                    return False
                 recorder.record_group(index, cases)
             return True
         finally:
-            self._fair_share.charge(run.user, time.monotonic() - slice_started)
+            fair_share.charge(run.user, time.monotonic() - slice_started)
 
     def _wait_until_healthy(self, problem: Unhealthy | None) -> None:
         state = self._state

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from farm.errors import Unavailable
-from farm.ledger import leases, roster
+from farm.ledger import leases
 from farm.ledger.connection import Ledger
 from farm.records import FORMAT
 from farm_workers.processes.pool import Pool
@@ -38,13 +38,11 @@ class Heartbeat:
             self._state.stopping.wait(TICK_S)
 
     def _tend_ledger(self) -> None:
-        if lease := self._state.lease:
-            try:
-                lease.renew()
-            except leases.LeaseLost:
-                self._state.lost_lease = lease
-        roster.announce(self._ledger, self._state.record())
-        for run, version in leases.sweep(self._ledger).items():
+        lease = self._state.lease
+        found = leases.beat(self._ledger, self._state.record(), lease)
+        if lease and not found.is_held:
+            self._state.lost_lease = lease
+        for run, version in found.too_new.items():
             if run not in self._refused:
                 self._refused.add(run)
                 log.error(
@@ -53,6 +51,8 @@ class Heartbeat:
 
     def _tend_host(self) -> None:
         state = self._state
+        if state.draining.is_set() and state.lease is None:
+            state.stopping.set()
         is_working = state.has_worked or state.lease is not None or state.activity == "starting"
         state.has_worked = False
         with suppress(OSError):
