@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import signal
 import socket
 import sys
 import time
@@ -23,6 +24,8 @@ from farm.host.home import folder, home, host_name
 from farm.ledger.connection import Ledger
 from farm.ledger.roster import live_workers
 from farm.records import Worker
+
+DRAIN_SIGNAL = signal.SIGUSR1  # to a supervisor or a worker: stop once the group in hand is done
 
 _READY_S = 300  # importing torch from a cold network disk is slow
 _STOP_S = 20
@@ -135,6 +138,17 @@ def local_supervisors() -> list[Supervisor]:
             else:
                 path.unlink()
     return running
+
+
+def drain_supervisors(supervisors: Sequence[Supervisor]) -> None:
+    """Returns when their workers have finished the groups in hand, and gone."""
+    for process in filter(None, (supervisor.process() for supervisor in supervisors)):
+        with suppress(psutil.Error):
+            process.send_signal(DRAIN_SIGNAL)
+            process.resume()
+    while any(supervisor.process() for supervisor in supervisors):
+        time.sleep(0.05)
+    reap_daemons()
 
 
 def stop_supervisors(supervisors: Sequence[Supervisor]) -> None:

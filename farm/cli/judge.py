@@ -22,6 +22,7 @@ from farm.cli.result_files import output_format
 @output_format("json")
 @options.gpus
 @options.cpus
+@options.priority
 @options.worker_timeout
 @options.url
 def judge(
@@ -37,6 +38,7 @@ def judge(
     output_format: str,
     gpus: str | None,
     cpus: int | None,
+    priority: str,
     worker_timeout: float,
     url: str | None,
 ) -> None:
@@ -55,5 +57,6 @@ def judge(
     options.require_result_file(output or Path("results.parquet"))
     interrupt_on_signals()
     with options.open_client(url) as client:
-        ended = run_to_end(client, contest_planner(client.server, request), gpus, cpus, worker_timeout, progress=True)
+        planner = contest_planner(client.server, request)
+        ended = run_to_end(client, planner, gpus, cpus, worker_timeout, progress=True, priority=priority)
         raise SystemExit(conclude_whole_run(ended, output, output_format)[0])

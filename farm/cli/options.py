@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from farm import routing
 from farm.host.files import require_writable
 
 if TYPE_CHECKING:
@@ -81,6 +82,13 @@ timeout = click.option(
 dry_run = click.option("--dry-run", is_flag=True, help="Print the number of cases and the first of them, and stop.")
 reuse = click.option(
     "--reuse", metavar="FILE_OR_FOLDER", help="Copy rows from these results where nothing has changed since."
+)
+priority = click.option(
+    "--priority",
+    type=click.Choice(list(routing.PRIORITIES)),
+    default=routing.NORMAL,
+    show_default=True,
+    help="A higher one goes first, from the end of the groups in hand.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 worker_timeout = click.option(

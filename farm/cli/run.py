@@ -25,6 +25,7 @@ from farm.errors import BadInput
 @options.timed_by
 @options.timeout
 @limit_options
+@options.priority
 @options.worker_timeout
 @options.url
 def run(
@@ -42,6 +43,7 @@ def run(
     drift: float | None,
     drift_us: float | None,
     accept_removed: bool,
+    priority: str,
     worker_timeout: float,
     url: str | None,
 ) -> None:
@@ -66,7 +68,7 @@ def run(
     interrupt_on_signals()
     with options.open_client(url) as client:
         planner = functools.partial(plan_run, request, notify, head_start=client.head_start)
-        ended = run_to_end(client, planner, gpus, cpus, worker_timeout, progress=True)
+        ended = run_to_end(client, planner, gpus, cpus, worker_timeout, progress=True, priority=priority)
         write_files_beside = print_script_output(ended.run)
         code, file = conclude_whole_run(ended, output)
         write_files_beside(file)

@@ -1,13 +1,16 @@
-import datetime
 import json
+import re
 
 import click
 
 from farm.cli import options
 from farm.cli.options import notify
-from farm.text.words import spell_counts
+from farm.errors import BadInput
+from farm.text.words import counted
 
 _run_argument = click.argument("run_id", metavar="[RUN]", required=False)
+_force = click.option("-f", "--force", is_flag=True, help="Even if it is another user's run.")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 @click.command()
@@ -16,61 +19,74 @@ _run_argument = click.argument("run_id", metavar="[RUN]", required=False)
 @options.url
 def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     """Show the runs, or one: counts by status and the time left."""
+    from farm.render.runs import status_lines
     from farm.render.screen import Screen
-    from farm.render.table import Table
 
     with options.open_client(url) as client:
-        reports = [run.status() for run in ([client.get_run(run_id)] if run_id else client.runs())]
+        reports = [client.get_run(run_id).status()] if run_id else client.status()
     if as_json:
-        return click.echo(json.dumps(reports[0] if run_id else reports, indent=2))
+        import msgspec  # with an indent, json takes a second for 10,000 runs
+
+        return click.echo(msgspec.json.format(json.dumps(reports[0] if run_id else reports)))
     if not reports:
         return notify("There are no runs. Start one with `farm submit MATRIX`.")
-    rows = []
-    for report in reports:
-        left = "" if report["seconds_left"] is None else datetime.timedelta(seconds=round(report["seconds_left"]))
-        rows.append(
-            [report["id"], report["name"], report["user"], report["state"], spell_counts(report["counts"]), left]
-        )
     screen = Screen.standard_output()
-    screen.print(Table.of_rows(("run", "name", "user", "state", "cases", "left"), rows).lines(screen))
-    for report in reports:
-        for reason in report["obstacles"]:
-            click.echo(f"{report['id']}: {reason}")
+    screen.print(status_lines(reports, screen))
 
 
 @click.command()
 @_run_argument
+@_force
 @options.url
-def cancel(run_id: str | None, url: str | None) -> None:
+def cancel(run_id: str | None, force: bool, url: str | None) -> None:
     """Stop a run, by default your latest. Its results so far are kept."""
     with options.open_client(url) as client:
         run = client.get_run(run_id)
-        notify(f"Cancelled {run.cancel():,} cases of run {run.id}.")
+        notify(f"Cancelled {run.cancel(force=force):,} cases of run {run.id}.")
 
 
 @click.command()
 @_run_argument
+@_force
 @options.url
-def retry(run_id: str | None, url: str | None) -> None:
+def retry(run_id: str | None, force: bool, url: str | None) -> None:
     """Queue a run's failed and cancelled cases again, on its frozen sources."""
     with options.open_client(url, keep_server=True) as client:
         run = client.get_run(run_id)
-        retried = run.retry()
+        retried = run.retry(force=force)
         notify(f"Queued {retried:,} cases of run {run.id} again.")
         for reason in run.status()["obstacles"] if retried else []:
             notify(reason)
 
 
+def _seconds(context: click.Context, _: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([smhdw])", age.strip())):
+        raise click.BadParameter(f"cannot read {age!r}; write a number and s, m (minutes), h, d or w, as in 30d")
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
 @click.command()
-@click.argument("run_ids", metavar="RUN...", nargs=-1, required=True)
-@click.option("-f", "--force", is_flag=True, help="Remove a run that is running, too.")
+@click.argument("run_ids", metavar="[RUN]...", nargs=-1)
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    callback=_seconds,
+    help="Your runs that ended longer ago than this, as in 30d or 12h.",
+)
+@click.option("-f", "--force", is_flag=True, help="Other users' runs too, and a RUN that is running.")
 @options.url
-def rm(run_ids: tuple[str, ...], force: bool, url: str | None) -> None:
+def rm(run_ids: tuple[str, ...], older_than: float | None, force: bool, url: str | None) -> None:
     """Remove runs and their results from the server."""
+    if bool(run_ids) == (older_than is not None):
+        raise BadInput("name the runs to remove, or give --older-than, but not both")
     with options.open_client(url) as client:
+        if older_than is not None:
+            return notify(f"Removed {counted(client.remove_older_than(older_than, force=force), 'run')}.")
         doomed = [client.get_run(run_id) for run_id in run_ids]
         for run in [] if force else doomed:  # all or none
-            run.require_not_running()
+            run.require_removable()
         for run in doomed:
             run.remove(force=True)
             notify(f"Removed run {run.id}.")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @options.against
 @options.timed_by
 @options.timeout
+@options.priority
 @options.worker_timeout
 @options.url
 def submit(
@@ -33,6 +34,7 @@ def submit(
     against: str | None,
     timed_by: tuple[str, ...],
     timeout: float | None,
+    priority: str,
     worker_timeout: float,
     url: str | None,
 ) -> None:
@@ -44,7 +46,7 @@ def submit(
     if dry_run:
         return print_plan(request)
     with options.open_client(url, keep_server=True) as client:
-        run = client.submit_request(request)
+        run = client.submit_request(request, priority)
         client.server.wait_until_on_disk()
         click.echo(run.id)
         if wait:

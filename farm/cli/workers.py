@@ -5,6 +5,7 @@ import click
 from farm.cli import options
 from farm.cli.options import notify
 from farm.errors import Unavailable
+from farm.text.escaping import plain
 
 
 @click.group()
@@ -64,12 +65,28 @@ def check(url: str | None) -> None:
 
 
 @workers.command()
-def stop() -> None:
-    """Stop your workers on this host. Their unfinished cases go back to the queue."""
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--drain", is_flag=True, help="Let each finish the group or the script in hand first.")
+@options.url
+def stop(names: tuple[str, ...], drain: bool, url: str | None) -> None:
+    """Stop workers, and return when they have gone. Their unfinished cases go back to the queue.
+
+    NAME is a worker of any host, as `farm workers list` shows it, or a host for all of its workers. With no NAME: your
+    workers on this host.
+    """
     from farm import launcher
 
+    if drain:
+        notify("Waiting for the work in hand. If you interrupt this, the workers still stop.")
+    if names:
+        from farm.client.remote_workers import stop_workers
+
+        with options.open_client(url) as client:
+            for name in stop_workers(client.server, names, drain):
+                notify(plain(f"Stopped {name}."))
+        return
     supervisors = launcher.local_supervisors()
-    launcher.stop_supervisors(supervisors)
+    (launcher.drain_supervisors if drain else launcher.stop_supervisors)(supervisors)
     notify("Stopped this host's workers." if supervisors else "You have no workers on this host.")
 
 
@@ -77,11 +94,16 @@ def stop() -> None:
 @click.argument("name", required=False)
 @click.option("-n", "--lines", type=click.IntRange(0), default=40, show_default=True, help="Lines of each log.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing new lines.")
-def logs(name: str | None, lines: int, follow: bool) -> None:
-    """Print the logs of this host's workers, or of the one named, as in `gpu0`."""
+@options.url
+def logs(name: str | None, lines: int, follow: bool, url: str | None) -> None:
+    """Print the logs of this host, and of the live workers of every other.
+
+    NAME is one worker, as in `node3-gpu0`, or `gpu0` on this host. A host's name gives all of its logs.
+    """
     from farm.client.logs import find_logs, read_logs
 
-    if not (paths := find_logs(name)):
-        return notify("No worker has run here yet.")
-    for worker, line in read_logs(paths, lines, follow):
-        click.echo(f"{worker} | {line}")
+    with options.open_client(url) as client:
+        if not (found := find_logs(client.server, name)):
+            return notify("No worker is running, and none has run here yet.")
+        for worker, line in read_logs(client.server, found, lines, follow):
+            click.echo(plain(f"{worker} | {line.expandtabs()}"))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,11 +14,15 @@ from farm import routing
 from farm.client.devices import Gpus, choose_devices
 from farm.client.judging import contest_planner, rules_for
 from farm.client.local_workers import LocalWorkers
+from farm.client.polling import Obstacles
+from farm.client.remote_workers import running_workers
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
+from farm.client.status import Status, status_of
 from farm.errors import BadInput, Unavailable, raising_farm_errors, require
-from farm.ledger import head_starts, runs, submission
+from farm.ledger import head_starts, runs, submission, summaries
 from farm.ledger.roster import live_workers
+from farm.ledger.summaries import Summary
 from farm.matrix.contests.planning import ContestRequest, Paths
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
@@ -75,9 +80,7 @@ class Client:
 
     def workers(self) -> list[dict[str, Any]]:
         """The live workers of every host, as `farm workers list --json` prints them."""
-        if not self.server.url and not managed.is_running():
-            return []
-        return [asdict(worker) for worker in live_workers(self.server.ledger)]
+        return [asdict(worker) for worker in running_workers(self.server)]
 
     @raising_farm_errors()
     def submit(
@@ -91,16 +94,18 @@ class Client:
         args: Sequence[str] = (),
         timed_by: Sequence[str] = (),
         timeout: float | None = None,
+        priority: str = routing.NORMAL,
     ) -> Run:
         """Checks a matrix and queues its cases. It is a path, a built-in's name, or a dict of the TOML's shape.
 
         `set` gives axes other values, `files` gives code as text by file name, and `against` is a git revision.
         `reuse` is a result file or a folder of them, whose rows are copied where nothing has changed.
+        `priority` is "low", "normal" or "high".
         The rest is for a script or a folder of them: its arguments, its own timing functions, and a call's seconds.
         """
         script = ScriptOptions(args, timed_by, timeout)
         return self.submit_request(
-            Request(matrix, overrides_from(set), files or {}, against, script=script).reusing(reuse)
+            Request(matrix, overrides_from(set), files or {}, against, script=script).reusing(reuse), priority
         )
 
     @raising_farm_errors()
@@ -115,16 +120,18 @@ class Client:
         timeout: float = 300,
         max_memory: float = 16,
         unconfined: bool = False,
+        priority: str = routing.NORMAL,
     ) -> Run:
         """Queues candidates, given as source text by name or as paths, to be judged as `farm judge` does.
 
         `problem` is a path, a matrix, or the text of a KernelBench file.
         """
         require("candidates", candidates, Mapping | Sequence | os.PathLike, "source texts by name, or paths")
+        routing.require_priority(priority)
         request = ContestRequest(
             problem, candidates, dtype, rules_for(baseline, tolerance, timeout, max_memory, unconfined)
         )
-        return self._start(contest_planner(self.server, request)(lambda: None))
+        return self._start(contest_planner(self.server, request)(lambda: None), priority)
 
     def head_start(self, suite: Suite, bundle: Bundle) -> str | None:
         """As `plan_run` takes it. Whatever is wrong with the server is reported once the plan is known to be right."""
@@ -135,15 +142,16 @@ class Client:
             return head_starts.offer(self.server.ledger, suite, bundle, route, sum(on_gpus.values()) or len(on_gpus))
         return None
 
-    def submit_request(self, request: Request) -> Run:
-        return self._start(self.server.plan(request))
+    def submit_request(self, request: Request, priority: str = routing.NORMAL) -> Run:
+        routing.require_priority(priority)
+        return self._start(self.server.plan(request), priority)
 
-    def _start(self, plan: Plan) -> Run:
-        run = self.store(plan)
+    def _start(self, plan: Plan, priority: str) -> Run:
+        run = self.store(plan, priority)
         submission.start(self.server.ledger)
         return run
 
-    def store(self, plan: Plan) -> Run:
+    def store(self, plan: Plan, priority: str = routing.NORMAL) -> Run:
         """`submission.start`, or any worker's next sweep, then sends it to the workers."""
         if plan.reuse:
             from farm.client.reusing import add_offers  # pyarrow takes a while to import
@@ -153,7 +161,7 @@ class Client:
             self.notify(
                 "This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction."
             )
-        record = submission.write(self.server.ledger, plan)
+        record = submission.write(self.server.ledger, plan, priority)
         self.server.note_write()
         scripts = [suite for suite in record.suites if suite.is_script]
         cases = record.cases - sum(len(suite.variants) or 1 for suite in scripts)
@@ -167,10 +175,34 @@ class Client:
 
     def runs(self) -> list[Run]:
         """Everyone's, newest first."""
-        found = []
-        for run_id in runs.run_ids(self.server.ledger) if self.server.url or managed.has_data() else ():
-            try:
-                found.append(self.get_run(run_id))
-            except BadInput as error:  # it was removed meanwhile, or is of a newer format
-                self.notify(str(error))
-        return found
+        return [Run(self.server, summary, owner=self) for summary in self._summaries()]
+
+    def status(self) -> list[Status]:
+        """Of everyone's runs, newest first, as `farm status --json` prints it."""
+        if not (found := self._summaries()):
+            return []
+        obstacles = Obstacles(self.server.ledger)
+        return [status_of(summary, obstacles) for summary in found]
+
+    def remove_older_than(self, seconds: float, *, force: bool = False) -> int:
+        """Removes your runs that ended longer ago than that, or by `force` everyone's. Returns how many.
+
+        A run with pending cases is always kept.
+        """
+        require("seconds", seconds, int | float, "a number")
+        if not seconds >= 0:
+            raise BadInput(f"seconds must be 0 or more, not {seconds}")
+        before, you = time.time() - seconds, submission.current_user()
+        old = [run for run in self._summaries() if run.worked_at < before]
+        ended = [run for run in old if not run.progress.pending]
+        doomed = [run for run in ended if force or run.user == you]
+        if pending := len(old) - len(ended):
+            self.notify(f"Keeping {counted(pending, 'old run')} with pending cases; `farm cancel` ends one.")
+        if others := len(ended) - len(doomed):
+            self.notify(f"Keeping {counted(others, 'old run')} of other users; --force removes those too.")
+        return sum(runs.remove_if_unchanged(self.server.ledger, run) for run in doomed)
+
+    def _summaries(self) -> list[Summary]:
+        if not (self.server.url or managed.has_data()):
+            return []
+        return list(summaries.read_all(self.server.ledger, self.notify))

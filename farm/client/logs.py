@@ -1,32 +1,91 @@
-"""Reads the logs of this host's workers."""
+"""Reads workers' logs: this host's from their files, and other hosts' by asking their supervisors."""
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from farm.errors import BadInput, unknown
+import psutil
+
+from farm.client.remote_workers import named, running_workers, why_silent
+from farm.client.server_connection import ServerConnection
+from farm.errors import BadInput, Unavailable, unknown
 from farm.host.home import folder, host_name
+from farm.host.log_files import LogPiece, read_log
+from farm.launcher import local_supervisors
+from farm.ledger import requests
+from farm.records import Worker
+
+_FOLLOW_EVERY_S = 0.5
 
 
-def find_logs(name: str | None) -> dict[str, Path]:
-    """By worker, without the host's name."""
-    paths = {path.stem.removeprefix(f"{host_name()}-"): path for path in sorted(folder("logs").glob("*.log"))}
-    if name is None:
-        return paths
-    if (name := name.removeprefix(f"{host_name()}-")) not in paths:
-        raise BadInput(unknown("worker", name, paths))
-    return {name: paths[name]}
+@dataclass
+class Log:
+    name: str  # without the host's, if that is this one
+    path: Path | None = None
+    worker: str = ""  # the id to ask for, if it has no path
+    of_supervisor: bool = False
+    offset: int | None = None
 
 
-def read_logs(paths: dict[str, Path], last: int, follow: bool) -> Iterator[tuple[str, str]]:
-    """The last lines of each, with the worker's name. To `follow` is to go on with new lines for ever."""
-    read: dict[str, int] = {}
-    while not read or follow:
-        for name, path in paths.items():
-            with path.open("rb") as file:
-                was_rotated = path.stat().st_size < read.get(name, 0)
-                file.seek(0 if was_rotated else read.get(name, 0))
-                new = file.read().decode(errors="replace").splitlines()
-                yield from ((name, line) for line in (new if name in read else new[max(0, len(new) - last) :]))
-                read[name] = file.tell()
-        time.sleep(0.3 if follow else 0)
+def find_logs(server: ServerConnection, name: str | None) -> list[Log]:
+    """A server that is down hides only other hosts' logs."""
+    own = f"{host_name()}-"
+    here = [Log(path.stem.removeprefix(own), path) for path in sorted(folder("logs").glob("*.log"))]
+    chosen = [log for log in here if name in (None, host_name(), log.name, own + log.name)]
+    try:
+        workers = _elsewhere(running_workers(server), {log.name for log in here})
+    except Unavailable as problem:
+        if not chosen:
+            raise
+        server.notify(f"Only this host's logs follow: {problem}")
+        return chosen
+    chosen += [Log(one.name, worker=one.id) for one in (workers if name is None else named(workers, name))]
+    for host, worker in {one.host: one for one in workers}.items():
+        if name in (None, host, f"{host}-supervisor"):
+            chosen.append(Log(f"{host}-supervisor", worker=worker.id, of_supervisor=True))
+    if name is not None and not chosen:
+        raise BadInput(unknown("worker", name, [*(log.name for log in here), *(one.name for one in workers)]))
+    return chosen
+
+
+def read_logs(server: ServerConnection, logs: list[Log], last: int, follow: bool) -> Iterator[tuple[str, str]]:
+    """The last lines of each, with its name. To `follow` is to go on with new lines for ever."""
+    silent: set[str] = set()
+    while True:
+        problems = []
+        for log in logs:
+            # One that is cut off would hold up the rest each time.
+            if piece := _read(server, log, last, timeout=0.2 if log.worker in silent else 3):
+                log.offset = piece.offset
+                yield from ((log.name, line) for line in piece.lines)
+                silent.discard(log.worker)
+            elif log.worker not in silent:
+                silent.add(log.worker)
+                problems.append(why_silent(log.name))
+        if problems and not follow:
+            raise Unavailable("\n".join(problems))
+        if not follow:
+            return
+        for problem in problems:
+            server.notify(problem)
+        time.sleep(_FOLLOW_EVERY_S)
+
+
+def _read(server: ServerConnection, log: Log, last: int, timeout: float) -> LogPiece | None:
+    if log.path:
+        return read_log(log.path, last, log.offset)
+    request = requests.ReadLog(last, log.offset, log.of_supervisor)
+    with suppress(Unavailable):
+        return requests.ask(server.ledger, {log.worker: request}, LogPiece, timeout).get(log.worker)
+    return None
+
+
+def _elsewhere(workers: list[Worker], files: set[str]) -> list[Worker]:
+    """Those whose logs are not in this FARM_HOME, which other hosts may share."""
+    own_pids = set()
+    for process in filter(None, (supervisor.process() for supervisor in local_supervisors())):
+        with suppress(psutil.Error):
+            own_pids |= {process.pid, *(child.pid for child in process.children())}
+    return [one for one in workers if (one.pid not in own_pids if one.host == host_name() else one.name not in files)]

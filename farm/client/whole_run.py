@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from farm import routing
 from farm.client.client import Client
 from farm.client.devices import Gpus, choose_devices, spell_gpus
 from farm.client.judging import Planner
@@ -41,6 +42,7 @@ def run(
     args: Sequence[str] = (),
     timed_by: Sequence[str] = (),
     timeout: float | None = None,
+    priority: str = routing.NORMAL,
     gpus: Gpus = None,
     cpus: int | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -56,11 +58,12 @@ def run(
     script = ScriptOptions(args, timed_by, timeout)
     request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus), script).reusing(reuse)
     require("worker_timeout", worker_timeout, int | float, "a number of seconds")
+    routing.require_priority(priority)
     if output is not None:
         result_path(output)
     with Client(url, notify=(lambda message: print(message, file=sys.stderr)) if progress else None) as client:
         planner = functools.partial(plan_run, request, client.notify, head_start=client.head_start)
-        ended = run_to_end(client, planner, request.gpus, cpus, worker_timeout, progress)
+        ended = run_to_end(client, planner, request.gpus, cpus, worker_timeout, progress, priority)
         if output is not None:
             ended.run.save(output, wait=False, force=True)
         if ended.interruption:
@@ -75,14 +78,20 @@ class Ended:
 
 
 def run_to_end(
-    client: Client, planner: Planner, gpus: str | None, cpus: int | None, worker_timeout: float, progress: bool
+    client: Client,
+    planner: Planner,
+    gpus: str | None,
+    cpus: int | None,
+    worker_timeout: float,
+    progress: bool,
+    priority: str,
 ) -> Ended:
     workers = NeededWorkers(client, gpus, cpus)
     plan = planner(workers.start_early)
     workers.start_for(plan)
     with ThreadPoolExecutor(1) as meanwhile:  # a thread, since Ctrl-C in the midst of an import spoils that package
         meanwhile.submit(importlib.import_module("farm.results.parquet").get_ready)
-        queued = client.store(plan)
+        queued = client.store(plan, priority)
         try:
             submission.start(client.server.ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
             queued.wait(worker_timeout=worker_timeout, progress=progress, when_stuck=workers.start_missing)

@@ -28,6 +28,16 @@ class Clock:
     is_halved: bool = False  # by throttling, as on a card that overheats
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What a card is doing. A figure that it does not give is None."""
+
+    sm_mhz: int | None
+    is_throttled: bool
+    celsius: int | None
+    utilisation: float | None
+
+
 def visible_gpus() -> list[Gpu]:
     """The GPUs that CUDA_VISIBLE_DEVICES allows, in its order."""
     present = _present_gpus()
@@ -94,6 +104,17 @@ def read_clock(gpu: Gpu) -> Clock | None:
     return Clock(mhz, False)
 
 
+def read_card(gpu: Gpu) -> Reading:
+    clock = celsius = busy = None
+    with suppress(pynvml.NVMLError):
+        _start_once()
+        clock = read_clock(gpu)
+        with suppress(pynvml.NVMLError):
+            celsius = pynvml.nvmlDeviceGetTemperature(_handle(gpu.uuid), pynvml.NVML_TEMPERATURE_GPU)
+        busy = pynvml.nvmlDeviceGetUtilizationRates(_handle(gpu.uuid)).gpu / 100
+    return Reading(clock.sm_mhz if clock else None, bool(clock and clock.is_throttled), celsius, busy)
+
+
 def count_processes(gpu: Gpu) -> int:
     """Those that compute on it. In a container, NVML may leave out those of other containers."""
     try:
@@ -108,6 +129,11 @@ def utilisation(gpu: Gpu) -> float:
         return pynvml.nvmlDeviceGetUtilizationRates(_handle(gpu.uuid)).gpu / 100
     except pynvml.NVMLError:
         return 0.0
+
+
+@functools.cache
+def _start_once() -> None:
+    pynvml.nvmlInit()
 
 
 @functools.cache

@@ -32,11 +32,13 @@ class WorkerState:
         self.lost_lease: Lease | None = None
         self.has_worked = False  # since the supervisor was last told
         self.stopping = threading.Event()
+        self.draining = threading.Event()  # it is to stop once the group in hand is done
         self.device_lock = threading.Lock()
 
     def record(self) -> Worker:
         run = run_of(lease.ref) if (lease := self.lease) else None
-        return worker_record(self.slot, os.getpid(), self.activity, self.note, run)
+        note = self.note or ("draining" if self.draining.is_set() else None)
+        return worker_record(self.slot, os.getpid(), self.activity, note, run)
 
     def interrupt(self) -> None:
         if self.stopping.is_set():

@@ -1,5 +1,9 @@
-"""Keeps a worker running on each of its slots: restarts one that dies, and replaces one that freezes."""
+"""Keeps a worker running on each of its slots: restarts one that dies, and replaces one that freezes.
 
+It also answers other hosts' requests, so that those take nothing from a worker that is timing.
+"""
+
+import functools
 import logging
 import os
 import signal
@@ -12,11 +16,15 @@ from contextlib import suppress
 import msgspec
 
 from farm.errors import Unavailable
-from farm.launcher import SupervisorConfig
-from farm.ledger import roster
+from farm.host import gpus
+from farm.host.home import host_name
+from farm.host.log_files import read_log
+from farm.launcher import DRAIN_SIGNAL, SupervisorConfig, log_path
+from farm.ledger import requests, roster
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm.server import managed
+from farm.text.escaping import plain
 from farm_workers.service.heartbeat import WORKING
 from farm_workers.service.logs import start_logging
 from farm_workers.service.state import worker_record
@@ -27,6 +35,7 @@ _STARTING_S = 120
 _IMPORTING_S = 30  # before a worker's first pulse, which do not count as idle
 _STOP_S = 10
 _LONGEST_PAUSE_S = 30
+_LOG_PIECE_BYTES = 2**19  # Redis drops a subscriber that has too much to read
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +47,9 @@ class _WorkerProcess:
         self.slot = config.slots[index]
         self.idle_s = 0.0
         self.process: subprocess.Popen[bytes] | None = None
+        self.is_retired = False
+        self._end_with: signal.Signals | None = None
+        self._signalled: signal.Signals | None = None
         self._index = index
         self._cpu_slots = sum(slot.gpu is None for slot in config.slots)
         self._pulses, self._their_pulse = os.pipe()
@@ -46,19 +58,36 @@ class _WorkerProcess:
         self._patience_s = self._pause_s = 0.0
         self._false_starts = 0
 
+    @property
+    def has_ended(self) -> bool:
+        """For good, as it was told to."""
+        return self._end_with is not None and self.process is None
+
+    def end(self, drain: bool) -> bool:
+        """From any thread. Returns whether that is news."""
+        before = self._end_with
+        self._end_with = DRAIN_SIGNAL if drain and before != signal.SIGTERM else signal.SIGTERM
+        return self._end_with != before
+
     def tend(self) -> None:
         if self.process is None:
             self._pause_s -= _TICK_S
-            if self._pause_s <= 0:
+            if self._pause_s <= 0 and not self._end_with:
                 self._start()
             return
+        if (end_with := self._end_with) and end_with != self._signalled:
+            self._signalled = end_with
+            self.process.send_signal(end_with)
+            self.process.send_signal(signal.SIGCONT)
         self._patience_s -= _TICK_S
         self.idle_s += _TICK_S
         with suppress(BlockingIOError):
             pulses = os.read(self._pulses, 4096)
             self._patience_s, self._false_starts = _FROZEN_S, 0
             self.idle_s = 0.0 if WORKING in pulses else self.idle_s
-        if self.process.poll() is not None:
+        if self.process.poll() is not None and self._end_with:
+            self.process = None
+        elif self.process.returncode is not None:
             log.warning("%s ended with status %d; starting it again", self.slot.name, self.process.returncode)
             self._pause_s = min(2.0**self._false_starts - 1, _LONGEST_PAUSE_S)
             self._false_starts = min(self._false_starts + 1, 10)
@@ -90,14 +119,18 @@ def main() -> None:
             signal.signal(number, lambda *_: stopping.set())
     start_logging("supervisor", to_file=False, to_stderr=True)
     workers = [_WorkerProcess(config, index) for index in range(len(config.slots))]
+    signal.signal(DRAIN_SIGNAL, lambda *_: [worker.end(drain=True) for worker in workers])
     for worker in workers:
         worker.tend()
     ledger = Ledger(Address(os.environ["FARM_URL"]))
+    by_id = {worker.slot.id: worker for worker in workers}
+    serving = (ledger, list(by_id), functools.partial(_answer, by_id))
+    threading.Thread(target=requests.serve, args=serving, daemon=True).start()
     try:
         with suppress(Unavailable):  # before any is ready, so that CPU workers leave the GPUs' cases alone
             for slot in config.slots:
                 roster.announce(ledger, worker_record(slot, os.getpid(), "starting"))
-        _supervise(config, workers, stopping)
+        _supervise(ledger, config, workers, stopping)
     finally:
         _stop([worker.process for worker in workers if worker.process])
         with suppress(Unavailable):
@@ -105,17 +138,44 @@ def main() -> None:
                 roster.leave(ledger, slot.id)
 
 
-def _supervise(config: SupervisorConfig, workers: list[_WorkerProcess], stopping: threading.Event) -> None:
+def _answer(workers: dict[str, _WorkerProcess], worker_id: str, request: requests.Request) -> object:
+    worker = workers[worker_id]
+    if isinstance(request, requests.Stop):
+        if worker.end(request.drain):
+            log.info(
+                "%s %s, as %s asks", "draining" if request.drain else "stopping", worker.slot.name, plain(request.by)
+            )
+        return worker.is_retired
+    if isinstance(request, requests.ReadCard):
+        return worker.slot.gpu and gpus.read_card(worker.slot.gpu)
+    name = f"{host_name()}-supervisor" if request.of_supervisor else worker.slot.name
+    return read_log(log_path(name), request.last, request.offset, _LOG_PIECE_BYTES)
+
+
+def _supervise(
+    ledger: Ledger, config: SupervisorConfig, workers: list[_WorkerProcess], stopping: threading.Event
+) -> None:
     revive_at = 0.0
     # A signal at the parent's death would come when its thread ends, and a library's caller may use any.
     while not stopping.is_set() and config.parent in (None, os.getppid()):
         for worker in workers:
             worker.tend()
+            if worker.has_ended:
+                _retire(ledger, worker)
+        if not (workers := [worker for worker in workers if not worker.is_retired]):
+            return log.info("every worker has been stopped; exiting")
         if config.idle_exit_s is not None and min(worker.idle_s for worker in workers) > config.idle_exit_s + 1:
             return log.info("no work for %g s; exiting", config.idle_exit_s)
         if config.managed and time.monotonic() > revive_at:
             revive_at = time.monotonic() + _revive_server()
         stopping.wait(_TICK_S)
+
+
+def _retire(ledger: Ledger, worker: _WorkerProcess) -> None:
+    os.close(worker.slot.claim)  # another worker may have the device now
+    with suppress(Unavailable):
+        roster.leave(ledger, worker.slot.id)
+    worker.is_retired = True
 
 
 def _revive_server() -> float:

@@ -14,8 +14,8 @@ import msgspec
 
 from farm import routing
 from farm.errors import Unavailable
-from farm.launcher import SupervisorConfig
-from farm.ledger import keys, leases, roster
+from farm.launcher import DRAIN_SIGNAL, SupervisorConfig
+from farm.ledger import leases, requests, roster
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm_workers.processes.lifetime import end_with_parent
@@ -42,26 +42,31 @@ def main() -> None:
         pool.start_server()
     # Only now, so that Celery and torch load side by side.
     from farm.ledger.tasks import RUN_BATCH
-    from farm_workers.service.celery_app import make_app
+    from farm_workers.service.celery_app import make_app, make_controller
 
     ledger = Ledger(Address(os.environ["FARM_URL"]))
-    queues = keys.queues(routing.routes_of(slot.gpu.name if slot.gpu else None))
-    runner = BatchRunner(ledger, state, pool, queues)
+    routes = routing.routes_of(slot.gpu.name if slot.gpu else None)
+    runner = BatchRunner(ledger, state, pool, routes)
     app = make_app(ledger.address)
 
     @app.task(name=RUN_BATCH)
     def run_batch(ref: str) -> None:
         runner.run_batch(ref)
+        if state.draining.is_set():
+            state.stopping.set()
         if state.stopping.is_set():
             threading.Event().wait()  # else Celery would take another task, only to drop it
 
     signal.signal(signal.SIGTERM, lambda *_: state.stopping.set())
+    signal.signal(DRAIN_SIGNAL, lambda *_: state.draining.set())
+    has_channels = False
     with suppress(Stopping):
         state.persistently(lambda: leases.abandon(ledger, slot.id))
+        if not (has_channels := state.persistently(lambda: requests.has_channels(ledger))):
+            log.warning("this Redis user may use no channels, so monitors and other hosts cannot reach this worker")
     heartbeat = _vital_thread(Heartbeat(ledger, state, pool, pulse).beat)
     _vital_thread(lambda: _exit_when_told(ledger, state, pool, heartbeat))
-    options = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-    controller = app.WorkController(hostname=slot.name, pool_cls="threads", concurrency=1, queues=queues, **options)
+    controller = make_controller(app, slot.name, routes, is_monitored=has_channels)
     try:
         runner.get_ready()
     except Stopping:
