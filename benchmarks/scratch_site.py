@@ -10,11 +10,24 @@ from farm.server.program import find_or_install
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
-from chaos import run_chaos
-from networks import Namespaces, Relays
-from sites import FARM, Site, naps, until, visits
+from chaos import Job, run_chaos
+from networks import Namespaces, Relays, free_port
+from sites import FARM, Site, naps, take_task, until, visits
 
-__all__ = ["FARM", "Namespaces", "Relays", "Site", "naps", "run_chaos", "scratch_site", "until", "visits"]
+__all__ = [
+    "FARM",
+    "Job",
+    "Namespaces",
+    "Relays",
+    "Site",
+    "free_port",
+    "naps",
+    "run_chaos",
+    "scratch_site",
+    "take_task",
+    "until",
+    "visits",
+]
 
 
 @contextmanager

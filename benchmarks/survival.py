@@ -1,4 +1,5 @@
-"""5,000 cases through 10 worker kills, 3 Redis kills, 3 network cuts and 3 freezes.
+"""5,000 cases, in runs of three users and every priority, with a script among them, through
+10 worker kills, 3 Redis kills, 3 network cuts and 3 freezes.
 
 python benchmarks/survival.py [--seed N] [--namespaces]
 """
@@ -9,9 +10,24 @@ import tempfile
 from pathlib import Path
 
 from farm.server.program import find_or_install
-from scratch_site import Namespaces, Relays, run_chaos
+from scratch_site import Job, Namespaces, Relays, run_chaos
 
-CASES, HOSTS = 5000, 4
+HOSTS, CALLS = 4, 200
+SCRIPT = f"""
+    import time
+    from triton.testing import do_bench
+
+    for number in range({CALLS}):
+        do_bench(lambda: time.sleep(0.002))
+"""
+JOBS = [
+    Job.of_naps(1000, user="bob", priority="low"),
+    Job.of_naps(2500, after=0.08),
+    Job.of_naps(800, user="bob", after=0.1),
+    Job("script.py", SCRIPT, CALLS, user="carol", after=0.15),
+    Job.of_naps(250, user="carol", priority="high", after=0.25),
+    Job.of_naps(250, user="bob", priority="high", after=0.5),
+]
 FAULTS = {"kill worker": 10, "kill redis": 3, "cut": 3, "freeze": 3}
 
 parser = argparse.ArgumentParser()
@@ -22,7 +38,7 @@ parser.add_argument(
 options = parser.parse_args()
 network = (Namespaces if options.namespaces else Relays)(HOSTS)
 with tempfile.TemporaryDirectory(prefix="farm-") as folder:
-    outcome = run_chaos(Path(folder), find_or_install(print), network, HOSTS, CASES, 0.002, FAULTS, options.seed)
+    outcome = run_chaos(Path(folder), find_or_install(print), network, HOSTS, JOBS, FAULTS, options.seed)
 for name, value in vars(outcome).items():
     print(f"{name.replace('_', ' ')}: {dict(value) if isinstance(value, dict) else value}")
-sys.exit(bool(outcome.statuses != {"ok": CASES} or outcome.lost or outcome.recorded_twice))
+sys.exit(bool(outcome.statuses != {"ok": sum(job.cases for job in JOBS)} or outcome.lost or outcome.recorded_twice))

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-# A run of format 3 may grow, which a worker of format 2 would not notice. Its records are the same.
-FORMAT, OLDEST_FORMAT = 3, 2
+# A run of format 3 may grow, which a worker of format 2 would not notice. Format 4 has priorities, and queues runs
+# in lanes. Their records are all the same.
+FORMAT, OLDEST_FORMAT = 4, 2
 
 STATUSES = ("ok", "wrong", "skipped", "untimed", "oom", "error", "crashed", "timeout", "cancelled", "pending")
 FAILED = ("wrong", "error", "crashed", "timeout")

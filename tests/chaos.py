@@ -11,9 +11,26 @@ import psutil
 
 from farm.errors import Unavailable
 from farm.ledger import keys, roster, runs
+from farm.records import ENDED
 from sites import Site, naps, until, visits
 
 OUTLASTS_A_LEASE_S = 13
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run, which is submitted `after` that share of all cases is done."""
+
+    file: str
+    text: str
+    cases: int
+    user: str = "alice"
+    priority: str = "normal"
+    after: float = 0.0
+
+    @classmethod
+    def of_naps(cls, cases, **terms):
+        return cls("naps.toml", naps(cases, 0.002), cases, **terms)
 
 
 @dataclass
@@ -26,7 +43,7 @@ class Outcome:
     workers_at_end: int
 
 
-def run_chaos(folder, redis_program, network, hosts, cases, seconds, faults, seed):
+def run_chaos(folder, redis_program, network, hosts, jobs, faults, seed):
     """`faults` counts "kill worker", "kill redis", "cut" and "freeze"."""
     chance = random.Random(seed)
     schedule = list(Counter(faults).elements())
@@ -45,9 +62,8 @@ def run_chaos(folder, redis_program, network, hosts, cases, seconds, faults, see
             site.env["FARM_URL"] = url.replace(network.bind, network.address(host))
             site.farm("workers", "start", "--cpus", "1", prefix=network.prefix(host, str(folder / "host0")))
         submitter.copy("naps.py")
-        run_id = submitter.submit(naps(cases, seconds))
-        ledger = submitter.ledger()
-        run = runs.read_run(ledger, run_id)
+        ledger, cases = submitter.ledger(), sum(job.cases for job in jobs)
+        unsubmitted, submitted = sorted(jobs, key=lambda job: job.after), []
         healing = {}  # by host: when, and how
 
         def done():
@@ -55,7 +71,17 @@ def run_chaos(folder, redis_program, network, hosts, cases, seconds, faults, see
                 if time.monotonic() > due:
                     heal()
                     del healing[host]
-            return cases - runs.read_progress(ledger, run).pending
+            count = sum(runs.read_progress(ledger, run).done for _, run in submitted)
+            while unsubmitted and unsubmitted[0].after * cases <= count:
+                job = unsubmitted.pop(0)
+                path = submitter.write(job.file, job.text)
+                queued = submitter.call("submit", path, "--priority", job.priority, env={"FARM_USER": job.user})
+                submitted.append((job, runs.read_run(ledger, queued.stdout.strip())))
+            return count
+
+        def has_ended():
+            done()
+            return not (unsubmitted or healing or any(runs.read_progress(ledger, run).pending for _, run in submitted))
 
         def busy_hosts():
             busy = {worker.pid for worker in roster.live_workers(ledger) if worker.state == "busy"}
@@ -81,20 +107,32 @@ def run_chaos(folder, redis_program, network, hosts, cases, seconds, faults, see
                 time.sleep(chance.uniform(0.5, 6))
                 start_server()
             done_to[fault] += 1
-        until(lambda: done() >= cases and not healing, 600)
+        until(has_ended, 600)
         with suppress(AssertionError, Unavailable):
             until(lambda: len(roster.live_workers(ledger)) == hosts, 30)
 
-        rows = submitter.collect(run_id)
-        with ledger.redis() as client:
-            stored = sum(client.hlen(key) for key in client.scan_iter(keys.RESULTS.format(run_id, "*")))
-            counted = int(client.hget(keys.RUN.format(run_id), "count:ok"))
-        finished = {row["param_case"] for row in rows if row["status"] != "pending"}
+        statuses, lost, twice = Counter(), 0, 0
+        for job, run in submitted:
+            rows = submitter.collect(run.id)
+            finished = len({row["case_id"] for row in rows if row["status"] != "pending"})
+            statuses.update(row["status"] for row in rows)
+            lost += job.cases - finished
+            twice += max(len(rows), _stored_rows(ledger, run), runs.read_progress(ledger, run).done) - finished
+        napped = sum(job.cases for job in jobs if job.file == "naps.toml")
         return Outcome(
             faults=done_to,
-            statuses=Counter(row["status"] for row in rows),
-            lost=len(set(range(1, cases + 1)) - finished),
-            recorded_twice=max(len(rows), stored, counted) - len(finished),
-            started_again=sum(len(visits(site)) for site in sites) - cases,
+            statuses=statuses,
+            lost=lost,
+            recorded_twice=twice,
+            started_again=sum(len(visits(site)) for site in sites) - napped,
             workers_at_end=len(roster.live_workers(ledger)),
         )
+
+
+def _stored_rows(ledger, run):
+    """Every result that Redis holds, but for a script's end and those that a final has replaced."""
+    with ledger.redis() as client:
+        stored = sum(client.hlen(key) for key in client.scan_iter(keys.RESULTS.format(run.id, "*")))
+    for batch in runs.read_batches(ledger, runs.read_run(ledger, run.id)):
+        stored -= sum(batch.generations.values()) + sum(result.status == ENDED for result in batch.results.values())
+    return stored

@@ -19,6 +19,7 @@ from farm.cli import (
     server,
     show,
     submit,
+    top,
     workers,
 )
 from farm.errors import ExitCode, FarmError, raising_farm_errors
@@ -45,7 +46,7 @@ class _Farm(click.Group):
     commands=[
         *(run.run, judge.judge, submit.submit, workers.workers, collect.collect),
         *(show.show, report.report, compare.compare, history.history, bisect.bisect, best.best, repro.repro),
-        *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
+        *(runs.status, top.top, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
         doctor.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

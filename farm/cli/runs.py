@@ -19,11 +19,15 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 @options.url
 def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     """Show the runs, or one: counts by status and the time left."""
+    from farm.client.status import statuses_at
     from farm.render.runs import status_lines
     from farm.render.screen import Screen
 
-    with options.open_client(url) as client:
-        reports = [client.get_run(run_id).status()] if run_id else client.status()
+    if run_id:
+        with options.open_client(url) as client:
+            reports = [client.get_run(run_id).status()]
+    else:
+        reports = statuses_at(url, notify)
     if as_json:
         import msgspec  # with an indent, json takes a second for 10,000 runs
 

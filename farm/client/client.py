@@ -14,11 +14,10 @@ from farm import routing
 from farm.client.devices import Gpus, choose_devices
 from farm.client.judging import contest_planner, rules_for
 from farm.client.local_workers import LocalWorkers
-from farm.client.polling import Obstacles
 from farm.client.remote_workers import running_workers
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
-from farm.client.status import Status, status_of
+from farm.client.status import Status, statuses
 from farm.errors import BadInput, Unavailable, raising_farm_errors, require
 from farm.ledger import head_starts, runs, submission, summaries
 from farm.ledger.roster import live_workers
@@ -179,10 +178,7 @@ class Client:
 
     def status(self) -> list[Status]:
         """Of everyone's runs, newest first, as `farm status --json` prints it."""
-        if not (found := self._summaries()):
-            return []
-        obstacles = Obstacles(self.server.ledger)
-        return [status_of(summary, obstacles) for summary in found]
+        return statuses(self.server.ledger, self.notify) if self.server.url or managed.has_data() else []
 
     def remove_older_than(self, seconds: float, *, force: bool = False) -> int:
         """Removes your runs that ended longer ago than that, or by `force` everyone's. Returns how many.

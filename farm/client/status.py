@@ -1,10 +1,14 @@
 """What `farm status --json` says of a run."""
 
 import time
+from collections.abc import Callable
 from typing import TypedDict
 
 from farm.client.polling import Obstacles
-from farm.ledger.summaries import Summary
+from farm.ledger.connection import Ledger
+from farm.ledger.summaries import Summary, read_all
+from farm.server import managed
+from farm.server.access import open_ledger
 
 
 class Status(TypedDict):
@@ -18,6 +22,19 @@ class Status(TypedDict):
     counts: dict[str, int]  # by status
     seconds_left: float | None
     obstacles: list[str]  # why no worker can take what waits
+
+
+def statuses_at(url: str | None, notify: Callable[[str], None]) -> list[Status]:
+    """Without a client, whose planner takes a while to import."""
+    if not (url or managed.has_data()):
+        return []
+    with open_ledger(url, notify) as ledger:
+        return statuses(ledger, notify)
+
+
+def statuses(ledger: Ledger, notify: Callable[[str], None]) -> list[Status]:
+    obstacles = Obstacles(ledger)
+    return [status_of(run, obstacles) for run in read_all(ledger, notify)]
 
 
 def status_of(run: Summary, obstacles: Obstacles) -> Status:

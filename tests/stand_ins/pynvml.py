@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 NVML_CLOCK_SM = 1
+NVML_TEMPERATURE_GPU = 0
 _HOST = os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]  # a card can have only one worker, and tests run side by side
 UUIDS = [f"GPU-{index}a2b3c4d-{_HOST:0>4}-1111-2222-33334444555{index}" for index in range(8)]
 NAMES = ["NVIDIA H100 80GB HBM3"] * 6 + ["NVIDIA A100-SXM4-80GB"] * 2
@@ -44,6 +45,10 @@ def nvmlDeviceGetName(handle):
 
 def nvmlDeviceGetClockInfo(handle, kind):
     return 345 if _is_marked("hot") else 1000 + handle
+
+
+def nvmlDeviceGetTemperature(handle, sensor):
+    return 40 + handle
 
 
 def nvmlDeviceGetMaxClockInfo(handle, kind):

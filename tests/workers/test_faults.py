@@ -6,10 +6,10 @@ import signal
 import psutil
 import pytest
 
-from chaos import run_chaos
+from chaos import Job, run_chaos
 from farm.ledger import keys, runs
 from networks import Relays
-from sites import naps, until, visits
+from sites import naps, task_list, until, visits
 
 
 @pytest.fixture
@@ -41,7 +41,8 @@ def stuck_at_case_2(site, *flags):
 def test_chaos_loses_nothing_and_records_nothing_twice(tmp_path_factory, redis_program):
     faults = {"kill worker": 2, "kill redis": 1, "cut": 1, "freeze": 1}
     folder = tmp_path_factory.mktemp("c", numbered=True)
-    outcome = run_chaos(folder, redis_program, Relays(3), hosts=3, cases=400, seconds=0.002, faults=faults, seed=1)
+    jobs = [Job.of_naps(100, priority="low"), Job.of_naps(250, user="bob"), Job.of_naps(50, priority="high", after=0.3)]
+    outcome = run_chaos(folder, redis_program, Relays(3), hosts=3, jobs=jobs, faults=faults, seed=1)
     assert (outcome.faults, outcome.statuses) == (faults, {"ok": 400})
     assert (outcome.lost, outcome.recorded_twice, outcome.workers_at_end) == (0, 0, 3)
 
@@ -97,17 +98,17 @@ def test_the_supervisor_restarts_a_killed_server_and_the_case_runs_once(site):
 def test_cancel_retry_and_rm(site):
     site.write("fail-1", "")
     run, _, measuring = stuck_at_case_2(site)
-    assert "is running" in site.farm("rm", run, expect=2).stderr
-    site.farm("cancel")
+    assert "is running" in site.call("rm", run, expect=2).stderr
+    site.call("cancel")
     until(lambda: is_gone(measuring))
     assert statuses(site.collect(run)) == ["error", "cancelled", "cancelled"]
     for name in ("fail-1", "hold-2"):
         (site.folder / name).unlink()
-    assert "Queued 3 cases" in site.farm("retry", run).stderr
+    assert "Queued 3 cases" in site.call("retry", run).stderr
     assert statuses(site.collect(run)) == ["ok"] * 3
     assert site.status(run)["counts"] == {"ok": 3}
-    assert "Queued 0 cases" in site.farm("retry", run).stderr
-    site.farm("rm", run)
+    assert "Queued 0 cases" in site.call("retry", run).stderr
+    site.call("rm", run)
     with site.ledger().redis() as client:
         assert client.keys(f"*{run}*") == []
 
@@ -167,7 +168,7 @@ def test_a_worker_that_is_stopped_while_its_last_result_is_refused_hands_the_bat
         client.config_set("maxmemory", 1)
         (site.folder / "hold").unlink()
         until(lambda: site.workers()[0]["state"] == "blocked")
-        site.farm("workers", "stop")
+        site.call("workers", "stop")
         assert not client.hgetall(keys.HOLDERS)
 
 
@@ -190,8 +191,9 @@ def test_a_run_of_a_newer_format_is_refused(site):
     run = site.submit(naps(1))
     with site.ledger().redis() as client:
         client.hset(keys.RUN.format(run), "format", 99)
-        client.delete(keys.queue("cpu"))
+        client.hset(keys.FORMATS, 99, run)
+        client.delete(task_list("cpu"), *client.keys("farm:schedule:*"))  # it would be in that format's
     site.farm("workers", "start", "--cpus", "1")
-    until(lambda: f"refusing run {run}: it has format 99" in site.farm("workers", "logs").stdout)
-    assert "Upgrade farm" in site.farm("collect", "out.parquet", expect=2).stderr
+    until(lambda: f"refusing run {run}: it has format 99" in site.call("workers", "logs").stdout)
+    assert "Upgrade farm" in site.call("collect", "out.parquet", expect=2).stderr
     assert visits(site) == []
