@@ -52,6 +52,15 @@ class Invocation(Struct, frozen=True):
     folders: tuple[str, ...] = ()  # that it names, and so may write into without making them
 
 
+class Setup(Struct, frozen=True):
+    """What each host does once, before it can import a source. `python` and `env` are its variant's."""
+
+    requirements: tuple[str, ...] = ()
+    build: str | None = None  # a shell command
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+
+
 class Source(Struct, frozen=True):
     """Where a benchmark's module is: in a bundle, under its folder `root`, or installed."""
 
@@ -64,6 +73,7 @@ class Source(Struct, frozen=True):
     repository: str | None = None  # on the submitter's host
     invocation: Invocation | None = None
     plot: str | None = None  # a variant's own attribute for the suite's plot, if it differs; empty if it has none
+    setup: Setup | None = None
 
 
 class Variant(Struct, frozen=True):
@@ -90,6 +100,11 @@ class Suite(Struct, frozen=True):
     def is_script(self) -> bool:
         """Its one group runs a script whole, and the batch gains a group for each call that the script times."""
         return self.source.runs_as == SCRIPT
+
+    @property
+    def every_variant(self) -> tuple[Variant, ...]:
+        """With none declared, there is one without a name."""
+        return self.variants or (self.variant(""),)
 
     def is_candidate(self, case: "Case") -> bool:
         """Candidates are spread over parts, each timed beside the baseline, and the best meet in a final."""
@@ -185,6 +200,7 @@ class Environment(Struct, frozen=True):
     cuda_version: str | None = None
     source_hash: str | None = None
     fingerprint: str | None = None  # of everything here that could change the result, if that is known
+    installed: tuple[str, ...] | None = None  # for its `requirements`, over the worker's own packages
 
 
 class Kernel(Struct, frozen=True, array_like=True):

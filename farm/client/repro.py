@@ -3,13 +3,14 @@
 import itertools
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,8 +29,14 @@ from farm.results.reading import ResultFile, read_files, rows_of, values_of
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.describe import CannotImportHere, Describer
 from farm.sources.resolve import Code, as_script, location_of, resolve, split_reference
+from farm.sources.revisions import resolve_at
 from farm.sources.scripts import freeze_scripts
+from farm.sources.setups.commands import SetupFailed
+from farm.sources.setups.once import Attempt
+from farm.sources.setups.prepared import Prepared
+from farm.sources.setups.preparing import installed_for, prepare
 from farm.sources.workspace import Workspace
+from farm.text.escaping import plain
 
 Notify = Callable[[str], None]
 
@@ -61,9 +68,11 @@ def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -
         failed = [[one["benchmark"], one["provider"], one["params"]] for one in own][:_MOST_LEFT_OUT]
         if runs_as_for(attribute) and not benchmark and code.bundle and code.bundle.digest != row["source_hash"]:
             attribute = _plot_now(row, code, attribute)
+    if row["build"]:
+        code = resolve_at(code, None, Path.cwd(), [], notify, is_built=True)
     if row["variant"]:
         origin = f"its variant {row['variant']}" + (f", at {row['git_commit']}" if row["git_commit"] else "")
-        notify(f"This runs the files, interpreter and environment of now, whatever those of {origin} were.")
+        notify(f"This runs the files, interpreter and variables of now, whatever those of {origin} were.")
     # The files of `sources` are in the row's hash, and where they were is not known.
     elif code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
         notify(f"{where}, or a file that it uses, has changed since this row was measured.")
@@ -91,6 +100,7 @@ def run_case(
     wrapper: Sequence[str],
     notify: Notify,
     once_started: Callable[[subprocess.Popen[bytes]], None],
+    may_set_up: bool = False,
 ) -> ExitCode:
     row = case.row
     if wrapper and not shutil.which(wrapper[0]):
@@ -114,11 +124,19 @@ def run_case(
         "debug": debug,
         "failed": case.failed,
     }
-    command = [*wrapper, sys.executable, "-P", "-m", "farm.adapters.repro_process"]
     on_device = {"CUDA_VISIBLE_DEVICES": gpu.uuid} if gpu else {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
-    with _location(case) as location:
-        command.append(json.dumps(request | {"location": vars(location)}))
-        with subprocess.Popen(command, env=environment_for_users_code() | on_device) as child:
+    with ExitStack() as in_use:
+        try:
+            prepared = _prepare(case, may_set_up, notify, in_use)
+        except SetupFailed as failure:
+            notify(f"error: {failure}")
+            return ExitCode.CASE_FAILED
+        location = in_use.enter_context(_location(case, prepared))
+        python, variables = sys.executable, environment_for_users_code() | on_device
+        if prepared:
+            python, variables = prepared.python, prepared.variables(variables)
+        command = [*wrapper, python, "-P", "-m", "farm.adapters.repro_process"]
+        with subprocess.Popen([*command, json.dumps(request | {"location": vars(location)})], env=variables) as child:
             once_started(child)
     if child.returncode == -signal.SIGINT:
         return ExitCode.INTERRUPTED
@@ -127,8 +145,30 @@ def run_case(
     return ExitCode.CASE_FAILED if child.returncode else ExitCode.FINE
 
 
+def _prepare(case: FoundCase, may_set_up: bool, notify: Notify, in_use: ExitStack) -> Prepared | None:
+    """The very packages that the row had, whatever its requirements would give today."""
+    row = case.row
+    setup, installed = records.Setup(tuple(row["requirements"] or ()), row["build"]), tuple(row["installed"] or ())
+    if not (setup.requirements or setup.build):
+        return None
+    if setup.requirements and installed and installed_for(setup) != installed:
+        setup = records.Setup(installed, setup.build)
+    if HIDDEN in " ".join([*setup.requirements, setup.build or ""]):
+        notify("The file does not hold the secrets in this row's requirements or build. A login may be in ~/.netrc.")
+        setup = records.Setup(tuple(one.replace(f"{HIDDEN}@", "") for one in setup.requirements), setup.build)
+
+    def before_making(message: str) -> None:
+        if not may_set_up:  # the file may be anyone's
+            steps = [*(f"install {one}" for one in setup.requirements), *[f"run {setup.build}"] * bool(setup.build)]
+            listed = "".join(f"\n  {plain(step)}" for step in steps)
+            raise BadInput(f"this host lacks the row's environment or build. Add --setup to let the file:{listed}")
+        notify(message)
+
+    return prepare(setup, case.code.bundle, Attempt(secrets.token_hex(8), before_making), in_use)
+
+
 @contextmanager
-def _location(case: FoundCase) -> Iterator[Location]:
+def _location(case: FoundCase, prepared: Prepared | None) -> Iterator[Location]:
     """A script that is stopped half way must not spoil the files that it writes, so it runs in a copy."""
     code = case.code
     if code.bundle and case.attribute in (WHOLE, BESIDE_PLOTS):
@@ -136,9 +176,12 @@ def _location(case: FoundCase) -> Iterator[Location]:
             workspace = Workspace(Path(scratch, "script"), code.source, ())
             workspace.make(code.bundle)
             yield workspace.location
+    elif prepared and prepared.folder:
+        yield prepared.applied_to(location_of(code.source, prepared.folder))
     else:
         location = location_of(code.source, str(code.origin) if code.origin else None)
-        yield replace(location, packages=(), runs_as=runs_as_for(case.attribute))
+        location = replace(location, packages=(), runs_as=runs_as_for(case.attribute))
+        yield prepared.applied_to(location) if prepared else location
 
 
 def _find_row(file: Path, start: str) -> tuple[Row, ResultFile]:

@@ -4,10 +4,15 @@ import functools
 import itertools
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
+
+if TYPE_CHECKING:  # a measuring process imports this module, and may lack msgspec
+    from farm.records import Setup
 
 HIDDEN = "***"
 _OF_THE_FARM = ("FARM_URL", "FARM_PASSWORD", "FARM_ORDERS", "REDISCLI_AUTH")
@@ -20,6 +25,11 @@ _SURELY_SECRET = re.compile(
     re.IGNORECASE,
 )
 _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)")
+_URL = re.compile(r"""[a-z+]+://[^\s"'`<>]+""")
+_USER = re.compile(r"""(?<=://)(?!git@)[^/\s"']+(?=@)""")  # a token often stands for both name and password
+_QUERY = re.compile(r"""(://[^\s"'`?]+\?)[^\s"'`#)]+""")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_TOKEN_IN_PATH = re.compile(r"(?<=/)[\w=-]{16,}(?=/|$)")
 
 
 def environment_for_users_code() -> dict[str, str]:
@@ -44,20 +54,51 @@ def environment_for_unread_code() -> dict[str, str]:
 def matrix_without_secrets(text: str) -> str:
     """A variant's `env` keeps its names, and only those values that are plain switches."""
     try:
-        variants = tomllib.loads(text).get("variant", []) if "env" in text else []
-    except tomllib.TOMLDecodeError:  # several matrices in one, which cannot have variants
+        given = tomllib.loads(text) if any(key in text for key in ("env", "requirements", "build")) else {}
+    except tomllib.TOMLDecodeError:  # several matrices in one, which cannot have variants or a setup
         return text
-    if not variants:
+    if given.keys().isdisjoint(["variant", "requirements", "build"]):
         return text
     import tomlkit  # which keeps comments and layout, and takes a while to import
 
     document = tomlkit.parse(text)
-    tables = document["variant"]
-    for table in tables if isinstance(tables, list) else [tables]:
+    tables = document.get("variant", [])
+    for table in (document, *(tables if isinstance(tables, list) else [tables])):
         for name, value in dict(table.get("env", {})).items():
             if not _SWITCH.fullmatch(str(value)):
                 table["env"][name] = HIDDEN
-    return document.as_string()
+        for key in table.keys() & {"requirements", "build"}:
+            listed = [str(one) for one in (table[key] if isinstance(table[key], list) else [table[key]])]
+            hidden = [_without_secrets_of(one, one, ()) for one in listed]
+            if hidden != listed:
+                table[key] = hidden if isinstance(table[key], list) else hidden[0]
+    return _without_logins(document.as_string())  # a comment may hold an earlier requirement
+
+
+def setup_without_secrets(text: str, setup: "Setup") -> str:
+    """For a requirement, a build command, or what those printed. URLs lose their logins and their queries."""
+    return _without_secrets_of(" ".join([*setup.requirements, setup.build or ""]), text, setup.env)
+
+
+def _without_secrets_of(given: str, text: str, env: Sequence[tuple[str, str]]) -> str:
+    variables = os.environ | dict(env)
+    indexes = " ".join(value for name, value in variables.items() if name.startswith(("UV_", "PIP_")))
+    urls = _URL.findall(f"{given} {indexes}")
+    known = [login.rpartition(":")[2] for url in urls for login in _USER.findall(url)]
+    known += [
+        one for url in _URL.findall(indexes) if not url.startswith("file:") for one in _TOKEN_IN_PATH.findall(url)
+    ]
+    known += [variables.get(name, "") for url in urls for name in _VARIABLE.findall(url)]
+    for secret in sorted({*known, *map(unquote, known)}, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN) if len(secret) >= _SHORTEST_SECRET and secret[0] not in "$/" else text
+    words = given.split()
+    with suppress(ValueError):
+        words = shlex.split(given)
+    return _without_logins(text_without_secrets(text, env, [word.partition("$")[0] for word in words]))
+
+
+def _without_logins(text: str) -> str:
+    return _QUERY.sub(rf"\1{HIDDEN}", _USER.sub(HIDDEN, text))
 
 
 def text_without_secrets(text: str, variables: Iterable[tuple[str, str]], arguments: Sequence[str] = ()) -> str:

@@ -10,10 +10,11 @@ from farm.adapters.interface import Description
 from farm.errors import BadInput, unknown
 from farm.matrix.request import GivenFiles
 from farm.matrix.schema import Bench, Matrix
-from farm.matrix.variants import freeze_variants
+from farm.matrix.variants import freeze_variants, with_setup
 from farm.records import Variant
 from farm.sources.describe import CannotImportHere
 from farm.sources.resolve import Code, resolve, split_reference
+from farm.sources.revisions import resolve_at
 from farm.text.words import some_of
 
 _Origin = tuple[str, Path]  # a file or a module, and the folder of the matrix that names it
@@ -45,6 +46,7 @@ def freeze_benchmarks(matrix: Matrix, files: GivenFiles, notify: Notify) -> list
         )
     codes: dict[_Origin, Code] = {}
     variants: dict[_Origin, dict[Variant, Code]] = {}
+    described: dict[_Origin, Code] = {}
     benchmarks: list[FrozenBenchmark] = []
     for bench, (name, origin, attribute) in zip(matrix.benches, references, strict=True):
         with (bench.place / "benchmark").blamed():
@@ -54,30 +56,40 @@ def freeze_benchmarks(matrix: Matrix, files: GivenFiles, notify: Notify) -> list
             if any(other == name and codes.get(there, code).source != code.source for other, there, _ in references):
                 raise BadInput(f"another benchmark is named {name!r} too, so their rows would mix; rename one")
         if origin not in variants:
-            variants[origin] = freeze_variants(matrix.variants, code, origin[1], sources[origin], notify)
-        # The working tree is described as it was frozen, with the packages that it needs.
-        pairs = zip(matrix.variants, variants[origin].values(), strict=True)
-        own = next((frozen for wanted, frozen in pairs if wanted.rev is None), code)
-        benchmarks.append(FrozenBenchmark(name, attribute, own, variants[origin]))
+            variants[origin] = freeze_variants(matrix.variants, code, origin[1], sources[origin], notify, matrix.setup)
+            described[origin] = _working_tree(matrix, code, variants[origin], origin[1], sources[origin])
+        benchmarks.append(FrozenBenchmark(name, attribute, described[origin], variants[origin]))
     return benchmarks
+
+
+def _working_tree(matrix: Matrix, code: Code, variants: dict[Variant, Code], folder: Path, sources: list[str]) -> Code:
+    """It is described as it was frozen, with the packages that it needs."""
+    pairs = zip(matrix.variants, variants.values(), strict=True)
+    if own := next((frozen for wanted, frozen in pairs if wanted.rev is None), None):
+        return own
+    if matrix.setup.build:
+        with (matrix.place / "build").blamed():
+            code = resolve_at(code, None, folder, sources, lambda _: None, is_built=True)
+    return with_setup(code, matrix.setup)
 
 
 def description_of(
     bench: Bench,
     benchmark: FrozenBenchmark,
-    imported: Future[dict[str, Description]],
+    described: Described,
     providers_are_set: bool,
     notify: Notify,
 ) -> Description | None:
     place = bench.place / "benchmark"
     try:
         with place.blamed():
-            found = imported.result()
+            found = _imported(benchmark, described)
     except CannotImportHere as reason:
         if bench.providers is None and not providers_are_set:
             raise place.error(
                 f"it cannot be imported on this host: {reason}\nIf the workers can import it, spell out `providers`. "
-                "If it is your own module, import it from beside the benchmark, or list it in `sources`."
+                "If it is your own module, import it from beside the benchmark, or list it in `sources`. "
+                "If it is a package, list it in `requirements`."
             ) from None
         notify(f"{place}: it cannot be imported on this host, so the workers will check its names: {reason}")
         return None
@@ -85,6 +97,17 @@ def description_of(
         hint = "" if found else ". Decorate a function with @farm.benchmark"
         raise place.error(unknown("benchmark", benchmark.attribute, found) + hint)
     return found[benchmark.attribute]
+
+
+def _imported(benchmark: FrozenBenchmark, described: Described) -> dict[str, Description]:
+    """If the working tree lacks something, a variant that installs or builds that stands in for it."""
+    try:
+        return described(benchmark.code).result()
+    except CannotImportHere:
+        for code in (code for code in benchmark.variants.values() if code.source.setup):
+            with suppress(BadInput, CannotImportHere):
+                return described(code).result()
+        raise
 
 
 def with_removed_providers(

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,19 @@ from msgspec.structs import replace
 
 from farm.api import MODES
 from farm.errors import unknown
+from farm.host.secrets import setup_without_secrets
 from farm.matrix.axes import Axis, parse_axis
 from farm.matrix.text import ALL, Place, read_toml
 from farm.matrix.variants import WantedVariant
 from farm.matrix.where import Where
-from farm.records import CACHES, TIMERS, Measure
+from farm.records import CACHES, TIMERS, Measure, Setup
 from farm.routing import model_name
 
 BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
     *("where", "exclude", "include", "axes", "measure", "sources", "tune"),
 )
+_SETUP_KEYS = ("requirements", "build")
 _PINNING = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
 _CHOICES = {"timer": TIMERS, "cache": CACHES}
 _MOST_SAMPLES = 100_000
@@ -75,6 +78,7 @@ class Matrix:
     name: str
     benches: list[Bench]
     variants: list[WantedVariant] = field(default_factory=list)
+    setup: Setup = field(default_factory=Setup)
 
 
 def read_matrices(paths: list[Path]) -> Matrix:
@@ -82,8 +86,8 @@ def read_matrices(paths: list[Path]) -> Matrix:
     matrices = [matrix_from(*read_toml(path)) for path in paths]
     if len(matrices) == 1:
         return matrices[0]
-    if odd := next((matrix for matrix in matrices if matrix.variants), None):
-        raise odd.place.error("it has [[variant]] tables, so it cannot run with other matrices")
+    if odd := next((matrix for matrix in matrices if matrix.variants or matrix.setup != Setup()), None):
+        raise odd.place.error("it has variants, requirements or a build, so it cannot run with other matrices")
     text = "\n".join(f"# {matrix.place.file.name}\n{matrix.place.text}" for matrix in matrices)
     return Matrix(Place(Path(ALL), text), ALL, [bench for matrix in matrices for bench in matrix.benches])
 
@@ -92,7 +96,7 @@ def matrix_from(table: dict[str, Any], place: Place) -> Matrix:
     for key in table:
         if key in BENCH_KEYS and key not in ("measure", "sources"):
             raise (place / key).error("this key belongs in a [[bench]] table")
-    _table(table, place, ("name", "measure", "sources", "bench", "variant"))
+    _table(table, place, ("name", "measure", "sources", "bench", "variant", *_SETUP_KEYS))
     measure = parse_measure(table.get("measure", {}), place / "measure", Measure())
     sources = _texts(table.get("sources", []), place / "sources")
     tables = _listed(table.get("bench", []))
@@ -100,7 +104,8 @@ def matrix_from(table: dict[str, Any], place: Place) -> Matrix:
         raise place.error("there is no [[bench]] table, so there are no cases")
     benches = [_bench(bench, place / "bench" / index, measure, sources) for index, bench in enumerate(tables)]
     variants = _variants(table.get("variant", []), place / "variant")
-    return Matrix(place, _text(table.get("name", place.file.stem), place / "name"), benches, variants)
+    name = _text(table.get("name", place.file.stem), place / "name")
+    return Matrix(place, name, benches, variants, _setup(table, place))
 
 
 def parse_modes(value: Any, place: Place) -> list[str]:
@@ -108,6 +113,8 @@ def parse_modes(value: Any, place: Place) -> list[str]:
 
 
 def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Bench:
+    for key in (key for key in _SETUP_KEYS if key in _table(table, place)):
+        raise (place / key).error("this key belongs at the top of the matrix, before any table, or in a [[variant]]")
     _table(table, place, BENCH_KEYS)
     if "benchmark" not in table:
         raise place.error('it needs a benchmark, as in benchmark = "my_kernels.py:softmax"')
@@ -162,15 +169,39 @@ def _variants(value: Any, place: Place) -> list[WantedVariant]:
     variants: dict[str, WantedVariant] = {}
     for index, table in enumerate(_listed(value)):
         own = place / index
-        if "name" not in _table(table, own, ("name", "rev", "python", "env")):
+        if "name" not in _table(table, own, ("name", "rev", "python", "env", *_SETUP_KEYS)):
             raise own.error('it needs a name, as in name = "base"')
         name, rev, python = (
             _text(table[key], own / key) if key in table else None for key in ("name", "rev", "python")
         )
         if not name or name in variants:
             raise (own / "name").error(f"there is a variant named {name!r} already")
-        variants[name] = WantedVariant(own, name, rev, python, _environment(table.get("env", {}), own / "env"))
+        env = _environment(table.get("env", {}), own / "env")
+        variants[name] = WantedVariant(own, name, rev, python, env, _setup(table, own))
     return list(variants.values())
+
+
+def _setup(table: dict[str, Any], place: Place) -> Setup:
+    requirements = _texts(table.get("requirements", []), place / "requirements")
+    for text in requirements:
+        _require_requirement(text, place / "requirements")
+    return Setup(tuple(requirements), _text(table["build"], place / "build") if "build" in table else None)
+
+
+def _require_requirement(text: str, place: Place) -> None:
+    from packaging.requirements import InvalidRequirement, Requirement  # which few matrices need
+
+    with suppress(InvalidRequirement):
+        parsed = Requirement(text)
+        is_file = parsed.name.endswith((".whl", ".txt", ".gz", ".zip")) or not re.match(
+            r"\w[\w+]*://", parsed.url or "a://"
+        )
+        if text.isprintable() and not is_file:
+            return
+    raise place.error(
+        f"cannot read {setup_without_secrets(text, Setup((text,)))!r}. Write a package as 'NAME', 'NAME==1.2.*' or "
+        "'NAME @ URL'; a file that every worker has is 'NAME @ file:///PATH'."
+    )
 
 
 def _environment(table: Any, place: Place) -> dict[str, str]:

@@ -1,17 +1,18 @@
 """Joins the plan with its results: one row for each case, in plan order."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import asdict
 
-from farm.host.secrets import text_without_secrets
+from farm.host.secrets import setup_without_secrets, text_without_secrets
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.ledger.reuse import settings_hash
 from farm.ledger.runs import PointResults
-from farm.records import Case, Group, Kernel, Result, RunRecord, Suite, canonical_json, case_id
+from farm.records import Case, Group, Kernel, Result, RunRecord, Setup, Suite, canonical_json, case_id
 from farm.results.columns import Row, is_bound_by_launches, param_columns
 from farm.statistics import quantile
 
@@ -129,6 +130,10 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "attempts": result.attempts,
         "started_at": result.started_at and round(result.started_at * 1e6),
     }
+    if setup := variant.source.setup:
+        requirements, row["build"] = _without_secrets(setup)
+        row |= {"requirements": list(requirements) or None, "installed": list(row.get("installed") or ()) or None}
+        row["detail"] = row["detail"] and setup_without_secrets(row["detail"], setup)
     if result.calls_us:
         row["calls_us"] = list(map(list, result.calls_us))
     if result.values:
@@ -170,6 +175,12 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
     if is_bound_by_launches(row):
         row["warnings"].append(LAUNCHES_WARNING)
     return row
+
+
+@functools.lru_cache(64)
+def _without_secrets(setup: Setup) -> tuple[list[str], str | None]:
+    requirements = [setup_without_secrets(one, setup) for one in setup.requirements]
+    return requirements, setup.build and setup_without_secrets(setup.build, setup)
 
 
 def _own_share(kernels: Sequence[Kernel]) -> float | None:

@@ -1,11 +1,13 @@
 """Learns a module's benchmarks by importing it in a child process, where it can print or crash harmlessly."""
 
 import re
+import secrets
 import select
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,15 +15,20 @@ import psutil
 
 from farm.adapters.interface import Description
 from farm.errors import BadInput
-from farm.host import home
+from farm.host import cache
 from farm.host.secrets import environment_for_users_code
 from farm.sources.bundle import python_code, unpack
 from farm.sources.describe_process import ImportRequest, Report
 from farm.sources.resolve import Code, location_of
+from farm.sources.setups.commands import SetupFailed
+from farm.sources.setups.once import Attempt
+from farm.sources.setups.prepared import Prepared
+from farm.text.words import cause
 
 Settings = tuple[tuple[str, str], ...]  # environment variables
 
 _IMPORT_TIMEOUT_S = 600  # a module may build an extension as it loads
+_PRUNING_PAUSE_S = 60
 _SLOW_TO_IMPORT = re.compile(rb"^(?:import|from) (torch|triton)\b", re.MULTILINE)
 
 
@@ -32,25 +39,48 @@ class CannotImportHere(Exception):
 class Describer:
     """Each import is in a new fork of a process that keeps torch and Triton loaded. Threads may share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, notify: Callable[[str], None] = lambda _: None) -> None:
         self._idle: list[_ForkServer] = []
+        self._notify, self._attempt = notify, secrets.token_hex(8)
 
     def describe(self, code: Code, settings: Settings = ()) -> dict[str, Description]:
         """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it."""
+        setup = code.source.setup
+        if setup is None or setup.python:  # another interpreter may lack farm
+            return self._describe(code, settings)
+        from farm.sources.setups.preparing import prepare
+
+        with ExitStack() as in_use:
+            try:
+                prepared = prepare(setup, code.bundle, Attempt(self._attempt, self._notify), in_use)
+            except SetupFailed as failure:  # the workers may fare better, and their rows will say if not
+                with suppress(BadInput, CannotImportHere):
+                    found = self._describe(code, settings)
+                    self._notify(f"On this host, {cause(str(failure))}")
+                    return found
+                raise CannotImportHere(str(failure)) from None
+            return self._describe(code, (*settings, *setup.env), prepared)
+
+    def _describe(self, code: Code, settings: Settings, prepared: Prepared | None = None) -> dict[str, Description]:
         text = python_code(code.bundle) if code.bundle else b""
         preloaded = {name.decode() for name in _SLOW_TO_IMPORT.findall(text)} if code.bundle else {"torch", "triton"}
-        with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="farm-") as scratch, ExitStack() as in_use:
             # An extension that is built on import is built where this host's workers will look for it.
-            builds = b"cpp_extension" in text
-            folder = unpack(code.bundle, home.folder("sources") if builds else Path(scratch)) if code.bundle else None
-            reply, location = Path(scratch, "report.json"), location_of(code.source, str(folder) if folder else None)
-            status = self._ask(ImportRequest(location, builds, sorted(preloaded), str(reply)), settings)
+            builds, folder, parent = b"cpp_extension" in text, prepared and prepared.folder, Path(scratch)
+            if code.bundle and not folder:
+                if builds:
+                    parent = in_use.enter_context(cache.Entry("sources", code.bundle.digest)).path.parent
+                    cache.prune(_PRUNING_PAUSE_S)
+                folder = str(unpack(code.bundle, parent))
+            reply, location = Path(scratch, "report.json"), location_of(code.source, folder or None)
+            location = prepared.applied_to(location) if prepared else location
+            status = self._ask(ImportRequest(location, builds, sorted(preloaded), str(reply)), settings, prepared)
             if not reply.exists():
                 raise BadInput(f"importing {code.source.module} ended the process, with status {status}")
             report = msgspec.json.decode(reply.read_bytes(), type=Report)
         if report.problem is None:
             return report.benchmarks
-        problem = report.problem.replace(str(folder), str(code.origin)) if folder else report.problem
+        problem = report.problem.replace(folder, str(code.origin)) if folder else report.problem
         if report.host_lacks_something:
             raise CannotImportHere(problem)
         if "FileNotFoundError" in problem:
@@ -59,29 +89,33 @@ class Describer:
 
     def close(self, keep: int = 0) -> None:
         """Ends its processes, but for the last used. It starts others if it is used again."""
+        self._attempt = secrets.token_hex(8)
         while len(self._idle) > keep:
-            self._idle.pop(0).end()
+            self._idle.pop(0).close()
 
-    def _ask(self, request: ImportRequest, settings: Settings) -> int:
+    def _ask(self, request: ImportRequest, settings: Settings, prepared: Prepared | None) -> int:
         environment, server = environment_for_users_code() | dict(settings), None
+        if prepared:  # its packages may be pruned afterwards, so the process is not kept
+            with closing(_ForkServer(prepared.variables(environment), prepared.python)) as own:
+                return own.ask(request)
         with suppress(IndexError):
             while not (server := self._idle.pop()).serves(environment):
-                server.end()
+                server.close()
                 server = None
         server = server or _ForkServer(environment)
         try:
             status = server.ask(request)
         except BaseException:
-            server.end()
+            server.close()
             raise
         self._idle.append(server)
         return status
 
 
 class _ForkServer:
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, environment: dict[str, str], python: str = sys.executable) -> None:
         self._environment, self._folder = environment, Path.cwd()
-        command, pipe = [sys.executable, "-P", "-m", "farm.sources.describe_process"], subprocess.PIPE
+        command, pipe = [python, "-P", "-m", "farm.sources.describe_process"], subprocess.PIPE
         self._process = subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
 
     def serves(self, environment: dict[str, str]) -> bool:
@@ -100,7 +134,7 @@ class _ForkServer:
             raise BadInput(f"importing {request.location.module} took over {_IMPORT_TIMEOUT_S} s")
         return int(statuses.readline() or self._process.wait())
 
-    def end(self) -> None:
+    def close(self) -> None:
         with suppress(psutil.Error):
             for fork in psutil.Process(self._process.pid).children() if self._process.poll() is None else ():
                 fork.kill()

@@ -1,37 +1,47 @@
 """Freezes a benchmark with all that it imports from its git repository: as it is now, or as it was at a revision."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from farm.adapters.modules import CODE_SUFFIXES, NATIVE_SUFFIXES
 from farm.errors import BadInput
 from farm.sources import git
-from farm.sources.bundle import freeze
-from farm.sources.discovery import needed_by_scripts, needed_files, without_ignored_data
+from farm.sources.bundle import MAX_BUNDLE_BYTES, freeze
+from farm.sources.discovery import files_under, needed_by_scripts, needed_files, without_ignored_data
 from farm.sources.packages import import_roots, is_installed_copy, with_packages
 from farm.sources.resolve import Code, matching_files
 from farm.text.words import some_of
 
-_USUAL_HOMES = ("", "src", "python")
+USUAL_HOMES = ("", "src", "python")
+_BUILT = NATIVE_SUFFIXES | {".so", ".o", ".a", ".cubin"}
 
 
 def resolve_at(
-    code: Code, rev: str | None, folder: Path, sources: Sequence[str], notify: Callable[[str], None]
+    code: Code,
+    rev: str | None,
+    folder: Path,
+    sources: Sequence[str],
+    notify: Callable[[str], None],
+    is_built: bool = False,
 ) -> Code:
-    """`code` is the working tree's. Nothing in the repository is written to."""
+    """`code` is the working tree's. Nothing in the repository is written to. A build gets all of its files."""
     entry, root = _located(code)
     top = Path(git.run(entry.parent, "rev-parse", "--show-toplevel", problem=f"{entry} is not in a git repository"))
     if is_installed_copy(entry, top):
         raise BadInput(f"{code.source.module} is installed from a wheel, so it has no revisions")
     data = {file for file in code.data if file.is_relative_to(top)}
     if rev is None:
-        return _frozen(code, top, top, entry, root, matching_files(sources, folder) | data, None)
+        named = matching_files(sources, folder) | data
+        whole = _for_a_build(_working_files(top), named, sources) if is_built else None
+        return _frozen(code, top, top, entry, root, named, None, whole)
     commit = git.commit_of(top, rev)
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         tree = Path(scratch, "tree").resolve()
         git.check_out(top, commit, tree)
+        committed = _files_in(tree) if is_built else set()
         old_entry, old_root = (tree / path.relative_to(top) for path in (entry, root))
         # Generated modules are in no revision, and a new benchmark may bring helpers.
         tracked = git.tracked(top)
@@ -49,7 +59,40 @@ def resolve_at(
         _borrow(named if new else named - tracked, top, tree)
         copies = (tree / file.relative_to(top) for file in named | data)
         extra = _sources_in(tree, top, folder, sources) | set(filter(Path.exists, copies))
-        return _frozen(code, top, tree, old_entry, old_root, extra, commit)
+        whole = _for_a_build(committed, extra, sources) if is_built else None
+        return _frozen(code, top, tree, old_entry, old_root, extra, commit, whole)
+
+
+def _working_files(top: Path) -> set[Path]:
+    """Those that git tracks, and code that has yet to be added."""
+    new = (top / name for name in git.run(top, "ls-files", "-z", "--others", "--exclude-standard").split("\0"))
+    code = {file for file in new if file.suffix in CODE_SUFFIXES - {".so"} and not is_installed_copy(file, top)}
+    return _behind_links((git.tracked(top) - {top}) | code)
+
+
+def _files_in(tree: Path) -> set[Path]:
+    return _behind_links(path for path in tree.rglob("*") if path.is_symlink() or path.is_file())
+
+
+def _behind_links(paths: Iterable[Path]) -> set[Path]:
+    files = set()
+    for path in paths:
+        if path.is_file():
+            files.add(path)
+        elif path.is_symlink() and not path.parent.resolve().is_relative_to(path.resolve()):
+            files.update(files_under(path))
+    return files
+
+
+def _for_a_build(files: set[Path], named: set[Path], sources: Sequence[str]) -> set[Path]:
+    if (size := sum(file.stat().st_size for file in files | named)) <= MAX_BUNDLE_BYTES:
+        return files
+    if not sources:
+        raise BadInput(
+            f"a build gets all of the repository's files, which take {size / 2**20:.0f} MB, and the limit is "
+            f"{MAX_BUNDLE_BYTES >> 20} MB. List those that it needs in `sources`."
+        )
+    return set()
 
 
 def _located(code: Code) -> tuple[Path, Path]:
@@ -64,9 +107,23 @@ def _located(code: Code) -> tuple[Path, Path]:
     raise BadInput(f"cannot find the file of {code.source.module} on this host, so it has no revisions")
 
 
-def _frozen(code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: set[Path], commit: str | None) -> Code:
-    """`tree` is the repository `top`, or a copy of it at some revision."""
+def _frozen(
+    code: Code,
+    top: Path,
+    tree: Path,
+    entry: Path,
+    root: Path,
+    extra: set[Path],
+    commit: str | None,
+    whole: set[Path] | None,
+) -> Code:
+    """`tree` is the repository `top`, or a copy of it at some revision. `whole` is what a build needs too."""
     files, packages = _needed(code, top, tree, entry, root, extra)
+    if whole is not None:  # what the user's own build has left could be stale, and pass for up to date
+        left = {file for file in files if file.suffix in _BUILT} - git.tracked(top) if tree == top else set()
+        files = (
+            (files - git.ignored(left) - {file for file in left if file.suffix not in NATIVE_SUFFIXES}) | extra | whole
+        )
     if outside := next((file for file in files if not file.is_relative_to(tree)), None):
         raise BadInput(f"{outside} is outside the repository, so it has no revisions")
     bundle = freeze(files, tree)
@@ -82,7 +139,7 @@ def _needed(
     code: Code, top: Path, tree: Path, entry: Path, root: Path, extra: set[Path]
 ) -> tuple[set[Path], dict[str, Path]]:
     own = needed_files(entry, root) | needed_by_scripts(entry.with_name(script.name) for script in code.scripts)
-    files, packages = with_packages(own | extra, code.source.module, root, top, tree, _USUAL_HOMES)
+    files, packages = with_packages(own | extra, code.source.module, root, top, tree, USUAL_HOMES)
     return without_ignored_data(files) | extra, packages
 
 

@@ -27,7 +27,7 @@ from farm.matrix.request import Request
 from farm.matrix.text import Place
 from farm.matrix.variants import WantedVariant
 from farm.records import Case, Suite, case_id
-from farm.sources.describe import Describer, Settings
+from farm.sources.describe import CannotImportHere, Describer, Settings
 from farm.sources.resolve import Code
 
 _GROUPS_WORTH_A_WORKER = 8  # fewer take less time than starting the commits' processes does
@@ -67,7 +67,7 @@ class Trials:
         self.gpu_model: str | None = None  # for the tables that name none
         self._client, self._request, self._worker_timeout = client, request, worker_timeout
         self._workers = NeededWorkers(client, request.gpus, cpus)
-        self._describer = client.server.on_close.enter_context(closing(_RememberingDescriber()))
+        self._describer = client.server.on_close.enter_context(closing(_RememberingDescriber(client.notify)))
 
     def repository(self) -> Path:
         """That of the matrix's benchmarks."""
@@ -147,16 +147,21 @@ class Trials:
 class _RememberingDescriber(Describer):
     """Imports each code once, and one at a time, so that a single process has to import torch."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._lock, self._known = threading.Lock(), dict[Hashable, dict[str, Description]]()
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        super().__init__(notify)
+        self._lock, self._known = threading.Lock(), dict[Hashable, dict[str, Description] | CannotImportHere]()
 
     def describe(self, code: Code, settings: Settings = ()) -> dict[str, Description]:
         key = msgspec.structs.replace(code.source, git_commit=None)
         with self._lock:
             if key not in self._known:
-                self._known[key] = super().describe(code, settings)
-            return self._known[key]
+                try:
+                    self._known[key] = super().describe(code, settings)
+                except CannotImportHere as problem:  # a build may take long to fail
+                    self._known[key] = problem
+            if isinstance(known := self._known[key], CannotImportHere):
+                raise known
+            return known
 
 
 def _id(suite: Suite, params: str, case: Case, variant: str) -> str:

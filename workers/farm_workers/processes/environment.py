@@ -11,13 +11,14 @@ from farm.host.gpus import Gpu
 from farm.host.home import folder
 from farm.host.secrets import environment_for_users_code
 from farm.records import Variant
+from farm.sources.setups.prepared import Prepared
 
 _PACKAGES = ("farm", "farm_workers", "farm_kernels")
 _OF_ITS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"  # spares compilers most of their page faults; the user's own value wins
 
 
-def environment_for(gpu: Gpu | None, variant: Variant | None) -> dict[str, str]:
+def environment_for(gpu: Gpu | None, variant: Variant | None, prepared: Prepared | None = None) -> dict[str, str]:
     python = variant and variant.python
     left_out = _OF_ITS_INTERPRETER if python else ()
     environment = {name: value for name, value in environment_for_users_code().items() if name not in left_out}
@@ -29,6 +30,8 @@ def environment_for(gpu: Gpu | None, variant: Variant | None) -> dict[str, str]:
         environment["GLIBC_TUNABLES"] = ":".join(filter(None, [_HUGE_PAGES, environment.get("GLIBC_TUNABLES")]))
     if variant and variant.env:
         environment |= dict(variant.env) | {VARIANT_ENVIRONMENT: repr(variant.env)}
+    if prepared:
+        environment = prepared.variables(environment)
     if python or (variant and "PYTHONPATH" in dict(variant.env)):
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_own_code(), environment.get("PYTHONPATH")]))
     return environment | {

@@ -9,11 +9,13 @@ from types import NoneType
 from typing import Any
 
 from farm.adapters.kinds import adapter_for
+from farm.adapters.modules import Location
 from farm.host.gpus import Gpu
 from farm.measuring.cuda.scrubbing import AFTER_A_PROCESS_S
 from farm.measuring.protocol import Failure, Versions
 from farm.records import Suite, Variant
 from farm.sources.resolve import location_of
+from farm.sources.setups.prepared import Prepared
 from farm_workers.processes.environment import environment_for
 from farm_workers.processes.handle import ForkServer, MeasuringProcess, Unhealthy
 
@@ -35,11 +37,30 @@ class ProcessKey:
     folder: str | None  # where its bundle lies on this host
     benchmark: str | None = None  # the attribute, for a source that serves only one
     is_scout: bool = False
+    prepared: Prepared | None = None  # for its setup
+    failure: str | None = None  # of that
 
     @classmethod
-    def of(cls, run: str, suite: Suite, variant: Variant, folder: str | None) -> "ProcessKey":
+    def of(
+        cls,
+        run: str,
+        suite: Suite,
+        variant: Variant,
+        folder: str | None,
+        prepared: Prepared | None = None,
+        failure: str | None = None,
+    ) -> "ProcessKey":
         serves_one = adapter_for(location_of(variant.source, folder)).serves_one_benchmark
-        return cls(run, variant, folder, suite.attribute if serves_one else None)
+        return cls(run, variant, folder, suite.attribute if serves_one else None, False, prepared, failure)
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return self.prepared.python if self.prepared else self.variant.python, self.variant.env
+
+    @property
+    def location(self) -> Location:
+        location = location_of(self.variant.source, self.folder)
+        return self.prepared.applied_to(location) if self.prepared else location
 
     def serves(self, suite: Suite) -> bool:
         return suite.variant(self.variant.name) == self.variant and self.benchmark in (None, suite.attribute)
@@ -56,7 +77,8 @@ class Pool:
         self.versions: Versions | None = None
         self._gpu, self._interrupt = gpu, interrupt
         self.variants = 1  # of the group in hand, whose processes must all be kept
-        self._servers: dict[Interpreter, ForkServer] = {}
+        self.between_batches: Callable[[bool], None] = lambda is_idle: None
+        self._servers: dict[Interpreter, ForkServer] = {}  # oldest first
         self._spare: MeasuringProcess | None = None
         self._opened: dict[ProcessKey, Opened] = {}  # least recently used first
         self._import_failure: tuple[ProcessKey, Failure, float] | None = None
@@ -70,6 +92,8 @@ class Pool:
 
     def open(self, key: ProcessKey, timeout: float) -> Opened:
         """A process that has imported the code. Raises Failure if that cannot be done."""
+        if key.failure:
+            raise Failure("error", key.failure)
         opened = self._opened.pop(key, None) or self._take_over(key, timeout)
         if opened is None or not opened.process.is_alive:
             while len(self._opened) >= max(_KEPT, 2 * self.variants):
@@ -81,8 +105,7 @@ class Pool:
     @contextmanager
     def graph_scout(self, key: ProcessKey, timeout: float) -> Iterator[MeasuringProcess]:
         """A scout that the pool does not keep. Several threads may each have one, while the code's process lives."""
-        is_own = (key.variant.python, key.variant.env) == _OWN
-        process, location = self._start(None if is_own else key.variant), location_of(key.variant.source, key.folder)
+        process, location = self._start(None if key.interpreter == _OWN else key), key.location
         answer: Any = str | None
         try:
             process.ask(
@@ -129,22 +152,34 @@ class Pool:
         processes = [*(opened.process for opened in self._opened.values()), self._spare]
         return sum(1 for process in processes if process and process.is_alive)
 
-    def start_server(self, variant: Variant | None = None) -> ForkServer:
+    def in_use(self) -> set[str]:
+        """The folders of sources, and the interpreters, that a process still needs."""
+        folders = (key.folder for key, opened in self._opened.items() if opened.process.is_alive)
+        return set(filter(None, [*folders, *(python for python, _ in self._servers)]))
+
+    def start_server(self, key: ProcessKey | None = None) -> ForkServer:
         """Returns at once, while it imports torch."""
-        interpreter = (variant.python, variant.env) if variant else _OWN
+        interpreter = key.interpreter if key else _OWN
         if interpreter not in self._servers or not self._servers[interpreter].is_alive:
-            python = interpreter[0] or sys.executable
-            self._servers[interpreter] = ForkServer(python, environment_for(self._gpu, variant))
+            # Each build has an interpreter, and each of those holds a copy of torch in memory.
+            needed = {_OWN, *(one.interpreter for one, opened in self._opened.items() if opened.process.is_alive)}
+            for unused in [one for one in self._servers if one not in needed][:-_KEPT]:
+                self._servers.pop(unused).close()
+            environment = (
+                environment_for(self._gpu, key.variant, key.prepared) if key else environment_for(self._gpu, None)
+            )
+            self._servers[interpreter] = ForkServer(interpreter[0] or sys.executable, environment)
         return self._servers[interpreter]
 
     def mark_used(self) -> None:
         self._used_at = time.monotonic()
 
     def end_if_idle(self) -> None:
-        if time.monotonic() - self._used_at > _IDLE_S:
+        if is_idle := time.monotonic() - self._used_at > _IDLE_S:
             self.end_all()
             for interpreter in self._servers.keys() - {_OWN}:
                 self._servers.pop(interpreter).close()
+        self.between_batches(is_idle)
 
     def _predecessor(self, key: ProcessKey) -> ProcessKey | None:
         """An earlier run's process for the same code.
@@ -172,11 +207,10 @@ class Pool:
             failed, failure, at = self._import_failure
             if failed == key and time.monotonic() - at < _IMPORT_FAILURE_KEPT_S:
                 raise Failure(failure.status, failure.detail)
-        source, process = key.variant.source, None
-        location = location_of(source, key.folder)
+        source, location, process = key.variant.source, key.location, None
         answer: Any = str | None
         try:
-            process = self._process_for(key.variant)
+            process = self._process_for(key)
             installed_hash = process.ask(
                 "open", answer, timeout, location=location, attribute=key.benchmark, is_scout=key.is_scout
             )
@@ -187,19 +221,20 @@ class Pool:
             raise
         return Opened(process, source.bundle or installed_hash)
 
-    def _process_for(self, variant: Variant) -> MeasuringProcess:
-        if (variant.python, variant.env) == _OWN:
+    def _process_for(self, key: ProcessKey) -> MeasuringProcess:
+        if key.interpreter == _OWN:
             process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
             return process
         try:
-            return self._start(variant)
+            return self._start(key)
         except Unhealthy as problem:  # the worker's own interpreter can use the device, or the caller finds out
             needs = "It needs Python 3.11 or later, with torch and Triton"
-            raise Failure("error", f"the variant {variant.name} cannot start: {problem}\n{needs}") from None
+            what = f"the variant {key.variant.name}" if key.variant.name else "the matrix's environment"
+            raise Failure("error", f"{what} cannot start: {problem}\n{needs}") from None
 
-    def _start(self, variant: Variant | None = None) -> MeasuringProcess:
+    def _start(self, key: ProcessKey | None = None) -> MeasuringProcess:
         try:
-            process = MeasuringProcess(self.start_server(variant), self._interrupt, spins=self._gpu is not None)
+            process = MeasuringProcess(self.start_server(key), self._interrupt, spins=self._gpu is not None)
         except OSError as error:
             raise Unhealthy(f"cannot start a process: {error}") from None
         try:
@@ -207,5 +242,5 @@ class Pool:
         except Failure as failure:
             process.end()
             raise Unhealthy(failure.detail.partition("\n")[0]) from None
-        self.versions = self.versions if variant else process.versions
+        self.versions = self.versions if key else process.versions
         return process

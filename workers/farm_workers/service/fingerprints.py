@@ -20,6 +20,7 @@ from farm.host.gpus import Gpu
 from farm.measuring.protocol import Versions
 from farm.records import Measure
 from farm.sources.bundle import Bundle, checksums_of
+from farm.sources.setups.prepared import Prepared
 from farm_workers.processes.dependencies import stamp_of, status_of
 from farm_workers.processes.environment import environment_for
 from farm_workers.processes.handle import MeasuringProcess
@@ -36,6 +37,9 @@ _OF_THE_SESSION = re.compile(  # these differ from one shell or job to the next
     r"(FARM|SSH|XDG|DBUS|TMUX|TERM|VSCODE|SLURM|PBS|GITHUB|RUNNER|ACTIONS|CI|BUILDKITE)(_\w*)?|_|(OLD)?PWD|SHLVL|HOSTNAME"
 )
 _STAMPS = {"file": stamp_of, "start-up": stamp_of, "folder": stamp_of, "status": status_of}
+
+# An environment's path stands for the interpreter below it, so its versions are known without starting a process.
+_Packages = Versions | Prepared | None
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +75,9 @@ class Fingerprints:
         files = checksums_of(bundle).items()
         self._bundles[folder] = _hash([(name, name.endswith(_READ_BY_PYTHON) or checksum) for name, checksum in files])
 
-    def of(self, process: MeasuringProcess, folder: str | None, measure: Measure) -> Fingerprint | None:
+    def of(
+        self, process: MeasuringProcess, folder: str | None, measure: Measure, prepared: Prepared | None = None
+    ) -> Fingerprint | None:
         """None if it is not known what the process has read."""
         followed = self._followed.setdefault(process, _Followed())
         for kind, name, stamp in process.take_reads():
@@ -89,11 +95,11 @@ class Fingerprints:
         if not followed.is_known or not process.is_alive:
             return None
         if (on_cpu := self._cpu_counts(measure)) not in followed.fingerprints:
-            digest = self._digest(followed.states, folder, process.versions, on_cpu)
+            digest = self._digest(followed.states, folder, prepared or process.versions, on_cpu)
             followed.fingerprints[on_cpu] = Fingerprint(digest, sorted(followed.states))
         return followed.fingerprints[on_cpu]
 
-    def now(self, dependencies: Iterable[str], folder: str | None, versions: Versions | None, measure: Measure) -> str:
+    def now(self, dependencies: Iterable[str], folder: str | None, versions: _Packages, measure: Measure) -> str:
         states = {}
         for dependency in dependencies:
             kind, _, name = dependency.partition(":")
@@ -103,7 +109,7 @@ class Fingerprints:
     def _cpu_counts(self, measure: Measure) -> bool:
         return self._gpu is None or measure.timer == "wall"
 
-    def _digest(self, states: Mapping[str, State], folder: str | None, versions: Versions | None, on_cpu: bool) -> str:
+    def _digest(self, states: Mapping[str, State], folder: str | None, versions: _Packages, on_cpu: bool) -> str:
         installed = sorted({self._installed_at_start, installation(sys.path)})
         contents = sorted((name, state.content) for name, state in states.items())
         variables = self._variables_read_by(states.values())

@@ -1,8 +1,7 @@
 """Measures groups in the worker's pool of processes, and notes where each result was measured."""
 
-import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -10,25 +9,24 @@ from typing import Any
 from msgspec.structs import replace
 
 import farm
-from farm.errors import Unavailable
 from farm.execution.attempt import Attempt
 from farm.execution.card_monitor import CardMonitor
 from farm.execution.executor import Answer
 from farm.execution.group_runner import Finished, GroupRunner, Starting
 from farm.host.gpus import driver_version
-from farm.host.home import folder, host_name
+from farm.host.home import host_name
 from farm.host.secrets import text_without_secrets
-from farm.ledger import reuse, runs
+from farm.ledger import reuse
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import LeaseLost
 from farm.measuring.protocol import Failure, Versions
 from farm.records import Environment, Group, Result, Suite
-from farm.sources import bundle
 from farm_workers.processes.handle import MeasuringProcess, Unhealthy
 from farm_workers.processes.pool import Pool, ProcessKey
 from farm_workers.service.copying import Copier
 from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
+from farm_workers.service.host_sources import HostSources
 from farm_workers.service.lookahead import Lookahead
 from farm_workers.service.state import Stopping, WorkerState
 
@@ -49,11 +47,11 @@ class Measurer:
         self._ledger, self._state, self._pool, self._lookahead = ledger, state, pool, Lookahead(pool)
         self._graph_scouts = GraphScouts(pool)
         self._card = CardMonitor(state.slot.gpu, pool.count_alive) if state.slot.gpu else None
-        self._folder_of: Callable[[str, str | None], str | None] = functools.lru_cache(64)(self._unpack)
         self._driver_version = driver_version() if state.slot.gpu else None
         self._fingerprints = Fingerprints(state.slot.gpu, self._driver_version)
         self._stored: set[tuple[str, str]] = set()  # each is a run and a fingerprint
-        self.copier = Copier(ledger, pool, self._fingerprints, self._folder_of)
+        self.sources = HostSources(ledger, state, pool, self._fingerprints)
+        self.copier = Copier(ledger, pool, self._fingerprints, self.sources.key_of)
 
     def measure(
         self,
@@ -69,8 +67,7 @@ class Measurer:
         try:
             executors = {}
             for name in dict.fromkeys(attempt.case.variant for attempt in attempts):
-                variant = suite.variant(name)
-                key = ProcessKey.of(run_id, suite, variant, self._folder_of(run_id, variant.source.bundle))
+                key = self.sources.key_of(run_id, suite, suite.variant(name))
                 executors[name] = _PooledExecutor(self._pool, self._lookahead, self._graph_scouts, key, suite, upcoming)
             self._pool.variants = max(1, len(suite.variants))
             with self._card.in_use() if self._card else nullcontext():
@@ -108,6 +105,7 @@ class Measurer:
             gpu_uuid=slot.gpu.uuid if slot.gpu else None,
             driver_version=self._driver_version,
             source_hash=executor.source_hash if executor else None,
+            installed=executor.installed if executor else None,
             **(vars(versions) if versions else {}),
         )
 
@@ -118,17 +116,6 @@ class Measurer:
             self._state.persistently(lambda: reuse.add_dependencies(self._ledger, *entry, found.dependencies))
             self._stored.add(entry)
         return replace(environment, fingerprint=found.digest)
-
-    def _unpack(self, run_id: str, digest: str | None) -> str | None:
-        if digest is None:
-            return None
-        frozen = self._state.persistently(lambda: runs.read_bundle(self._ledger, run_id, digest))
-        try:
-            unpacked = str(bundle.unpack(frozen, folder("sources")))
-        except (OSError, Unavailable) as error:
-            raise Unhealthy(f"cannot unpack a run's sources: {error}") from None
-        self._fingerprints.note_bundle(frozen, unpacked)
-        return unpacked
 
 
 class _PooledExecutor:
@@ -144,6 +131,7 @@ class _PooledExecutor:
         upcoming: Upcoming,
     ) -> None:
         self.run, self.source_hash = key.run, key.variant.source.bundle
+        self.installed = key.prepared.installed or None if key.prepared else None
         self._pool, self._lookahead, self._key, self._suite, self._upcoming = pool, lookahead, key, suite, upcoming
         self._graph_scouts = graph_scouts
         self._process: MeasuringProcess | None = None
@@ -156,10 +144,11 @@ class _PooledExecutor:
     def versions(self) -> Versions | None:
         if self._process:
             return self._process.versions
-        return None if self._key.variant.python else self._pool.versions
+        return None if self._key.variant.python or self._key.variant.source.setup else self._pool.versions
 
     def fingerprint(self, fingerprints: Fingerprints) -> Fingerprint | None:
-        return fingerprints.of(self._process, self._key.folder, self._suite.measure) if self._process else None
+        key, process = self._key, self._process
+        return fingerprints.of(process, key.folder, self._suite.measure, key.prepared) if process else None
 
     def prepare(self) -> None:
         self._pool.prepare(self._key)

@@ -12,7 +12,7 @@ from farm.adapters.timed_calls.messages import EXITED, CallName, Outcome, Stop, 
 from farm.errors import Unavailable
 from farm.execution.attempt import Attempt
 from farm.execution.row_warnings import with_warnings
-from farm.host.home import folder, home
+from farm.host.home import home
 from farm.host.secrets import text_without_secrets
 from farm.ledger import calls, runs, submission
 from farm.ledger.leases import Lease, LeaseLost
@@ -63,7 +63,7 @@ class ScriptRecorder:
         self._group = lease.batch.groups[0]
         self._suite, self._case = run.suites[self._group.suite], self._group.cases[number]
         self._variant = self._suite.variant(self._case.variant)
-        self._card = measurer.card
+        self._card, self._sources = measurer.card, measurer.sources
         self._environment: Environment = measurer.environment()
         self._withheld: list[str] = []  # types of error that the script has been seen not to expect
         self._takes_nan = True  # for a call that has no time, until it has failed after one
@@ -166,11 +166,11 @@ class ScriptRecorder:
             lambda: runs.read_bundle(self._lease.ledger, self._run.id, source.bundle or "")
         )
         try:
-            builds = folder("sources") / frozen.digest  # extensions outlast the copy
+            builds = self._sources.hold(self._run.id, frozen.digest)  # extensions outlast the copy
             self._workspace.make(frozen)
         except (OSError, Unavailable) as error:
             raise Unhealthy(f"cannot unpack a run's sources: {error}") from None
-        key = ProcessKey.of(self._run.id, self._suite, self._variant, str(builds))
+        key = ProcessKey.of(self._run.id, self._suite, self._variant, builds)
         self._pool.prepare(key)
         self._begin(self._own)
         process = self._pool.open(key, _BETWEEN_CALLS * self._suite.measure.timeout).process

@@ -1,0 +1,1 @@
+"""Installs a source's `requirements` and runs its `build`, once on each host."""

@@ -1,0 +1,115 @@
+"""Makes a folder of the cache once, however many processes want it, and whichever of them is killed."""
+
+import fcntl
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from farm.errors import FarmError
+from farm.host import cache
+from farm.host.files import replacing
+from farm.sources.setups.commands import Killed, SetupFailed, Shell
+
+Made = TypeVar("Made")
+
+_MOST_STARTS = 3
+_ATTEMPTS_KEPT = 64
+_LOCK, _ATTEMPTS, _READY = "lock", "attempts.json", "ready.json"
+_at_once = threading.Semaphore(2)  # in one process
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A failure holds for one attempt, such as a run, whose batches need not each wait for it. The next tries again."""
+
+    name: str
+    notify: Callable[[str], None]  # is called before anything slow
+
+
+class _Tried(msgspec.Struct):
+    starts: int = 0
+    failure: str | None = None
+
+
+def made_once(folder: Path, attempt: Attempt, doing: str, make: Callable[[Shell], Made], kind: type[Made]) -> Made:
+    """Returns what `make` returned, now or earlier. Raises SetupFailed."""
+    if (made := found_in(folder, kind)) is not None:
+        return made
+    folder.mkdir(exist_ok=True)
+    with (folder / _LOCK).open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            attempt.notify(f"Waiting for another process, which is {doing}.")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if (made := found_in(folder, kind)) is not None:
+            return made
+        attempts = _read(folder / _ATTEMPTS, dict[str, _Tried]) or {}
+        attempts = dict(list(attempts.items())[-_ATTEMPTS_KEPT:])
+        tried = attempts.setdefault(attempt.name, _Tried())
+        while tried.failure is None and tried.starts < _MOST_STARTS:
+            attempt.notify(f"{doing[0].upper()}{doing[1:]}.")
+            with _at_once, suppress(Killed):
+                tried.starts += 1
+                _write(folder / _ATTEMPTS, attempts)
+                try:
+                    return _make(folder, make, lock.fileno())
+                except SetupFailed as failure:
+                    tried.failure = str(failure)
+                    _write(folder / _ATTEMPTS, attempts)
+        raise SetupFailed(
+            tried.failure or f"{doing} was killed {_MOST_STARTS} times, as when the host runs out of memory"
+        )
+
+
+def found_in(folder: Path, kind: type[Made]) -> Made | None:
+    return _read(folder / _READY, kind)
+
+
+def _make(folder: Path, make: Callable[[Shell], Made], lock: int) -> Made:
+    for left in (path for path in folder.iterdir() if path.name not in (_LOCK, _ATTEMPTS)):
+        cache.remove_tree(left)
+    (scratch := folder / "tmp").mkdir()
+    try:
+        made = make(Shell(scratch, lock))
+        cache.remove_tree(scratch)
+        _flush(folder)
+        _write(folder / _READY, made)
+        return made
+    except (SetupFailed, Killed):
+        cache.remove_tree(scratch)
+        raise
+    finally:
+        try:
+            cache.prune()
+        except (OSError, FarmError) as error:
+            log.warning("cannot prune: %s", error)
+
+
+def _flush(folder: Path) -> None:
+    """Or a power cut could leave it ready, but with empty files."""
+    for file in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        if not file.is_symlink() and file.is_file():
+            with suppress(PermissionError), file.open("rb") as stream:
+                os.fsync(stream.fileno())
+
+
+def _read(file: Path, kind: type[Made]) -> Made | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _write(file: Path, value: object) -> None:
+    with replacing(file) as stream:
+        stream.write(msgspec.json.encode(value))
