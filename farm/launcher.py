@@ -14,6 +14,7 @@ import msgspec
 import psutil
 
 from farm.errors import BadInput, Unavailable
+from farm.host.cache import limit_bytes
 from farm.host.claims import claim
 from farm.host.cores import spare_cores
 from farm.host.daemons import reap_daemons, start_daemon
@@ -23,6 +24,7 @@ from farm.host.home import folder, home, host_name
 from farm.ledger.connection import Ledger
 from farm.ledger.roster import live_workers
 from farm.records import Worker
+from farm.sources.setups.commands import timeout_s
 
 _READY_S = 300  # importing torch from a cold network disk is slow
 _STOP_S = 20
@@ -61,7 +63,9 @@ class Supervisor(msgspec.Struct, frozen=True):
 
 
 def claim_slots(gpus: Sequence[Gpu], cpus: int) -> list[Slot]:
-    spare_cores()  # a bad FARM_COMPILE_JOBS is reported here, not in a log
+    spare_cores()  # a bad setting of these is reported here, not in a log
+    limit_bytes()
+    timeout_s()
     claims: list[tuple[str, Gpu | None, socket.socket]] = []
     for gpu in gpus:
         held = claim(gpu.uuid)

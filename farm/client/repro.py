@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import secrets
 import shutil
 import signal
 import subprocess
@@ -164,7 +163,7 @@ def _prepare(case: FoundCase, may_set_up: bool, notify: Notify, in_use: ExitStac
             raise BadInput(f"this host lacks the row's environment or build. Add --setup to let the file:{listed}")
         notify(message)
 
-    return prepare(setup, case.code.bundle, Attempt(secrets.token_hex(8), before_making), in_use)
+    return prepare(setup, case.code.bundle, Attempt(before_making), in_use)
 
 
 @contextmanager

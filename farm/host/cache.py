@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, Self, get_args
 
-from farm.errors import BadInput
+from farm.errors import BadInput, Unavailable
 from farm.host.home import folder
 
 Kind = Literal["sources", "environments", "builds"]
@@ -68,6 +68,14 @@ def prune(pause_s: float = 0) -> bool:
     """
     if math.isinf(limit := limit_bytes()):
         return True
+    try:
+        return _prune(limit, pause_s)
+    except (OSError, Unavailable) as error:  # no run should fail for this
+        log.warning("cannot prune: %s", error)
+        return True
+
+
+def _prune(limit: float, pause_s: float) -> bool:
     if not (turn := _locked(folder("locks") / "pruning", fcntl.LOCK_EX | fcntl.LOCK_NB)):
         return False
     with turn:
@@ -77,7 +85,12 @@ def prune(pause_s: float = 0) -> bool:
         os.pwrite(turn.fileno(), b".", 0)
         paths = [path for kind in get_args(Kind) for path in folder(kind).iterdir()]
         for path in (path for path in paths if path.suffix == _DISCARDED):
-            remove_tree(path)
+            with suppress(OSError):
+                remove_tree(path)
+        for lock in set(folder("locks").glob("*-" + "?" * 32)) - set(map(_lock_of, paths)):
+            if unused := _locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB):  # its folder was never made
+                with unused:
+                    lock.unlink()
         found = sorted((*_use_and_size(path), path) for path in paths if _NAME.fullmatch(path.name))
         total = sum(size for _, size, _ in found)
         for _, size, path in found:
@@ -118,7 +131,8 @@ def _discard(path: Path) -> bool:
     with lock:
         discarded = path.rename(path.with_name(secrets.token_hex(8) + _DISCARDED))
         _lock_of(path).unlink()
-    remove_tree(discarded)
+    with suppress(OSError):  # the next pruning tries again
+        remove_tree(discarded)
     return True
 
 

@@ -30,6 +30,7 @@ def settings_hash(suite: Suite) -> str:
     sources = [suite.source, *(variant.source for variant in suite.variants)]
     imports = [(one.module, one.root, one.packages, one.runs_as, one.invocation) for one in sources]
     settings = [suite.attribute, suite.measure, suite.baseline, imports]
+    settings += [(one.name, one.source.setup) for one in suite.every_variant if one.source.setup]
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()[:8]
 
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 from farm.adapters.interface import Description
@@ -23,6 +24,7 @@ from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
 from farm.records import SCRIPT, Case, Measure, Suite
 from farm.sources.describe import Describer
+from farm.sources.setups.once import Attempt
 
 
 def plan_run(
@@ -39,8 +41,12 @@ def plan_run(
             notify(f"Only the last --set {key} counts. For several values, write --set {key}=A,B.")
     kept, describer = int(describer is not None), describer or Describer()
     try:
-        with written(request.files) as files, ThreadPoolExecutor(_imports_at_once()) as imports:
-            read = Reader(request, files, describer, imports, notify, meanwhile, head_start).read()
+        with (
+            written(request.files) as files,
+            ThreadPoolExecutor(_imports_at_once()) as imports,
+            closing(Attempt(notify)) as attempt,
+        ):
+            read = Reader(request, files, describer, attempt, imports, notify, meanwhile, head_start).read()
             return replace(_expanded(read, overrides, files, notify), reuse=request.reuse)
     finally:
         describer.close(kept)

@@ -35,6 +35,7 @@ from farm.sources.bundle import Bundle
 from farm.sources.describe import Describer, Settings
 from farm.sources.resolve import Code, as_script
 from farm.sources.scripts import defines_plots
+from farm.sources.setups.once import Attempt
 
 HeadStart = Callable[[Suite, Bundle], str | None]  # has workers import a script meanwhile, and returns the run's id
 
@@ -57,6 +58,7 @@ class Reader:
     request: Request
     files: GivenFiles
     describer: Describer
+    attempt: Attempt  # at installing and building what they need
     imports: Executor
     notify: Notify
     meanwhile: Callable[[], None]  # is called while the benchmarks are being imported
@@ -86,7 +88,7 @@ class Reader:
         self.meanwhile()
         providers_are_set = any(one.sets_providers for one in overrides)
         descriptions = [
-            description_of(bench, benchmark, described(benchmark.code), providers_are_set, self.notify)
+            description_of(bench, benchmark, described, providers_are_set, self.notify)
             for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
         ]
         return ReadMatrix(matrix, benchmarks, descriptions, described)
@@ -143,7 +145,7 @@ class Reader:
         return self.head_start(Suite(script.name, attribute_for("main", 1), source, measure), script.code.bundle)
 
     def _in_background(self, device: Settings) -> Described:
-        return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device))
+        return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device, self.attempt))
 
     def _with_variants(self, matrix: Matrix) -> Matrix:
         if self.request.variants:

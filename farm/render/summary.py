@@ -30,6 +30,7 @@ class Summary:
         self._shortlist = Shortlist(_MAX_LINES)
         self._notes = Notes(_MAX_NOTES)
         self._rows = self._reused = 0
+        self._installed: dict[str | None, set[tuple[str, ...]]] = {}  # by variant
         self._versions: set[tuple[str | None, str | None]] = set()
 
     @property
@@ -41,6 +42,8 @@ class Summary:
         self._rows, self._reused = self._rows + 1, self._reused + bool(row.get("reused_from"))
         self._notes.add(row, self._file)
         self._versions.add((row.get("torch_version"), row.get("triton_version")))
+        if installed := row.get("installed"):
+            self._installed.setdefault(row["variant"], set()).add(tuple(installed))
 
     def lines(self, screen: Screen) -> Iterator[str]:
         pivot = Pivot(_MAX_LINES)
@@ -61,6 +64,8 @@ class Summary:
                 yield from screen.wrap(
                     f"These rows come from different {library} versions: {', '.join(versions)}.", "doubt"
                 )
+        if any(len(found) > 1 for found in self._installed.values()):
+            yield from screen.wrap("The hosts installed different packages; see the column installed.", "doubt")
         yield from note_lines(screen, self._notes, self._order)
 
     def _tuning_lines(self) -> Iterator[str]:

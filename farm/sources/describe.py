@@ -1,12 +1,10 @@
 """Learns a module's benchmarks by importing it in a child process, where it can print or crash harmlessly."""
 
 import re
-import secrets
 import select
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -39,24 +37,24 @@ class CannotImportHere(Exception):
 class Describer:
     """Each import is in a new fork of a process that keeps torch and Triton loaded. Threads may share it."""
 
-    def __init__(self, notify: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self) -> None:
         self._idle: list[_ForkServer] = []
-        self._notify, self._attempt = notify, secrets.token_hex(8)
 
-    def describe(self, code: Code, settings: Settings = ()) -> dict[str, Description]:
+    def describe(self, code: Code, settings: Settings = (), attempt: Attempt | None = None) -> dict[str, Description]:
         """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it."""
         setup = code.source.setup
         if setup is None or setup.python:  # another interpreter may lack farm
             return self._describe(code, settings)
         from farm.sources.setups.preparing import prepare
 
+        attempt = attempt or Attempt(lambda _: None)
         with ExitStack() as in_use:
             try:
-                prepared = prepare(setup, code.bundle, Attempt(self._attempt, self._notify), in_use)
+                prepared = prepare(setup, code.bundle, attempt, in_use)
             except SetupFailed as failure:  # the workers may fare better, and their rows will say if not
                 with suppress(BadInput, CannotImportHere):
                     found = self._describe(code, settings)
-                    self._notify(f"On this host, {cause(str(failure))}")
+                    attempt.notify(f"On this host, {cause(str(failure))}")
                     return found
                 raise CannotImportHere(str(failure)) from None
             return self._describe(code, (*settings, *setup.env), prepared)
@@ -89,7 +87,6 @@ class Describer:
 
     def close(self, keep: int = 0) -> None:
         """Ends its processes, but for the last used. It starts others if it is used again."""
-        self._attempt = secrets.token_hex(8)
         while len(self._idle) > keep:
             self._idle.pop(0).close()
 

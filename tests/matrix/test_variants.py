@@ -2,10 +2,13 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ from farm.adapters.modules import Location
 from farm.sources.bundle import unpack
 from farm.sources.resolve import resolve
 from farm.sources.revisions import resolve_at
+from sites import Site
 
 BENCH = """
     import os, sys, farm
@@ -46,16 +50,26 @@ def git(site, *arguments):
     return subprocess.check_output(command, cwd=site.folder, text=True).strip()
 
 
+@pytest.fixture(scope="module")
+def running_site(redis_program):
+    """Its worker has the editable install too."""
+    with tempfile.TemporaryDirectory(prefix="farm-test-") as folder, closing(Site(Path(folder), redis_program)) as site:
+        finder = site.write("../installed/sitecustomize.py", FINDER.format(source=str(site.folder / "src"))).resolve()
+        site.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(finder.parent), site.env.get("PYTHONPATH")]))
+        site.farm("workers", "start", "--cpus", "1")
+        yield site
+
+
 @pytest.fixture
-def repository(site):
+def repository(running_site):
+    site = running_site
+    shutil.rmtree(site.folder)
     site.write("src/kernels/__init__.py", "")
     site.write("src/kernels/speed.py", SPEED.format(0.01))
     site.write("benchmarks/bench.py", BENCH)
     site.write("matrix.toml", MATRIX)
-    site.write(".gitignore", "*.log\n*.parquet\ninstalled\nother\n__pycache__\n")
+    site.write(".gitignore", "*.log\n*.parquet\nother\n__pycache__\n")
     site.write(".gitattributes", "src export-ignore\n")
-    site.write("installed/sitecustomize.py", FINDER.format(source=str(site.folder / "src")))
-    site.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site.folder / "installed"), site.env.get("PYTHONPATH")]))
     git(site, "init", "-qb", "main")
     git(site, "add", ".")
     git(site, "commit", "-qm", "First")
@@ -70,7 +84,7 @@ def test_against_finds_a_slowdown_in_the_package_and_leaves_the_tree_alone(repos
     site, commit = repository, git(repository, "rev-parse", "HEAD")
     site.write("src/kernels/speed.py", SPEED.format(0.03))
     index = (site.folder / ".git" / "index").read_bytes()
-    done = site.farm("run", "matrix.toml", "--against", "main", "--cpus", "1", "-o", "out.parquet", expect=1)
+    done = site.farm("run", "matrix.toml", "--against", "main", "-o", "out.parquet", expect=1)
     assert "slower" in done.stdout
     base, new = site.rows("out.parquet")
     assert [(row["variant"], row["git_commit"]) for row in (base, new)] == [
@@ -92,7 +106,7 @@ def test_unchanged_code_has_one_hash_and_a_new_benchmark_file_runs_on_the_old_pa
     git(site, "rm", "-q", "--cached", "benchmarks/bench.py")
     git(site, "commit", "-qm", "Second")
     limits = "--threshold", "100%", "--drift", "7%", "--drift-us", "3"
-    done = site.farm("run", "matrix.toml", "--against", "HEAD", *limits, "--cpus", "1", "-o", "out.parquet")
+    done = site.farm("run", "matrix.toml", "--against", "HEAD", *limits, "-o", "out.parquet")
     assert "Threshold 100%, drift 7% or 3 µs" in " ".join(done.stdout.split())
     assert "HEAD has no benchmarks/bench.py" in done.stderr
     assert "the same in every variant" in done.stderr
@@ -132,7 +146,7 @@ def test_a_base_that_cannot_be_imported_does_not_pass(repository):
     site.write("src/kernels/speed.py", "import not_built\n")
     git(site, "commit", "-qam", "Second")
     site.write("src/kernels/speed.py", SPEED.format(0.01))
-    done = site.farm("run", "matrix.toml", "--against", "HEAD", "--cpus", "1", "-o", "out.parquet", expect=4)
+    done = site.farm("run", "matrix.toml", "--against", "HEAD", "-o", "out.parquet", expect=4)
     assert "No module named 'not_built'" in done.stdout
 
 
@@ -153,7 +167,7 @@ def test_the_variants_of_a_script_take_turns(repository):
         """,
     )
     site.write("src/kernels/speed.py", SPEED.format(0.03))
-    site.farm("run", "script.py", "--against", "main", "--cpus", "1", "-o", "out.parquet", expect=1)
+    site.farm("run", "script.py", "--against", "main", "-o", "out.parquet", expect=1)
     calls = [seconds for (seconds,) in loads(site)]
     assert calls[:4] == ["0.01", "0.03"] * 2
     assert len(calls) >= 12  # measured again
@@ -179,7 +193,7 @@ def test_another_interpreter_needs_no_farm_and_a_broken_one_costs_its_own_rows(r
         ]
     """
     site.write("matrix.toml", variants + MATRIX)
-    done = site.farm("run", "matrix.toml", "--cpus", "1", "-o", "out.parquet", expect=1)
+    done = site.farm("run", "matrix.toml", "-o", "out.parquet", expect=1)
     assert "nowhere/python is not on this host" in done.stderr
     rows = site.rows("out.parquet")
     assert [(row["status"], bool(row["torch_version"])) for row in rows] == [
@@ -206,16 +220,16 @@ def test_bad_variants_are_named(repository):
         assert words in site.farm("submit", "bad.toml", expect=2).stderr
 
 
-def test_the_example(site):
+def test_the_example(running_site):
+    site = running_site
+    shutil.rmtree(site.folder)
     for name in ("softmax.py", "variants.toml"):
         site.write(name, (Path(__file__).parents[2] / "examples" / name).read_text())
     assert "not in a git repository" in site.farm("submit", "variants.toml", expect=2).stderr
     git(site, "init", "-q")
     git(site, "add", ".")
     git(site, "commit", "-qm", "First")
-    site.farm(
-        "run", "variants.toml", "--cpus", "1", "--set", "cols=256", "--set", "provider=torch", "-o", "out.parquet"
-    )
+    site.farm("run", "variants.toml", "--set", "cols=256", "--set", "provider=torch", "-o", "out.parquet")
     rows = site.rows("out.parquet")
     assert [(row["variant"], row["status"]) for row in rows] == [
         (name, "ok") for name in ("committed", "working", "expandable")

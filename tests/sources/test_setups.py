@@ -8,15 +8,14 @@ import sys
 import tarfile
 import threading
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, chdir
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, chdir, closing
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from sites import naps, until
 
 import farm
 from farm.analysis.regression.setups import setup_changes
@@ -30,6 +29,7 @@ from farm.sources.bundle import pack
 from farm.sources.setups.commands import SetupFailed
 from farm.sources.setups.once import Attempt
 from farm.sources.setups.preparing import prepare
+from sites import naps, until
 
 TOKEN = "tok_0123456789abcdef"
 TORCH = importlib.metadata.version("torch")
@@ -80,9 +80,9 @@ def git(folder, *arguments):
     return subprocess.check_output(command, cwd=folder, text=True).strip()
 
 
-def prepared(setup, files=None, attempt="first"):
+def prepared(setup, files=None, attempt=None):
     with ExitStack() as in_use:
-        return prepare(setup, files and pack(files), Attempt(attempt, lambda _: None), in_use)
+        return prepare(setup, files and pack(files), attempt or Attempt(print, "first"), in_use)
 
 
 @pytest.fixture
@@ -235,14 +235,14 @@ def test_an_indexs_secrets_are_not_in_the_installers_message(home, server):
     assert server in str(failure.value) and TOKEN not in str(failure.value)
 
 
-def test_a_build_that_is_killed_halfway_is_done_afresh_and_once(home, tmp_path, monkeypatch):
+def test_a_build_that_is_killed_halfway_is_done_afresh_and_once(home, tmp_path):
     log = tmp_path / "log"
     command = f"test ! -e half; touch half; echo $$ >> {log}; test $(wc -l < {log}) -gt 1 || sleep 600"
     code = f"""if True:
         from contextlib import ExitStack
         from farm.sources.bundle import pack
         from farm.sources.setups.preparing import *
-        prepare(Setup(build={command!r}), pack({{'a': b''}}), Attempt('first', print), ExitStack())"""
+        prepare(Setup(build={command!r}), pack({{'a': b''}}), Attempt(print, 'first'), ExitStack())"""
     with subprocess.Popen([sys.executable, "-c", code]) as first:
         shell = psutil.Process(int(until(lambda: log.exists() and log.read_text())))
         family = [shell, *until(shell.children)]
@@ -253,6 +253,17 @@ def test_a_build_that_is_killed_halfway_is_done_afresh_and_once(home, tmp_path, 
     assert not [one for one in family if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
     with pytest.raises(SetupFailed, match="killed 3 times"):
         prepared(Setup(build="kill -9 $$"), {"a": b""})
+
+
+def test_a_build_ends_with_its_time_or_its_submitter(home, tmp_path, monkeypatch):
+    setup, attempt = Setup(build=f"echo $$ > {tmp_path}/pid; exec sleep 600"), Attempt(print)
+    with ThreadPoolExecutor(1) as thread, closing(attempt):
+        building = thread.submit(prepared, setup, {"a": b""}, attempt)
+        pid = int(until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+    assert isinstance(building.exception(), CancelledError) and not psutil.pid_exists(pid)
+    monkeypatch.setenv("FARM_BUILD_TIMEOUT", "0.5")
+    with pytest.raises(SetupFailed, match="it took over"):
+        prepared(setup, {"a": b""})
 
 
 def test_pruning_takes_the_least_recently_used_and_nothing_in_use(home, monkeypatch):
@@ -276,6 +287,8 @@ def test_pruning_takes_the_least_recently_used_and_nothing_in_use(home, monkeypa
         assert not cache.prune(pause_s=3600) and left() == "acd"
         assert cache.prune() and left() == "a"
     assert cache.prune() and left() == ""
+    cache.Entry("sources", "e" * 32).close()
+    cache.prune()
     assert foreign.exists() and [path.name for path in (home / "locks").iterdir()] == ["pruning"]
     monkeypatch.setenv("FARM_CACHE_GB", "20G")
     with pytest.raises(BadInput, match="FARM_CACHE_GB"):

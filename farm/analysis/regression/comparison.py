@@ -13,6 +13,7 @@ from farm.analysis.regression.kernels import kernel_changes, kernels_of
 from farm.analysis.regression.matching import match
 from farm.analysis.regression.namesakes import doubtful_names
 from farm.analysis.regression.ratios import Limits, judge, medians_of
+from farm.analysis.regression.setups import setup_changes
 from farm.analysis.regression.verdicts import DOUBTFUL, FAILING, VERDICTS, objection, without_times
 from farm.analysis.sections import COLUMNS
 from farm.analysis.tuning import is_timed
@@ -178,4 +179,4 @@ def _surroundings(base: pa.Table, new: pa.Table) -> list[str]:
                     [text[:12] + "-dirty" * text.endswith("-dirty") for text in s] for s in (before, after)
                 )
             differences.append(f"{name}: {some_of(before)} → {some_of(after)}")
-    return differences
+    return differences + setup_changes(base, new)

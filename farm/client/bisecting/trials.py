@@ -29,6 +29,7 @@ from farm.matrix.variants import WantedVariant
 from farm.records import Case, Suite, case_id
 from farm.sources.describe import CannotImportHere, Describer, Settings
 from farm.sources.resolve import Code
+from farm.sources.setups.once import Attempt
 
 _GROUPS_WORTH_A_WORKER = 8  # fewer take less time than starting the commits' processes does
 
@@ -148,15 +149,18 @@ class _RememberingDescriber(Describer):
     """Imports each code once, and one at a time, so that a single process has to import torch."""
 
     def __init__(self, notify: Callable[[str], None]) -> None:
-        super().__init__(notify)
+        super().__init__()
+        self._notify = notify  # a trial is planned quietly, but its builds take a while
         self._lock, self._known = threading.Lock(), dict[Hashable, dict[str, Description] | CannotImportHere]()
 
-    def describe(self, code: Code, settings: Settings = ()) -> dict[str, Description]:
+    def describe(self, code: Code, settings: Settings = (), attempt: Attempt | None = None) -> dict[str, Description]:
         key = msgspec.structs.replace(code.source, git_commit=None)
         with self._lock:
             if key not in self._known:
                 try:
-                    self._known[key] = super().describe(code, settings)
+                    self._known[key] = super().describe(
+                        code, settings, attempt and replace(attempt, notify=self._notify)
+                    )
                 except CannotImportHere as problem:  # a build may take long to fail
                     self._known[key] = problem
             if isinstance(known := self._known[key], CannotImportHere):

@@ -115,6 +115,8 @@ def _tables_of(plan: Plan) -> Iterator[_Table]:
             raise BadInput(
                 f"{suite.benchmark}: candidates are judged in the modes fwd and inference, with no variants or graphs"
             )
+        if suite.source.setup:
+            raise BadInput(f"{suite.benchmark}: candidates are judged with no `requirements` or `build`")
         points = [parsed(params) for params in dict.fromkeys(group.params for group in own)]
         yield _Table(
             FoundProblem(suite.benchmark, Problem("benchmark", {}, suite.attribute), points, (suite.benchmark,)),

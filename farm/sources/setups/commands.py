@@ -1,10 +1,10 @@
 """Runs an installer or a build, so that nothing it starts outlives it, or the process that asked for it."""
 
-import math
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +30,7 @@ class Killed(Exception):
 class Shell:
     scratch: Path  # a folder that is removed afterwards
     lock: int  # a descriptor, which stays open for as long as a command may write
+    interrupt: Callable[[], None]  # is called while one runs, and may raise to end it
 
     def run(self, command: Sequence[str | Path], directory: Path, variables: Mapping[str, str]) -> str | None:
         """If it fails, returns how, and the end of what it printed."""
@@ -50,16 +51,27 @@ class Shell:
                 process_group=watchdog.pid,
             )
             try:
-                status = child.wait(None if math.isinf(limit_s) else limit_s)
-            except subprocess.TimeoutExpired:
-                watchdog.communicate()
+                status = self._wait(child, limit_s)
+            finally:
+                if child.poll() is None:
+                    watchdog.communicate()
+                with suppress(ProcessLookupError):
+                    os.killpg(watchdog.pid, signal.SIGKILL)
+                child.kill()  # in case it has left the group
                 child.wait()
-                return f"it took over {limit_s:g} s; FARM_BUILD_TIMEOUT allows more\n{_tail(output.name)}"
-            with suppress(ProcessLookupError):
-                os.killpg(watchdog.pid, signal.SIGKILL)
+        if status is None:
+            return f"it took over {limit_s:g} s; FARM_BUILD_TIMEOUT allows more\n{_tail(output.name)}"
         if any(status in (-number, 128 + number) for number in _FROM_OUTSIDE):
             raise Killed
         return f"exit status {status}\n{_tail(output.name)}" if status else None
+
+    def _wait(self, child: subprocess.Popen[bytes], limit_s: float) -> int | None:
+        deadline = time.monotonic() + limit_s
+        while time.monotonic() < deadline:
+            self.interrupt()
+            with suppress(subprocess.TimeoutExpired):
+                return child.wait(0.1)
+        return None
 
 
 def timeout_s() -> float:

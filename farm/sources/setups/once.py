@@ -1,18 +1,18 @@
 """Makes a folder of the cache once, however many processes want it, and whichever of them is killed."""
 
 import fcntl
-import logging
 import os
+import secrets
 import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from farm.errors import FarmError
 from farm.host import cache
 from farm.host.files import replacing
 from farm.sources.setups.commands import Killed, SetupFailed, Shell
@@ -24,15 +24,22 @@ _ATTEMPTS_KEPT = 64
 _LOCK, _ATTEMPTS, _READY = "lock", "attempts.json", "ready.json"
 _at_once = threading.Semaphore(2)  # in one process
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Attempt:
     """A failure holds for one attempt, such as a run, whose batches need not each wait for it. The next tries again."""
 
-    name: str
     notify: Callable[[str], None]  # is called before anything slow
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    is_over: threading.Event = field(default_factory=threading.Event)
+
+    def close(self) -> None:
+        """Ends what other threads are still making for it."""
+        self.is_over.set()
+
+    def interrupt(self) -> None:
+        if self.is_over.is_set():
+            raise CancelledError
 
 
 class _Tried(msgspec.Struct):
@@ -46,23 +53,24 @@ def made_once(folder: Path, attempt: Attempt, doing: str, make: Callable[[Shell]
         return made
     folder.mkdir(exist_ok=True)
     with (folder / _LOCK).open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            attempt.notify(f"Waiting for another process, which is {doing}.")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not _take(lock.fileno()):
+            attempt.notify(f"Waiting for whoever is {doing} already.")
+            while not _take(lock.fileno()):
+                attempt.is_over.wait(0.1)
+                attempt.interrupt()
         if (made := found_in(folder, kind)) is not None:
             return made
         attempts = _read(folder / _ATTEMPTS, dict[str, _Tried]) or {}
         attempts = dict(list(attempts.items())[-_ATTEMPTS_KEPT:])
         tried = attempts.setdefault(attempt.name, _Tried())
         while tried.failure is None and tried.starts < _MOST_STARTS:
+            attempt.interrupt()
             attempt.notify(f"{doing[0].upper()}{doing[1:]}.")
             with _at_once, suppress(Killed):
                 tried.starts += 1
                 _write(folder / _ATTEMPTS, attempts)
                 try:
-                    return _make(folder, make, lock.fileno())
+                    return _make(folder, make, Shell(folder / "tmp", lock.fileno(), attempt.interrupt))
                 except SetupFailed as failure:
                     tried.failure = str(failure)
                     _write(folder / _ATTEMPTS, attempts)
@@ -75,24 +83,25 @@ def found_in(folder: Path, kind: type[Made]) -> Made | None:
     return _read(folder / _READY, kind)
 
 
-def _make(folder: Path, make: Callable[[Shell], Made], lock: int) -> Made:
+def _take(lock: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _make(folder: Path, make: Callable[[Shell], Made], shell: Shell) -> Made:
     for left in (path for path in folder.iterdir() if path.name not in (_LOCK, _ATTEMPTS)):
         cache.remove_tree(left)
-    (scratch := folder / "tmp").mkdir()
+    shell.scratch.mkdir()
     try:
-        made = make(Shell(scratch, lock))
-        cache.remove_tree(scratch)
-        _flush(folder)
-        _write(folder / _READY, made)
-        return made
-    except (SetupFailed, Killed):
-        cache.remove_tree(scratch)
-        raise
+        made = make(shell)
     finally:
-        try:
-            cache.prune()
-        except (OSError, FarmError) as error:
-            log.warning("cannot prune: %s", error)
+        cache.remove_tree(shell.scratch)
+        cache.prune()
+    _flush(folder)
+    _write(folder / _READY, made)
+    return made
 
 
 def _flush(folder: Path) -> None:

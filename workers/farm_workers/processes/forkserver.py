@@ -21,6 +21,8 @@ from farm_workers.processes.lifetime import end_with_parent
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv.pop()))
     children: set[int] = set()
+    # Slurm and systemd send it to every process at once. The worker needs this one until it has handed its batch back.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     preloading.for_every_fork()
     with suppress(OSError):
         while True:
@@ -57,6 +59,7 @@ def _become_measuring_process(parent: int, channel: int, output: int) -> NoRetur
     from farm_workers.processes.serving import serve
 
     try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.setsid()  # so that whatever it starts can be killed with it
         end_with_parent(parent, signal.SIGKILL)
         with suppress(OSError):

@@ -25,6 +25,7 @@ _TICK_S = 0.1
 _FORK_S = 300  # the first fork waits for torch to be imported
 _REAP_S = 60
 _TAIL_BYTES = 4000
+_TICKS_FOR_SIGTERM = 20
 
 
 class Unhealthy(Exception):
@@ -227,6 +228,9 @@ class MeasuringProcess:
         status = self.end()
         if status is None:
             return Unhealthy("the fork server ended, and the measuring process with it")
+        for _ in range(_TICKS_FOR_SIGTERM if status == -signal.SIGTERM else 0):
+            self._interrupt()  # if the whole job is being ended, the worker's turn comes next, and no case is to blame
+            time.sleep(_TICK_S)
         if status >= 0:
             cause = f"the process exited with status {status}"
         else:

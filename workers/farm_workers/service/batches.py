@@ -7,15 +7,13 @@ import time
 from contextlib import suppress
 
 from farm.errors import BadInput, Unavailable
-from farm.host.home import folder
 from farm.ledger import head_starts, leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost
 from farm.measuring.protocol import Failure
 from farm.records import RunRecord
-from farm.sources import bundle
 from farm_workers.processes.handle import Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.pool import Pool
 from farm_workers.service.fair_share import SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
@@ -60,11 +58,8 @@ class BatchRunner:
         """If that fails, the run's cases will say why."""
         with suppress(Unavailable, BadInput, Failure, OSError):
             if suite := head_starts.read_suite(self._ledger, run_id):
-                frozen = bundle.unpack(
-                    runs.read_bundle(self._ledger, run_id, suite.source.bundle or ""), folder("sources")
-                )
                 log.info("importing %s while it is submitted", suite.benchmark)
-                self._pool.open(ProcessKey.of(run_id, suite, suite.variant(""), str(frozen)), suite.measure.timeout)
+                self._pool.open(self._measurer.sources.key_of(run_id, suite, suite.variant("")), suite.measure.timeout)
 
     def _lease_and_measure(self, ref: str) -> None:
         state = self._state
@@ -93,7 +88,10 @@ class BatchRunner:
         def rivals() -> set[str]:
             return self._state.persistently(lambda: leases.rival_users(self._ledger, run.id, self._queues))
 
-        if self._fair_share.must_wait(run.user, rivals()):
+        if self._fair_share.must_wait(run.user, waiting := rivals()):
+            return False
+        if not self._measurer.sources.are_ready(run, lease, patience_s=0.02 if waiting else 0.25):
+            self._fair_share.charge(run.user, SLICE_S)  # or other users would wait for this one to catch up
             return False
         slice_started, recorder = time.monotonic(), BatchRecorder(self._state, self._measurer, lease, run)
         try:

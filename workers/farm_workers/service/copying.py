@@ -6,16 +6,20 @@ from collections.abc import Callable
 from farm.ledger import reuse
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease
-from farm.records import Case, Measure, RunRecord, Suite, case_id
-from farm_workers.processes.pool import Pool
+from farm.records import Case, Measure, RunRecord, Suite, Variant, case_id
+from farm_workers.processes.pool import Pool, ProcessKey
 from farm_workers.service.fingerprints import Fingerprints
 
 
 class Copier:
     def __init__(
-        self, ledger: Ledger, pool: Pool, fingerprints: Fingerprints, folder_of: Callable[[str, str | None], str | None]
+        self,
+        ledger: Ledger,
+        pool: Pool,
+        fingerprints: Fingerprints,
+        key_of: Callable[[str, Suite, Variant], ProcessKey],
     ) -> None:
-        self._ledger, self._pool, self._fingerprints, self._folder_of = ledger, pool, fingerprints, folder_of
+        self._ledger, self._pool, self._fingerprints, self._key_of = ledger, pool, fingerprints, key_of
         self._holds = functools.lru_cache(1024)(self._check)
 
     def copies(self, lease: Lease, run: RunRecord, index: int) -> dict[Case, reuse.Copy]:
@@ -33,14 +37,17 @@ class Copier:
 
     def _is_valid(self, run: str, suite: Suite, offer: reuse.Offer) -> bool:
         """A copy's `source_hash` is that of the sources which it would be measured with now."""
-        environments = {copy.environment for copy in offer.values()}
-        bundles = {one.source.bundle for one in suite.variants or [suite.variant("")]}
-        return all(
-            self._holds(run, one.fingerprint, one.source_hash if one.source_hash in bundles else None, suite.measure)
-            for one in environments
+        keys = [self._key_of(run, suite, variant) for variant in suite.every_variant]
+        return not any(key.failure for key in keys) and all(
+            any(
+                self._holds(key, one.fingerprint, suite.measure)
+                for key in keys
+                if key.variant.source.bundle in (one.source_hash, None)
+            )
+            for one in {copy.environment for copy in offer.values()}
         )
 
-    def _check(self, run: str, fingerprint: str, bundle: str | None, measure: Measure) -> bool:
-        dependencies = reuse.read_dependencies(self._ledger, run, [fingerprint]).get(fingerprint, ())
-        folder = self._folder_of(run, bundle)
-        return fingerprint == self._fingerprints.now(dependencies, folder, self._pool.versions, measure)
+    def _check(self, key: ProcessKey, fingerprint: str, measure: Measure) -> bool:
+        dependencies = reuse.read_dependencies(self._ledger, key.run, [fingerprint]).get(fingerprint, ())
+        packages = key.prepared or self._pool.versions
+        return fingerprint == self._fingerprints.now(dependencies, key.folder, packages, measure)

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from farm.errors import FarmError, Unavailable
+from farm.errors import Unavailable
 from farm.host import cache
 from farm.host.home import folder
 from farm.ledger import runs
@@ -129,7 +129,7 @@ class HostSources:
             held.has_looked.set()
 
         try:
-            held.prepared = prepare(setup, frozen, Attempt(held.attempt, notify), held.in_use)
+            held.prepared = prepare(setup, frozen, Attempt(notify, held.attempt), held.in_use)
             if frozen and held.prepared.folder:
                 held.folder = held.prepared.folder
                 self._fingerprints.note_bundle(frozen, held.folder)
@@ -160,8 +160,5 @@ class HostSources:
             threading.Thread(target=self._prune, daemon=True).start()
 
     def _prune(self) -> None:
-        try:
-            if not cache.prune(_PRUNING_PAUSE_S):
-                self._may_have_grown = True
-        except (OSError, FarmError) as error:
-            log.warning("cannot prune: %s", error)
+        if not cache.prune(_PRUNING_PAUSE_S):
+            self._may_have_grown = True
