@@ -20,6 +20,7 @@ QUEUED = f"farm:schedule:{FORMAT}:queued:{{}}"  # for a queue; sorted set: "run/
 LANES = f"farm:schedule:{FORMAT}:lanes"  # set: the lanes and queues that are in use
 LANE_USERS = f"farm:schedule:{FORMAT}:users:{{}}"  # for a lane; sorted set: user, by turn
 LANE_RUNS = f"farm:schedule:{FORMAT}:runs:{{}}:{{}}"  # for a lane and a user; sorted set: "run/target", by turn
+POSTPONED = f"farm:schedule:{FORMAT}:postponed"  # sorted set: "run/target", by when it joins its lane again
 TURN = f"farm:schedule:{FORMAT}:turn"  # a counter
 SWEEPING = f"farm:schedule:{FORMAT}:sweeping"  # expires when the next sweep is due
 

@@ -121,6 +121,10 @@ class Lease:
                 records = client.hmget(keys.BATCHES.format(run), numbers[first : first + _READ_AT_ONCE])
             yield from (msgspec.json.decode(record, type=Batch) for record in records if record)
 
+    def postpone(self) -> None:
+        """Lets other runs go first for a moment, whatever their priority, unless some worker is measuring this one."""
+        self._call("postpone")
+
     def release(self, finished: bool, hand_on: bool = True) -> None:
         """A worker that is about to exit does not hand on, since it might take its own task with it."""
         try:

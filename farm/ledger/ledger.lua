@@ -172,6 +172,18 @@ function operations.record_final(ref, token, ...)
   return true
 end
 
+-- For a worker that cannot measure this run yet. Were the run sent again at once, it would shut out lower priorities.
+function operations.postpone(ref, token)
+  if not holds(ref, token) then return false end
+  local run, target = split(ref)
+  for _, other in ipairs(call('HKEYS', keys.holders())) do
+    local owner, _, batch = split(other)
+    if owner == run and call('HEXISTS', keys.progress(run, batch), 'running') == 1 then return true end
+  end
+  postpone(run, target)
+  return true
+end
+
 function operations.release(ref, token, finished, hand_on)
   if not holds(ref, token) then return false end
   local run, _, batch = split(ref)

@@ -4,7 +4,7 @@
 -- runs. A lane feeds the queue of its own name, but that of the route `any` feeds the GPUs' queue or else the CPUs'.
 -- A queue holds only a few tasks, so that the turns are decided late.
 
-local RESEND_S = 3
+local RESEND_S, POSTPONED_S = 3, 1
 local WORKERS_FOR_EACH_TASK = 16
 local AT_ONCE = 64 -- the most lanes, users or runs that one operation goes through
 local terms_by_run = {}
@@ -47,6 +47,7 @@ local function targets_of(run)
 end
 
 local function join_lane(run, target)
+  if call('ZSCORE', keys.postponed(), run .. '/' .. target) then return end
   local lane, user, turn = lane_of(run, target), terms_of(run).user, call('INCR', keys.turn())
   call('ZADD', keys.lane_runs(lane, user), 'NX', turn, run .. '/' .. target)
   call('ZADD', keys.lane_users(lane), 'NX', turn, user)
@@ -63,6 +64,11 @@ local function end_turn(lane, user, run, target)
   leave_lane(lane, user, run .. '/' .. target)
   call('ZADD', keys.lane_users(lane), 'XX', call('INCR', keys.turn()), user)
   if terms_of(run).state == 'active' and call('EXISTS', keys.waiting(run, target)) == 1 then join_lane(run, target) end
+end
+
+local function postpone(run, target)
+  leave_lane(lane_of(run, target), terms_of(run).user, run .. '/' .. target)
+  call('ZADD', keys.postponed(), 'NX', now + POSTPONED_S, run .. '/' .. target)
 end
 
 local function enqueue(ref)
@@ -160,6 +166,11 @@ local function resend_lost(queue)
 end
 
 local function tend_lanes()
+  for _, name in ipairs(call('ZRANGEBYSCORE', keys.postponed(), '-inf', now, 'LIMIT', 0, AT_ONCE)) do
+    local run, target = split(name)
+    call('ZREM', keys.postponed(), name)
+    if terms_of(run).state == 'active' then join_lane(run, target) end
+  end
   for _, lane in ipairs(call('SRANDMEMBER', keys.lanes(), AT_ONCE)) do
     resend_lost(lane)
     fill(queue_of(lane))
@@ -211,6 +222,7 @@ end
 function operations.upcoming(most)
   local found = {}
   for _, ref in ipairs(call('HKEYS', keys.holders())) do found[split(ref)] = true end
+  for _, name in ipairs(call('ZRANGE', keys.postponed(), 0, most - 1)) do found[split(name)] = true end
   for _, name in ipairs(call('SRANDMEMBER', keys.older_targets(), most)) do found[split(name)] = true end
   for _, lane in ipairs(call('SRANDMEMBER', keys.lanes(), AT_ONCE)) do
     for _, ref in ipairs(call('ZRANGE', keys.queued(lane), 0, most - 1)) do found[split(ref)] = true end

@@ -8,15 +8,13 @@ from collections import defaultdict
 from contextlib import suppress
 
 from farm.errors import BadInput, Unavailable
-from farm.host.home import folder
 from farm.ledger import head_starts, leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost, Rivals
 from farm.measuring.protocol import Failure
 from farm.records import RunRecord
-from farm.sources import bundle
 from farm_workers.processes.handle import Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.pool import Pool
 from farm_workers.service.fair_share import LOOK_EVERY_S, SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
@@ -61,11 +59,8 @@ class BatchRunner:
         """If that fails, the run's cases will say why."""
         with suppress(Unavailable, BadInput, Failure, OSError):
             if suite := head_starts.read_suite(self._ledger, run_id):
-                frozen = bundle.unpack(
-                    runs.read_bundle(self._ledger, run_id, suite.source.bundle or ""), folder("sources")
-                )
                 log.info("importing %s while it is submitted", suite.benchmark)
-                self._pool.open(ProcessKey.of(run_id, suite, suite.variant(""), str(frozen)), suite.measure.timeout)
+                self._pool.open(self._measurer.sources.key_of(run_id, suite, suite.variant("")), suite.measure.timeout)
 
     def _lease_and_measure(self, ref: str) -> None:
         state = self._state
@@ -97,6 +92,10 @@ class BatchRunner:
         rivals = look()
         fair_share = self._fair_shares[rivals.priority]
         if self._state.draining.is_set() or rivals.is_outranked or fair_share.must_wait(run.user, rivals.users):
+            return False
+        if not self._measurer.sources.are_ready(run, lease, patience_s=0.02 if rivals.users else 0.25):
+            self._state.persistently(lease.postpone)
+            fair_share.charge(run.user, SLICE_S)  # or other users would wait for this one to catch up
             return False
         slice_started = looked = time.monotonic()
         recorder = BatchRecorder(self._state, self._measurer, lease, run)
