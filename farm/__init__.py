@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from farm.client.in_process.measure import measure
     from farm.client.run import Run
     from farm.client.whole_run import run
+    from farm.tuning.decorator import tuned
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,17 +29,24 @@ __all__ = [
     "measure",
     "read",
     "run",
+    "tuned",
 ]
 
 # A benchmark imports farm too, perhaps under an interpreter that has none of what these need.
-_LAZY = {"Client": "client", "Run": "run", "measure": "in_process.measure", "run": "whole_run"}
+_LAZY = {
+    "Client": "client.client",
+    "Run": "client.run",
+    "measure": "client.in_process.measure",
+    "run": "client.whole_run",
+    "tuned": "tuning.decorator",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'farm' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"farm.client.{_LAZY[name]}"), name)
+        return getattr(importlib.import_module(f"farm.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -21,6 +21,8 @@ UNTUNED = "{}"
 TIMERS = ("gpu", "graph", "wall")
 CACHES = ("cold", "warm")
 
+CodeHashes = dict[str, list[str]]  # by function
+
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
 
 
@@ -73,6 +75,14 @@ class Variant(Struct, frozen=True):
     env: tuple[tuple[str, str], ...] = ()
 
 
+class Search(Struct, frozen=True):
+    """Its limits hold for each point, and there for each tuned provider and mode."""
+
+    cases: int | None = None
+    seconds: float | None = None  # of workers' time
+    spaces: str = ""  # JSON, as farm.matrix.spaces reads it
+
+
 class Suite(Struct, frozen=True):
     """What the groups of one `[[bench]]` table on one GPU model have in common."""
 
@@ -85,6 +95,7 @@ class Suite(Struct, frozen=True):
     location: str | None = None  # "/path/file.py:name" on the submitter's host, or "module:name"
     variants: tuple[Variant, ...] = ()
     is_contest: bool = False  # every provider but the baseline is a candidate
+    search: Search | None = None
 
     @property
     def is_script(self) -> bool:
@@ -111,11 +122,17 @@ class Case(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Part(Struct, frozen=True, array_like=True):
-    """A point with candidates is split into parts. Each is a batch of its own, and their numbers are consecutive."""
+    """A point with candidates is split into parts. Each is a batch of its own, and their numbers are consecutive.
+
+    So is each generation of a search.
+    """
 
     index: int
     sizes: tuple[int, ...]  # of every part
     has_baseline: bool  # whether the point has, so that each part times it too
+    places: tuple[int, ...] = ()  # of its cases in the matrix's order, if they are taken in another
+    search: int | None = None  # in a generation after the first: the search's first batch
+    earlier: str = ""  # in a search's first batch: JSON of the times that --from gave it
 
 
 class Call(Struct, frozen=True, array_like=True):
@@ -146,6 +163,25 @@ class Batch(Struct, frozen=True):
             first += len(group.cases)
 
 
+class Leader(Struct, frozen=True, array_like=True):
+    """A search's best candidate so far, of one provider and mode."""
+
+    case: Case
+    median_us: float
+    tried: int
+
+
+class SearchState(Struct, frozen=True, array_like=True):
+    suite: int
+    params: str
+    generations: tuple[tuple[int, int], ...]  # each one's first batch, and how many it has
+    leaders: tuple[Leader, ...]
+
+    @property
+    def batches(self) -> list[int]:
+        return [first + index for first, count in self.generations for index in range(count)]
+
+
 class RunRecord(Struct, frozen=True):
     id: str
     name: str
@@ -161,6 +197,14 @@ class RunRecord(Struct, frozen=True):
     dependencies: dict[str, list[str]] = {}  # by fingerprint; filled in only when the run is read with its rows
     batches: int = 0
     calls: dict[int, int] = {}  # by a script's batch: how many timed calls it had when this was read
+    searches: dict[int, SearchState] = {}  # by first batch, from the second generation on
+    code_hashes: dict[str, dict[str, CodeHashes]] = {}  # by benchmark and tuned provider
+
+    def batches_of_point(self, batch: int, part: Part) -> list[int]:
+        """All that hold the point which this part is of."""
+        first = batch - part.index
+        search = self.searches.get(first if part.search is None else part.search)
+        return search.batches if search else list(range(first, first + len(part.sizes)))
 
     def suite_of(self, group: Group) -> Suite:
         suite, call = self.suites[group.suite], group.call
@@ -234,6 +278,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     calls_us: tuple[tuple[float, ...], ...] = ()  # the samples of each call, where a plot's line times several
     returned: str | None = None  # by a --timed-by function, to give the script when it runs again
     output: str | None = None  # of a script's own case: the bundle of what it printed and wrote
+    worker_s: float | None = None  # of a search's case: its worker's time since the result before
 
 
 class Worker(Struct, frozen=True):

@@ -9,7 +9,9 @@ from farm.adapters.interface import Description, LoadedGroup, Signature
 from farm.adapters.modules import Location, import_module, installed_source_hash
 from farm.api import Benchmark
 from farm.errors import BadInput, unknown
+from farm.measuring.compat.autotuners import autotuners, configs_of
 from farm.parameters import parameters_of
+from farm.tuning.code_hashes import code_hashes
 
 if TYPE_CHECKING:
     from farm.measuring.devices import Device
@@ -23,7 +25,8 @@ class BenchmarkFile:
 
     def describe(self) -> dict[str, Description]:
         self._module = import_module(self._location)
-        return {name: _described(one) for name, one in self._benchmarks().items()}
+        autotuned = {name: configs_of(tuner) for name, tuner in autotuners().items()}
+        return {name: _described(one, autotuned) for name, one in self._benchmarks().items()}
 
     def open(self, attribute: str, device: "Device", is_scout: bool) -> None:
         self._module, self._device = import_module(self._location), device
@@ -42,11 +45,19 @@ class BenchmarkFile:
         return {name: value for name, value in vars(self._module).items() if isinstance(value, Benchmark)}
 
 
-def _described(benchmark: Benchmark) -> Description:
+def _described(benchmark: Benchmark, autotuned: dict[str, list[dict[str, Any]]]) -> Description:
     signatures = {}
     for name, provider in benchmark.providers.items():
         with suppress(ValueError, TypeError):  # as for one of torch's own functions
             signatures[name] = Signature(*parameters_of(provider.function))
     summary = (inspect.getdoc(benchmark.make_inputs) or "").partition("\n")[0]
     parameters = parameters_of(benchmark.make_inputs)
-    return Description(summary, *parameters, list(benchmark.providers), benchmark.reference_name, signatures)
+    tunable = (name for name, signature in signatures.items() if autotuned or _takes_keywords(signature))
+    hashes = {name: code_hashes(benchmark.providers[name].function) for name in tunable}
+    providers = list(benchmark.providers)
+    return Description(summary, *parameters, providers, benchmark.reference_name, signatures, None, hashes, autotuned)
+
+
+def _takes_keywords(signature: Signature) -> bool:
+    """Beyond its inputs, by the look of it."""
+    return signature.takes_others or any(one.default is not None or one.name.isupper() for one in signature.parameters)

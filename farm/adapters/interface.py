@@ -40,6 +40,8 @@ class Description:
     reference: str | None
     signatures: dict[str, Signature] = field(default_factory=dict)  # of the providers, where they can be read
     plot: PlotDescription | None = None  # where the source itself says which cases to run
+    code_hashes: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by provider that could be tuned
+    autotuned: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the configs of each such kernel
 
 
 class LoadedGroup(Protocol):

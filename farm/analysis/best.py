@@ -23,6 +23,7 @@ class Contest:
     row: Row  # the winner, if there is one
     counts: Counter[str]  # of the candidates, by status
     has_winner: bool
+    sound: list[Row]  # the candidates that could have won
 
     @property
     def gain(self) -> float | None:
@@ -44,7 +45,8 @@ def contests_of(files: Sequence[ResultFile]) -> list[Contest]:
         for rows in (part for entry in entries.values() for part in _timed_alike(entry)):
             statuses = [_status(row, wrong, with_reference) for row in rows]
             sound = [row for row, status in zip(rows, statuses, strict=True) if status == "ok" and is_timed(row)]
-            contests.append(Contest(str(file.path), max(sound or rows, key=merit), Counter(statuses), bool(sound)))
+            winner = max(sound or rows, key=merit)
+            contests.append(Contest(str(file.path), winner, Counter(statuses), bool(sound), sound))
     if not contests:
         raise BadInput(
             "nothing is tuned in these rows. A [bench.tune.PROVIDER] table in the matrix gives the configs to try; "

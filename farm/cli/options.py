@@ -82,6 +82,9 @@ dry_run = click.option("--dry-run", is_flag=True, help="Print the number of case
 reuse = click.option(
     "--reuse", metavar="FILE_OR_FOLDER", help="Copy rows from these results where nothing has changed since."
 )
+start_from = click.option(
+    "--from", "start_from", metavar="FILE_OR_FOLDER", help="Start a search from what these results found."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 worker_timeout = click.option(
     "--worker-timeout",

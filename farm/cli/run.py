@@ -19,6 +19,7 @@ from farm.errors import BadInput
 @options.gpus
 @options.cpus
 @options.reuse
+@options.start_from
 @options.dry_run
 @options.settings
 @options.against
@@ -33,6 +34,7 @@ def run(
     gpus: str | None,
     cpus: int | None,
     reuse: str | None,
+    start_from: str | None,
     dry_run: bool,
     settings: tuple[str, ...],
     against: str | None,
@@ -57,7 +59,9 @@ def run(
 
     if against is None:
         _refuse_limits()
-    request = options.request(matrix, settings, against, timed_by, timeout, gpus).reusing(reuse)
+    request = (
+        options.request(matrix, settings, against, timed_by, timeout, gpus).reusing(reuse).starting_from(start_from)
+    )
     if dry_run:
         if gpus is not None or cpus is not None:
             choose_devices(gpus, cpus, notify)

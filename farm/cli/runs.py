@@ -16,6 +16,7 @@ _run_argument = click.argument("run_id", metavar="[RUN]", required=False)
 @options.url
 def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     """Show the runs, or one: counts by status and the time left."""
+    from farm.client.leaders import spell_leader
     from farm.render.screen import Screen
     from farm.render.table import Table
 
@@ -36,6 +37,8 @@ def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     for report in reports:
         for reason in report["obstacles"]:
             click.echo(f"{report['id']}: {reason}")
+        for leader in report.get("best", []) if run_id or len(reports) == 1 else []:
+            click.echo(spell_leader(leader))
 
 
 @click.command()

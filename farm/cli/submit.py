@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @options.dry_run
 @click.option("--wait", is_flag=True, help="Wait for the run. The table goes to standard error.")
 @options.reuse
+@options.start_from
 @options.settings
 @options.against
 @options.timed_by
@@ -29,6 +30,7 @@ def submit(
     dry_run: bool,
     wait: bool,
     reuse: str | None,
+    start_from: str | None,
     settings: tuple[str, ...],
     against: str | None,
     timed_by: tuple[str, ...],
@@ -40,7 +42,7 @@ def submit(
 
     MATRIX is a TOML file, a built-in matrix's name, `all` for every one of those, a script, or a folder of scripts.
     """
-    request = options.request(matrix, settings, against, timed_by, timeout).reusing(reuse)
+    request = options.request(matrix, settings, against, timed_by, timeout).reusing(reuse).starting_from(start_from)
     if dry_run:
         return print_plan(request)
     with options.open_client(url, keep_server=True) as client:

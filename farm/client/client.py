@@ -88,6 +88,7 @@ class Client:
         files: Files | None = None,
         against: str | None = None,
         reuse: str | os.PathLike[str] | None = None,
+        start_from: str | os.PathLike[str] | None = None,
         args: Sequence[str] = (),
         timed_by: Sequence[str] = (),
         timeout: float | None = None,
@@ -96,12 +97,12 @@ class Client:
 
         `set` gives axes other values, `files` gives code as text by file name, and `against` is a git revision.
         `reuse` is a result file or a folder of them, whose rows are copied where nothing has changed.
+        `start_from` is the same for a search, which starts from what they found.
         The rest is for a script or a folder of them: its arguments, its own timing functions, and a call's seconds.
         """
         script = ScriptOptions(args, timed_by, timeout)
-        return self.submit_request(
-            Request(matrix, overrides_from(set), files or {}, against, script=script).reusing(reuse)
-        )
+        request = Request(matrix, overrides_from(set), files or {}, against, script=script)
+        return self.submit_request(request.reusing(reuse).starting_from(start_from))
 
     @raising_farm_errors()
     def judge(
@@ -149,6 +150,10 @@ class Client:
             from farm.client.reusing import add_offers  # pyarrow takes a while to import
 
             add_offers(plan, plan.reuse, self.notify)
+        if plan.start_from:
+            from farm.client.search_starts import start_from
+
+            start_from(plan, plan.start_from, self.notify)
         if submission.evicts_keys(self.server.ledger):
             self.notify(
                 "This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction."
@@ -158,7 +163,8 @@ class Client:
         scripts = [suite for suite in record.suites if suite.is_script]
         cases = record.cases - sum(len(suite.variants) or 1 for suite in scripts)
         queued = [f"{cases:,} cases"] * bool(cases) + [counted(len(scripts), "script")] * bool(scripts)
-        self.notify(f"Queued {' and '.join(queued)} as run {record.id}.")
+        more = " Its search adds more as it goes." * any(suite.search for suite in record.suites)
+        self.notify(f"Queued {' and '.join(queued)} as run {record.id}.{more}")
         return Run(self.server, record, owner=self)
 
     def get_run(self, run_id: str | None = None) -> Run:

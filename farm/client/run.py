@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
 
 from msgspec.structs import replace
 
+from farm.client.leaders import BestSoFar, LeaderNews, best_so_far
 from farm.client.polling import WORKER_TIMEOUT_S, Poller, obstacles
 from farm.client.script_output import ScriptOutput, read_outputs, write_outputs
 from farm.client.server_connection import ServerConnection
@@ -47,6 +48,7 @@ class Status(TypedDict):
     counts: dict[str, int]  # by status
     seconds_left: float | None
     obstacles: list[str]  # why no worker can take what waits
+    best: NotRequired[list[BestSoFar]]  # of its searches, until it ends
 
 
 class Run:
@@ -67,7 +69,8 @@ class Run:
         progress = runs.read_progress(ledger, record)
         reasons, is_stuck = obstacles(ledger, record) if progress.pending else ([], False)
         submitted_at = datetime.datetime.fromtimestamp(record.submitted_at, datetime.UTC)
-        return Status(
+        may_grow = any(suite.is_script or suite.search for suite in record.suites)
+        status = Status(
             id=record.id,
             name=record.name,
             user=record.user,
@@ -75,9 +78,12 @@ class Run:
             state=progress.state,
             cases=progress.cases,
             counts=progress.counts,
-            seconds_left=None if is_stuck or any(suite.is_script for suite in record.suites) else progress.seconds_left,
+            seconds_left=None if is_stuck or may_grow else progress.seconds_left,
             obstacles=reasons,
         )
+        if progress.pending and any(suite.search for suite in record.suites):
+            status["best"] = best_so_far(self._refreshed())
+        return status
 
     def rows(self, *, worker_timeout: float = WORKER_TIMEOUT_S) -> Iterator[dict[str, Any]]:
         """Each case's row once, with every column of the result file, as results arrive.
@@ -127,7 +133,11 @@ class Run:
 
                 bar = stack.enter_context(ProgressBar(self.name))
             notify = bar.say if bar else self._server.notify
-            for found in Poller(self._server.ledger, self.record, worker_timeout, notify, when_stuck).polls():
+            poller, news = Poller(self._server.ledger, self.record, worker_timeout, notify, when_stuck), LeaderNews()
+            for found in poller.polls():
+                if found.batches > self.record.batches and any(suite.search for suite in self.record.suites):
+                    for line in news.lines(poller.persistently(self._refreshed)):
+                        notify(line)
                 if not found.pending:
                     break
                 if time.monotonic() > deadline:

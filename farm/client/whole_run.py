@@ -38,6 +38,7 @@ def run(
     files: Files | None = None,
     against: str | None = None,
     reuse: str | os.PathLike[str] | None = None,
+    start_from: str | os.PathLike[str] | None = None,
     args: Sequence[str] = (),
     timed_by: Sequence[str] = (),
     timeout: float | None = None,
@@ -54,7 +55,8 @@ def run(
     also gets what is done if the run is interrupted. `progress` prints a bar and notices on standard error.
     """
     script = ScriptOptions(args, timed_by, timeout)
-    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus), script).reusing(reuse)
+    request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus), script)
+    request = request.reusing(reuse).starting_from(start_from)
     require("worker_timeout", worker_timeout, int | float, "a number of seconds")
     if output is not None:
         result_path(output)

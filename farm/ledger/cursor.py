@@ -1,6 +1,6 @@
 """Follows a run, and gives each point's results once, when it has them all. No result is read twice."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from farm.ledger import calls, keys, runs
@@ -20,6 +20,11 @@ class _Begun:
     done: int = 0  # cases that have a row
     given: set[int] = field(default_factory=set)  # points
     ended: int = 0  # scripts, which have no row
+
+    @property
+    def is_done(self) -> bool:
+        """For a part."""
+        return self.done == len(self.batch.groups[0].cases)
 
 
 class Cursor:
@@ -69,12 +74,13 @@ class Cursor:
     def _read_part(self, number: int, begun: _Begun, part: Part, is_cut_short: bool) -> Iterator[PointResults]:
         """Gives a tuned point once all of its parts are done."""
         begun.done = len(runs.read_latest(self._ledger, self.run, number))
-        parts = range(number - part.index, number - part.index + len(part.sizes))
-        done = ((one.done if (one := self._open[other]) else 0) for other in parts)
+        if self.run.suites[begun.batch.groups[0].suite].search and (is_cut_short or begun.is_done):
+            self._refresh()  # a generation is added before the last result of the one before
+        parts = [one for one in self.run.batches_of_point(number, part) if one in self._open]
         # The last result is recorded with the final, so none is replaced after this.
-        if is_cut_short or all(map(int.__eq__, done, part.sizes)):
-            (point,) = runs.read_points(self._ledger, self.run, parts)
-            self._close(parts, sum(part.sizes))
+        if is_cut_short or all((one := self._open[other]) and one.is_done for other in reversed(parts)):
+            point = runs.point_of(runs.read_batches(self._ledger, self.run, parts))
+            self._close(parts, len(point.results))
             yield point
 
     def _read_points(self, number: int, begun: _Begun, is_cut_short: bool) -> Iterator[PointResults]:
@@ -110,7 +116,7 @@ class Cursor:
             begun = self._open[number] = _Begun(batch)
         return begun
 
-    def _close(self, numbers: range, cases: int) -> None:
+    def _close(self, numbers: Iterable[int], cases: int) -> None:
         self._closed_cases += cases
         for number in numbers:
             del self._open[number]

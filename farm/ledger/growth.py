@@ -12,7 +12,7 @@ from farm.ledger.connection import Ledger
 from farm.ledger.submission import add_bundle
 from farm.matrix.parameter_types import ParameterTypes
 from farm.matrix.plan import Plan
-from farm.records import FORMAT, Batch, RunRecord, case_id, parsed
+from farm.records import FORMAT, Batch, Group, RunRecord, case_id, parsed
 
 _BATCHES_AT_ONCE = 64
 
@@ -60,25 +60,30 @@ class Growth:
         types = ParameterTypes(run.param_types)
         types.update(plan.parameter_types)
         types.update(self._types)
-        grown = replace(
-            run,
-            suites=suites,
-            param_types=types.columns(),
-            plots=run.plots | plan.plots,
-            cases=run.cases + sum(len(group.cases) for batch in batches for group in batch.groups),
-            batches=run.batches + len(batches),
+        plots, code_hashes = run.plots | plan.plots, plan.code_hashes | run.code_hashes
+        changed = replace(run, suites=suites, param_types=types.columns(), plots=plots, code_hashes=code_hashes)
+
+        def renumbered(group: Group) -> Group:
+            return replace(group, suite=suites.index(plan.suites[group.suite]))
+
+        return append(
+            self._ledger, changed, [replace(one, groups=list(map(renumbered, one.groups))) for one in batches]
         )
-        arguments: list[str | bytes] = []
-        for batch in batches:
-            groups = [replace(group, suite=suites.index(plan.suites[group.suite])) for group in batch.groups]
-            arguments += [batch.target, msgspec.json.encode(replace(batch, groups=groups))]
-        record = msgspec.json.encode(grown)
-        outcome = self._ledger.call("grow", run.id, FORMAT, run.batches, record, grown.cases, *arguments)
-        if outcome == "cancelled":
-            raise BadInput(f"run {run.id} is cancelled, so it takes no more cases; retry it first")
-        if outcome == "older":
-            raise BadInput(f"run {run.id} was submitted by an older farm, so it takes no more cases; submit a new run")
-        return outcome == "grown"
+
+
+def append(ledger: Ledger, run: RunRecord, batches: list[Batch]) -> bool:
+    """Stores this record too. Returns False, having changed nothing, if the run has more batches than it says."""
+    cases = run.cases + sum(len(group.cases) for batch in batches for group in batch.groups)
+    record = msgspec.json.encode(replace(run, cases=cases, batches=run.batches + len(batches)))
+    arguments: list[str | bytes] = []
+    for batch in batches:
+        arguments += [batch.target, msgspec.json.encode(batch)]
+    outcome = ledger.call("grow", run.id, FORMAT, run.batches, record, cases, *arguments)
+    if outcome == "cancelled":
+        raise BadInput(f"run {run.id} is cancelled, so it takes no more cases; retry it first")
+    if outcome == "older":
+        raise BadInput(f"run {run.id} was submitted by an older farm, so it takes no more cases; submit a new run")
+    return outcome == "grown"
 
 
 def _steps(batches: Iterator[Batch]) -> Iterator[list[Batch]]:

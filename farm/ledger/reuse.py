@@ -21,8 +21,9 @@ Offer = dict[str, Copy]  # by case_id: all the rivals of a point, from one earli
 
 
 def is_reusable(suite: Suite) -> bool:
-    """Not where code runs in a sandbox, or under another interpreter or environment than the worker's."""
-    return suite.source.runs_as in _FOLLOWED and not any(one.python or one.env for one in suite.variants)
+    """Not a search, nor where code runs in a sandbox, or under another interpreter or environment than the worker's."""
+    is_followed = suite.source.runs_as in _FOLLOWED and not suite.search
+    return is_followed and not any(one.python or one.env for one in suite.variants)
 
 
 def settings_hash(suite: Suite) -> str:

@@ -1,7 +1,8 @@
 """Reading runs, and cancelling, retrying and removing them."""
 
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -127,10 +128,10 @@ def waiting_targets(ledger: Ledger, run: RunRecord) -> list[str]:
     )
 
 
-def read_batches(ledger: Ledger, run: RunRecord, only: range | None = None) -> Iterator[StoredBatch]:
+def read_batches(ledger: Ledger, run: RunRecord, only: Sequence[int] | None = None) -> Iterator[StoredBatch]:
     """In plan order, a few at a time."""
     with ledger.redis() as client:
-        wanted = only or range(run.batches)
+        wanted = range(run.batches) if only is None else only
         for numbers in (wanted[first : first + 8] for first in range(0, len(wanted), 8)):
             reads = client.pipeline()
             for number in numbers:
@@ -152,15 +153,29 @@ def read_batches(ledger: Ledger, run: RunRecord, only: range | None = None) -> I
                 yield StoredBatch(number, batch, generations, results)
 
 
-def read_points(ledger: Ledger, run: RunRecord, only: range | None = None) -> Iterator[PointResults]:
-    results: list[tuple[Case, Result | None]] = []
-    for stored in read_batches(ledger, run, only):
+def read_points(ledger: Ledger, run: RunRecord) -> Iterator[PointResults]:
+    later = {number for search in run.searches.values() for number in search.batches[search.generations[0][1] :]}
+    batches = read_batches(ledger, run, [number for number in range(run.batches) if number not in later])
+    for stored in batches:
+        if part := stored.batch.groups[0].part:
+            rest = run.batches_of_point(stored.number, part)[len(part.sizes) :]
+            parts = [stored, *itertools.islice(batches, len(part.sizes) - 1)]
+            yield point_of([*parts, *read_batches(ledger, run, rest)])
+            continue
         for group, cases in stored.batch.numbered():
             found = ((case, stored.results.get(number)) for number, case in cases)
-            results += [(case, result) for case, result in found if has_row(result)]
-            if group.part is None or group.part.index == len(group.part.sizes) - 1:
-                yield PointResults(group, results)
-                results = []
+            yield PointResults(group, [(case, result) for case, result in found if has_row(result)])
+
+
+def point_of(parts: Iterable[StoredBatch]) -> PointResults:
+    """With its cases in the matrix's order."""
+    results: list[tuple[Case, Result | None]] = []
+    places: list[int] = []
+    for stored in parts:
+        (group,) = stored.batch.groups
+        results += [(case, stored.results.get(number)) for number, case in enumerate(group.cases)]
+        places += group.part.places if group.part else ()
+    return PointResults(group, [results[at] for at in sorted(range(len(places)), key=places.__getitem__)] or results)
 
 
 def has_row(result: Result | None) -> bool:

@@ -45,6 +45,7 @@ def write(ledger: Ledger, plan: Plan) -> RunRecord:
         cases=plan.cases,
         plots=plan.plots,
         has_offers=bool(plan.offers),
+        code_hashes=plan.code_hashes,
     )
     try:
         batches, targets = _stage(ledger, run.id, plan)

@@ -15,7 +15,7 @@ _RANGE_KEYS = ("start", "stop", "step", "factor")
 
 
 @dataclass(frozen=True)
-class _Range:
+class Range:
     """Knows its length without making its values, so that a huge one is refused at once."""
 
     start: Decimal
@@ -25,20 +25,31 @@ class _Range:
     whole: bool
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for index in range(self.length):
-            value = self.start * self.step**index if self.geometric else self.start + self.step * index
-            yield (round(value) if self.whole else float(value),)
+        return ((self.at(index),) for index in range(self.length))
+
+    def at(self, index: int) -> int | float:
+        value = self.start * self.step**index if self.geometric else self.start + self.step * index
+        return round(value) if self.whole else float(value)
+
+    def nearest(self, value: float) -> int:
+        """The index of the value that is nearest to this."""
+        exact = Decimal(str(value))
+        if self.geometric:
+            steps = (exact / self.start).ln() / self.step.ln() if value > 0 else Decimal(0)
+        else:
+            steps = (exact - self.start) / self.step
+        return min(max(round(steps), 0), self.length - 1)
 
 
 @dataclass(frozen=True)
 class Axis:
     names: tuple[str, ...]
-    rows: Sequence[tuple[Any, ...]] | _Range  # a value for each name
+    rows: Sequence[tuple[Any, ...]] | Range  # a value for each name
     place: Place
 
     @property
     def length(self) -> int:
-        return self.rows.length if isinstance(self.rows, _Range) else len(self.rows)
+        return self.rows.length if isinstance(self.rows, Range) else len(self.rows)
 
     def without(self, names: Sequence[str]) -> "Axis":
         kept = [index for index, name in enumerate(self.names) if name not in names]
@@ -52,7 +63,7 @@ class Axis:
         spell = [parameters[name].normalise for name in self.names]
         with self.place.blamed():
             rows = [tuple([one(value) for one, value in zip(spell, row, strict=True)]) for row in self.rows]
-        if not isinstance(self.rows, _Range):  # expanding drops a range's repeats at no cost in memory
+        if not isinstance(self.rows, Range):  # expanding drops a range's repeats at no cost in memory
             rows = list({canonical_json(row): row for row in rows}.values())
         return Axis(self.names, rows, self.place)
 
@@ -75,7 +86,7 @@ def parse_axis(key: str, value: Any, place: Place) -> Axis:
     return Axis(names, [tuple(row) for row in rows], place)
 
 
-def _parse_range(table: dict[str, Any], place: Place) -> _Range:
+def _parse_range(table: dict[str, Any], place: Place) -> Range:
     for key, value in table.items():
         if key not in _RANGE_KEYS:
             raise (place / key).error(unknown("key of a range", key, _RANGE_KEYS))
@@ -98,4 +109,4 @@ def _parse_range(table: dict[str, Any], place: Place) -> _Range:
         raise place.error(f"this range leads from {table['start']} away from {table['stop']}, so it has no values")
     whole = isinstance(table["start"], int) and isinstance(table.get("step", 1), int)
     whole &= "factor" not in table or (isinstance(table["stop"], int) and min(start, stop) >= 1)
-    return _Range(start, step, "factor" in table, math.floor(steps) + 1, whole)
+    return Range(start, step, "factor" in table, math.floor(steps) + 1, whole)

@@ -1,22 +1,29 @@
 """Expands one `[[bench]]` table into points, each with its cases."""
 
 import itertools
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from farm.adapters.interface import Description
 from farm.api import MODES
 from farm.errors import unknown
+from farm.matrix.autotuned import names_a_kernel
 from farm.matrix.axes import Axis
 from farm.matrix.overrides import CASE_KEYS, Override
 from farm.matrix.schema import BENCH_KEYS, Bench
+from farm.matrix.spaces import MOST_DRAWS, Dimension, Exclusion, Space, Spaces, generation_size
 from farm.matrix.text import Place
 from farm.parameters import Parameter
-from farm.records import UNTUNED, Case, canonical_json, parsed
+from farm.records import UNTUNED, Case, Search, canonical_json, parsed
 
 Point = tuple[dict[str, Any], tuple[Case, ...]]
+
+_CASES_ASSUMED = 128  # for the start of a search that only time limits
 
 
 @dataclass(frozen=True)
@@ -68,33 +75,70 @@ class Expansion:
         self._check_providers()
         self._parameters = {name: self._parameter(name, axis.place) for axis in bench.axes for name in axis.names}
         self._tuned: dict[str, Parameter] = {}
-        self._configs = {provider: self._candidates(provider, axes) for provider, axes in bench.tune.items()}
+        self._dimensions = {provider: self._dimensions_of(provider, axes) for provider, axes in bench.tune.items()}
+        self._configs = {} if bench.search else {name: _every_config(one) for name, one in self._dimensions.items()}
         self._excludes = [self._rule(entry, bench.place / "exclude" / n) for n, entry in enumerate(bench.exclude)]
         self._includes = [self._rule(entry, bench.place / "include" / n) for n, entry in enumerate(bench.include)]
         self._check_exclude_names()
-        self._filter = (
-            bench.where.bind(
-                self._parameters | self._tuned, description.providers if description else self.providers, self._tuned
-            )
-            if bench.where
-            else None
+        self._spaces = Spaces(
+            self._dimensions,
+            [Exclusion(rule.params | rule.config, rule.provider, rule.mode) for rule in self._excludes if rule.config],
+            bench.where.text if bench.where else None,
+            list(self._parameters.values()),
+            description.providers if description else self.providers,
         )
+        self._filter = self._spaces.filter(bench.place / "where")
         self._has_grid = bool(bench.axes) or not bench.include
         if self._has_grid:
             self._require_parameters(self._parameters, bench.place / "axes")
 
+    @property
+    def search(self) -> Search | None:
+        if not (self._bench.search and self._dimensions):  # --set may have left out the tuned providers
+            return None
+        return msgspec.structs.replace(self._bench.search, spaces=msgspec.json.encode(self._spaces).decode())
+
     def points(self, notify: Callable[[str], None]) -> Iterator[Point]:
-        if self._has_grid:
-            yield from self._grid(notify)
-        for index, rule in enumerate(self._includes):
-            providers = [rule.provider] if rule.provider else self.providers
-            cases = self._cases(providers, [rule.mode] if rule.mode else self._bench.modes)
-            cases = tuple(dict.fromkeys(filter(None, map(rule.adapted, cases))))
-            if not cases:
-                raise (self._bench.place / "include" / index).error("no provider is tuned on all of these keys")
-            for params in self._with_overrides(rule):
-                self._require_parameters(params, self._bench.place / "include" / index)
+        for params, cases in self._grid(notify) if self._has_grid else ():
+            if cases := self._with_starts(params, cases):
                 yield params, cases
+        for index, rule in enumerate(self._includes):
+            providers, place = [rule.provider] if rule.provider else self.providers, self._bench.place / "include"
+            every_case = self._cases(providers, [rule.mode] if rule.mode else self._bench.modes)
+            if not any(map(rule.adapted, every_case)):
+                raise (place / index).error("no provider is tuned on all of these keys")
+            for params in self._with_overrides(rule):
+                self._require_parameters(params, place / index)
+                if not (
+                    cases := tuple(
+                        dict.fromkeys(filter(None, map(rule.adapted, self._with_starts(params, every_case))))
+                    )
+                ):
+                    raise (place / index).error("`where` and `exclude` leave its search no config to start from")
+                yield params, cases
+
+    def _with_starts(self, params: dict[str, Any], cases: tuple[Case, ...]) -> tuple[Case, ...]:
+        """Under a search, a tuned provider stands as one untuned case until its first generation is drawn here."""
+        if not self._bench.search:
+            return cases
+        return tuple(
+            one
+            for case in cases
+            for one in (self._start(params, case) if case.provider in self._dimensions else [case])
+        )
+
+    def _start(self, params: dict[str, Any], case: Case) -> list[Case]:
+        """Every point starts from the same configs as far as it can, so that each is compiled once."""
+        assert self._bench.search
+        space = Space(self._spaces, self._filter, params, case.provider, case.mode)
+        draws = space.draws(random.Random(f"{self._bench.measure.seed} {case.provider}"))
+        configs = list(itertools.islice(draws, generation_size(self._bench.search.cases or _CASES_ASSUMED)))
+        if not configs and space.size > MOST_DRAWS:
+            raise (self._bench.place / "search").error(
+                f"`where` and `exclude` allow none of {MOST_DRAWS:,} configs drawn for {case.provider} at {params}. "
+                'Narrow the tuning table, or join keys that depend on each other, as in "BM,BN" = [[64, 128]]'
+            )
+        return [Case(case.provider, case.mode, config) for config in configs]
 
     def _grid(self, notify: Callable[[str], None]) -> Iterator[Point]:
         names = self._bench.axis_names
@@ -105,7 +149,7 @@ class Expansion:
         for index, rule in enumerate(self._excludes):
             keys = tuple(sorted(rule.params))
             by_names.setdefault(keys, {}).setdefault(repr([rule.params[key] for key in keys]), []).append(index)
-        unmatched = set(range(len(self._excludes)))
+        unmatched = {index for index, rule in enumerate(self._excludes) if not (self._bench.search and rule.config)}
         for rows in itertools.product(*axes):
             params = dict(zip(names, itertools.chain.from_iterable(rows), strict=True))
             cases = every_case
@@ -147,20 +191,19 @@ class Expansion:
         rivals = [(provider, config) for provider in providers for config in self._configs.get(provider, [UNTUNED])]
         return tuple(Case(provider, mode, config) for mode in modes for provider, config in rivals)
 
-    def _candidates(self, provider: str, axes: list[Axis]) -> list[str]:
+    def _dimensions_of(self, provider: str, axes: list[Axis]) -> list[Dimension]:
         place = self._bench.place / "tune" / provider
         if provider not in self.providers:
             raise place.error(unknown("provider in this table", provider, self.providers))
         signature = self._description.signatures.get(provider) if self._description else None
+        signature = None if names_a_kernel(axes, signature) else signature  # its keys are then the kernel's
         declared = {parameter.name: parameter for parameter in signature.parameters} if signature else {}
         names = [name for axis in axes for name in axis.names]
         if signature and not signature.takes_others and (odd := [name for name in names if name not in declared]):
             raise (place / odd[0]).error(unknown(f"argument of {provider}", odd[0], declared))
         own = {name: declared.get(name, Parameter(name)) for name in names}
         self._tuned |= own
-        combinations = itertools.product(*(axis.normalised(own).rows for axis in axes))
-        configs = (dict(zip(names, itertools.chain.from_iterable(rows), strict=True)) for rows in combinations)
-        return list(dict.fromkeys(map(canonical_json, configs)))
+        return [Dimension.of(axis, own, is_listed=not self._bench.search) for axis in axes]
 
     def _check_providers(self) -> None:
         bench = self._bench
@@ -214,6 +257,14 @@ class Expansion:
             for name in rule.params.keys() - self._parameters.keys():
                 problem = unknown("axis", name, [*self._parameters, "provider", "mode"])
                 raise (self._bench.place / "exclude" / index / name).error(problem)
+
+
+def _every_config(dimensions: list[Dimension]) -> list[str]:
+    values = [[one.at(index) for index in range(one.length)] for one in dimensions]
+    return [
+        canonical_json({key: value for one in each for key, value in one.items()})
+        for each in itertools.product(*values)
+    ]
 
 
 def _config(case: Case) -> dict[str, Any]:

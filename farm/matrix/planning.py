@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from farm.adapters.interface import Description
 from farm.errors import BadInput, unknown
+from farm.matrix.autotuned import with_own_lists
 from farm.matrix.benchmarks import (
     FrozenBenchmark,
     Notify,
@@ -21,7 +22,7 @@ from farm.matrix.plan import Plan
 from farm.matrix.readers import HeadStart, Reader, ReadMatrix
 from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
-from farm.records import SCRIPT, Case, Measure, Suite
+from farm.records import SCRIPT, Case, Measure, Search, Suite
 from farm.sources.describe import Describer
 
 
@@ -41,7 +42,10 @@ def plan_run(
     try:
         with written(request.files) as files, ThreadPoolExecutor(_imports_at_once()) as imports:
             read = Reader(request, files, describer, imports, notify, meanwhile, head_start).read()
-            return replace(_expanded(read, overrides, files, notify), reuse=request.reuse)
+            plan = _expanded(read, overrides, files, notify)
+            if request.start_from and not any(suite.search for suite in plan.suites):
+                raise read.matrix.place.error("it has no `search` to start from an earlier run; --reuse copies rows")
+            return replace(plan, reuse=request.reuse, start_from=request.start_from)
     finally:
         describer.close(kept)
 
@@ -56,7 +60,8 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
     descriptions = list(read.descriptions)
     if overrides and not benchmarks:
         raise BadInput("--set changes a matrix or a perf_report plot. Give this script its own arguments, after --.")
-    applied = [overridden(bench, one, overrides) for bench, one in zip(matrix.benches, descriptions, strict=True)]
+    pairs = zip(matrix.benches, descriptions, strict=True)
+    applied = [overridden(with_own_lists(bench, one), one, overrides) for bench, one in pairs]
     _require_overrides_used(overrides, applied, descriptions)
     benches = [bench for bench, _ in applied]
     if any(one.sets_providers for one in overrides):
@@ -77,7 +82,10 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
     for bench, benchmark, description, expansion in tables:
         baseline = bench.baseline or (description.reference if description else None)
         models: Sequence[str | None] = bench.gpus or [None]
-        suites = [_suite(benchmark, bench.measure, files, model, baseline) for model in models]
+        suites = [_suite(benchmark, bench.measure, files, model, baseline, expansion.search) for model in models]
+        if description and not benchmark.variants:  # a variant's code may be another
+            hashes = {name: description.code_hashes[name] for name in bench.tune if name in description.code_hashes}
+            plan.note_code_hashes(benchmark.name, hashes)
         points = expansion.points(notify)
         if benchmark.variants:
             points = _in_each_variant(points, providers_lacking(benchmark, expansion.providers, described, notify))
@@ -107,12 +115,13 @@ def _suite(
     files: GivenFiles,
     model: str | None = None,
     baseline: str | None = None,
+    search: Search | None = None,
 ) -> Suite:
     code, attribute, variants = benchmark.code, benchmark.attribute, tuple(benchmark.variants)
     is_given = bool(files.names and code.entry and code.entry.is_relative_to(files.folder))
     entry = code.entry.relative_to(files.folder) if code.entry and is_given else code.entry
     location = f"{entry or code.source.module}:{attribute}"
-    return Suite(benchmark.name, attribute, code.source, measure, model, baseline, location, variants)
+    return Suite(benchmark.name, attribute, code.source, measure, model, baseline, location, variants, search=search)
 
 
 def _in_each_variant(points: Iterator[Point], lacking: dict[str, set[str]]) -> Iterator[Point]:

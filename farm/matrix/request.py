@@ -45,13 +45,21 @@ class Request:
     script: ScriptOptions = field(default_factory=ScriptOptions)
     variants: Sequence[WantedVariant] = ()  # for a matrix that has none
     reuse: Path | None = None  # a file or a folder of earlier results
+    start_from: Path | None = None  # the same, for its searches
 
     def reusing(self, place: str | os.PathLike[str] | None) -> "Request":
-        if place is None:
-            return self
-        if not isinstance(place, str | os.PathLike) or not place or not Path(place).expanduser().exists():
-            raise BadInput(f"cannot reuse {str(place)!r}: name a result file, or a folder of them")
-        return replace(self, reuse=Path(place).expanduser())
+        return replace(self, reuse=_results_at(place, "reuse"))
+
+    def starting_from(self, place: str | os.PathLike[str] | None) -> "Request":
+        return replace(self, start_from=_results_at(place, "start from"))
+
+
+def _results_at(place: str | os.PathLike[str] | None, use: str) -> Path | None:
+    if place is None:
+        return None
+    if not isinstance(place, str | os.PathLike) or not place or not Path(place).expanduser().exists():
+        raise BadInput(f"cannot {use} {str(place)!r}: name a result file, or a folder of them")
+    return Path(place).expanduser()
 
 
 @dataclass(frozen=True)

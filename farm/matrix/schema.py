@@ -15,16 +15,17 @@ from farm.matrix.axes import Axis, parse_axis
 from farm.matrix.text import ALL, Place, read_toml
 from farm.matrix.variants import WantedVariant
 from farm.matrix.where import Where
-from farm.records import CACHES, TIMERS, Measure
+from farm.records import CACHES, TIMERS, Measure, Search
 from farm.routing import model_name
 
 BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
-    *("where", "exclude", "include", "axes", "measure", "sources", "tune"),
+    *("where", "exclude", "include", "axes", "measure", "sources", "tune", "search"),
 )
 _PINNING = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
 _CHOICES = {"timer": TIMERS, "cache": CACHES}
 _MOST_SAMPLES = 100_000
+_MOST_IN_A_GENERATION = 32
 _SECONDS = ((int, float), lambda value: 0 < value < 1e9, "a number of seconds above 0")
 _COUNT = ((int,), lambda value: 1 <= value <= _MOST_SAMPLES, f"a whole number from 1 to {_MOST_SAMPLES:,}")
 _VALUES: dict[str, tuple[tuple[type, ...], Callable[[Any], bool], str]] = {  # the types, the range, and both in words
@@ -53,6 +54,7 @@ class Bench:
     measure: Measure
     sources: list[str]
     tune: dict[str, list[Axis]] = field(default_factory=dict)  # by provider
+    search: Search | None = None  # without its spaces
 
     @property
     def tune_names(self) -> list[str]:
@@ -65,7 +67,8 @@ class Bench:
     def most_cases(self, providers: int) -> int:
         """How many cases there are before `where` and `exclude`."""
         points = math.prod(axis.length for axis in self.axes) + len(self.include)
-        providers += sum(math.prod(axis.length for axis in axes) - 1 for axes in self.tune.values())
+        most = (self.search.cases or _MOST_IN_A_GENERATION) if self.search else math.inf
+        providers += sum(int(min(math.prod(axis.length for axis in axes), most)) - 1 for axes in self.tune.values())
         return points * providers * len(self.modes) * max(1, len(self.gpus))
 
 
@@ -131,7 +134,21 @@ def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Be
         measure=parse_measure(table.get("measure", {}), place / "measure", measure),
         sources=sources + _texts(table.get("sources", []), place / "sources"),
         tune=_tune(table.get("tune", {}), place / "tune", axes),
+        search=_search(table, place / "search") if "search" in table else None,
     )
+
+
+def _search(bench: dict[str, Any], place: Place) -> Search:
+    limits = bench["search"]
+    if not isinstance(limits, dict) or not limits:
+        raise place.error("give it a limit, as in search = { cases = 300 } or search = { seconds = 60 }")
+    if not bench.get("tune"):
+        raise place.error("there is nothing to search: list the values to try under [bench.tune.PROVIDER]")
+    for key, value in _table(limits, place, ("cases", "seconds")).items():
+        types, is_in_range, wanted = _COUNT if key == "cases" else _SECONDS
+        if type(value) not in types or not is_in_range(value):
+            raise (place / key).error(f"must be {wanted}, not {value!r}")
+    return Search(limits.get("cases"), float(limits["seconds"]) if "seconds" in limits else None)
 
 
 def _axes(table: Any, place: Place) -> list[Axis]:
@@ -151,6 +168,8 @@ def _tune(table: Any, place: Place, axes: list[Axis]) -> dict[str, list[Axis]]:
     for provider, keys in _table(table, place).items():
         if not isinstance(keys, dict) or not keys:
             raise (place / provider).error("write a provider's keyword arguments under [bench.tune.PROVIDER]")
+        if isinstance(keys.get("search"), dict) and keys["search"].keys() & {"cases", "seconds"}:
+            raise (place / provider / "search").error("as a key of [[bench]], it goes above [bench.tune]")
         tune[provider] = _axes(keys, place / provider)
         for axis in tune[provider]:
             if clashes := taken.intersection(axis.names):

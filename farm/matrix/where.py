@@ -49,7 +49,7 @@ _OPERATORS = simpleeval.DEFAULT_OPERATORS | {
 
 class Where:
     def __init__(self, text: str, place: Place) -> None:
-        self._text = " ".join(text.splitlines())
+        self.text = " ".join(text.splitlines())
         self._place = place
         tree = self._parse()
         self._size = self._measure(tree, depth=1)
@@ -76,10 +76,10 @@ class Where:
         return Filter(tree, binder.sees_case or bool(used), self._place, used)
 
     def _parse(self) -> ast.expr:
-        if len(self._text) > MAX_CHARACTERS:
+        if len(self.text) > MAX_CHARACTERS:
             raise self._place.error(f"it is too long: the limit is {MAX_CHARACTERS} characters")
         try:
-            return ast.parse(self._text, mode="eval").body
+            return ast.parse(self.text, mode="eval").body
         except (SyntaxError, ValueError) as error:
             raise self._place.error(
                 f"cannot read it: {getattr(error, 'msg', error)}. It is Python: compare with ==, join with and, or, not"

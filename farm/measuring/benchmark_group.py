@@ -23,7 +23,7 @@ from farm.measuring.checking.snapshot import Snapshot
 from farm.measuring.checking.truths import Truths
 from farm.measuring.devices import Device
 from farm.measuring.flags import Flags
-from farm.measuring.keywords import arguments_for
+from farm.measuring.keywords import arguments_for, configured
 from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round
 from farm.measuring.rival import Rival
 from farm.measuring.timing.timers import Timer
@@ -168,8 +168,7 @@ class BenchmarkGroup:
             provider = replace(provider, function=decorator(provider.function))
         if not (settings := json.loads(config)):
             return provider
-        tuned = functools.partial(provider.function, **arguments_for(provider.function, settings))
-        return replace(provider, function=tuned)
+        return replace(provider, function=configured(provider.function, settings))
 
     def _tolerance(self, provider: Provider) -> float | None:
         return self._benchmark.tolerance if provider.tolerance is None else provider.tolerance

@@ -5,15 +5,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from farm.analysis.best import Contest
+from farm.analysis.few_configs import Compromise
 from farm.records import parsed
 from farm.render.exports import Record
 from farm.render.screen import Screen
 from farm.render.table import Column, Table
 from farm.results.columns import grouped_timer
 from farm.text.escaping import plain
-from farm.text.words import figure, in_order, spell_config, spell_counts, spell_point, spell_rival, spell_value, times
+from farm.text.words import (
+    counted,
+    figure,
+    in_order,
+    spell_config,
+    spell_counts,
+    spell_point,
+    spell_rival,
+    spell_value,
+    times,
+)
+from farm.tuning.kernels import AUTOTUNED, LAUNCH_OPTIONS
 
-_LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _NO_FINAL, _UNCHECKED = "no final", "not checked"
 
 
@@ -86,10 +97,24 @@ def losses(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
         yield plain(f"{case} {spell_point(parsed(row['params']), order)}".rstrip() + f": {no_winner(contest)}")
 
 
+def compromise_line(compromise: Compromise, order: Sequence[str]) -> str:
+    worst, row = compromise.losses[0]
+    title = f"{row['benchmark']} {spell_rival(row['provider'], row['variant'])} {row['mode']}"
+    line = f"{title}{f' on {gpu}' if (gpu := row['gpu_name']) else ''}: with {counted(compromise.configs, 'config')}, "
+    line += f"{counted(len(compromise.losses), 'shape')} lose {compromise.mean_loss - 1:.1%} to their own winners"
+    if worst > 1:
+        line += f" as a geometric mean, and {worst - 1:.1%} at worst ({spell_point(parsed(row['params']), order)})"
+    if compromise.unserved:
+        line += f"; on {compromise.unserved:,} more, none of them was timed"
+    return plain(f"{line}.")
+
+
 def _triton_config(text: str) -> str:
     config = parsed(text)
-    constants = ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in config.items() if k not in _LAUNCH_OPTIONS)
-    options = "".join(f", {name}={_literal(config[name])}" for name in _LAUNCH_OPTIONS if name in config)
+    constants = ", ".join(
+        f"{_literal(k)}: {_literal(v)}" for k, v in config.items() if k not in (AUTOTUNED, *LAUNCH_OPTIONS)
+    )
+    options = "".join(f", {name}={_literal(config[name])}" for name in LAUNCH_OPTIONS if config.get(name) is not None)
     return f"triton.Config({{{constants}}}{options})"
 
 
@@ -133,4 +158,6 @@ def doubts_of(contest: Contest) -> list[str]:
 
 
 def no_winner(contest: Contest) -> str:
+    if contest.sound:
+        return "none of the chosen configs was timed here"
     return f"no candidate is ok ({spell_counts(contest.counts)})"

@@ -16,6 +16,8 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     known = plan.cases - sum(len(suite.variants) or 1 for suite in scripts)
     if known:
         yield from _case_lines(plan, known)
+    if searched := plan.searched_points():
+        yield f"That is the first generation. The search adds more, for {counted(len(searched), 'shape')}."
     if scripts:
         yield f"{counted(len(scripts), 'script')}, whose timed calls become cases as they are made"
         yield from (plain(f"  {(suite.location or '').rpartition(':')[0]}") for suite in scripts)

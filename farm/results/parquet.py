@@ -128,6 +128,7 @@ def _schema(run: RunRecord) -> pa.Schema:
         "farm.matrix": matrix_without_secrets(run.matrix),
         "farm.overrides": json.dumps(run.overrides),
         **({"farm.plots": json.dumps(run.plots)} if run.plots else {}),
+        **({"farm.code_hashes": json.dumps(run.code_hashes)} if run.code_hashes else {}),
     }
     if given := next(filter(None, (suite.source.invocation for suite in run.suites)), None):
         arguments = [text_without_secrets(one, (), given.arguments) for one in given.arguments]

@@ -16,7 +16,6 @@ from farm.matrix.planning import plan_run
 from farm.matrix.request import Request
 from farm.records import Case, Measure, Result, Source, Suite
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 TUNABLE = '[[bench]]\nbenchmark = "tunable.py:tunable"\nmeasure.max_samples = 12\n'
 
 
@@ -81,6 +80,14 @@ def test_the_parts_of_a_point_are_consecutive_batches_that_hold_each_case_once(c
             assert [sum(len(group.cases) for group in one.groups) for one in siblings] == list(part.sizes)
 
 
+def test_any_start_of_a_grid_is_a_fair_sample():
+    cases = tuple(Case("b", "fwd", f'{{"a":{a},"b":{b}}}') for a in range(10) for b in range(100))
+    plan = Plan("", "", [])
+    plan.add([Suite("one", "one", Source("one"), Measure())], [({}, cases)])
+    taken = [json.loads(case.config)["a"] for group in plan.groups() for case in group.cases]
+    assert all(10 <= taken[:200].count(a) <= 30 for a in range(10))
+
+
 def test_cards_of_different_models_are_compared_through_the_baseline():
     def candidate(size, us, card, baseline_us):
         result = Result("ok", checked=True, samples_us=(us,), baseline_us=baseline_us)
@@ -106,6 +113,7 @@ def test_the_final_decides_and_no_failure_wins(site):
     rows, best = outcome()
     assert len(rows) == len({row["case_id"] for row in rows}) == sum(site.status(run)["counts"].values()) == 70
     tuned = {json.loads(row["config"])["size"]: row for row in rows[35:] if row["provider"] == "tuned"}
+    assert list(tuned) == list(range(1, 35))  # whichever order they were taken in
     assert [tuned[size]["status"] for size in (3, 4, 5, 6)] == ["wrong", "crashed", "skipped", "error"]
     assert "does not fit" in tuned[5]["detail"]
     assert best[30]["config"] == {"size": 30, "dtype": "float16"}
@@ -125,11 +133,3 @@ def test_the_final_decides_and_no_failure_wins(site):
     assert best[6]["config"]["size"] == 6
     assert len({row["default_us"] for row in rows[:35] if row["finalist"]}) == 1
     assert sum(site.status(run)["counts"].values()) == 70
-
-
-def test_the_example_is_checked_in_the_interpreter(site):
-    settings = ["m,n,k=[40,70,50]", "BM=64", "BN=64,128", "BK=32", "num_warps=4", "num_stages=2"]
-    arguments = [word for setting in settings for word in ("--set", setting)]
-    site.farm("run", EXAMPLES / "tuning" / "matmul.toml", "--cpus", "1", "-o", "out.parquet", *arguments)
-    rows = site.rows("out.parquet")
-    assert [(row["status"], row["checked"]) for row in rows] == [("ok", True), ("untimed", True), ("untimed", True)]

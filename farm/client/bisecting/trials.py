@@ -74,6 +74,8 @@ class Trials:
         plan = plan_run(self._request, self._client.notify, self._workers.start_early, self._describer)
         if plan.suites[0].variants:
             raise BadInput(f"{self._request.matrix} has [[variant]] tables, and bisect makes its own of commits")
+        if any(suite.search for suite in plan.suites):
+            raise BadInput(f"{self._request.matrix} has a `search`, and bisect needs the same cases at every commit")
         named = {suite.source.repository for suite in plan.suites}
         if named == {None}:  # an installed benchmark is found in its repository once it is frozen
             named = {suite.variants[0].source.repository for suite in self._planned(["HEAD"], _quiet).suites}

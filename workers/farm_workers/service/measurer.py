@@ -30,6 +30,7 @@ from farm_workers.service.copying import Copier
 from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
 from farm_workers.service.lookahead import Lookahead
+from farm_workers.service.searching import Searcher
 from farm_workers.service.state import Stopping, WorkerState
 
 Upcoming = Iterable[tuple[Suite, Group]]  # from the group in hand on; it can be iterated again
@@ -54,6 +55,7 @@ class Measurer:
         self._fingerprints = Fingerprints(state.slot.gpu, self._driver_version)
         self._stored: set[tuple[str, str]] = set()  # each is a run and a fingerprint
         self.copier = Copier(ledger, pool, self._fingerprints, self._folder_of)
+        self.searcher = Searcher(ledger)
 
     def measure(
         self,

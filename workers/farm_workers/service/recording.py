@@ -1,31 +1,33 @@
-"""Puts the results of a leased batch in the ledger. The last part of a tuned point also holds its final."""
+"""Puts the results of a leased batch in the ledger. Whoever has a tuned point's last also holds its final."""
 
-import functools
+import dataclasses
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from farm.errors import Unavailable
+from farm.errors import BadInput, Unavailable
 from farm.execution import finals
 from farm.execution.attempt import Attempt
 from farm.execution.group_runner import Starting
-from farm.ledger import runs
-from farm.ledger.leases import Entry, Lease
+from farm.ledger.leases import Entry, Lease, LeaseLost
 from farm.records import Case, Environment, Group, Part, Result, RunRecord, Suite
 from farm_workers.service.measurer import Measured, Measurer
-from farm_workers.service.state import WorkerState
+from farm_workers.service.searching import read_candidates
+from farm_workers.service.state import Stopping, WorkerState
 
 MAX_DEATHS = 3
+
+log = logging.getLogger(__name__)
 
 
 def after_deaths(deaths: int) -> Result:
     return Result("crashed", detail=f"its worker died or was cut off {deaths} times while running it", attempts=deaths)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Upcoming:
     """The group in hand, the rest of its batch, and the run's batches that nobody has taken yet."""
 
@@ -43,6 +45,7 @@ class _Upcoming:
 class BatchRecorder:
     def __init__(self, state: WorkerState, measurer: Measurer, lease: Lease, run: RunRecord) -> None:
         self._state, self._measurer, self._lease, self._run = state, measurer, lease, run
+        self._searcher = measurer.searcher
         self._running: int | None = None  # the case that the ledger would blame if this worker died
 
     def record_group(self, index: int, cases: list[tuple[int, Case]]) -> None:
@@ -51,28 +54,31 @@ class BatchRecorder:
             return
         group = self._lease.batch.groups[index]
         suite, upcoming = self._run.suites[group.suite], _Upcoming(self._lease, self._run.suites, index)
-        attempts = []
+        attempts, last = [], None
         for number, case in cases:
             if (deaths := self._lease.deaths.get(number, 0)) < MAX_DEATHS:
                 attempts.append(Attempt(number, case, deaths))
-            else:
-                self._record(number, after_deaths(deaths), self._measurer.environment())
+                continue
+            # What follows a last result has tries of its own, since the deaths may have been the case's or its.
+            part = group.part if suite.search and deaths < 2 * MAX_DEATHS else None
+            last = self._record(number, after_deaths(deaths), self._measurer.environment(), part)
         if group.part:
             own = [attempt.case for attempt in attempts]
             yardsticks = finals.yardsticks(own, suite, group.part, with_defaults=False)
             attempts += [Attempt(None, one) for one in yardsticks if one not in own]
-        last = None
+        since = time.monotonic()
         for event in self._measurer.measure(self._run.id, suite, group, attempts, upcoming, in_turn=suite.is_contest):
             if (row := event.attempt.number) is None:
                 continue
             if isinstance(event, Starting):
                 self._begin(row, event.is_proven)
-            elif not self._record(row, event.result, event.environment, group.part):
-                generation = self._lease.generations.get(row, 0)
-                last = Entry(self._lease.number, row, generation, None, event.result, event.environment)
+                continue
+            before, since = since, time.monotonic()
+            result = replace(event.result, worker_s=round(since - before, 4)) if suite.search else event.result
+            last = self._record(row, result, event.environment, group.part)
         if last:
             self._begin(last.case)
-            entries = self._hold_final(suite, group, last, upcoming)
+            entries = self._conclude(suite, group, last, upcoming)
             self._state.persistently(lambda: self._lease.record_final(entries))
             self._running = None
 
@@ -89,19 +95,40 @@ class BatchRecorder:
             self._state.persistently(lambda: self._lease.begin(case))
             self._running = case
 
-    def _record(self, case: int, result: Result, environment: Environment, part: Part | None = None) -> bool:
-        """Returns False if it is a tuned point's last result, which is recorded with the final."""
+    def _record(self, case: int, result: Result, environment: Environment, part: Part | None = None) -> Entry | None:
+        """Returns it unrecorded if it is the last that its parts lack, so that the run does not end too soon."""
         if part is None:
             self._state.persistently(lambda: self._lease.post_result(case, result, environment))
         elif not self._state.persistently(lambda: self._lease.record(case, result, environment, part)):
-            return False
+            return Entry(self._lease.number, case, self._lease.generations.get(case, 0), None, result, environment)
         self._running = None
-        return True
+        return None
 
-    def _hold_final(self, suite: Suite, group: Group, last: Entry, upcoming: _Upcoming) -> list[Entry]:
+    def _conclude(self, suite: Suite, group: Group, last: Entry, upcoming: _Upcoming) -> list[Entry]:
+        """Adds a search's next generation, or holds the final. Returns what is left to record."""
+        assert group.part
+        ledger, part, run = self._lease.ledger, group.part, self._run
+        if suite.search:
+            try:
+                ended = self._state.persistently(lambda: self._searcher.advance(self._run.id, group, last))
+            except (BadInput, LeaseLost, Stopping):
+                raise
+            except Exception as error:  # handing the batch back would fail again for ever
+                log.exception("cannot go on with the search of %s %s", suite.benchmark, group.params)
+                detail = f"the search ended here, since the worker could not go on: {type(error).__name__}: {error}"
+                return [dataclasses.replace(last, result=Result("error", detail=detail))]
+            if ended is None:
+                return [last]
+            run = ended
+        numbers = run.batches_of_point(last.batch, part)
+        candidates = self._state.persistently(lambda: read_candidates(ledger, run, numbers, last))
+        return self._hold_final(suite, group, last, candidates, upcoming)
+
+    def _hold_final(
+        self, suite: Suite, group: Group, last: Entry, candidates: list[finals.Candidate], upcoming: _Upcoming
+    ) -> list[Entry]:
         """Returns the finalists' new results, and `last` unless it is among them."""
         assert group.part
-        candidates = self._state.persistently(lambda: self._candidates(group, last))
         chosen = {one.case: one for one in finals.finalists(candidates, suite)}
         entries, final_at = {(last.batch, last.case): last}, time.time()
         # The yardsticks come last, so that one which fails costs no finalist its process.
@@ -114,20 +141,8 @@ class BatchRecorder:
             if isinstance(event, Measured) and (first := chosen.get(event.attempt.case)):
                 place = first.batch, first.number
                 earlier = None if place == (last.batch, last.case) else first.result.status
-                result = replace(event.result, final_at=final_at, compile_s=first.result.compile_s)
+                result = replace(
+                    event.result, final_at=final_at, compile_s=first.result.compile_s, worker_s=first.result.worker_s
+                )
                 entries[place] = Entry(*place, first.generation, earlier, result, event.environment)
         return list(entries.values())
-
-    def _candidates(self, group: Group, last: Entry) -> list[finals.Candidate]:
-        assert group.part
-        ledger, first = self._lease.ledger, last.batch - group.part.index
-        gpu_name = functools.cache(lambda key: runs.read_environment(ledger, self._run, key).gpu_name)
-        candidates = []
-        for stored in runs.read_batches(ledger, self._run, range(first, first + len(group.part.sizes))):
-            for number, case in enumerate(stored.batch.groups[0].cases):
-                is_last = (stored.number, number) == (last.batch, last.case)
-                if result := last.result if is_last else stored.results.get(number):
-                    name = last.environment.gpu_name if is_last else gpu_name(result.environment)
-                    generation = stored.generations.get(number, 0)
-                    candidates.append(finals.Candidate(case, result, name, stored.number, number, generation))
-        return candidates

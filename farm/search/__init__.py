@@ -1,0 +1,1 @@
+"""Chooses the configs that a search tries next."""

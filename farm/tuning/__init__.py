@@ -1,0 +1,1 @@
+"""Tuning's winners in production. It needs only the standard library."""
