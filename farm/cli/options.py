@@ -90,6 +90,9 @@ priority = click.option(
     show_default=True,
     help="A higher one goes first, from the end of the groups in hand.",
 )
+start_from = click.option(
+    "--from", "start_from", metavar="FILE_OR_FOLDER", help="Start a search from what these results found."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 worker_timeout = click.option(
     "--worker-timeout",

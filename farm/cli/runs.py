@@ -19,6 +19,7 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 @options.url
 def status(run_id: str | None, as_json: bool, url: str | None) -> None:
     """Show the runs, or one: counts by status and the time left."""
+    from farm.client.leaders import spell_leader
     from farm.client.status import statuses_at
     from farm.render.runs import status_lines
     from farm.render.screen import Screen
@@ -36,6 +37,8 @@ def status(run_id: str | None, as_json: bool, url: str | None) -> None:
         return notify("There are no runs. Start one with `farm submit MATRIX`.")
     screen = Screen.standard_output()
     screen.print(status_lines(reports, screen))
+    for leader in reports[0].get("best", []):
+        click.echo(spell_leader(leader))
 
 
 @click.command()

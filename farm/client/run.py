@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
+from farm.client.leaders import LeaderNews, best_so_far
 from farm.client.polling import WORKER_TIMEOUT_S, Obstacles, Poller
 from farm.client.script_output import ScriptOutput, read_outputs, write_outputs
 from farm.client.server_connection import ServerConnection
@@ -58,7 +59,11 @@ class Run:
 
     def status(self) -> Status:
         """What `farm status RUN --json` prints."""
-        return status_of(summaries.read_one(self._server.ledger, self.id), Obstacles(self._server.ledger))
+        summary = summaries.read_one(self._server.ledger, self.id)
+        status = status_of(summary, Obstacles(self._server.ledger))
+        if summary.may_grow and summary.progress.pending and (best := best_so_far(self._refreshed())):
+            status["best"] = best
+        return status
 
     def rows(self, *, worker_timeout: float = WORKER_TIMEOUT_S) -> Iterator[dict[str, Any]]:
         """Each case's row once, with every column of the result file, as results arrive.
@@ -108,7 +113,11 @@ class Run:
 
                 bar = stack.enter_context(ProgressBar(self.name))
             notify = bar.say if bar else self._server.notify
-            for found in Poller(self._server.ledger, self.record, worker_timeout, notify, when_stuck).polls():
+            poller, news = Poller(self._server.ledger, self.record, worker_timeout, notify, when_stuck), LeaderNews()
+            for found in poller.polls():
+                if found.batches > self.record.batches and any(suite.search for suite in self.record.suites):
+                    for line in news.lines(poller.persistently(self._refreshed)):
+                        notify(line)
                 if not found.pending:
                     break
                 if time.monotonic() > deadline:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+from farm.client.leaders import BestSoFar
 from farm.client.polling import Obstacles
 from farm.ledger.connection import Ledger
 from farm.ledger.summaries import Summary, read_all
@@ -22,6 +23,7 @@ class Status(TypedDict):
     counts: dict[str, int]  # by status
     seconds_left: float | None
     obstacles: list[str]  # why no worker can take what waits
+    best: NotRequired[list[BestSoFar]]  # of its searches until it ends, where one run is asked for
 
 
 def statuses_at(url: str | None, notify: Callable[[str], None]) -> list[Status]:
@@ -48,6 +50,6 @@ def status_of(run: Summary, obstacles: Obstacles) -> Status:
         state=progress.state,
         cases=progress.cases,
         counts=progress.counts,
-        seconds_left=None if is_stuck or run.has_scripts else progress.seconds_left,
+        seconds_left=None if is_stuck or run.may_grow else progress.seconds_left,
         obstacles=reasons,
     )

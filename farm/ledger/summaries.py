@@ -69,11 +69,12 @@ class Heading(msgspec.Struct, frozen=True):
     user: str
     submitted_at: float
     cases: int
-    has_scripts: bool = False
+    may_grow: bool = False  # by a script or a search, so its time left is unknown
 
     @classmethod
     def of(cls, run: RunRecord) -> Self:
-        return cls(run.name, run.user, run.submitted_at, run.cases, any(suite.is_script for suite in run.suites))
+        may_grow = any(suite.is_script or suite.search for suite in run.suites)
+        return cls(run.name, run.user, run.submitted_at, run.cases, may_grow)
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -83,7 +84,7 @@ class Summary(msgspec.Struct, frozen=True):
     priority: str
     submitted_at: float
     worked_at: float  # when it was submitted or cancelled, or a worker last gave back one of its batches
-    has_scripts: bool
+    may_grow: bool
     progress: Progress
     targets: tuple[str, ...]  # of the batches that no worker has; `any` is `gpu` once a GPU has begun the run
 
@@ -144,7 +145,7 @@ def _summary(fields: Mapping[str, str]) -> Summary:
         priority=_PRIORITY_NAMES.get(fields.get("priority", ""), routing.NORMAL),
         submitted_at=heading.submitted_at,
         worked_at=float(fields.get("worked_at", heading.submitted_at)),
-        has_scripts=heading.has_scripts or "calls" in fields,
+        may_grow=heading.may_grow or "calls" in fields,
         progress=Progress.of(fields, heading.cases),
         targets=tuple(sorted(fields["targets"].split())),
     )

@@ -176,7 +176,7 @@ def test_the_device_serves_others_during_a_build_and_a_failure_is_tried_once_unt
     build = "cd $TEST_FOLDER; echo >> tries.log; until [ -e gate.log ]; do sleep 0.05; done; exit 1"
     # With an interpreter of its own, it is left to the worker.
     variant = f"variant = [{{ name = 'a', python = '{sys.executable}', build = '{build}' }}]"
-    building = client.get_run(site.submit(variant + naps(4), env={"FARM_USER": "other"}))
+    building = client.get_run(site.submit(variant + naps(4), "--priority", "high", env={"FARM_USER": "other"}))
     until((site.folder / "tries.log").exists)
     until(lambda: "Building" in (client.workers()[0]["note"] or ""))
     assert {row["status"] for row in site.collect(site.submit(naps(5, seconds=0.1)))} == {"ok"}

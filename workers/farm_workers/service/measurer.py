@@ -28,6 +28,7 @@ from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
 from farm_workers.service.host_sources import HostSources
 from farm_workers.service.lookahead import Lookahead
+from farm_workers.service.searching import Searcher
 from farm_workers.service.state import Stopping, WorkerState
 
 Upcoming = Iterable[tuple[Suite, Group]]  # from the group in hand on; it can be iterated again
@@ -52,6 +53,7 @@ class Measurer:
         self._stored: set[tuple[str, str]] = set()  # each is a run and a fingerprint
         self.sources = HostSources(ledger, state, pool, self._fingerprints)
         self.copier = Copier(ledger, pool, self._fingerprints, self.sources.key_of)
+        self.searcher = Searcher(ledger)
 
     def measure(
         self,
