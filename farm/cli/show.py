@@ -20,10 +20,11 @@ def show(files: tuple[Path, ...], name: str | None, output_format: str, **filter
     """Print result files as tables, with the best marked.
 
     Each benchmark and mode gets a table, with parameters down and providers across. csv and json give a record for
-    each case. A folder stands for the .parquet files under it.
+    each case. Points with weights are ranked by their share of the total time. A folder stands for the .parquet
+    files under it.
     """
     from farm.analysis.loading import load, require_metric
-    from farm.render import exports, markdown, terminal
+    from farm.render import exports, markdown, terminal, totals
     from farm.render.screen import Screen
     from farm.results.reading import has_column
 
@@ -34,9 +35,11 @@ def show(files: tuple[Path, ...], name: str | None, output_format: str, **filter
     sections, notes, order = results.sections, results.notes, results.order
     if output_format == "text":
         screen = Screen.standard_output()
-        screen.print([*terminal.section_lines(screen, sections, metric), *terminal.note_lines(screen, notes, order)])
+        lines = [*terminal.section_lines(screen, sections, metric), *terminal.note_lines(screen, notes, order)]
+        screen.print([*lines, *totals.terminal_lines(screen, results.totals, order)])
     elif output_format == "markdown":
-        click.echo("\n".join([*markdown.section_lines(sections, metric), *markdown.note_lines(notes, order)]))
+        lines = [*markdown.section_lines(sections, metric), *markdown.note_lines(notes, order)]
+        click.echo("\n".join([*totals.markdown_lines(results.totals, order), *lines]))
     else:
-        records = list(exports.case_records(sections, metric))
+        records = list(exports.case_records(sections, metric, results.totals))
         click.echo(exports.as_json(records) if output_format == "json" else exports.as_csv(records, order))

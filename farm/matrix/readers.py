@@ -30,6 +30,7 @@ from farm.matrix.request import GivenFiles, Request
 from farm.matrix.schema import Matrix, matrix_from, read_matrices
 from farm.matrix.text import Place, find_matrices, read_mapping
 from farm.matrix.variants import against, freeze_variants
+from farm.matrix.weights import Weights, weights_of
 from farm.records import SCRIPT, Measure, Suite, Variant
 from farm.sources.bundle import Bundle
 from farm.sources.describe import Describer, Settings
@@ -50,6 +51,7 @@ class ReadMatrix:
     scripts: list[FrozenBenchmark] = field(default_factory=list)  # that run whole, and have no table
     measure: Measure = field(default_factory=Measure)  # of those
     run_id: str | None = None
+    weights: dict[Place, Weights] = field(default_factory=dict)  # of the tables that have any
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,11 @@ class Reader:
             description_of(bench, benchmark, described(benchmark.code), providers_are_set, self.notify)
             for bench, benchmark in zip(matrix.benches, benchmarks, strict=True)
         ]
-        return ReadMatrix(matrix, benchmarks, descriptions, described)
+        read = ReadMatrix(matrix, benchmarks, descriptions, described)
+        for index, bench in enumerate(matrix.benches):
+            if weights := weights_of(bench, descriptions[index]):
+                read.weights[bench.place], descriptions[index] = weights, weights.among(descriptions[index])
+        return read
 
     def _read_scripts(self, path: Path) -> ReadMatrix:
         if self.files.names and not path.absolute().is_relative_to(self.files.folder):

@@ -12,6 +12,7 @@ import msgspec
 
 from farm.analysis.metrics import Metric
 from farm.analysis.sections import Section
+from farm.analysis.totals import Total
 from farm.records import parsed
 from farm.text.escaping import spreadsheet
 from farm.text.words import cause, in_order, spell_value
@@ -20,9 +21,11 @@ Record = dict[str, Any]  # `params` and `config` are dictionaries
 
 _BEFORE = ("run_id", "case_id", "benchmark", "mode", "provider", "variant")
 _AFTER = ("checked", "gpu_name", "timer", "cache")
+_NO_SHARES = dict.fromkeys(("total_share", "saving", "ceiling_saving"))
 
 
-def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record]:
+def case_records(sections: Sequence[Section], metric: Metric, totals: Sequence[Total] = ()) -> Iterator[Record]:
+    shares = _shares(totals)
     measured = ("status", *metric.columns, *_AFTER)
     is_tuned = any(section.is_tuned for section in sections)
     for section in sections:
@@ -38,10 +41,23 @@ def case_records(sections: Sequence[Section], metric: Metric) -> Iterator[Record
                         **case,
                         **{name: row[name] for name in measured},
                         **({"finalist": row.get("finalist")} if is_tuned else {}),
+                        **(shares.get((section.file, row["case_id"]), _NO_SHARES) if totals else {}),
+                        **({"weight": row.get("weight")} if totals else {}),
                         "best": id(row) in winners,
                         "detail": cause(row["detail"]) or None,
                         "warnings": row["warnings"] or [],
                     }
+
+
+def _shares(totals: Sequence[Total]) -> dict[tuple[str | None, str], Record]:
+    """By file and case. Each is a share of the total."""
+    shares = {}
+    for total in totals:
+        for part in total.points:
+            for row in part.rows:
+                times = part.time_us, part.savings_us.get(row["provider"]), part.ceiling_saving_us
+                shares[total.file, row["case_id"]] = dict(zip(_NO_SHARES, map(total.share, times), strict=True))
+    return shares
 
 
 def as_json(records: Sequence[Record]) -> str:

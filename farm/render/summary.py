@@ -9,7 +9,9 @@ from farm.analysis.notes import Notes
 from farm.analysis.pivot import Pivot
 from farm.analysis.script_plots import script_plots
 from farm.analysis.shortlist import Shortlist
+from farm.analysis.totals import Totals
 from farm.records import FAILED, RunRecord
+from farm.render import totals
 from farm.render.screen import Screen
 from farm.render.terminal import note_lines, section_lines
 from farm.results.columns import Row
@@ -21,7 +23,7 @@ _MAX_NOTES = 10
 
 
 class Summary:
-    """Keeps what the table needs of a stream of rows, in bounded memory."""
+    """Keeps what the table needs of a stream of rows, in bounded memory unless they have weights."""
 
     def __init__(self, run: RunRecord, file: Path | None) -> None:
         self._run = run
@@ -29,6 +31,7 @@ class Summary:
         self._file = None if file is None else str(file)
         self._shortlist = Shortlist(_MAX_LINES)
         self._notes = Notes(_MAX_NOTES)
+        self._totals = Totals()
         self._rows = self._reused = 0
         self._versions: set[tuple[str | None, str | None]] = set()
 
@@ -40,6 +43,7 @@ class Summary:
         self._shortlist.add(row)
         self._rows, self._reused = self._rows + 1, self._reused + bool(row.get("reused_from"))
         self._notes.add(row, self._file)
+        self._totals.add(row)
         self._versions.add((row.get("torch_version"), row.get("triton_version")))
 
     def lines(self, screen: Screen) -> Iterator[str]:
@@ -62,6 +66,7 @@ class Summary:
                     f"These rows come from different {library} versions: {', '.join(versions)}.", "doubt"
                 )
         yield from note_lines(screen, self._notes, self._order)
+        yield from totals.terminal_lines(screen, self._totals.found(), self._order)
 
     def _tuning_lines(self) -> Iterator[str]:
         if passed_over := self._shortlist.passed_over:

@@ -1,8 +1,9 @@
 """Sections and notes for a terminal or a pipe."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from farm.analysis.grid import grid_of
+from farm.analysis.grid import Grid, grid_of
 from farm.analysis.metrics import TIME, TIME_IN_BRIEF, VALUE, WITH_LAUNCHES, Metric
 from farm.analysis.notes import Notes, repro_command
 from farm.analysis.sections import Section
@@ -12,6 +13,7 @@ from farm.results.columns import is_bound_by_launches
 from farm.text.escaping import plain
 from farm.text.words import cause, counted, spell_case, spell_counts
 
+_ROOM_FOR_FIGURES = 44
 _MEANINGS = {"best": "best", "unchecked": "not checked, so never best", "candidate": "not a finalist, so never best"}
 
 
@@ -20,7 +22,8 @@ def section_lines(
 ) -> Iterator[str]:
     kinds: set[str] = set()
     for section, shown in _tables(sections, metric):
-        layout = Layout(screen, grid_of(section, shown, with_means, widest_config=screen.width / 2))
+        grid, numbered = _with_room(screen, grid_of(section, shown, with_means, widest_config=screen.width / 2))
+        layout = Layout(screen, grid)
         if shown is TIME and layout.crowding > (1, False):
             brief = Layout(screen, layout.grid.with_asides(TIME_IN_BRIEF))
             if brief.crowding < layout.crowding:
@@ -31,9 +34,21 @@ def section_lines(
             yield from screen.wrap(section.constants)
         if layout.grid.key:
             yield from screen.wrap(layout.grid.key)
+        yield from numbered
         yield from layout.lines()
     if legend := [f"{MARKS[kind]} {meaning}" for kind, meaning in _MEANINGS.items() if kind in kinds]:
         yield screen.paint("   ".join(legend), "dim")
+
+
+def _with_room(screen: Screen, grid: Grid) -> tuple[Grid, list[str]]:
+    """A value that would leave the figures no room, as a captured call may, gets a number and a line above them."""
+    widest = max(screen.width - _ROOM_FOR_FIGURES, _ROOM_FOR_FIGURES)
+    long = dict.fromkeys(label for labels in grid.labels for label in labels if len(label) > widest)
+    if not long:
+        return grid, []
+    numbers = {label: f"#{number}" for number, label in enumerate(long, 1)}
+    lines = [line for label, number in numbers.items() for line in screen.wrap(f"{number}: {label}")]
+    return replace(grid, labels=[[numbers.get(one, one) for one in labels] for labels in grid.labels]), lines
 
 
 def _tables(sections: Sequence[Section], metric: Metric) -> Iterator[tuple[Section, Metric]]:

@@ -13,11 +13,12 @@ from farm.analysis import winners
 from farm.analysis.best import contests_of
 from farm.analysis.loading import Results
 from farm.host.secrets import matrix_without_secrets
-from farm.render import best
+from farm.render import best, totals
 from farm.render.html import charts, lists, provenance, sheets, vega
 from farm.render.html.metric_sheets import metric_sheet
 from farm.render.html.packing import packed
 from farm.render.html.plots import Chapter
+from farm.render.html.total_sheets import total_sheet
 from farm.render.html.trends import CASES_IN_A_PART, Trends
 from farm.results.reading import ResultFile, distinct
 from farm.text import words
@@ -42,6 +43,8 @@ _environment.globals.update(
     metric_sheet=metric_sheet,
     packed=packed,
     provenance=provenance,
+    total_sheet=total_sheet,
+    totals=totals,
     version=farm.__version__,
     winners=winners,
     without_secrets=matrix_without_secrets,  # a file of an earlier release has them
@@ -68,6 +71,7 @@ def render_page(
         is_latest_only=is_latest_only,
         chapters=chapters,
         contests=contests_of(files) if any(section.is_tuned for section in results.sections) else [],
+        weighted=results.totals,
         notes=results.notes,
         anchors=lists.failure_anchors(results.notes),
         order=results.order,
