@@ -1,0 +1,1 @@
+"""`farm capture`: records the operators that a program calls, and replays them as benchmarks."""

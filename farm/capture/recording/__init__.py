@@ -1,0 +1,1 @@
+"""What runs inside the captured program. It needs only the standard library and torch."""
