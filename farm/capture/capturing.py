@@ -96,6 +96,6 @@ def _advice(calls: Counter[Entry], steps: tuple[int, int] | None, code: int) -> 
     if steps and steps[0] > 1:
         return f"--steps waits for the program to call an optimizer's step() {counted(steps[0] - 1, 'time')}."
     return (
-        "No process was seen to call torch. If the program sets PYTHONPATH, have it keep what is there, "
-        "as in PYTHONPATH=src:$PYTHONPATH."
+        "No process was seen to call torch. If the program sets PYTHONPATH and runs a Python that lacks farm, "
+        "have it keep what is there, as in PYTHONPATH=src:$PYTHONPATH."
     )

@@ -108,7 +108,7 @@ def wrap_compiled_graphs(around: Around) -> None:
 
 def wrap_compiling(around: Around) -> None:
     """Inductor runs operators to choose among kernels."""
-    when_imported("torch._inductor.compile_fx", lambda module: wrap(module, "compile_fx_inner", around))
+    when_imported("torch._inductor.compile_fx", lambda module: wrap(module, "fx_codegen_and_compile", around))
 
 
 def wrap_triton(launch: Around, tuning: Around) -> None:

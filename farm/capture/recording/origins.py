@@ -26,7 +26,7 @@ def _define(define: Callable[..., str], library: Any, /, *args: Any, **kwargs: A
     name = define(library, *args, **kwargs)
     frames = list(_frames())
     definer = next((one for one in frames if one.f_code.co_name == "<module>"), None)
-    if definer and definer.f_globals.get("__name__") in _PROGRAMS:
+    if definer and _is_program(definer.f_globals):
         # It was defined as the program ran: at its top level, or by a function that only the program calls.
         callers = frames[: frames.index(definer)]
         definer = (
@@ -36,6 +36,11 @@ def _define(define: Callable[..., str], library: Any, /, *args: Any, **kwargs: A
         )
     _definers[f"{library.ns}::{name.partition('.')[0]}"] = definer and definer.f_globals
     return name
+
+
+def _is_program(module: _Globals) -> bool:
+    """It was run, and not imported. A launcher or a profiler may run it under any name."""
+    return module.get("__name__") in _PROGRAMS or not module.get("__spec__")
 
 
 def _frames() -> Iterator[Any]:
@@ -65,7 +70,7 @@ def of_kernel(kernel: Any) -> Operator:
 
 
 def _defined_in(module: _Globals, operator: Operator) -> Operator:
-    file, spec, is_script = module.get("__file__"), module.get("__spec__"), module.get("__name__") in _PROGRAMS
+    file, spec, is_script = module.get("__file__"), module.get("__spec__"), _is_program(module)
     if not file or not Path(file).is_file():
         raise CannotReplay("it is not defined in a file, so a worker cannot import it")
     path = Path(file).absolute()

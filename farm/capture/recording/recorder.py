@@ -72,9 +72,8 @@ class Recorder:
         settings = _settings(base, tensors[0]) if on_gpu else ()
 
         def entry() -> Entry:
-            valid = requirements.with_values(base, described, given | arguments)
-            text = notation.spell(valid, [one.name for one in schema])
-            return Entry(origins.of_operator(operator), on_gpu, text, settings)
+            origin, valid = origins.of_operator(operator), requirements.with_values(base, described, given)
+            return Entry(origin, on_gpu, notation.spell(valid, [one.name for one in schema]), settings)
 
         self._count((operator, on_gpu, settings, *described.items(), *map(type, arguments.values())), entry)
 
@@ -98,8 +97,8 @@ class Recorder:
         described = layouts.describe(arguments, on_gpu, self._numbers.setdefault(kernel.fn, Numbers(False)), ())
 
         def entry() -> Entry:
-            text = notation.spell(requirements.with_values("", described, arguments), list(parameters))
-            return Entry(origins.of_kernel(kernel), on_gpu, text)
+            origin, valid = origins.of_kernel(kernel), requirements.with_values("", described, arguments)
+            return Entry(origin, on_gpu, notation.spell(valid, list(parameters)))
 
         self._count((kernel.fn, on_gpu, *described.items()), entry)
 

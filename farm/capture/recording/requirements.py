@@ -56,7 +56,7 @@ def with_values(base: str, described: Mapping[str, Any], arguments: Mapping[str,
 
     def completed(name: str, layout: Any, value: Any, position: int = 0) -> Any:
         if isinstance(layout, Tensor):
-            return layout._replace(values=_values(base, name, value, position, arguments) if value.numel() else None)
+            return layout._replace(values=_values(base, name, value, position, arguments))
         if type(layout) is tuple:
             return tuple(completed(name, *pair, at) for at, pair in enumerate(zip(layout, value, strict=True)))
         return layout
@@ -75,6 +75,8 @@ def _holds_integers(tensor: torch.Tensor) -> bool:
 def _values(base: str, name: str, tensor: torch.Tensor, position: int, arguments: Mapping[str, Any]) -> Values | None:
     if base in FORWARDS and name in FORWARDS[base].outputs.split():
         return Values("saved")
+    if not tensor.numel() or base == "native_dropout_backward":
+        return None
     if base == "nonzero":
         return structure.of_mask(tensor)
     if tensor.dtype == torch.bool:
@@ -108,9 +110,9 @@ def _indices(base: str, name: str, tensor: torch.Tensor, position: int, argument
     if name == "targets" and "ctc_loss" in base:
         return Values("integers", (1, arguments["log_probs"].shape[-1] - 1))  # the blank is the first or the last
     if name == "lengths" and base == "_pack_padded_sequence":
-        return Values("counts", (int(tensor.sum()) // len(tensor) * len(tensor),))  # equal ones are in order
+        return Values("counts", (structure.total(tensor) // len(tensor) * len(tensor),))  # equal ones are in order
     if name == "repeats":
-        return Values("counts", (int(tensor.sum()),))
+        return Values("counts", (structure.total(tensor),))
     if name == "offs":
         return structure.of_group_ends(tensor)
     if name == "index" and base in (*_ALONG_DIM, *_OVERWRITING, "take"):

@@ -25,6 +25,11 @@ def _readable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
+def total(tensor: torch.Tensor) -> int:
+    values = _readable(tensor)
+    return int(values.sum()) * (tensor.numel() // values.numel())
+
+
 def is_distinct(tensor: torch.Tensor) -> bool:
     if tensor.numel() > _MOST_SORTED:
         return False
@@ -48,8 +53,8 @@ def of_integers(tensor: torch.Tensor, sizes: Collection[int]) -> Values:
     is_ascending = values.dim() == 1 and bool((values[1:] >= values[:-1]).all())
     if is_ascending and most in sizes:
         return of_group_ends(values)
-    if values.dim() == 1 and most + 1 != len(values) and (total := int(values.sum())) in sizes:
-        return Values("counts", (total,))
+    if values.dim() == 1 and most + 1 != len(values) and total(tensor) in sizes:
+        return Values("counts", (total(tensor),))
     if not is_distinct(values):
         return Values("ascending" if is_ascending else "integers", (low, high))
     high = max(high, low + values.numel())
