@@ -10,6 +10,7 @@ from farm.api import Benchmark, Inputs, Skip, benchmark
 if TYPE_CHECKING:
     import pyarrow
 
+    from farm.capture.replay.benchmarks import operator, triton_kernel
     from farm.client.client import Client
     from farm.client.in_process.measure import measure
     from farm.client.run import Run
@@ -26,19 +27,22 @@ __all__ = [
     "benchmark",
     "errors",
     "measure",
+    "operator",
     "read",
     "run",
+    "triton_kernel",
 ]
 
 # A benchmark imports farm too, perhaps under an interpreter that has none of what these need.
-_LAZY = {"Client": "client", "Run": "run", "measure": "in_process.measure", "run": "whole_run"}
+_LAZY = {"Client": "client.client", "Run": "client.run", "measure": "client.in_process.measure"}
+_LAZY |= {"run": "client.whole_run", **dict.fromkeys(("operator", "triton_kernel"), "capture.replay.benchmarks")}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'farm' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"farm.client.{_LAZY[name]}"), name)
+        return getattr(importlib.import_module(f"farm.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -132,6 +132,7 @@ class Group(Struct, frozen=True, array_like=True, omit_defaults=True):
     cases: tuple[Case, ...]
     part: Part | None = None
     call: Call | None = None
+    weight: float | None = None
 
 
 class Batch(Struct, frozen=True):

@@ -7,6 +7,7 @@ from farm.cli import (
     benchmarks,
     best,
     bisect,
+    capture,
     collect,
     compare,
     doctor,
@@ -43,7 +44,7 @@ class _Farm(click.Group):
 @click.group(
     cls=_Farm,
     commands=[
-        *(run.run, judge.judge, submit.submit, workers.workers, collect.collect),
+        *(run.run, capture.capture, judge.judge, submit.submit, workers.workers, collect.collect),
         *(show.show, report.report, compare.compare, history.history, bisect.bisect, best.best, repro.repro),
         *(runs.status, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
         doctor.doctor,

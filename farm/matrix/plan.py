@@ -8,6 +8,7 @@ from typing import Any
 
 from farm.matrix.expand import Point
 from farm.matrix.parameter_types import ParameterTypes
+from farm.matrix.weights import Weights
 from farm.records import Batch, Case, Group, Part, Suite, canonical_json, case_id
 from farm.routing import target_of
 from farm.sources.bundle import Bundle
@@ -36,8 +37,9 @@ class Plan:
     parameter_types: ParameterTypes = field(default_factory=ParameterTypes)
     _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
     _with_baseline: set[tuple[int, str]] = field(default_factory=set)  # points whose baseline the run has already
+    _weights: dict[object, float] = field(default_factory=dict)  # by a suite's identity and the parameters
 
-    def add(self, suites: list[Suite], points: Iterable[Point]) -> int:
+    def add(self, suites: list[Suite], points: Iterable[Point], weights: Weights | None = None) -> int:
         """Adds every point to each of the suites, and returns how many points there were."""
         earlier = len(self.suites)
         self.suites += suites
@@ -49,6 +51,7 @@ class Plan:
         count = 0
         for params, cases in points:
             count += 1
+            params = weights.move(params, map(_identity, suites), self._weights) if weights else params
             self.parameter_types.add(params)
             key = canonical_json(params)
             for index, overlapping in overlaps.items():
@@ -107,14 +110,16 @@ class Plan:
 
     def _groups_of(self, index: int) -> Iterator[Group]:
         for params, cases in self._groups[index].items():
+            weight = self._weights.get((_identity(self.suites[index]), params)) if self._weights else None
             if not any(map(self.suites[index].is_candidate, cases)):
-                yield Group(index, params, cases)
+                yield Group(index, params, cases, weight=weight)
                 continue
             parts = _split(cases, self.suites[index], self.workers or _WORKERS_EXPECTED)
             sizes = tuple(map(len, parts))
             has_baseline = any(case.provider == self.suites[index].baseline for case in cases)
             has_baseline |= (index, params) in self._with_baseline
-            yield from (Group(index, params, own, Part(at, sizes, has_baseline)) for at, own in enumerate(parts))
+            for at, own in enumerate(parts):
+                yield Group(index, params, own, Part(at, sizes, has_baseline), weight=weight)
 
 
 def _split(cases: tuple[Case, ...], suite: Suite, workers: int) -> list[tuple[Case, ...]]:

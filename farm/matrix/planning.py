@@ -83,7 +83,7 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
             points = _in_each_variant(points, providers_lacking(benchmark, expansion.providers, described, notify))
         if description and description.plot:
             plan.plots[benchmark.name] = description.plot.looks
-        if not plan.add(suites, points) and len(benches) > 1:
+        if not plan.add(suites, points, read.weights.get(bench.place)) and len(benches) > 1:
             notify(f"{bench.place}: `where` and `exclude` leave no cases")
     for script in read.scripts:
         cases = tuple(Case(SCRIPT, "fwd", variant=name) for name in [one.name for one in script.variants] or [""])

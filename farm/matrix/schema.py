@@ -20,7 +20,7 @@ from farm.routing import model_name
 
 BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
-    *("where", "exclude", "include", "axes", "measure", "sources", "tune"),
+    *("where", "exclude", "include", "axes", "measure", "sources", "tune", "weight"),
 )
 _PINNING = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
 _CHOICES = {"timer": TIMERS, "cache": CACHES}
@@ -53,6 +53,7 @@ class Bench:
     measure: Measure
     sources: list[str]
     tune: dict[str, list[Axis]] = field(default_factory=dict)  # by provider
+    weight: Any = None  # as given; see weights.py
 
     @property
     def tune_names(self) -> list[str]:
@@ -131,6 +132,7 @@ def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Be
         measure=parse_measure(table.get("measure", {}), place / "measure", measure),
         sources=sources + _texts(table.get("sources", []), place / "sources"),
         tune=_tune(table.get("tune", {}), place / "tune", axes),
+        weight=table.get("weight"),
     )
 
 

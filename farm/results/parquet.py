@@ -28,6 +28,7 @@ _KERNEL = pa.struct(
 )
 _IDENTITY = ("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params")
 _OUTCOME = {
+    "weight": _REAL,
     "status": _TEXT,
     "detail": _TEXT,
     "stage": _TEXT,

@@ -85,6 +85,7 @@ def point_rows(
         "benchmark": suite.benchmark,
         "gpu_model": suite.gpu_model,
         "params": group.params,
+        "weight": group.weight,
         "baseline": baseline,
         "seed": suite.measure.seed,
         "source": suite.location,
