@@ -10,6 +10,7 @@ from farm.api import Benchmark, Inputs, Skip, benchmark
 if TYPE_CHECKING:
     import pyarrow
 
+    from farm.capture.replay.benchmarks import operator, triton_kernel
     from farm.client.client import Client
     from farm.client.in_process.measure import measure
     from farm.client.run import Run
@@ -27,8 +28,10 @@ __all__ = [
     "benchmark",
     "errors",
     "measure",
+    "operator",
     "read",
     "run",
+    "triton_kernel",
     "tuned",
 ]
 
@@ -37,7 +40,9 @@ _LAZY = {
     "Client": "client.client",
     "Run": "client.run",
     "measure": "client.in_process.measure",
+    "operator": "capture.replay.benchmarks",
     "run": "client.whole_run",
+    "triton_kernel": "capture.replay.benchmarks",
     "tuned": "tuning.decorator",
 }
 

@@ -47,7 +47,7 @@ class Searches:
         earlier = run.searches[start].generations if start in run.searches else ((start, len(first.part.sizes)),)
         state = SearchState(first.suite, first.params, (*earlier, (run.batches, len(parts))), tuple(leaders))
         groups = (
-            Group(first.suite, first.params, own, Part(index, sizes, first.part.has_baseline, search=start))
+            replace(first, cases=own, part=Part(index, sizes, first.part.has_baseline, search=start))
             for index, own in enumerate(parts)
         )
         batches = [Batch([group], target_of(suite.gpu_model)) for group in groups]

@@ -10,6 +10,7 @@ from typing import Any
 
 from farm.matrix.expand import Point
 from farm.matrix.parameter_types import ParameterTypes
+from farm.matrix.weights import Weights
 from farm.records import Batch, Case, CodeHashes, Group, Part, Suite, canonical_json, case_id
 from farm.routing import target_of
 from farm.sources.bundle import Bundle
@@ -42,8 +43,9 @@ class Plan:
     _earlier: dict[tuple[int, str], str] = field(default_factory=dict)  # by point, as `Part` has it
     _groups: list[dict[str, tuple[Case, ...]]] = field(default_factory=list)  # for each suite, by parameters
     _with_baseline: set[tuple[int, str]] = field(default_factory=set)  # points whose baseline the run has already
+    _weights: dict[object, float] = field(default_factory=dict)  # by a suite's identity and the parameters
 
-    def add(self, suites: list[Suite], points: Iterable[Point]) -> int:
+    def add(self, suites: list[Suite], points: Iterable[Point], weights: Weights | None = None) -> int:
         """Adds every point to each of the suites, and returns how many points there were."""
         earlier = len(self.suites)
         self.suites += suites
@@ -55,6 +57,7 @@ class Plan:
         count = 0
         for params, cases in points:
             count += 1
+            params = weights.move(params, map(_identity, suites), self._weights) if weights else params
             self.parameter_types.add(params)
             key = canonical_json(params)
             for index, overlapping in overlaps.items():
@@ -131,8 +134,9 @@ class Plan:
 
     def _groups_of(self, index: int) -> Iterator[Group]:
         for params, cases in self._groups[index].items():
+            weight = self._weights.get((identity(self.suites[index]), params)) if self._weights else None
             if not any(map(self.suites[index].is_candidate, cases)):
-                yield Group(index, params, cases)
+                yield Group(index, params, cases, weight=weight)
                 continue
             suite = self.suites[index]
             parts = split(cases, suite, self.workers or _WORKERS_EXPECTED)
@@ -143,7 +147,7 @@ class Plan:
             for at, own in enumerate(parts):
                 places = tuple(place_of[case] for case in own) if place_of and len(parts) > 1 else ()
                 earlier = "" if at else self._earlier.get((index, params), "")
-                yield Group(index, params, own, Part(at, sizes, has_baseline, places, earlier=earlier))
+                yield Group(index, params, own, Part(at, sizes, has_baseline, places, earlier=earlier), weight=weight)
 
 
 def _is_shuffled(suite: Suite) -> bool:

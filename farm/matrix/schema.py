@@ -22,7 +22,7 @@ from farm.routing import model_name
 
 BENCH_KEYS = (
     *("benchmark", "providers", "modes", "baseline", "gpus"),
-    *("where", "exclude", "include", "axes", "measure", "sources", "tune", "search"),
+    *("where", "exclude", "include", "axes", "measure", "sources", "tune", "search", "weight"),
 )
 _SETUP_KEYS = ("requirements", "build")
 _PINNING = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
@@ -58,6 +58,7 @@ class Bench:
     sources: list[str]
     tune: dict[str, list[Axis]] = field(default_factory=dict)  # by provider
     search: Search | None = None  # without its spaces
+    weight: Any = None  # as given; see weights.py
 
     @property
     def tune_names(self) -> list[str]:
@@ -142,6 +143,7 @@ def _bench(table: Any, place: Place, measure: Measure, sources: list[str]) -> Be
         sources=sources + _texts(table.get("sources", []), place / "sources"),
         tune=_tune(table.get("tune", {}), place / "tune", axes),
         search=_search(table, place / "search") if "search" in table else None,
+        weight=table.get("weight"),
     )
 
 
