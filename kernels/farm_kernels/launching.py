@@ -8,10 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 import triton
 
+from farm_kernels.interpreting import for_interpreter
+
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
+TRITON_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Card:
     multiprocessors: int
     shared_memory_bytes: int  # the most that one program may have
     is_hopper_or_later: bool
+    has_tensor_memory: bool = False  # 512 columns, which hold every accumulator of a program; sm_100 and sm_110
 
     @property
     def has_hoppers_shared_memory(self) -> bool:
@@ -34,7 +38,11 @@ def read_card(device: torch.device) -> Card:
     if INTERPRETED:
         return Card(multiprocessors=3, shared_memory_bytes=99 * 1024, is_hopper_or_later=False)
     properties: Any = torch.cuda.get_device_properties(device)
-    return Card(properties.multi_processor_count, properties.shared_memory_per_block_optin, properties.major >= 9)
+    return describe_card(properties.major, properties.multi_processor_count, properties.shared_memory_per_block_optin)
+
+
+def describe_card(major: int, multiprocessors: int, shared_memory_bytes: int) -> Card:
+    return Card(multiprocessors, shared_memory_bytes, major >= 9, major in (10, 11))
 
 
 def copy_engine_serves(tensors: Sequence[torch.Tensor]) -> bool:
@@ -53,7 +61,7 @@ def ensure_context() -> None:
 
 
 def launcher(
-    name: str, outputs_like: Callable[..., Any]
+    name: str, outputs_like: Callable[..., Any], uses_triton: bool = True
 ) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
     """Makes a function launch on its first argument's device, and stay one opaque operator under torch.compile.
 
@@ -62,6 +70,9 @@ def launcher(
     """
 
     def decorate(launch: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+        if INTERPRETED and uses_triton:
+            launch = for_interpreter(launch, outputs_like)
+
         @functools.wraps(launch)
         def on_device(*args: Any, **kwargs: Any) -> Returned:
             if args[0].is_cuda and args[0].device.index != torch.cuda.current_device():

@@ -92,7 +92,7 @@ def _empty_output(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torc
     return x.new_empty(x.shape)
 
 
-@launcher("shift", _empty_output)
+@launcher("shift", _empty_output, uses_triton=False)
 def _shifted(x: torch.Tensor, shifts: torch.Tensor, direction: int) -> torch.Tensor:
     return launch_shift(x, shifts, direction, SHIFT_THREADS, SHIFT_ITEMS)
 
