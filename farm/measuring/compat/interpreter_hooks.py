@@ -1,80 +1,174 @@
-"""The private names of Triton's interpreter. Closing `patches` undoes every change."""
+"""Changes to Triton's interpreter. Closing `patches` undoes them all.
+
+Watching launches needs only Triton's public names. Each patch of a private name is left out where that name is gone.
+"""
 
 import functools
+import inspect
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import torch
 
+BeforeLaunch = Callable[[list[torch.Tensor], int], None]
+
+
+def watch_interpreter(patches: ExitStack, before_launch: BeforeLaunch) -> None:
+    """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
+    quicken_interpreter(patches)
+    _apply(patches, _keep_scalar_masks_boolean, _index_with_new_numpy, _take_the_first_candidate)
+    if not _apply(patches, functools.partial(_watch_launches, before_launch=before_launch)):
+        warnings.warn("farm cannot see this Triton's interpreter launch kernels, so it will time them", stacklevel=1)
+
 
 def quicken_interpreter(patches: ExitStack) -> None:
-    """Spares it work that changes no result, and that takes two thirds of its time."""
+    """Spares it work that changes no result, and that takes most of its time."""
+    _apply(patches, _patch_language_once, _skip_overflow_tests, _remember_dtypes)
+
+
+def _apply(patches: ExitStack, *changes: Callable[[ExitStack], None]) -> bool:
+    """Each is made whole or not at all. Returns whether all were made."""
+    made = 0
+    for change in changes:
+        with suppress(ImportError, AttributeError, TypeError), ExitStack() as own:
+            change(own)
+            patches.enter_context(own.pop_all())
+            made += 1
+    return made == len(changes)
+
+
+def _patch(patches: ExitStack, owner: Any, name: str, value: Any) -> None:
+    patches.enter_context(mock.patch.object(owner, name, value))
+
+
+def _interpreted_kernel_type() -> Any:
+    import triton
+
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.interpret = True
+        return type(triton.jit(lambda: None))
+
+
+def _watch_launches(patches: ExitStack, before_launch: BeforeLaunch) -> None:
+    kernel_type = _interpreted_kernel_type()
+    run = kernel_type.run
+
+    def watched(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs.get("warmup"):
+            before_launch(list(_tensors_in((*args, *kwargs.values()))), _count_programs(kernel, args, kwargs))
+        return run(kernel, *args, **kwargs)
+
+    _patch(patches, kernel_type, "run", watched)
+
+
+def _tensors_in(values: tuple[Any, ...]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _tensors_in(value)
+        elif isinstance(tensor := getattr(value, "base", value), torch.Tensor):  # a descriptor has a base
+            yield tensor
+
+
+def _count_programs(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    grid = kwargs.get("grid", ())
+    if not callable(grid):
+        return math.prod(grid)
+    try:
+        parameters = inspect.signature(kernel.fn).parameters
+        defaults = {name: one.default for name, one in parameters.items()}
+        return math.prod(grid(defaults | dict(zip(parameters, args, strict=False)) | kwargs))
+    except Exception:  # if the grid is at fault, the launch will say so
+        return 1
+
+
+def _take_the_first_candidate(patches: ExitStack) -> None:
+    """Timing an autotuner's candidates needs a driver. With every time equal, the first is chosen."""
+    from triton.runtime import Autotuner
+
+    _patch(patches, Autotuner, "do_bench", staticmethod(lambda _launch, quantiles, **_: [0.0] * len(quantiles)))
+    with suppress(AttributeError):  # those times must not be stored for a kernel that is not interpreted
+        _patch(patches, Autotuner, "check_disk_cache", lambda _self, _key, _configs, bench: bench())
+
+
+def _keep_scalar_masks_boolean(patches: ExitStack) -> None:
+    """It gives a comparison its operands' type, so `vector & (scalar < n)` is a mask of integers, which 3.9 refuses."""
+    from triton.language import int1
+    from triton.runtime.interpreter import interpreter_builder
+
+    splat = interpreter_builder.create_splat
+
+    def splat_keeping_booleans(*args: Any) -> Any:
+        with suppress(AttributeError, IndexError):
+            if args[-1].data.dtype == bool:
+                args[-1].dtype = int1
+        return splat(*args)
+
+    _patch(patches, interpreter_builder, "create_splat", splat_keeping_booleans)
+
+
+def _index_with_new_numpy(patches: ExitStack) -> None:
+    """In Triton 3.6, a scalar's `__index__` fails from numpy 2.4 on."""
+    import triton
+    from triton.runtime import interpreter
+
+    if not triton.__version__.startswith("3.6."):
+        return
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_tensor_for_new_numpy(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+    _patch(patches, interpreter, "_patch_lang_tensor", patch_tensor_for_new_numpy)
+
+
+def _skip_overflow_tests(patches: ExitStack) -> None:
+    """It tests each sum and product of integers for overflow, and drops the outcome unless `debug` is set."""
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    _patch(patches, builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
+
+
+def _remember_dtypes(patches: ExitStack) -> None:
     from triton.language import uint64
     from triton.runtime import interpreter
 
-    _patch_language_once(patches, interpreter)
-    builder, look_up = interpreter.interpreter_builder, functools.cache(interpreter._get_np_dtype)
-    # It tests each sum and product of integers for overflow, and drops the outcome unless `debug` is set.
-    _patch(patches, builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
+    look_up = functools.cache(interpreter._get_np_dtype)
     _patch(
         patches, interpreter, "_get_np_dtype", lambda dtype: look_up(uint64 if dtype.scalar.is_ptr() else dtype.scalar)
     )
 
 
-def _patch_language_once(patches: ExitStack, interpreter: Any) -> None:
+def _patch_language_once(patches: ExitStack) -> None:
     """For each launch, and not again at each call of a device function."""
-    launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang
-    patched: dict[int, Any] = {}  # of the present launch, by module
+    from triton import language
+    from triton.runtime import interpreter
+
+    kernel_type = _interpreted_kernel_type()
+    run, patch = kernel_type.run, interpreter._patch_lang
+    if len(inspect.signature(patch).parameters) != 1:
+        return
+    patched: dict[Any, Any] = {}  # in the present launch: by a module, and by the parts of the language that it sees
 
     def patch_once(function: Any) -> Any:
         if (module := id(function.__globals__)) not in patched:
-            patched[module] = patch(function)
+            seen = frozenset(one for one in function.__globals__.values() if one is language or one is language.core)
+            if seen not in patched:
+                patched[seen] = patch(function)
+            patched[module] = patched[seen]
         return patched[module]
 
-    def launch_patching_once(*args: Any, **kwargs: Any) -> None:
+    def run_patching_once(*args: Any, **kwargs: Any) -> Any:
         interpreter._patch_lang = patch_once
         try:
-            launch(*args, **kwargs)
+            return run(*args, **kwargs)
         finally:
             interpreter._patch_lang = patch
             patched.clear()
 
-    _patch(patches, interpreter.GridExecutor, "__call__", launch_patching_once)
-
-
-def watch_interpreter(patches: ExitStack, before_launch: Callable[[list[torch.Tensor], int], None]) -> None:
-    """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
-    from triton.runtime import autotuner, interpreter
-
-    quicken_interpreter(patches)
-    launch = interpreter.GridExecutor.__call__
-
-    def watched(executor: Any, *args: Any, **kwargs: Any) -> None:
-        grid = executor.grid
-        try:
-            grid = grid(dict(zip(executor.arg_names, args, strict=False)) | kwargs) if callable(grid) else grid
-        except KeyError:  # it reads an argument that was left at its default
-            grid = ()
-        arguments = (getattr(value, "base", value) for value in (*args, *kwargs.values()))
-        before_launch([value for value in arguments if isinstance(value, torch.Tensor)], math.prod(grid))
-        launch(executor, *args, **kwargs)
-
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_tensor_for_new_numpy(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)  # in Triton 3.6, its __index__ fails from numpy 2.4 on
-        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
-
-    _patch(patches, interpreter.GridExecutor, "__call__", watched)
-    _patch(patches, interpreter, "_patch_lang_tensor", patch_tensor_for_new_numpy)
-    # Timing candidates needs a driver. With every time equal, the first candidate is checked.
-    _patch(patches, autotuner.Autotuner, "_bench", lambda *_, **__: [0.0, 0.0, 0.0])
-    _patch(patches, autotuner.Autotuner, "check_disk_cache", lambda _self, _key, _configs, bench: bench())
-
-
-def _patch(patches: ExitStack, owner: Any, name: str, value: Any) -> None:
-    patches.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)
+    _patch(patches, kernel_type, "run", run_patching_once)
