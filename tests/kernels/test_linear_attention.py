@@ -8,7 +8,7 @@ import torch
 
 from farm_kernels import launching
 from farm_kernels import linear_attention as ours
-from farm_kernels.linear_attention import chunk_scan, configs, reference
+from farm_kernels.linear_attention import chunk_scan, configs, decoding, reference
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -150,6 +150,50 @@ def test_few_heads_and_long_sequences_run_in_spans(name, bounds, monkeypatch):
         tensors["g"] *= 0.01
     assert_right(name, tensors, cu_seqlens=bounds and torch.tensor(bounds, device=DEVICE))
     assert launched
+
+
+@pytest.mark.parametrize(
+    "name", ["chunk_gla", "fused_recurrent_gla", "fused_chunk_retention", "fused_recurrent_retention"]
+)
+def test_flas_keywords_and_states_with_their_values_first(name):
+    def as_fla_calls(initial_state, g=None, **others):
+        gates = {} if g is None else {"gk" if "recurrent" in name else "g": g}
+        o, final = getattr(ours, name)(**others, **gates, initial_state=initial_state.mT, state_v_first=True)
+        assert final.is_contiguous()
+        return o, final.mT
+
+    bounds = torch.tensor([0, 2, 5], device=DEVICE)
+    assert_right(name, inputs(name, t=5, k=8, v=24, states=2), function=as_fla_calls, cu_seqlens=bounds, scale=0.3)
+
+
+@pytest.mark.parametrize(("v_first", "bounds"), [(False, None), (True, [0, 1, 1, 3])])
+@pytest.mark.parametrize("name", ["fused_recurrent_gla", "fused_recurrent_retention"])
+def test_a_step_of_decoding_is_one_launch(name, v_first, bounds, monkeypatch):
+    launched = []
+    monkeypatch.setattr(decoding.decoding_step, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
+    tensors = inputs(name, b=1 if bounds else 3, t=3 if bounds else 1, k=100, v=40, states=3)
+    options = {"output_final_state": True, "cu_seqlens": bounds and torch.tensor(bounds, device=DEVICE)}
+    truths = recurrence(**{part: precise(one) for part, one in tensors.items()}, **options)
+    state = tensors.pop("initial_state")
+    state = state.mT.contiguous() if v_first else state
+    before = state.clone()
+    o, final = getattr(ours, name)(**tensors, **options, initial_state=state, state_v_first=v_first)
+    assert max(map(error, (o, final.mT if v_first else final), truths)) < ALLOWED[MAIN]
+    assert (len(launched), torch.equal(state, before)) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("chunk_gla", "return_intermediate_states"),
+        *(("fused_recurrent_gla", argument) for argument in ("gv", "reverse", "out")),
+        *(("fused_recurrent_retention", argument) for argument in ("reverse", "out")),
+        *(("parallel_retention", argument) for argument in ("output_attentions", "cu_seqlens")),
+    ],
+)
+def test_what_is_not_computed_is_refused_by_name(name, argument):
+    with pytest.raises(NotImplementedError, match=f"^{argument} "):
+        getattr(ours, name)(**inputs(name), **{argument: True})
 
 
 def test_fused_chunk_never_splits(monkeypatch):

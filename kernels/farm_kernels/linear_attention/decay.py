@@ -83,3 +83,9 @@ def level_pairs(half: tl.tensor, CHUNK: tl.constexpr) -> tl.tensor:
     token = tl.arange(0, CHUNK)
     differing = token[:, None] ^ token[None, :]
     return (differing >= half) & (differing < 2 * half)
+
+
+@triton.jit
+def retention_decay(head: tl.tensor) -> tl.tensor:
+    """From one token to the next. An approximate exp(gate) would add its error again at every token."""
+    return 1 - tl.exp2(-5.0 - head.to(tl.float32))

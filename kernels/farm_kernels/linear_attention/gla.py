@@ -1,7 +1,8 @@
 """Gated linear attention: S_t = diag(exp g_t) S_{t-1} + k_t v_tᵀ, and o_t = scale · q_tᵀ S_t.
 
 q, k and g are [B,T,H,K], v and o are [B,T,H,V], and a state is fp32 [B,H,K,V]. Any g ≤ 0 is right, −inf included.
-With `cu_seqlens`, B is 1 and each sequence has a state of its own.
+With `cu_seqlens`, B is 1 and each sequence has a state of its own. With `state_v_first`, a state is [B,H,V,K].
+The keywords are those of FLA's functions of the same names.
 """
 
 from typing import Any
@@ -12,10 +13,17 @@ from torch.autograd.function import once_differentiable
 
 from farm_kernels.arguments import require_tensor
 from farm_kernels.launching import launcher
-from farm_kernels.linear_attention import chunk_gradients, recurrent
+from farm_kernels.linear_attention import chunk_gradients, decoding, recurrent
 from farm_kernels.linear_attention.chunk_scan import Scan
 from farm_kernels.linear_attention.configs import chunk_size
-from farm_kernels.linear_attention.inputs import checked_states, checked_tokens, has_no_state, new_state
+from farm_kernels.linear_attention.inputs import (
+    checked_states,
+    checked_tokens,
+    has_no_state,
+    new_state,
+    refuse,
+    transposed,
+)
 from farm_kernels.linear_attention.sequences import Sequences
 
 
@@ -28,10 +36,17 @@ def chunk_gla(
     scale: float | None = None,
     initial_state: Tensor | None = None,
     output_final_state: bool = False,
+    state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    return_intermediate_states: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """States at intervals first, then outputs in parallel. With heads enough to fill the card, `fused_chunk_gla`."""
-    return _gla("chunk", q, k, v, g, scale, initial_state, output_final_state, cu_seqlens)
+    """States at intervals first, then outputs in parallel. With heads enough to fill the card, `fused_chunk_gla`.
+
+    `cu_seqlens_cpu` is not read, since the host never needs the lengths.
+    """
+    refuse(return_intermediate_states=return_intermediate_states)
+    return _gla("chunk", q, k, v, g, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
 
 
 def fused_chunk_gla(
@@ -43,25 +58,35 @@ def fused_chunk_gla(
     scale: float | None = None,
     initial_state: Tensor | None = None,
     output_final_state: bool = False,
+    state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Chunk by chunk in one pass, with the state on chip."""
-    return _gla("fused_chunk", q, k, v, g, scale, initial_state, output_final_state, cu_seqlens)
+    return _gla("fused_chunk", q, k, v, g, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
 
 
 def fused_recurrent_gla(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    g: Tensor,
+    g: Tensor | None = None,
     *,
     scale: float | None = None,
     initial_state: Tensor | None = None,
     output_final_state: bool = False,
+    state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
+    gk: Tensor | None = None,
+    gv: None = None,
+    reverse: bool = False,
+    out: None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Token by token, with the state on chip."""
-    return _gla("fused_recurrent", q, k, v, g, scale, initial_state, output_final_state, cu_seqlens)
+    """Token by token, with the state on chip. `gk` is FLA's name for `g`. A step of decoding is one launch."""
+    refuse(gv=gv, reverse=reverse, out=out)
+    gates = gk if g is None else g
+    if gates is None or (g is not None and gk is not None):
+        raise ValueError("g or gk must be given, and not both: they are two names for the gates")
+    return _gla("fused_recurrent", q, k, v, gates, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
 
 
 def _gla(
@@ -73,13 +98,18 @@ def _gla(
     scale: float | None,
     initial: Tensor | None,
     wants_final: bool,
+    v_first: bool,
     bounds: Tensor | None,
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v, scale = checked_tokens(q, k, v, scale)
     require_tensor("g", g, shape=q.shape, device=q.device)
-    initial, bounds = checked_states(q, v, initial, bounds)
+    initial, bounds = checked_states(q, v, initial, bounds, v_first)
+    if schedule == "fused_recurrent" and decoding.is_a_step(bounds, q, k, v, g, initial):
+        o, final = decoding.step(q, k, v, g.contiguous(), initial, bounds, scale, bool(wants_final), bool(v_first))
+        return o, final if wants_final else None
+    initial = transposed(initial) if v_first else initial
     o, final = _Gla.apply(q, k, v, g.contiguous(), initial, bounds, scale, bool(wants_final), schedule)
-    return o, final if wants_final else None
+    return o, None if not wants_final else transposed(final) if v_first else final
 
 
 class _Gla(torch.autograd.Function):

@@ -5,6 +5,15 @@ import torch
 from farm_kernels.arguments import autocast_dtype, require_tensor
 from farm_kernels.linear_attention.sequences import Sequences
 
+_NOT_COMPUTED = {
+    "gv": "gates on the values",
+    "reverse": "scan from the last token to the first",
+    "out": "way to write into a given tensor",
+    "return_intermediate_states": "states to return but the final one",
+    "output_attentions": "matrix of scores to return",
+    "cu_seqlens": "quadratic form for sequences of several lengths; use chunk_retention",
+}
+
 
 def checked_tokens(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float | None, needs_triton: bool = True
@@ -22,7 +31,7 @@ def checked_tokens(
 
 
 def checked_states(
-    q: torch.Tensor, v: torch.Tensor, initial_state: torch.Tensor | None, cu_seqlens: torch.Tensor | None
+    q: torch.Tensor, v: torch.Tensor, initial_state: torch.Tensor | None, cu_seqlens: torch.Tensor | None, v_first: bool
 ) -> tuple[torch.Tensor | None, torch.Tensor | None]:
     if cu_seqlens is not None:
         require_tensor("cu_seqlens", cu_seqlens, dtypes=[torch.int32, torch.int64], device=q.device)
@@ -32,19 +41,32 @@ def checked_states(
             raise ValueError(f"cu_seqlens needs a batch of 1, and q has {q.shape[0]}")
         cu_seqlens = cu_seqlens.contiguous()
     if initial_state is not None:
-        require_tensor("initial_state", initial_state, shape=state_shape(q, v, cu_seqlens), device=q.device)
+        require_tensor("initial_state", initial_state, shape=state_shape(q, v, cu_seqlens, v_first), device=q.device)
         initial_state = initial_state.float().contiguous()
     return initial_state, cu_seqlens
 
 
-def state_shape(q: torch.Tensor, v: torch.Tensor, cu_seqlens: torch.Tensor | None) -> tuple[int, ...]:
+def refuse(**arguments: object) -> None:
+    """FLA's arguments that ask for something that no kernel here computes, unless they are None or False."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"{name} is not supported: farm_kernels has no {_NOT_COMPUTED[name]}")
+
+
+def state_shape(q: torch.Tensor, v: torch.Tensor, cu_seqlens: torch.Tensor | None, v_first: bool) -> tuple[int, ...]:
     count = q.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
-    return count, q.shape[2], q.shape[3], v.shape[3]
+    return (count, q.shape[2], v.shape[3], q.shape[3]) if v_first else (count, q.shape[2], q.shape[3], v.shape[3])
 
 
-def new_state(q: torch.Tensor, v: torch.Tensor, cu_seqlens: torch.Tensor | None, is_wanted: bool) -> torch.Tensor:
+def new_state(
+    q: torch.Tensor, v: torch.Tensor, cu_seqlens: torch.Tensor | None, is_wanted: bool, v_first: bool = False
+) -> torch.Tensor:
     """Empty if it is not wanted, since an operator cannot return None."""
-    return q.new_empty(state_shape(q, v, cu_seqlens) if is_wanted else (0,), dtype=torch.float32)
+    return q.new_empty(state_shape(q, v, cu_seqlens, v_first) if is_wanted else (0,), dtype=torch.float32)
+
+
+def transposed(state: torch.Tensor | None) -> torch.Tensor | None:
+    return None if state is None else state.mT.contiguous()
 
 
 def has_no_state(q: torch.Tensor, v: torch.Tensor, sequences: Sequences) -> bool:

@@ -1,10 +1,11 @@
-"""GLA token by token, with the state on chip. Each token's vectors are fetched while earlier tokens are worked on."""
+"""Token by token, with the state on chip. Each token's vectors are fetched while earlier tokens are worked on."""
 
 import torch
 import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv, next_power_of_2
+from farm_kernels.linear_attention.decay import retention_decay
 from farm_kernels.linear_attention.sequences import UNSPECIALISED, Sequences, extent
 from farm_kernels.primitives import rounded_product
 
@@ -13,14 +14,17 @@ _STAGES = 4
 
 
 def outputs(
-    inputs: tuple[torch.Tensor, ...],
+    inputs: tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None],
     initial: torch.Tensor | None,
     final: torch.Tensor | None,
     sequences: Sequences,
     scale: float,
     reverse: bool = False,
 ) -> torch.Tensor:
-    """o of (q, k, v, g). In reverse, dv of (k, q, do, g), from the final state's gradient to the initial one's."""
+    """o of (q, k, v, g). In reverse, dv of (k, q, do, g), from the final state's gradient to the initial one's.
+
+    With no g, the state decays as retention's does.
+    """
     q, _, v, _ = inputs
     _, _, heads, key_size = q.shape
     value_size, o = v.shape[-1], sequences.new_output(v)
@@ -124,7 +128,7 @@ def recurrent_outputs(
         at = first + tl.cast(step, tl.int64) * stride
         q, k = _load(q_ptr, at, keys, K), _load(k_ptr, at, keys, K)
         v, next_v = next_v.to(tl.float32), _fetch(v_ptr, at + stride, values, V, step + 1 < tokens)
-        decay = tl.exp(_load(g_ptr, at, keys, K))
+        decay = retention_decay(program % H) if g_ptr is None else tl.exp(_load(g_ptr, at, keys, K))
         if REVERSE:
             state += k * (v * scale)
             o = _dot(q, state)

@@ -10,9 +10,16 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from farm_kernels.launching import launcher
-from farm_kernels.linear_attention import parallel
+from farm_kernels.linear_attention import decoding, parallel, recurrent
 from farm_kernels.linear_attention.chunk_scan import Scan
-from farm_kernels.linear_attention.inputs import checked_states, checked_tokens, has_no_state, new_state
+from farm_kernels.linear_attention.inputs import (
+    checked_states,
+    checked_tokens,
+    has_no_state,
+    new_state,
+    refuse,
+    transposed,
+)
 from farm_kernels.linear_attention.reference import retention_gates
 from farm_kernels.linear_attention.sequences import Sequences
 
@@ -25,19 +32,58 @@ def chunk_retention(
     scale: float | None = None,
     initial_state: Tensor | None = None,
     output_final_state: bool = False,
+    state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """States at intervals first, then outputs in parallel. With heads enough to fill the card, it takes one pass."""
-    q, k, v, scale = checked_tokens(q, k, v, scale)
-    initial, bounds = checked_states(q, v, initial_state, cu_seqlens)
-    o, final = _Retention.apply(q, k, v, initial, bounds, scale, bool(output_final_state), "chunk")
-    return o, final if output_final_state else None
+    return _retention("chunk", q, k, v, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
 
 
-def parallel_retention(q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = None) -> tuple[Tensor, None]:
+def fused_chunk_retention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """Chunk by chunk in one pass, with the state on chip."""
+    return _retention("fused_chunk", q, k, v, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
+
+
+def fused_recurrent_retention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    reverse: bool = False,
+    out: None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """Token by token, with the state on chip. A step of decoding is one launch."""
+    refuse(reverse=reverse, out=out)
+    return _retention("fused_recurrent", q, k, v, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
+
+
+def parallel_retention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    output_attentions: bool = False,
+    cu_seqlens: None = None,
+) -> tuple[Tensor, None]:
     """Quadratic, with a decay mask, tiled like flash attention."""
-    q, k, v, scale = checked_tokens(q, k, v, scale)
-    return _Retention.apply(q, k, v, None, None, scale, False, "parallel")[0], None
+    refuse(output_attentions=output_attentions, cu_seqlens=cu_seqlens)
+    return _retention("parallel", q, k, v, scale, None, False, False, None)[0], None
 
 
 def naive_retention(q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = None) -> tuple[Tensor, None]:
@@ -49,6 +95,27 @@ def naive_retention(q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = No
     with torch.autocast(q.device.type, enabled=False):
         scores = torch.einsum("bihk,bjhk->bhij", q.float(), k.float()) * mask
         return torch.einsum("bhij,bjhv->bihv", scores, v.float()).to(v.dtype), None
+
+
+def _retention(
+    schedule: str,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float | None,
+    initial: Tensor | None,
+    wants_final: bool,
+    v_first: bool,
+    bounds: Tensor | None,
+) -> tuple[Tensor, Tensor | None]:
+    q, k, v, scale = checked_tokens(q, k, v, scale)
+    initial, bounds = checked_states(q, v, initial, bounds, v_first)
+    if schedule == "fused_recurrent" and decoding.is_a_step(bounds, q, k, v, initial):
+        o, final = decoding.step(q, k, v, None, initial, bounds, scale, bool(wants_final), bool(v_first))
+        return o, final if wants_final else None
+    initial = transposed(initial) if v_first else initial
+    o, final = _Retention.apply(q, k, v, initial, bounds, scale, bool(wants_final), schedule)
+    return o, None if not wants_final else transposed(final) if v_first else final
 
 
 class _Retention(torch.autograd.Function):
@@ -73,14 +140,10 @@ class _Retention(torch.autograd.Function):
     def backward(ctx: Any, do: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, initial, bounds = ctx.saved_tensors
         do, flowing_in = do.contiguous(), dfinal.contiguous() if ctx.wants_final else None
-        dq, _ = _retain(do, v, k, _transposed(initial), bounds, ctx.scale, False, ctx.schedule, False)
-        dk, _ = _retain(v, do, q, _transposed(flowing_in), bounds, ctx.scale, False, ctx.schedule, True)
+        dq, _ = _retain(do, v, k, transposed(initial), bounds, ctx.scale, False, ctx.schedule, False)
+        dk, _ = _retain(v, do, q, transposed(flowing_in), bounds, ctx.scale, False, ctx.schedule, True)
         dv, dinitial = _retain(k, q, do, flowing_in, bounds, ctx.scale, initial is not None, ctx.schedule, True)
         return dq, dk, dv, None if initial is None else dinitial, None, None, None, None
-
-
-def _transposed(state: Tensor | None) -> Tensor | None:
-    return None if state is None else state.mT.contiguous()
 
 
 @launcher(
@@ -106,5 +169,8 @@ def _retain(
         return torch.zeros_like(v), final
     if schedule == "parallel":
         return parallel.attend(q, k, v, scale, reverse), final
-    scan = Scan(k, v, None, initial, sequences, scale, may_split=True, reverse=reverse)
-    return scan.outputs(q, final if wants_final else None), final
+    wanted_final = final if wants_final else None
+    if schedule == "fused_recurrent":
+        return recurrent.outputs((q, k, v, None), initial, wanted_final, sequences, scale, reverse), final
+    scan = Scan(k, v, None, initial, sequences, scale, may_split=schedule == "chunk", reverse=reverse)
+    return scan.outputs(q, wanted_final), final
