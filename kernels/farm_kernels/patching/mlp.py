@@ -1,0 +1,84 @@
+"""The MLP of Hugging Face's Llama, which dozens of other models copy under their own names.
+
+Many more have the same three projections, and also scale, clamp or drop out. So a class is known by its code.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.modules import module as torch_module
+
+from farm_kernels.arguments import autocast_dtype
+from farm_kernels.patching.conditions import PLAIN_TENSORS, kernels_take, refuse_second_derivative
+from farm_kernels.swiglu import swiglu
+
+_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+_SILUS = {("torch.nn.modules.activation", "SiLU"), ("transformers.activations", "SiLUActivation")}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def _returning(self: Any, x: Any) -> Any:
+    return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+
+
+def _assigning(self: Any, x: Any) -> Any:
+    y = self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+    return y
+
+
+def _instructions(function: Any) -> tuple[Any, ...] | None:
+    """Without the names of its variables."""
+    code = getattr(function, "__code__", None)
+    return code and (code.co_code, code.co_names, code.co_argcount)
+
+
+def resembles(module: torch.nn.Module) -> bool:
+    return set(_PROJECTIONS) <= dict(module.named_children()).keys()
+
+
+def objection(module: Any) -> str | None:
+    own_class = type(module)
+    if own_class.__bases__ != (torch.nn.Module,):
+        return f"{own_class.__name__} is a subclass of {own_class.__bases__[0].__name__}"
+    if _instructions(own_class.forward) not in map(_instructions, (_returning, _assigning)):
+        return "its forward is not just down_proj(act_fn(gate_proj(x)) * up_proj(x))"
+    return _objection_to_parts(module)
+
+
+def _objection_to_parts(module: Any) -> str | None:
+    """Our kernels take the place of these modules' calls."""
+    activation = type(module.act_fn)
+    if (activation.__module__, activation.__name__) not in _SILUS:
+        return f"its activation is {getattr(module.act_fn, '__name__', activation.__name__)}, not SiLU"
+    for name in _PROJECTIONS:
+        part = getattr(module, name)
+        if type(part) is not torch.nn.Linear:
+            return f"its {name} is a {type(part).__module__}.{type(part).__name__}, not torch's own Linear"
+        if type(part.weight) not in PLAIN_TENSORS:
+            return f"the weight of its {name} is a {type(part.weight).__name__}"
+    for name in (*_PROJECTIONS, "act_fn"):
+        part = getattr(module, name)
+        if "forward" in part.__dict__ or any(getattr(part, hooks) for hooks in _HOOKS):
+            return f"its {name} has hooks, which would not be called"
+    if any(getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS):
+        return "every module has hooks, and those of its projections would not be called"
+    return None
+
+
+def new_forward(original: Any) -> Callable[..., torch.Tensor]:
+    def forward(self: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if len(args) == 1 and not kwargs and _objection_to_parts(self) is None:
+            x, gate, up, down = args[0], self.gate_proj, self.up_proj, self.down_proj
+            parameters = (gate.weight, gate.bias, up.weight, up.bias, down.weight, down.bias)
+            if kernels_take(x, *parameters) and _fit_together(x, parameters):
+                y = swiglu(x.flatten(0, -2), *parameters)
+                return refuse_second_derivative(y).view(*x.shape[:-1], y.shape[1])
+        return original.forward(self, *args, **kwargs)
+
+    return forward
+
+
+def _fit_together(x: torch.Tensor, parameters: tuple[Any, ...]) -> bool:
+    has_one_dtype = autocast_dtype(x) is not None or all(one is None or one.dtype == x.dtype for one in parameters)
+    return has_one_dtype and x.ndim >= 2 and parameters[0].shape == parameters[2].shape
