@@ -1,4 +1,4 @@
-"""Reads the SASS that cuobjdump prints."""
+"""Reads the SASS that cuobjdump and nvdisasm print."""
 
 import re
 
@@ -7,6 +7,11 @@ _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z0-9_.x]+)([^;]
 
 def instructions(sass):
     return [(int(at, 16), guard, name, operands) for at, guard, name, operands in _INSTRUCTION.findall(sass)]
+
+
+def with_addresses_for_labels(sass):
+    addresses = dict(re.findall(r"^(\.L\w+):(?=\s+(?:\S+:\s+)*/\*(\w+)\*/)", sass, re.MULTILINE))
+    return re.sub(r"`\((\.L\w+)\)", lambda label: hex(int(addresses[label[1]], 16)), sass)
 
 
 def branch_target(operands):

@@ -16,21 +16,24 @@ from pathlib import Path
 import triton
 from triton.backends.compiler import GPUTarget
 
+from allocation import Allocated, stop_after_allocation
 from descriptors import products_with_unset_descriptors
-from machine_code import branch_target, instructions
+from machine_code import branch_target, instructions, with_addresses_for_labels
 from operand_registers import writes_to_running_operands
 
-SHARED_MEMORY_BYTES = {86: 99 * 1024, 90: 227 * 1024}
+SHARED_MEMORY_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024, 120: 99 * 1024}
+TENSOR_MEMORY_COLUMNS = 512
 
 
 @dataclass(frozen=True)
 class Compiled:
     name: str
     shared_bytes: int
-    registers: int
-    spilled_bytes: int
-    miscompiled_products: list[str]
-    spills_beside_products: int | None  # None if they were not located
+    tensor_memory_columns: int
+    registers: int | None = None
+    spilled_bytes: int | None = None
+    miscompiled_products: list[str] | None = None
+    spills_beside_products: int | None = None  # None if they were not located
 
 
 class AbsentDriver:
@@ -47,11 +50,22 @@ class AbsentDriver:
         return GPUTarget("cuda", self.capability, 32)
 
 
-def printed_by(script, *arguments):
-    """The JSON that a script of tests/kernels prints."""
+def fits(kernel, capability):
+    """Of a kernel as the scripts print it."""
+    has_room = kernel["shared_bytes"] <= SHARED_MEMORY_BYTES[capability]
+    return has_room and kernel["tensor_memory_columns"] <= TENSOR_MEMORY_COLUMNS
+
+
+def printed_by(script, *arguments, first_on_path=None, goal="optimised"):
+    """The JSON that a script of tests/kernels prints.
+
+    The `goal` is `optimised` machine code; `assembled` code, which ptxas optimises only where spills are located; or
+    `allocated` memory, with no code.
+    """
     tests = Path(__file__).parent
-    paths = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
+    paths = os.pathsep.join(filter(None, [first_on_path, str(tests), os.environ.get("PYTHONPATH")]))
     env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    env["COMPILING_GOAL"] = goal
     return json.loads(subprocess.check_output([sys.executable, tests / "kernels" / script, *arguments], env=env))
 
 
@@ -60,7 +74,7 @@ def pretend_card(capability, locates_spills_in=()):
     from farm_kernels import arguments, launching
 
     launched = []
-    card = launching.Card(132, SHARED_MEMORY_BYTES[capability], capability >= 90)
+    card = launching.describe_card(capability // 10, 132, SHARED_MEMORY_BYTES[capability])
     triton.runtime.driver.set_active(AbsentDriver(capability))
     launching.read_card = lambda device: card
     launching.card_of.cache_clear()
@@ -68,29 +82,38 @@ def pretend_card(capability, locates_spills_in=()):
 
     usage = functools.cache(functools.partial(_usage, locates_spills_in=locates_spills_in))
 
-    def compile_only(function, grid):
-        return lambda *args, **kwargs: launched.append(usage(function.run(*args, grid=grid, warmup=True, **kwargs)))
+    goal = os.environ.get("COMPILING_GOAL")
+    if goal == "allocated":
+        stop_after_allocation()
 
-    triton.JITFunction.__getitem__ = compile_only
+    def compile_only(function, *args, **kwargs):
+        if goal == "assembled" and not function.__name__.startswith(locates_spills_in):
+            kwargs["ptx_options"] = "--opt-level=0"
+        try:
+            launched.append(usage(function.run(*args, warmup=True, **kwargs)))
+        except Allocated as stop:
+            launched.append(Compiled(function.__name__, stop.shared_bytes, stop.tensor_memory_columns))
+
+    triton.JITFunction.__getitem__ = lambda function, grid: functools.partial(compile_only, function, grid=grid)
     return launched
 
 
 def _usage(kernel, locates_spills_in):
-    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", _dump(kernel, "-res-usage")).groups())
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", _dump(kernel, "cuobjdump", "-res-usage")).groups())
     findings = [], None if stack else 0
     # Disassembling takes longer than compiling a small kernel.
     if "wgmma" in kernel.asm["ptx"] or (stack and kernel.name.startswith(locates_spills_in)):
-        code = instructions(_dump(kernel, "-sass"))
+        code = instructions(with_addresses_for_labels(_dump(kernel, "nvdisasm", "--print-code", "--no-dataflow")))
         miscompiled = products_with_unset_descriptors(code) + writes_to_running_operands(code)
         findings = miscompiled, _spills_beside_products(code)
-    return Compiled(kernel.name, kernel.metadata.shared, registers, stack, *findings)
+    return Compiled(kernel.name, kernel.metadata.shared, kernel.metadata.tmem_size or 0, registers, stack, *findings)
 
 
-def _dump(kernel, option):
+def _dump(kernel, program, *options):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, option, file.name]
+        command = [getattr(triton.knobs.nvidia, program).path, *options, file.name]
         return subprocess.run(command, text=True, capture_output=True, check=True).stdout
 
 

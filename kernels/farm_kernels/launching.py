@@ -14,7 +14,6 @@ Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
-TRITON_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
-"""Compiles each path of einsum for cards that are not there, and prints what each kernel takes and holds."""
+"""Compiles each path of einsum for cards that are not there, and prints what each kernel takes and holds.
+
+With an argument, every case is compiled for that card.
+"""
 
 import json
 import re
+import sys
 
 import torch
 import triton
@@ -32,6 +36,8 @@ CASES = {
         "fp32": lambda: benchmark.einsum_product(1024, 1024, 1024, "mk,mn->kn", torch.float32),
     },
 }
+if sys.argv[1:]:
+    CASES = {int(sys.argv[1]): {f"{case}-{own}": make for own in CASES for case, make in CASES[own].items()}}
 
 
 def describe(kernel):
@@ -55,7 +61,9 @@ def compiled(capability):
     def compile_and_describe(function, grid):
         def launch(*args, **kwargs):
             compile_only(function, grid)(*args, **kwargs)
-            described.append(vars(launched[-1]) | describe(function.run(*args, grid=grid, warmup=True, **kwargs)))
+            described.append(vars(launched[-1]))
+            if launched[-1].registers:
+                described[-1] = described[-1] | describe(function.run(*args, grid=grid, warmup=True, **kwargs))
 
         return launch
 

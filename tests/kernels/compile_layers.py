@@ -23,7 +23,7 @@ for width, dtype in [(512, torch.half), (8192, torch.float32), (12288, torch.bfl
     both_passes(layernorm.layer_norm, ((64, width), dtype), (width, dtype), (width, dtype))
 shape = (1, 64, 8, 256)
 # An older card is checked for room, of which bf16 gates take the least.
-dtypes = [(torch.bfloat16, torch.float32), (torch.float32,) * 2] + [(torch.bfloat16,) * 2] * (capability == 90)
+dtypes = [(torch.bfloat16, torch.float32), (torch.float32,) * 2] + [(torch.bfloat16,) * 2] * (capability in (90, 100))
 for dtype, gate_dtype in dtypes:
     both_passes(linear_attention.chunk_gla, *[(shape, dtype)] * 3, (shape, gate_dtype))
     both_passes(linear_attention.chunk_retention, *[(shape, dtype)] * 3)
@@ -31,6 +31,15 @@ for dtype, gate_dtype in dtypes:
 bounds = torch.tensor([0, 64])
 for function in (linear_attention.chunk_gla, linear_attention.fused_recurrent_gla):
     both_passes(function, *[((1, 1024, 1, 128), torch.bfloat16)] * 4, cu_seqlens=bounds)
+both_passes(linear_attention.fused_recurrent_retention, *[((1, 64, 8, 128), torch.bfloat16)] * 3)
+token, state = torch.empty(1, 1, 8, 128, dtype=torch.bfloat16), torch.empty(1, 8, 128, 128)
+cache = {"initial_state": state, "output_final_state": True}
+linear_attention.fused_recurrent_gla(*[token] * 4, **cache, state_v_first=True, cu_seqlens=bounds)
+linear_attention.fused_recurrent_retention(*[token] * 3, **cache)
+if capability == 100:  # its compiler has failed on some sizes and paths, and not on others
+    both_passes(linear_attention.chunk_gla, *[((1, 64, 8, size), torch.bfloat16) for size in (32, 32, 64, 32)])
+    for options in ({}, {"cu_seqlens": bounds}):
+        both_passes(linear_attention.chunk_retention, *[((1, 1024, 1, 128), torch.bfloat16)] * 3, **options)
 for rows, i, h, dtype in [(17_000, 512, 64, torch.bfloat16), (64, 123, 431, torch.half), (64, 64, 96, torch.float32)]:
     with torch.autocast("cpu", dtype, enabled=dtype == torch.half):
         given = torch.float32 if dtype == torch.half else dtype

@@ -1,6 +1,10 @@
-"""Compiles the sparse family for an H100 and for an sm_86 card, and prints what each kernel takes."""
+"""Compiles the sparse family, and prints what each kernel takes.
+
+With an argument, every case is compiled for that card. With none, each is compiled for an H100 or for an sm_86 card.
+"""
 
 import json
+import sys
 
 import torch
 
@@ -31,8 +35,10 @@ def on_ampere():
 
 
 report = {}
-for capability, launch in ((90, on_hopper), (86, on_ampere)):
+cases = {int(sys.argv[1]): [on_hopper, on_ampere]} if sys.argv[1:] else {90: [on_hopper], 86: [on_ampere]}
+for capability, launches in cases.items():
     launched = offline_compiler.pretend_card(capability)
-    launch()
+    for launch in launches:
+        launch()
     report[capability] = [vars(kernel) for kernel in launched]
 print(json.dumps(report))

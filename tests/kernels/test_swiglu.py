@@ -189,6 +189,7 @@ def small_hopper(monkeypatch):
         pytest.skip("needs Hopper, or the interpreter")
     for module in (launching, product):
         monkeypatch.setattr(module, "card_of", lambda device: card)
+    monkeypatch.setattr(configs, "IS_NEW_COMPILER", False)
     tilings = []
     monkeypatch.setattr(
         product, "Tiling", lambda *fields, new=product.Tiling: tilings.append(new(*fields)) or tilings[-1]
@@ -208,6 +209,12 @@ def small_hopper(monkeypatch):
 def test_hoppers_tiles_are_deferred_and_its_last_wave_is_cut_up(small_hopper, shape, bias, schedules):
     assert_right(inputs(*shape, torch.float16, bias))
     assert [(tiling.deferred, tiling.pieces) for tiling in small_hopper] == schedules
+
+
+def test_newer_compilers_sum_the_biases_in_narrower_chunks(small_hopper, monkeypatch):
+    monkeypatch.setattr(configs, "IS_NEW_COMPILER", True)
+    assert_right(inputs(600, 8, 88, 520, torch.float16))
+    assert (small_hopper[1].chunks, small_hopper[1].deferred, small_hopper[1].pieces) == (8, True, 4)
 
 
 @pytest.mark.parametrize("shape", [(1100, 264, 88, 264), (1100, 64, 88, 64)])

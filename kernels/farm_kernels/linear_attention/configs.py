@@ -40,6 +40,9 @@ def config_for(kernel: str, k: torch.Tensor, v: torch.Tensor, g: torch.Tensor | 
     card = card_of(k.device)
     if k.dtype != torch.bfloat16:
         config = Config(64, 64, 4, 1 if kernel == "gradients" else 2)
+    elif card.has_tensor_memory and g is not None:
+        # Larger tiles' accumulators do not fit, and Triton cannot pipeline these loops' stores through the copy engine.
+        config = Config(64, 64, 4, 2)
     elif not card.has_hoppers_shared_memory:
         config = Config(64 if kernel == "gradients" or (g is not None and g.itemsize > 2) else 128, 64, 4, 2)
     else:

@@ -37,7 +37,7 @@ def preactivation_gradients(
     if dy.numel() == 0:
         return gradients.zero_(), sums.zero_()
     by_engine = engine_loads(dy, [w3], width)
-    config = config_for("backward", dy.dtype, by_engine)
+    config = config_for("backward", dy.dtype, by_engine, sums_biases=sums_dtype is not None)
     bands = cdiv(rows, config.rows)
     partial = dy.new_empty((bands, 2 * width), dtype=torch.float32) if sums_dtype else None
     if sums_dtype:  # first, while dy may still be in the L2 cache

@@ -1,10 +1,11 @@
 """How each product is tiled. Configs are chosen, not autotuned, so that a first call compiles only what it runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from farm_kernels.launching import Card
+from farm_kernels.swiglu.registers import IS_NEW_COMPILER
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def suits_engine(dtype: torch.dtype, card: Card) -> bool:
     return dtype.itemsize == 2 and card.has_hoppers_shared_memory
 
 
-def config_for(kernel: str, dtype: torch.dtype, by_engine: bool) -> Config:
+def config_for(kernel: str, dtype: torch.dtype, by_engine: bool, sums_biases: bool = False) -> Config:
+    if by_engine and sums_biases and IS_NEW_COMPILER:  # which would spill dozens of registers for each chunk's sums
+        return replace(BY_ENGINE[kernel], chunks=2 * BY_ENGINE[kernel].chunks)
     if by_engine:
         return BY_ENGINE[kernel]
     if dtype == torch.float32:

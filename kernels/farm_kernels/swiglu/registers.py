@@ -50,3 +50,15 @@ def pin(words: tl.tensor) -> tl.tensor:
     """
     words = tl.sum(words.reshape(words.shape[0], words.shape[1], 1), 2)
     return tl.cumsum(words.reshape(words.shape[0], words.shape[1], 1), 2).reshape(words.shape)
+
+
+@triton.jit
+def _pin_by_copying(words: tl.tensor) -> tl.tensor:
+    """`pin` for compilers that do move a change of layout across a sum. They leave side effects where they are."""
+    words = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [words], tl.uint32, is_pure=False, pack=1)
+    return tl.cumsum(words.reshape(words.shape[0], words.shape[1], 1), 2).reshape(words.shape)
+
+
+IS_NEW_COMPILER = bool(HAS_ASSEMBLY) and tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 8)
+if IS_NEW_COMPILER:
+    pin = _pin_by_copying
