@@ -57,7 +57,7 @@ class Plan:
         count = 0
         for params, cases in points:
             count += 1
-            params = weights.move(params, map(_identity, suites), self._weights) if weights else params
+            params = weights.move(params, map(identity, suites), self._weights) if weights else params
             self.parameter_types.add(params)
             key = canonical_json(params)
             for index, overlapping in overlaps.items():
