@@ -20,6 +20,7 @@ from farm.records import Search, canonical_json, parsed
 MOST_DRAWS = 200_000  # in looking for configs that `where` allows
 _LONGEST_LISTED = 1024
 _FEW_VALUES = 32
+_USUAL_CHANGE = 2  # as a place among the values around
 
 Config = dict[str, Any]
 
@@ -58,11 +59,12 @@ class Dimension(msgspec.Struct, frozen=True):
         return index if list(self.at(index).values()) == row else None
 
     def around(self, config: Config) -> list[Config]:
-        """Every other value, or of many, those 1, 2, 4… places away."""
+        """Every other value, or of many, those 1, 2, 4… places away. The nearest come first."""
         own = self.index_of(config) or 0
         steps = (sign * 2**power for power in range(self.length.bit_length()) for sign in (-1, 1))
         indices = range(self.length) if self.length <= _FEW_VALUES else (own + step for step in steps)
-        return [self.at(index) for index in indices if 0 <= index < self.length]
+        others = (index for index in indices if 0 <= index < self.length and index != own)
+        return [self.at(index) for index in sorted(others, key=lambda index: abs(index - own))]
 
 
 class Exclusion(msgspec.Struct, frozen=True):
@@ -110,13 +112,17 @@ class Space:
                 yield text
 
     def near(self, config: str, rng: random.Random, pairs: int) -> Iterator[str]:
-        """Those that differ from it in one dimension, and some that differ in two."""
+        """Those that differ from it in one dimension, and some that differ in two, mostly by little."""
         start = parsed(config)
         if not self._has(start):
             return
-        changes = [one.around(start) for one in self._dimensions]
+        changes = [own for one in self._dimensions if (own := one.around(start))]
+
+        def change_among(own: list[Config]) -> Config:
+            return own[int(rng.expovariate(1 / _USUAL_CHANGE)) % len(own)]
+
         twice = (rng.sample(changes, 2) for _ in range(pairs if len(changes) > 1 else 0))
-        combined = (rng.choice(first) | rng.choice(second) for first, second in twice)
+        combined = (change_among(first) | change_among(second) for first, second in twice)
         found = (start | change for change in itertools.chain(*changes, combined))
         yield from (canonical_json(one) for one in found if self._allows(one))
 

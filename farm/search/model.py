@@ -28,24 +28,46 @@ def most_promising(
     known = [_thinned(own, _MOST_OWN, rng), *(_thinned(one, _MOST_OF_A_NEIGHBOUR, rng) for one in neighbours)]
     if len(pool) <= count or not any(map(ranked, known)):
         return rng.sample(pool, min(count, len(pool)))
-    features = _features([parsed(one) for one in itertools.chain(pool, *known)])
+    features, doubtful = _features([parsed(one) for one in itertools.chain(pool, *known)])
     shapes = np.repeat(range(len(known)), [len(pool) + len(known[0]), *map(len, known[1:])])
     features = np.column_stack([features, _BETWEEN_SHAPES * np.eye(len(known))[shapes]])
     merits = np.concatenate([_merits(one) for one in known])
+    has_time = merits > 0
+    timed, speeds = len(pool) + np.flatnonzero(has_time), merits[has_time]
+    speeds = (speeds - speeds.mean()) / (speeds.std() or 1)
     with threadpool_limits(1):  # the host's other cores are compiling and timing
-        picks = _picks(features[: len(pool)], features[len(pool) :], merits, count, rng)
+        for extra in doubtful:
+            more = np.column_stack([features, extra])
+            if _likelihood(more[timed], speeds) >= _likelihood(features[timed], speeds):
+                features = more
+        # Failures have a model of their own, since the fastest config is often next to one that does not fit.
+        untried = features[: len(pool)]
+        risks = _fitted(features[len(pool) :], 1.0 - has_time).predict(untried).clip(0, 1)
+        picks = _picks(untried, risks, features[timed], speeds, count, rng)
     return [pool[index] for index in picks]
 
 
-def _picks(untried: np.ndarray, tried: np.ndarray, merits: np.ndarray, count: int, rng: random.Random) -> list[int]:
+def _fitted(tried: np.ndarray, merits: np.ndarray) -> GaussianProcessRegressor:
+    return GaussianProcessRegressor(_KERNEL, alpha=_NOISE, optimizer=None).fit(tried, merits)
+
+
+def _likelihood(tried: np.ndarray, merits: np.ndarray) -> float:
+    """As a logarithm, less a constant, at the amplitude that suits these features best."""
+    process = _fitted(tried, merits)
+    return -len(merits) / 2 * np.log(max(merits @ process.alpha_, 1e-12)) - np.log(process.L_.diagonal()).sum()
+
+
+def _picks(
+    untried: np.ndarray, risks: np.ndarray, tried: np.ndarray, merits: np.ndarray, count: int, rng: random.Random
+) -> list[int]:
     """Each pick takes the doubt from those around it, so that a generation tries several guesses."""
-    process = GaussianProcessRegressor(_KERNEL, alpha=_NOISE, optimizer=None)
-    process.fit(tried, (merits - merits.mean()) / (merits.std() or 1))
+    process = _fitted(tried, merits)
     likeness = _KERNEL(untried, tried)
     predicted, explained = likeness @ process.alpha_, solve_triangular(process.L_, likeness.T, lower=True)
     variance, picks, learned = 1 - np.square(explained).sum(axis=0), list[int](), np.zeros((count, len(untried)))
     for turn in range(count):
         hope = predicted + rng.expovariate(1 / _BOLDNESS) * np.sqrt(variance.clip(0))
+        hope -= risks**2 * (hope - merits.min())
         hope[picks] = -np.inf
         picks.append(pick := int(hope.argmax()))
         covariance = (
@@ -68,9 +90,12 @@ def _merits(times: Times) -> np.ndarray:
     return np.array([0.0 if time is None else best / time if time else 1.0 for time in times.values()])
 
 
-def _features(configs: list[dict[str, Any]]) -> np.ndarray:
-    """Sizes count by their logarithms, and by the power of two that divides them, since hardware favours those."""
-    columns = []
+def _features(configs: list[dict[str, Any]]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Sizes count by their logarithms. Hardware often favours the power of two that divides them.
+
+    The features of that are returned apart, for each key, since they are noise where it does not.
+    """
+    columns, doubtful = [], []
     for name in dict.fromkeys(name for config in configs for name in config):
         values: list[Any] = [config.get(name) for config in configs]
         if not all(isinstance(value, int | float) for value in values):
@@ -78,9 +103,14 @@ def _features(configs: list[dict[str, Any]]) -> np.ndarray:
             columns += [(texts == text) / np.sqrt(2) for text in np.unique(texts)[:_MOST_CATEGORIES]]
             continue
         numbers = np.array(values, float)
-        own = [np.log2(numbers) if numbers.min() > 0 else np.arcsinh(numbers)]
+        size = np.log2(numbers) if numbers.min() > 0 else np.arcsinh(numbers)
+        columns.append(_spanning_one(size))
         if numbers.min() > 0 and all(isinstance(value, int) for value in values):
             twos = np.log2(np.array([value & -value for value in values], float))
-            own += [] if np.array_equal(twos, own[0]) else [twos, twos - own[0]]
-        columns += [(one - one.min()) / (np.ptp(one) or 1) for one in own]
-    return np.column_stack(columns)
+            if not np.array_equal(twos, size):
+                doubtful.append(np.column_stack([_spanning_one(twos), _spanning_one(twos - size)]))
+    return np.column_stack(columns), doubtful
+
+
+def _spanning_one(values: np.ndarray) -> np.ndarray:
+    return (values - values.min()) / (np.ptp(values) or 1)

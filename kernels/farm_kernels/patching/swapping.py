@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -35,7 +35,7 @@ def patch(model: torch.nn.Module, *, only: Collection[str] | None = None) -> Rep
         if reason := _objection(module) or _KINDS[family].objection(module):
             report.left[name] = reason
             continue
-        module.__class__ = _patched_class(type(module), family)
+        module.__class__ = _patched_class(cast(type, type(module)), family)
         report.changed[name] = family
         if not all(kernels_run_on(one.device) and one.dtype in FLOAT_DTYPES for one in _weights(module)):
             report.waiting.append(name)
