@@ -4,6 +4,7 @@
 #SBATCH --cpus-per-gpu=4
 #SBATCH --time=04:00:00
 #SBATCH --requeue
+#SBATCH --open-mode=append
 #SBATCH --signal=B:TERM@30
 
 : "${FARM_URL:?export the URL of the server}"

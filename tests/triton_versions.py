@@ -20,7 +20,7 @@ VERSIONS = ["3.6.0", "3.7.1", "3.8.0", "3.9.0"]
 MOST_SWIGLU_SPILLS = 16
 TESTS = [
     "tests/cli/test_commands.py::test_the_small_matrix_checks_every_family",
-    "tests/execution/test_finals.py::test_the_example_is_checked_in_the_interpreter",
+    "tests/search/test_search.py::test_the_example_is_checked_in_the_interpreter",
     "tests/workers/test_compiling_ahead.py",
     "tests/kernels",
 ]

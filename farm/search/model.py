@@ -17,6 +17,7 @@ from farm.search.evidence import Times, ranked
 _KERNEL = Matern(length_scale=1.0, nu=1.5)  # each feature spans 1
 _NOISE = 0.01  # of the merits' variance
 _BOLDNESS = 2.0  # the standard deviations by which a pick hopes to beat its prediction, on average
+_DARING = 5  # as an exponent of the risk of failing, so that only a high one counts
 _BETWEEN_SHAPES = 0.5  # as a length, which makes them correlate by about two thirds
 _MOST_OWN, _MOST_OF_A_NEIGHBOUR = 600, 150  # rows, since fitting takes their cube
 _MOST_CATEGORIES = 64
@@ -67,7 +68,7 @@ def _picks(
     variance, picks, learned = 1 - np.square(explained).sum(axis=0), list[int](), np.zeros((count, len(untried)))
     for turn in range(count):
         hope = predicted + rng.expovariate(1 / _BOLDNESS) * np.sqrt(variance.clip(0))
-        hope -= risks**2 * (hope - merits.min())
+        hope -= risks**_DARING * (hope - merits.min())
         hope[picks] = -np.inf
         picks.append(pick := int(hope.argmax()))
         covariance = (

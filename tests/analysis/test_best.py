@@ -86,12 +86,12 @@ def test_an_old_file_with_nothing_tuned_is_a_clear_error(tmp_path):
 
 
 def test_triton_lines_name_each_config_once_with_its_shapes(ask):
-    options = {"num_warps": 8, "num_stages": 3, "num_ctas": 1, "maxnreg": None}
-    configs = [{"B": 64, "EVEN": True, **options}, {"B": 32}]
+    options = {"num_warps": 8, "num_stages": 3, "num_ctas": 1}
+    configs = [{"B": 64, "EVEN": True, "maxnreg": None, **options}, {"B": 32}]
     rows = [candidate(5.0, configs[k == 2], finalist=True, params={"k": k}) for k in (1, 2, 3)]
     code = ask("best", rows, "--format", "triton").stdout
     assert configs_in(code) == [({"B": 64, "EVEN": True}, options), ({"B": 32}, {})]
-    assert "maxnreg=None),  # k=1; k=3\n" in code
+    assert "num_ctas=1),  # k=1; k=3\n" in code
 
 
 def test_users_text_stays_text_in_python_and_the_terminal(ask):

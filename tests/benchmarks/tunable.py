@@ -15,8 +15,6 @@ FOLDER = Path(os.environ["TEST_FOLDER"])
 
 @farm.benchmark
 def tunable(best: int) -> farm.Inputs:
-    with (FOLDER / "loads.log").open("a") as log:
-        print(best, file=log)
     return farm.Inputs(torch.randn(8), best)
 
 
@@ -37,8 +35,8 @@ def tuned(x, best, size: int = 1000, dtype: torch.dtype = torch.float32):
         raise OutOfResources(300_000, 232_448, "shared memory")
     if size == 6 and (FOLDER / "fail").exists():
         raise RuntimeError("not yet")
-    is_lucky = size == 7 and (FOLDER / "loads.log").read_text().split().count(str(best)) <= int(
-        os.environ.get("LUCK", 0)
-    )
+    if size == 1000:  # only a final calls the defaults
+        (FOLDER / f"final-{best}.log").touch()
+    is_lucky = size == 7 and "LUCK" in os.environ and not (FOLDER / f"final-{best}.log").exists()
     time.sleep(0.0005 if is_lucky else 0.002 if size == best else 0.006)
     return -x

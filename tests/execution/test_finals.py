@@ -101,7 +101,7 @@ def test_cards_of_different_models_are_compared_through_the_baseline():
 
 def test_the_final_decides_and_no_failure_wins(site):
     site.copy("tunable.py")
-    site.farm("workers", "start", "--cpus", "2", env={"LUCK": "4"})
+    site.farm("workers", "start", "--cpus", "2", env={"LUCK": "1"})
     fail = site.write("fail", "")
     run = site.submit(TUNABLE + "axes.best = [6, 30]\ntune.tuned = { size = { start = 1, stop = 34 }, dtype = 'fp16' }")
 

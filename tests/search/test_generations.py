@@ -7,7 +7,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from farm.ledger import keys, leases, runs, submission
+from farm.ledger import leases, runs, submission
 from farm.ledger.cursor import Cursor
 from farm.ledger.leases import Entry
 from farm.matrix.plan import Plan
@@ -16,6 +16,7 @@ from farm.parameters import Parameter
 from farm.records import Case, Environment, Measure, Result, Search, Source, Suite, canonical_json
 from farm.results.rows import read_rows
 from farm_workers.service.searching import Searcher
+from sites import take_task
 
 ENVIRONMENT = Environment("host", "worker", "0")
 SPACES = Spaces({"b": [Dimension([Parameter("k")], [[k] for k in range(60)])]})
@@ -37,10 +38,9 @@ def submit(ledger):
 def take_batch(ledger, run, searcher, rng):
     """Returns how many finals were due, or None if there is no work."""
     leases.sweep(ledger)
-    with ledger.redis() as client:
-        if not (message := client.rpop(keys.queue("cpu"))):
-            return None
-    if not (lease := leases.take_lease(ledger, json.loads(message)["headers"]["id"], "worker/0", is_gpu=False)):
+    if not (ref := take_task(ledger)):
+        return None
+    if not (lease := leases.take_lease(ledger, ref, "worker/0", is_gpu=False)):
         return 0
     (group,), finals = lease.batch.groups, 0
     for number, case in enumerate(group.cases):

@@ -4,9 +4,12 @@ import os
 import pty
 import subprocess
 import sys
+from subprocess import PIPE
 
+import psutil
 import pytest
 
+from farm import launcher
 from farm.server import managed
 from farm.server.access import open_ledger
 from sites import FARM, naps, until, visits
@@ -54,6 +57,16 @@ def test_the_last_of_two_overlapping_commands_stops_the_server(site, monkeypatch
         first.__exit__(None, None, None)
         assert managed.is_running()
     assert not managed.is_running()
+
+
+def test_a_supervisor_has_not_gone_while_one_of_its_threads_lives():
+    code = "import ctypes, sys, threading; threading.Thread(target=sys.stdin.read).start()\n"
+    with subprocess.Popen([sys.executable, "-c", code + "ctypes.CDLL(None).pthread_exit(0)"], stdin=PIPE) as child:
+        process = psutil.Process(child.pid)
+        until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+        assert launcher._is_ours_and_alive(process)
+        child.kill()
+        until(lambda: not launcher._is_ours_and_alive(process))
 
 
 def test_closing_the_terminal_ends_a_run_as_ctrl_c_does(site):

@@ -183,7 +183,7 @@ def test_the_device_serves_others_during_a_build_and_a_failure_is_tried_once_unt
     (site.folder / "gate.log").touch()
     assert building.table()["detail"].to_pylist() == ["the build failed: exit status 1\n"] * 4
     assert (site.folder / "tries.log").read_text() == "\n"
-    building.retry()
+    building.retry(force=True)
     building.wait()
     assert (site.folder / "tries.log").read_text() == "\n" * 2
 

@@ -42,7 +42,7 @@ def everything_else(x):
     with torch.inference_mode():
         functional.linear(x, x[:5])
     scaled(segment_sums(x, torch.tensor([0, 1, 8])))
-    take[(1,)](x, torch.randperm(48)[:16], torch.empty(16), BLOCK=16)
+    take[(1,)](x, torch.randperm(48)[:16], torch.randn(16), BLOCK=16)
     x.to_sparse()
 
 
