@@ -108,7 +108,9 @@ def test_it_imports_nothing_heavy(table):
     assert {"torch", "triton", "numpy", "pyarrow", "msgspec", "click"}.isdisjoint(loaded)
 
 
-def test_mistakes_are_named(table, tmp_path):
+def test_mistakes_are_named(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
     def block(m, n=1, B=0):
         return B
 

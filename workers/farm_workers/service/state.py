@@ -13,6 +13,7 @@ from farm.launcher import Slot
 from farm.ledger.connection import Unreachable
 from farm.ledger.leases import Lease, LeaseLost, run_of
 from farm.records import Worker
+from farm_workers.service.latch import Latch
 
 Value = TypeVar("Value")
 
@@ -31,8 +32,8 @@ class WorkerState:
         self.lease: Lease | None = None
         self.lost_lease: Lease | None = None
         self.has_worked = False  # since the supervisor was last told
-        self.stopping = threading.Event()
-        self.draining = threading.Event()  # it is to stop once the group in hand is done
+        self.stopping = Latch()
+        self.draining = Latch()  # it is to stop once the group in hand is done
         self.device_lock = threading.Lock()
 
     def record(self) -> Worker:

@@ -26,6 +26,7 @@ from farm.ledger.connection import Ledger
 from farm.server import managed
 from farm.text.escaping import plain
 from farm_workers.service.heartbeat import WORKING
+from farm_workers.service.latch import Latch
 from farm_workers.service.logs import start_logging
 from farm_workers.service.state import worker_record
 
@@ -113,7 +114,7 @@ class _WorkerProcess:
 
 def main() -> None:
     config = msgspec.json.decode(os.environ["FARM_ORDERS"], type=SupervisorConfig)
-    stopping = threading.Event()
+    stopping = Latch()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as nohup sets it
             signal.signal(number, lambda *_: stopping.set())
@@ -152,9 +153,7 @@ def _answer(workers: dict[str, _WorkerProcess], worker_id: str, request: request
     return read_log(log_path(name), request.last, request.offset, _LOG_PIECE_BYTES)
 
 
-def _supervise(
-    ledger: Ledger, config: SupervisorConfig, workers: list[_WorkerProcess], stopping: threading.Event
-) -> None:
+def _supervise(ledger: Ledger, config: SupervisorConfig, workers: list[_WorkerProcess], stopping: Latch) -> None:
     revive_at = 0.0
     # A signal at the parent's death would come when its thread ends, and a library's caller may use any.
     while not stopping.is_set() and config.parent in (None, os.getppid()):
