@@ -13,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/farm run examples/demo.toml -o demo.parquet
 
 test: .venv/installed
-	$(BIN)/pytest -n 4 --dist loadgroup
+	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .

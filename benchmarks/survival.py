@@ -1,4 +1,4 @@
-"""5,000 cases, in runs of three users and every priority, with a script among them, through
+"""5,000 cases, in runs of three users and every priority, with a script and a search among them, through
 10 worker kills, 3 Redis kills, 3 network cuts and 3 freezes.
 
 python benchmarks/survival.py [--seed N] [--namespaces]
@@ -20,11 +20,20 @@ SCRIPT = f"""
     for number in range({CALLS}):
         do_bench(lambda: time.sleep(0.002))
 """
+SEARCH = """
+    [[bench]]
+    benchmark = "searchable.py:searchable"
+    axes.n = [5, 25]
+    search.cases = 99
+    tune.tuned = { a = { start = 1, stop = 30 }, c = { start = 1, stop = 100000 } }
+    measure.max_samples = 3
+"""
 JOBS = [
     Job.of_naps(1000, user="bob", priority="low"),
-    Job.of_naps(2500, after=0.08),
+    Job.of_naps(2300, after=0.08),
     Job.of_naps(800, user="bob", after=0.1),
     Job("script.py", SCRIPT, CALLS, user="carol", after=0.15),
+    Job("search.toml", SEARCH, 200, user="carol", priority="high", after=0.2),
     Job.of_naps(250, user="carol", priority="high", after=0.25),
     Job.of_naps(250, user="bob", priority="high", after=0.5),
 ]

@@ -62,6 +62,7 @@ def run_chaos(folder, redis_program, network, hosts, jobs, faults, seed):
             site.env["FARM_URL"] = url.replace(network.bind, network.address(host))
             site.farm("workers", "start", "--cpus", "1", prefix=network.prefix(host, str(folder / "host0")))
         submitter.copy("naps.py")
+        submitter.copy("searchable.py")
         ledger, cases = submitter.ledger(), sum(job.cases for job in jobs)
         unsubmitted, submitted = sorted(jobs, key=lambda job: job.after), []
         healing = {}  # by host: when, and how

@@ -19,9 +19,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def _order(item):
+    """Long tests come first, and those that mostly wait, so that no core is idle at the end."""
+    is_long = item.path.stem == "test_faults" or item.path.stem.endswith("_compiling")
+    return not is_long, "running_site" not in item.fixturenames, "site" not in item.fixturenames
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem != "test_faults")  # they mostly wait, so they must not come last
+    items.sort(key=_order)
     for item in items:
         # Tests that share a fixture's worker, or need a card to themselves, run in one process.
         if item.get_closest_marker("gpu") or "running_site" in item.fixturenames:
