@@ -14,8 +14,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from farm.adapters.patching import keep_watchers_first
 from farm.errors import BadInput
+from farm.measuring.compat.import_hooks import keep_watchers_first
 
 Decorators = Mapping[str, Callable[[Any], Any]]  # by the name of a function
 

@@ -1,16 +1,15 @@
 import json
-import re
 
 import click
 
 from farm.cli import options
 from farm.cli.options import notify
 from farm.errors import BadInput
+from farm.text.ages import seconds_of
 from farm.text.words import counted
 
 _run_argument = click.argument("run_id", metavar="[RUN]", required=False)
 _force = click.option("-f", "--force", is_flag=True, help="Even if it is another user's run.")
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 @click.command()
@@ -69,9 +68,9 @@ def retry(run_id: str | None, force: bool, url: str | None) -> None:
 def _seconds(context: click.Context, _: click.Parameter, age: str | None) -> float | None:
     if age is None:
         return None
-    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([smhdw])", age.strip())):
-        raise click.BadParameter(f"cannot read {age!r}; write a number and s, m (minutes), h, d or w, as in 30d")
-    return float(match[1]) * _SECONDS_IN[match[2]]
+    if (seconds := seconds_of(age)) is None:
+        raise click.BadParameter(f"cannot read {age!r}; write a number and s, min, h, d or w, as in 30d")
+    return seconds
 
 
 @click.command()

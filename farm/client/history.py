@@ -23,10 +23,11 @@ from farm.results.reading import ResultFile, each_file
 from farm.results.selection import Selection, select
 from farm.sources import commits, git
 from farm.sources.builtins import builtin_matrices
+from farm.text.ages import seconds_of
 from farm.text.words import as_argument
 
-_AGE = re.compile(r"(\d{1,5}) *(h|d|w)(?:ours?|ays?|eeks?)?(?: ago)?")
-_HOURS = {"h": 1, "d": 24, "w": 168}
+_HASH = re.compile("[0-9a-f]{7,}")  # one may end in d
+_LONGEST_AGE_S = 4e9  # a date can hold it
 _CASES_TO_BISECT = 3
 
 
@@ -127,15 +128,15 @@ def _runs_since(since: str, history: History, repository: Repository) -> set[int
     named += [place for place, run in enumerate(runs) if len(since) >= 7 and (run.commit or "").startswith(since)]
     if named:
         return set(range(max(named) + 1, len(runs)))
-    if age := _AGE.fullmatch(since):
-        hours = min(int(age[1]) * _HOURS[age[2]], 10**6)
-        return history.runs_since(datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=hours))
+    if (seconds := seconds_of(since)) is not None and not _HASH.fullmatch(since):
+        age = datetime.timedelta(seconds=min(seconds, _LONGEST_AGE_S))
+        return history.runs_since(datetime.datetime.now(datetime.UTC) - age)
     with suppress(ValueError):
         moment = datetime.datetime.fromisoformat(since)
         return history.runs_since(moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC))
     if repository.top:
         with suppress(BadInput):
-            earlier = commits.log_of(repository.top, [commits.commit_of(repository.top, since)])
+            earlier = commits.log_of(repository.top, [git.commit_of(repository.top, since)])
             last = max((place for place, run in enumerate(runs) if clean(run.commit or "") in earlier), default=-1)
             return set(range(last + 1, len(runs)))
     raise BadInput(f"--since {since!r}: write an age such as 7d, a date such as 2026-01-31, a run's id or a commit")

@@ -10,11 +10,6 @@ from farm.sources import git
 _HASH = re.compile("[0-9a-f]{40,64}")
 
 
-def commit_of(top: Path, rev: str) -> str:
-    problem = f"{top} has no revision {rev!r}; a shallow clone may need `git fetch`"
-    return git.run(top, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}", problem=problem)
-
-
 def log_of(top: Path, commits: Iterable[str]) -> dict[str, str]:
     """The subjects of those that the repository has, and of their ancestors, by hash. Parents come first."""
     if not (hashes := [one for one in commits if _HASH.fullmatch(one)]):

@@ -169,7 +169,13 @@ def test_rm_older_than_keeps_what_is_recent_pending_or_anothers(site, ledger, su
     with ledger.redis() as client:
         for run, days in {old: 31, recent: 29, others: 31, pending: 31}.items():
             client.hset(keys.RUN.format(run), "worked_at", time.time() - days * 86_400)
-    for wrong in ([], ["--older-than", "30"], ["--older-than", "-1d"], ["--older-than", "30d", old]):
+    for wrong in (
+        [],
+        ["--older-than", "30"],
+        ["--older-than", "-1d"],
+        ["--older-than", "6m"],
+        ["--older-than", "30d", old],
+    ):
         site.call("rm", *wrong, env=alice, expect=2)
     said = site.call("rm", "--older-than", "30d", env=alice).stderr
     assert "Removed 1 run." in said and "1 old run of other users" in said and "1 old run with pending" in said

@@ -19,11 +19,11 @@ import torch
 import triton.testing
 
 from farm.adapters.modules import Location, import_module
-from farm.adapters.patching import when_imported
 from farm.adapters.timed_calls.measuring import CallTimer
 from farm.adapters.timed_calls.messages import BESIDE_PLOTS, EXITED, Outcome, Stop, Timing
 from farm.adapters.timed_calls.naming import Namer
 from farm.adapters.timed_calls.timers import TimedCall, Timers
+from farm.measuring.compat.import_hooks import when_imported
 from farm.measuring.devices import Device
 from farm.measuring.failures import classify
 from farm.measuring.protocol import Failure

@@ -19,11 +19,12 @@ from typing import TYPE_CHECKING, Any
 
 import triton.testing
 
-from farm.adapters.patching import replace_everywhere, when_imported
+from farm.adapters.patching import replace_everywhere
 from farm.adapters.timed_calls.generators import keeping_random_state
 from farm.adapters.timed_calls.messages import MADE_UP, Outcome, Timing
 from farm.errors import BadInput, unknown
 from farm.measuring.compat import torch_timer
+from farm.measuring.compat.import_hooks import when_imported
 from farm.statistics import quantile
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from farm.analysis.regression.ratios import Limits
 from farm.client.bisecting.search import Inconclusive, NoDifference, Search
 from farm.client.bisecting.trials import Trials, short
 from farm.errors import BadInput
-from farm.sources import commits
+from farm.sources import commits, git
 from farm.text.words import counted
 
 
@@ -31,7 +31,7 @@ class Bisection:
     def find(self, old: str, new: str, case_ids: Collection[str] = ()) -> Culprit:
         """Raises BadInput if the ends do not differ, and Inconclusive if no commit can be confirmed."""
         top = self.trials.repository()
-        ends = commits.commit_of(top, old), commits.commit_of(top, new)
+        ends = git.commit_of(top, old), git.commit_of(top, new)
         if ends[0] == ends[1]:
             raise BadInput(f"{old} and {new} are the same commit")
         if (line := commits.line_between(top, *ends)) is None:

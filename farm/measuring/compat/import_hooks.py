@@ -1,8 +1,7 @@
-"""Changes a module of torch once the user's code imports it. Importing it sooner would cost every run seconds."""
+"""Changes a module once the user's code imports it. Importing it sooner would cost seconds, and change their order."""
 
-import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -11,28 +10,29 @@ def when_imported(name: str, change: Callable[[Any], None]) -> None:
     if name in sys.modules:
         change(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, change))
+        sys.meta_path.insert(0, _Watcher(name, change))
 
 
-class _Finder:
+def keep_watchers_first() -> None:
+    sys.meta_path.sort(key=lambda finder: not isinstance(finder, _Watcher))
+
+
+class _Watcher:
     def __init__(self, name: str, change: Callable[[Any], None]) -> None:
         self._name, self._change = name, change
-        self._is_searching = False
 
-    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        if name != self._name or self._is_searching:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name:
             return None
-        self._is_searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._is_searching = False
-        if spec:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_change(module: Any) -> None:
                 execute(module)
-                self._change(module)
+                if module.__spec__ is spec:  # an archive's modules share one loader
+                    self._change(module)
 
             spec.loader.exec_module = execute_and_change
         return spec

@@ -9,8 +9,8 @@ import time
 from typing import Any
 
 from farm.adapters.modules import LOADED_FIRST, forget_frozen_packages
+from farm_workers.processes.dependencies import is_installed
 
-_INSTALLED = ("/site-packages/", "/dist-packages/")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -29,7 +29,7 @@ class Imports:
         files = {name: _file_of(module) for name, module in new.items() if name.partition(".")[0] not in LOADED_FIRST}
         own = {name for name, file in files.items() if file and self._is_own(name, file)}
         # Installing a package changes the folder that it goes into.
-        kept = [*(file for name, file in files.items() if name not in own), *filter(_is_installed, self._path)]
+        kept = [*(file for name, file in files.items() if name not in own), *filter(is_installed, self._path)]
         if any(self._has_changed(file) for file in kept if file and not _is_generated(file)):
             return False
         for name in own:
@@ -44,7 +44,7 @@ class Imports:
         return True
 
     def _is_own(self, name: str, file: str) -> bool:
-        is_library = _is_installed(file) or file.startswith(_STANDARD_LIBRARY)
+        is_library = is_installed(file) or file.startswith(_STANDARD_LIBRARY)
         return not file.endswith(".so") and (name.partition(".")[0] == self._package or not is_library)
 
     def _has_changed(self, file: str) -> bool:
@@ -59,10 +59,6 @@ def _file_of(module: Any) -> str | None:
     found = getattr(module, "__dict__", {})
     file = found.get("__file__") or next(iter(getattr(found.get("__path__"), "_path", ())), None)
     return file if isinstance(file, str) else None
-
-
-def _is_installed(path: str) -> bool:
-    return any(folder in f"{path}/" for folder in _INSTALLED)
 
 
 def _is_generated(file: str) -> bool:
