@@ -183,9 +183,17 @@ def test_the_device_serves_others_during_a_build_and_a_failure_is_tried_once_unt
     (site.folder / "gate.log").touch()
     assert building.table()["detail"].to_pylist() == ["the build failed: exit status 1\n"] * 4
     assert (site.folder / "tries.log").read_text() == "\n"
+
+    # It ends with its run, and starts afresh if that is retried.
+    (site.folder / "gate.log").unlink()
     building.retry(force=True)
-    building.wait()
-    assert (site.folder / "tries.log").read_text() == "\n" * 2
+    until(lambda: (site.folder / "tries.log").read_text() == "\n" * 2)
+    building.cancel(force=True)
+    until(lambda: any("ended an install or a build" in log.read_text() for log in site.home.glob("logs/*.log")))
+    (site.folder / "gate.log").touch()
+    building.retry(force=True)
+    assert building.table()["detail"].to_pylist() == ["the build failed: exit status 1\n"] * 4
+    assert (site.folder / "tries.log").read_text() == "\n" * 3
 
 
 def test_the_workers_packages_stay_where_they_will_do(home, tmp_path, monkeypatch):
@@ -264,6 +272,16 @@ def test_a_build_ends_with_its_time_or_its_submitter(home, tmp_path, monkeypatch
     monkeypatch.setenv("FARM_BUILD_TIMEOUT", "0.5")
     with pytest.raises(SetupFailed, match="it took over"):
         prepared(setup, {"a": b""})
+
+
+def test_long_builds_hold_up_no_install_and_a_third_says_that_it_waits(home, tmp_path):
+    notes = []
+    attempt, tiny = Attempt(notes.append), wheel(tmp_path, "tiny", "1")
+    with ThreadPoolExecutor(3) as threads, closing(attempt):
+        for number in range(3):
+            threads.submit(prepared, Setup(build=f"exec sleep 60{number}"), {"a": b""}, attempt)
+        until(lambda: sorted(note.split()[0] for note in notes) == ["Building", "Building", "Waiting"])
+        assert prepared(Setup((f"tiny @ {tiny.as_uri()}",))).installed
 
 
 def test_pruning_takes_the_least_recently_used_and_nothing_in_use(home, monkeypatch):

@@ -4,12 +4,12 @@ import fcntl
 import os
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 
@@ -22,7 +22,8 @@ Made = TypeVar("Made")
 _MOST_STARTS = 3
 _ATTEMPTS_KEPT = 64
 _LOCK, _ATTEMPTS, _READY = "lock", "attempts.json", "ready.json"
-_at_once = threading.Semaphore(2)  # in one process
+# In one process. Installs have their own, so that one of seconds does not wait for builds of an hour.
+_at_once: dict[str, threading.Semaphore] = {kind: threading.Semaphore(2) for kind in get_args(cache.Kind)}
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,7 @@ def made_once(folder: Path, attempt: Attempt, doing: str, make: Callable[[Shell]
         attempts = dict(list(attempts.items())[-_ATTEMPTS_KEPT:])
         tried = attempts.setdefault(attempt.name, _Tried())
         while tried.failure is None and tried.starts < _MOST_STARTS:
-            attempt.interrupt()
-            attempt.notify(f"{doing[0].upper()}{doing[1:]}.")
-            with _at_once, suppress(Killed):
+            with _turn(_at_once[folder.parent.name], attempt, doing), suppress(Killed):
                 tried.starts += 1
                 _write(folder / _ATTEMPTS, attempts)
                 try:
@@ -81,6 +80,20 @@ def made_once(folder: Path, attempt: Attempt, doing: str, make: Callable[[Shell]
 
 def found_in(folder: Path, kind: type[Made]) -> Made | None:
     return _read(folder / _READY, kind)
+
+
+@contextmanager
+def _turn(turns: threading.Semaphore, attempt: Attempt, doing: str) -> Iterator[None]:
+    if not turns.acquire(blocking=False):
+        attempt.notify(f"Waiting for a turn at {doing}.")
+        while not turns.acquire(timeout=0.1):
+            attempt.interrupt()
+    try:
+        attempt.interrupt()
+        attempt.notify(f"{doing[0].upper()}{doing[1:]}.")
+        yield
+    finally:
+        turns.release()
 
 
 def _take(lock: int) -> bool:

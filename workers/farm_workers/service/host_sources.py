@@ -6,13 +6,14 @@ Those are made in threads, so that the card can serve other runs meanwhile.
 import logging
 import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 
-from farm.errors import Unavailable
+from farm.errors import BadInput, Unavailable
 from farm.host import cache
 from farm.host.home import folder
-from farm.ledger import runs
+from farm.ledger import runs, summaries
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease
 from farm.records import RunRecord, Setup, Source, Suite, Variant
@@ -30,6 +31,7 @@ _UNPACKED_KEPT_S = 30
 _PREPARED_KEPT_S = 600  # its run's next turn may be a long way off
 _LOOKING_S = 5  # for what the host has made already
 _PRUNING_PAUSE_S = 60
+_WATCH_EVERY_S = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,7 @@ class _Held:
     folder: str | None = None
     prepared: Prepared | None = None
     failure: str | None = None
+    was_ended: bool = False  # with its run, which may be retried at any moment
     in_use: ExitStack = field(default_factory=ExitStack)
     used_at: float = field(default_factory=time.monotonic)
     is_done: threading.Event = field(default_factory=threading.Event)
@@ -67,7 +70,7 @@ class HostSources:
         attempt = f"{run.id}:{max(lease.generations.values(), default=0)}"
         needed = [self._begin(run.id, source, attempt) for source in sources]
         for held in needed:
-            if not (held.has_looked.wait(_LOOKING_S) and held.is_done.wait(patience_s)):
+            if not (held.has_looked.wait(_LOOKING_S) and held.is_done.wait(patience_s)) or held.was_ended:
                 self._state.note = self._note = held.note
                 return False
         return True
@@ -76,8 +79,7 @@ class HostSources:
         source = variant.source
         if source.setup is None:
             return ProcessKey.of(run, suite, variant, self._unpacked(run, source.bundle))
-        held = self._begin(run, source)
-        while not held.is_done.wait(0.1):
+        while not (held := self._begin(run, source)).is_done.wait(0.1) or held.was_ended:
             self._state.interrupt()
         sources = held.folder if source.setup.build else self._unpacked(run, source.bundle)
         return ProcessKey.of(run, suite, variant, sources, held.prepared, held.failure)
@@ -113,26 +115,32 @@ class HostSources:
         assert source.setup
         digest = source.bundle if source.setup.build else None
         held = self._held.get((run, source.setup, digest))
-        if held is None or (held.failure and attempt not in (None, held.attempt)):
+        if held is None or held.was_ended or (held.failure and attempt not in (None, held.attempt)):
             frozen = self._read(run, digest) if digest else None
             if held:
                 held.in_use.close()
             held = self._held[run, source.setup, digest] = _Held(_PREPARED_KEPT_S, attempt or run)
-            threading.Thread(target=self._prepare, args=(held, source.setup, frozen), daemon=True).start()
+            threading.Thread(target=self._prepare, args=(run, held, source.setup, frozen), daemon=True).start()
         held.used_at = time.monotonic()
         return held
 
-    def _prepare(self, held: _Held, setup: Setup, frozen: bundle.Bundle | None) -> None:
+    def _prepare(self, run: str, held: _Held, setup: Setup, frozen: bundle.Bundle | None) -> None:
         def notify(message: str) -> None:
             log.info("%s", message)
             held.note = message
             held.has_looked.set()
 
+        attempt = Attempt(notify, held.attempt)
+        threading.Thread(target=self._end_with_run, args=(attempt, run), daemon=True).start()
         try:
-            held.prepared = prepare(setup, frozen, Attempt(notify, held.attempt), held.in_use)
+            with closing(attempt):
+                held.prepared = prepare(setup, frozen, attempt, held.in_use)
             if frozen and held.prepared.folder:
                 held.folder = held.prepared.folder
                 self._fingerprints.note_bundle(frozen, held.folder)
+        except CancelledError:
+            log.info("ended an install or a build for run %s, which was cancelled or removed", run)
+            held.was_ended = True
         except SetupFailed as failure:
             held.failure = str(failure)
         except Exception as error:  # or its run would wait for ever
@@ -141,6 +149,16 @@ class HostSources:
         held.used_at = time.monotonic()
         held.is_done.set()
         held.has_looked.set()
+
+    def _end_with_run(self, attempt: Attempt, run: str) -> None:
+        """Or a build that hangs would keep others waiting. If other hosts finish the run, it goes on, for the next."""
+        while not attempt.is_over.wait(_WATCH_EVERY_S):
+            try:
+                with suppress(Unavailable):
+                    if summaries.read_one(self._ledger, run).progress.cancelled:
+                        attempt.close()
+            except BadInput:  # it has been removed
+                attempt.close()
 
     def _release(self, is_idle: bool) -> None:
         """Between batches, it lets go of what no process uses and no run has asked for lately."""
