@@ -37,20 +37,23 @@ class Overview:
         )
         cards = {worker.id: requests.ReadCard() for worker in workers if worker.gpu_name}
         readings = requests.ask(ledger, cards, Reading, _CARD_S) if cards and requests.has_channels(ledger) else {}
-        taken = {worker.run for worker in workers if worker.run}
+        # The roster may be a heartbeat behind, and still name the run before.
+        run_of = {one.id: in_hand[one.id].run if one.id in in_hand else one.run for one in workers}
+        taken = set(filter(None, run_of.values()))
         wanted = {*taken, *activity.upcoming_runs(ledger, _RUNS + 1), *(one.place.run for one in failed[:_FAILURES])}
         by_id = {run.id: run for run in summaries.read_some(ledger, list(wanted), lambda _: None)}
         unfinished = sorted(
             (run for run in by_id.values() if run.progress.pending),
             key=lambda run: (run.id not in taken, routing.PRIORITIES[run.priority], run.submitted_at),
         )
+        users: dict[str | None, str] = {run.id: run.user for run in by_id.values()}
         obstacles = Obstacles(ledger)
         return View(
             workers=[
                 WorkerView(
                     worker,
                     readings.get(worker.id),
-                    by_id[worker.run].user if worker.run in by_id else "",
+                    users.get(run_of[worker.id], ""),
                     self._spelled(in_hand[worker.id]) if worker.id in in_hand else "",
                 )
                 for worker in workers

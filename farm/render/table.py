@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 
@@ -63,6 +63,14 @@ class Table:
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns) + len(self.gap) * max(len(self.columns) - 1, 0)
+
+    def narrowed(self, width: int, dispensable: Iterable[str], of_last: int | None = None) -> "Table":
+        """Drops the columns with these headings, in turn, until it fits. Of the last, only `of_last` places must."""
+        table, spare = self, 0 if of_last is None else max(self.columns[-1].width - of_last, 0)
+        for heading in dispensable:
+            if table.width - spare > width:
+                table = replace(table, columns=[column for column in table.columns if column.heading != heading])
+        return table
 
     def heading_lines(self, screen: Screen) -> list[str]:
         depth = max(len(column.heading_lines) for column in self.columns)

@@ -16,6 +16,10 @@ from farm.text.words import cause, counted, shortened, spell_age
 
 _LONGEST_CASE = 100
 _FEWEST_WORKERS_SHOWN = 4
+# The live view cuts its lines at the screen's edge. These columns go first, to leave so much room for a case.
+_DISPENSABLE_OF_WORKERS, _ROOM_FOR_CASE = ("device", "°C", "MHz", "util"), 30
+_DISPENSABLE_OF_RUNS = ("state", "priority", "run", "name")
+_DISPENSABLE_OF_FAILURES, _ROOM_FOR_FAILURE = ("run", "status", "failed"), 50
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,12 @@ class View:
 
 def top_lines(view: View, screen: Screen, height: int | None = None) -> list[str]:
     """Within `height`, the workers that are in trouble or busy take the room that the rest leaves."""
-    runs = status_lines(view.runs, screen) if view.runs else ["No run has pending cases."]
+    is_cut = height is not None
+    runs = (
+        status_lines(view.runs, screen, _DISPENSABLE_OF_RUNS * is_cut) if view.runs else ["No run has pending cases."]
+    )
     runs += ["More runs wait; `farm status` lists them all."] * view.has_more_runs
-    rest = ["", *runs, *_failure_lines(view.failures, screen)]
+    rest = ["", *runs, *_failure_lines(view.failures, screen, is_cut)]
     if not view.workers:
         return ["No worker is running. Start one with `farm workers start`.", *rest]
     shown = view.workers
@@ -55,7 +62,7 @@ def top_lines(view: View, screen: Screen, height: int | None = None) -> list[str
         shown = sorted(shown, key=lambda one: {"busy": 1, "idle": 2}.get(one.worker.state, 0))[:room]
     hidden = len(view.workers) - len(shown)
     more = [f"and {hidden:,} more; `farm top --once` lists them all."] * bool(hidden)
-    return [_totals([one.worker for one in view.workers]), "", *_worker_lines(shown, screen), *more, *rest]
+    return [_totals([one.worker for one in view.workers]), "", *_worker_lines(shown, screen, is_cut), *more, *rest]
 
 
 def _totals(workers: Sequence[Worker]) -> str:
@@ -65,7 +72,7 @@ def _totals(workers: Sequence[Worker]) -> str:
     )
 
 
-def _worker_lines(workers: Sequence[WorkerView], screen: Screen) -> list[str]:
+def _worker_lines(workers: Sequence[WorkerView], screen: Screen, is_cut: bool) -> list[str]:
     has_cards = any(one.worker.gpu_name for one in workers)
     rows = [
         (
@@ -74,12 +81,22 @@ def _worker_lines(workers: Sequence[WorkerView], screen: Screen) -> list[str]:
             *(_card_cells(one.card) if has_cards else ()),
             one.worker.state,
             one.user,
-            shortened(": ".join(filter(None, [one.worker.note, one.case])), _LONGEST_CASE),
+            shortened(_doing(one), _LONGEST_CASE),
         )
         for one in workers
     ]
     headings = ("worker", "device", *(("MHz", "°C", "util") if has_cards else ()), "state", "user", "case")
-    return Table.of_rows(headings, rows).lines(screen)
+    return (
+        Table.of_rows(headings, rows)
+        .narrowed(screen.width, _DISPENSABLE_OF_WORKERS * is_cut, _ROOM_FOR_CASE)
+        .lines(screen)
+    )
+
+
+def _doing(view: WorkerView) -> str:
+    """The case comes first, since the note may be of another run's install."""
+    note = view.worker.note or ""
+    return f"{view.case} ({note.removesuffix('.')})" if view.case and note else view.case or note
 
 
 def _card_cells(card: Reading | None) -> tuple[str, str, str]:
@@ -92,7 +109,7 @@ def _card_cells(card: Reading | None) -> tuple[str, str, str]:
     )
 
 
-def _failure_lines(failures: Sequence[FailureView], screen: Screen) -> list[str]:
+def _failure_lines(failures: Sequence[FailureView], screen: Screen, is_cut: bool) -> list[str]:
     rows = [
         (
             f"{spell_age(time.time() - one.at)} ago",
@@ -103,4 +120,6 @@ def _failure_lines(failures: Sequence[FailureView], screen: Screen) -> list[str]
         )
         for one in failures
     ]
-    return ["", *Table.of_rows(("failed", "run", "user", "status", "case"), rows).lines(screen)] if rows else []
+    table = Table.of_rows(("failed", "run", "user", "status", "case"), rows)
+    table = table.narrowed(screen.width, _DISPENSABLE_OF_FAILURES * is_cut, _ROOM_FOR_FAILURE)
+    return ["", *table.lines(screen)] if rows else []

@@ -7,9 +7,14 @@ from contextlib import suppress
 
 import pytest
 from celery import Celery
+from msgspec.structs import replace
 
+from farm import Client
+from farm.client.overview import Overview
 from farm.launcher import Slot
 from farm.ledger import roster
+from farm.render.screen import Screen
+from farm.render.top import top_lines
 from farm_workers.service.state import worker_record
 from sites import Site, naps, until, visits, with_eight_gpus
 
@@ -35,7 +40,7 @@ def listen(app, events, is_listening):
             pass
 
 
-def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop):
+def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, monkeypatch):
     with_eight_gpus(site)
     site.farm("workers", "start", "--gpus", "0,6")
     h100, a100, address = f"{HOST}-gpu0", f"{HOST}-gpu6", site.ledger().address
@@ -57,6 +62,16 @@ def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop):
     assert line.split()[4:] == ["1000", "40", "2%", "busy", "alice", "nap", "sleep", "fwd", "case=2", "seconds=0.0"]
     assert "1 error, 999 pending" in top and high in top and "\x1b" not in top
     assert "case=1 seconds=0.0: RuntimeError: told to fail" in top
+
+    # The user is that of the case in hand, even if the roster still names another run.
+    stale = [replace(one, run=high, note="Installing tiny.") for one in roster.live_workers(site.ledger())]
+    monkeypatch.setattr("farm.client.overview.live_workers", lambda _: stale)
+    with Client(address.url) as client:
+        view = Overview(client.server).read()
+    wide = " ".join("\n".join(top_lines(view, Screen(200, False))).split())
+    assert "alice nap sleep fwd case=2 seconds=0.0 (Installing tiny)" in wide
+    narrow = "\n".join(line[:80] for line in top_lines(view, Screen(80, False), height=24))
+    assert all(words in narrow for words in ("case=2", "999 pending", "left", "RuntimeError"))
 
     inspect = app.control.inspect(limit=2, timeout=60)
     assert [task["args"] for task in inspect.active()[f"celery@{h100}"]] == [[f"{low}/h100/0"]]
