@@ -6,9 +6,12 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from farm.client.bisecting.search import Search
 from made_up import farm
 
 PAGE = Path(__file__).parents[2] / "docs" / "history.md"
@@ -122,6 +125,18 @@ def test_a_commit_that_was_slow_by_chance_is_not_confirmed(running_site, commits
     done = bisect(running_site, commits, "a", "slow")
     assert re.findall(f"{commits['c'][:12]} (bad|good)", done.stderr) == ["bad", "good"]
     assert done.stdout == commits["slow"] + "\n"
+
+
+@pytest.mark.parametrize(("rest", "is_all"), [(1.01, True), (1.1, False)])
+def test_what_a_commit_leaves_unexplained_is_measured_against_the_bad_end(rest, is_all):
+    def reading(ratio):
+        return {"case": SimpleNamespace(ratio=ratio, interval=(ratio, ratio), base=None, new=None)}
+
+    trials = Mock(**{"measure.return_value": [Mock(**{"reading.return_value": reading(rest)})]})
+    search = Search(trials, ["good", "found", "bad"], SimpleNamespace(threshold=0.05), print)
+    search.symptoms, search._codes = reading(7.9), {0: "a", 1: "b", 2: "c"}
+    assert search._is_all(1, reading(7.2)) == is_all
+    trials.plan.assert_called_once_with(["found", "bad"], ["case"])
 
 
 def test_it_finds_what_is_wrong_and_what_mends_it(running_site, commits):

@@ -139,18 +139,28 @@ class Search:
                 self._record_finding(number, findings[number])
             return None
         changes = made_worse(self._reading(measured, good, bad))
-        return Step(self._line[good], self._line[bad], changes, self._is_all(readings[bad][-1])) if changes else None
+        if not changes:
+            return None
+        return Step(self._line[good], self._line[bad], changes, self._is_all(bad, readings[bad][-1]))
 
-    def _is_all(self, reading: Reading) -> bool:
-        """Whether the bad end is no worse than this."""
+    def _is_all(self, number: int, reading: Reading) -> bool:
+        """Whether the bad end is no worse than this commit."""
+        if self._codes[number] == self._codes[len(self._line) - 1]:
+            return True
+        doubtful = []
         for case, symptom in self.symptoms.items():
             change = reading.get(case)
             if not symptom.interval:
                 if change is None or change.verdict != "broken":
                     return False
             elif change and change.interval and symptom.interval[0] > change.interval[1] * (1 + self._limits.threshold):
-                return False
-        return True
+                doubtful.append(case)
+        if not doubtful:
+            return True
+        # Those two ratios are from different trials, which may differ by more than either's interval.
+        (measured,) = self._trials.measure([self._trials.plan([self._line[number], self._line[-1]], doubtful)])
+        rest = self._reading(measured, number, -1)
+        return bool(rest) and not near_threshold(rest, self._limits.threshold)
 
     def _reading(self, measured: Measured, base: int, number: int) -> Reading:
         with suppress(BadInput):
