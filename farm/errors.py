@@ -60,6 +60,7 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
         return f"unknown {kind} {name!r}; there are none"
     typed = str(name).casefold()
     completions = [candidate for candidate in by_folded if candidate.startswith(typed)]
+    completions = completions or [candidate for candidate in by_folded if candidate.endswith(f"-{typed}")]
     nearest = completions if len(completions) == 1 else difflib.get_close_matches(typed, by_folded, n=1, cutoff=0.5)
     suggestion = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     choices = list(by_folded.values())

@@ -48,7 +48,7 @@ def cancel(run_id: str | None, force: bool, url: str | None) -> None:
     """Stop a run, by default your latest. Its results so far are kept."""
     with options.open_client(url) as client:
         run = client.get_run(run_id)
-        notify(f"Cancelled {run.cancel(force=force):,} cases of run {run.id}.")
+        notify(f"Cancelled {counted(run.cancel(force=force), 'case')} of run {run.id}.")
 
 
 @click.command()
@@ -60,7 +60,7 @@ def retry(run_id: str | None, force: bool, url: str | None) -> None:
     with options.open_client(url, keep_server=True) as client:
         run = client.get_run(run_id)
         retried = run.retry(force=force)
-        notify(f"Queued {retried:,} cases of run {run.id} again.")
+        notify(f"Queued {counted(retried, 'case')} of run {run.id} again.")
         for reason in run.status()["obstacles"] if retried else []:
             notify(reason)
 
@@ -90,7 +90,7 @@ def rm(run_ids: tuple[str, ...], older_than: float | None, force: bool, url: str
     with options.open_client(url) as client:
         if older_than is not None:
             return notify(f"Removed {counted(client.remove_older_than(older_than, force=force), 'run')}.")
-        doomed = [client.get_run(run_id) for run_id in run_ids]
+        doomed = [client.get_run(run_id) for run_id in dict.fromkeys(run_ids)]
         for run in [] if force else doomed:  # all or none
             run.require_removable()
         for run in doomed:

@@ -76,7 +76,8 @@ def stop(names: tuple[str, ...], drain: bool, url: str | None) -> None:
     """
     from farm import launcher
 
-    if drain:
+    supervisors = [] if names else launcher.local_supervisors()
+    if drain and (names or supervisors):
         notify("Waiting for the work in hand. If you interrupt this, the workers still stop.")
     if names:
         from farm.client.remote_workers import stop_workers
@@ -85,9 +86,9 @@ def stop(names: tuple[str, ...], drain: bool, url: str | None) -> None:
             for name in stop_workers(client.server, names, drain):
                 notify(plain(f"Stopped {name}."))
         return
-    supervisors = launcher.local_supervisors()
     (launcher.drain_supervisors if drain else launcher.stop_supervisors)(supervisors)
-    notify("Stopped this host's workers." if supervisors else "You have no workers on this host.")
+    none = "You have no workers on this host. To stop those of another, name them or their host."
+    notify("Stopped this host's workers." if supervisors else none)
 
 
 @workers.command()

@@ -169,7 +169,7 @@ class Client:
         self.server.note_write()
         scripts = [suite for suite in record.suites if suite.is_script]
         cases = record.cases - sum(len(suite.variants) or 1 for suite in scripts)
-        queued = [f"{cases:,} cases"] * bool(cases) + [counted(len(scripts), "script")] * bool(scripts)
+        queued = [counted(cases, "case")] * bool(cases) + [counted(len(scripts), "script")] * bool(scripts)
         more = " Its search adds more as it goes." * any(suite.search for suite in record.suites)
         self.notify(f"Queued {' and '.join(queued)} as run {record.id}.{more}")
         return Run(self.server, record, owner=self)

@@ -46,7 +46,9 @@ def find_logs(server: ServerConnection, name: str | None) -> list[Log]:
         if name in (None, host, f"{host}-supervisor"):
             chosen.append(Log(f"{host}-supervisor", worker=worker.id, of_supervisor=True))
     if name is not None and not chosen:
-        raise BadInput(unknown("worker", name, [*(log.name for log in here), *(one.name for one in workers)]))
+        others = (known for one in workers for known in (one.host, one.name, f"{one.host}-supervisor"))
+        message = unknown("worker or host", name, [*(log.name for log in here), *others])
+        raise BadInput(f"{message}\nThe logs of a worker that has stopped can be read only on its host.")
     return chosen
 
 

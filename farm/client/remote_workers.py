@@ -52,7 +52,7 @@ def stop_workers(server: ServerConnection, names: Sequence[str], drain: bool) ->
 
 def _only_those_meant(live: Sequence[Worker], name: str) -> list[Worker]:
     if not (found := named(live, name)):
-        raise BadInput(unknown("worker", name, [worker.name for worker in live]))
+        raise BadInput(unknown("worker or host", name, [*(one.host for one in live), *(one.name for one in live)]))
     if len(found) > 1 and any(worker.host != name for worker in found):
         ids = ", ".join(f"{worker.id} (pid {worker.pid})" for worker in found)
         raise BadInput(f"{len(found)} workers are named {name}; give one's id instead: {ids}")

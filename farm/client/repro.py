@@ -70,8 +70,8 @@ def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -
     if row["build"]:
         code = resolve_at(code, None, Path.cwd(), [], notify, is_built=True)
     if row["variant"]:
-        origin = f"its variant {row['variant']}" + (f", at {row['git_commit']}" if row["git_commit"] else "")
-        notify(f"This runs the files, interpreter and variables of now, whatever those of {origin} were.")
+        origin = row["variant"] + (f" (commit {row['git_commit'][:12]})" if row["git_commit"] else "")
+        notify(f"The row is of the variant {origin}. This uses your current files, interpreter and variables.")
     # The files of `sources` are in the row's hash, and where they were is not known.
     elif code.bundle and row["source_hash"] not in (None, code.bundle.digest) and matrix and "sources" not in matrix:
         notify(f"{where}, or a file that it uses, has changed since this row was measured.")

@@ -64,7 +64,9 @@ class Ledger:
         try:
             yield self._client
         except redis.AuthenticationError:
-            raise Unavailable(f"the server at {self.address} refused the password in the URL") from None
+            has_one = self.address.options.get("password")
+            problem = "refused the password in the URL" if has_one else "needs a password, and the URL has none"
+            raise Unavailable(f"the server at {self.address} {problem}") from None
         except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse) as error:
             raise Unreachable(f"cannot reach the server at {self.address}: {error}") from None
         except redis.ResponseError as error:

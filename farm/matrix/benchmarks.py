@@ -12,7 +12,7 @@ from farm.matrix.request import GivenFiles
 from farm.matrix.schema import Bench, Matrix
 from farm.matrix.variants import freeze_variants, with_setup
 from farm.records import Variant
-from farm.sources.describe import CannotImportHere
+from farm.sources.describe import CannotImportHere, CannotSetUpHere
 from farm.sources.resolve import Code, resolve, split_reference
 from farm.sources.revisions import resolve_at
 from farm.text.words import some_of
@@ -86,11 +86,13 @@ def description_of(
             found = _imported(benchmark, described)
     except CannotImportHere as reason:
         if bench.providers is None and not providers_are_set:
-            raise place.error(
-                f"it cannot be imported on this host: {reason}\nIf the workers can import it, spell out `providers`. "
-                "If it is your own module, import it from beside the benchmark, or list it in `sources`. "
-                "If it is a package, list it in `requirements`."
-            ) from None
+            hint = "If the workers can import it, spell out `providers`."
+            if not isinstance(reason, CannotSetUpHere):
+                hint += (
+                    " If it is your own module, import it from beside the benchmark, or list it in `sources`."
+                    " If it is a package, list it in `requirements`."
+                )
+            raise place.error(f"it cannot be imported on this host: {reason}\n{hint}") from None
         notify(f"{place}: it cannot be imported on this host, so the workers will check its names: {reason}")
         return None
     if benchmark.attribute not in found:

@@ -34,6 +34,10 @@ class CannotImportHere(Exception):
     """This host lacks a module or a GPU that a worker may have."""
 
 
+class CannotSetUpHere(CannotImportHere):
+    """Its install or its build has failed on this host."""
+
+
 class Describer:
     """Each import is in a new fork of a process that keeps torch and Triton loaded. Threads may share it."""
 
@@ -56,7 +60,7 @@ class Describer:
                     found = self._describe(code, settings)
                     attempt.notify(f"On this host, {cause(str(failure))}")
                     return found
-                raise CannotImportHere(str(failure)) from None
+                raise CannotSetUpHere(str(failure)) from None
             return self._describe(code, (*settings, *setup.env), prepared)
 
     def _describe(self, code: Code, settings: Settings, prepared: Prepared | None = None) -> dict[str, Description]:

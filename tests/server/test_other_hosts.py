@@ -36,6 +36,7 @@ def test_the_printed_line_joins_a_worker_and_the_password_shows_nowhere(site, re
         assert "RuntimeError" in row["detail"]
         wrong = other.farm("status", env={"FARM_URL": url.replace(password, password + "x")}, expect=3)
         assert "refused the password" in wrong.stderr
+        assert "the URL has none" in other.call("status", "--url", f"redis://127.0.0.1:{port}", expect=3).stderr
         arguments = [process.cmdline() for process in site.processes() + other.processes()]
         site.farm("server", "stop")
         down = other.farm("--url", url, "status", expect=3)
