@@ -31,6 +31,7 @@ def top(once: bool, url: str | None) -> None:
         problem: list[str] = []
         with suppress(KeyboardInterrupt), Live(console=console, screen=True, auto_refresh=False) as live:
             while True:
+                screen.width = console.width  # the window may have been resized
                 lines = problem + top_lines(view, screen, console.height - len(problem))
                 live.update(Text.from_ansi("\n".join(lines), no_wrap=True, overflow="ellipsis"), refresh=True)
                 time.sleep(_REFRESH_S)

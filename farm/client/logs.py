@@ -63,6 +63,8 @@ def read_logs(server: ServerConnection, logs: list[Log], last: int, follow: bool
                 log.offset = piece.offset
                 yield from ((log.name, line) for line in piece.lines)
                 silent.discard(log.worker)
+            elif follow and (successor := _successor(server, log)):
+                log.worker = successor
             elif log.worker not in silent:
                 silent.add(log.worker)
                 problems.append(why_silent(log.name))
@@ -81,6 +83,18 @@ def _read(server: ServerConnection, log: Log, last: int, timeout: float) -> LogP
     request = requests.ReadLog(last, log.offset, log.of_supervisor)
     with suppress(Unavailable):
         return requests.ask(server.ledger, {log.worker: request}, LogPiece, timeout).get(log.worker)
+    return None
+
+
+def _successor(server: ServerConnection, log: Log) -> str | None:
+    """A worker that is stopped and started again has the same name and log, but another id."""
+    with suppress(Unavailable):
+        ids = [
+            one.id
+            for one in running_workers(server)
+            if log.name == (f"{one.host}-supervisor" if log.of_supervisor else one.name)
+        ]
+        return None if log.worker in ids else next(iter(ids), None)
     return None
 
 

@@ -28,7 +28,7 @@ def named(workers: Sequence[Worker], name: str) -> list[Worker]:
 
 
 def why_silent(name: str) -> str:
-    return f"{name} does not answer. Its host may be cut off, or have an older farm."
+    return f"{name} does not answer. It may have stopped, or its host may be cut off or have an older farm."
 
 
 def stop_workers(server: ServerConnection, names: Sequence[str], drain: bool) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A farm that several users share: priorities, monitors, and workers that are run from another host."""
 
+import functools
 import json
 import socket
 import threading
@@ -10,9 +11,10 @@ from celery import Celery
 from msgspec.structs import replace
 
 from farm import Client
+from farm.client.logs import Log, read_logs
 from farm.client.overview import Overview
 from farm.launcher import Slot
-from farm.ledger import roster
+from farm.ledger import requests, roster
 from farm.render.screen import Screen
 from farm.render.top import top_lines
 from farm_workers.service.state import worker_record
@@ -38,6 +40,10 @@ def listen(app, events, is_listening):
         receiver.on_consume_ready = lambda *_, **__: is_listening.set()
         for _ in receiver.itercapture(wakeup=False):
             pass
+
+
+def ask_briefly(ask, ledger, questions, *rest):
+    return {} if "earlier" in questions else ask(ledger, questions, *rest)
 
 
 def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, monkeypatch):
@@ -91,6 +97,9 @@ def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, mo
     assert f"{a100} | " in laptop.call("workers", "logs").stdout
     logged = laptop.call("workers", "logs", h100).stdout
     assert "ready on NVIDIA H100" in logged and "A100" not in logged
+    with Client(address.url) as client, monkeypatch.context() as patch:  # as after it is stopped and started again
+        patch.setattr("farm.client.logs.requests.ask", functools.partial(ask_briefly, requests.ask))
+        assert "ready on" in next(read_logs(client.server, [Log(h100, worker="earlier")], 40, follow=True))[1]
     assert "Did you mean" in laptop.call("workers", "stop", a100, f"{HOST}-gpu1", expect=2).stderr
     assert laptop.call("workers", "stop", a100).stderr == f"Stopped {a100}.\n"
     assert "as alice@" in laptop.call("workers", "logs", f"{HOST}-supervisor").stdout
