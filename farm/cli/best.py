@@ -53,10 +53,12 @@ def _print(files: tuple[Path, ...], output_format: str, most: int | None, filter
     elif output_format == "triton":
         click.echo("\n".join(best.triton_lines(contests, order)))
     else:
-        is_table = output_format == "table"
-        click.echo(
-            table_of(contests, opened).as_json() if is_table else exports.as_json(list(best.winner_records(contests)))
-        )
+        if output_format == "table":
+            click.echo((table := table_of(contests, opened)).as_json())
+            if not all(card.code_hashes for card in table.cards.values()):
+                notify("These rows do not say what code was tuned, so farm.tuned will not notice when it changes.")
+        else:
+            click.echo(exports.as_json(list(best.winner_records(contests))))
         for loss in best.losses(contests, order):
             notify(loss)
     for compromise in compromises:

@@ -27,6 +27,10 @@ class Chooser:
         self._parameters, self._takes_others = parameters_of(self._plain)
         self._every = [winner for card in table.cards.values() for winner in card.winners]
         self._by_card: dict[str, list[Winner]] = {}
+        self._known = [*(one.name for one in self._parameters), *(LAUNCH_OPTIONS if is_kernel(function) else ())]
+        for name in defaults or ():  # now, since they are first used on some other machine
+            if name not in self._known and not self._takes_others:
+                raise BadInput(f"defaults: {unknown(f'argument of {self._plain.__name__}', name, self._known)}")
 
     def parameter_for(self, name: str) -> str:
         """A kernel's `M` is a matrix's `m`."""
@@ -37,6 +41,7 @@ class Chooser:
 
     def choose(self, shape: Mapping[str, Any], dtype: Any, device: Any, positional: int) -> Config:
         """`dtype` and `device` are the first tensor's. Arguments that the caller gives by position are left out."""
+        self._require_sizes(shape)
         if (card := _card_of(device)) not in self._by_card:
             self._by_card[card] = self._winners_on(card)
         if winners := self._by_card[card]:
@@ -48,6 +53,16 @@ class Chooser:
         given = list(inspect.signature(self._plain).parameters.values())[:positional]
         taken = {one.name for one in given if one.kind is not one.KEYWORD_ONLY}
         return {name: value for name, value in config.items() if name not in taken}
+
+    def _require_sizes(self, shape: Mapping[str, Any]) -> None:
+        """A tensor stands for its dtype, which is equally far from every size."""
+        for name in (name for name, value in shape.items() if is_dtype(value)):
+            parameter = self.parameter_for(name)
+            if not any(isinstance(one.params.get(parameter), str) for one in self._every):
+                raise BadInput(
+                    f"the key {name} of {self._plain.__name__} is a tensor or a dtype, and in {self._path} it is not. "
+                    'A function can give a size, as in key=lambda x, *_, **__: {"n": len(x)}'
+                )
 
     def _winners_on(self, name: str) -> list[Winner]:
         """None, with a warning, if the table cannot be trusted there."""
@@ -81,12 +96,11 @@ class Chooser:
 
     def _arguments(self, config: Config, drop_unknown: bool = False) -> Config:
         declared = {one.name: one for one in self._parameters}
-        known = [*declared, *(LAUNCH_OPTIONS if is_kernel(self._function) else ())]
         arguments = {}
         for name, value in config.items():
             if name in declared and value is not None and declared[name].kind in ("dtype", "float"):
                 value = getattr(sys.modules["torch"], value) if declared[name].kind == "dtype" else float(value)
-            if name in known or self._takes_others:
+            if name in self._known or self._takes_others:
                 arguments[name] = value
             elif not drop_unknown:
                 raise BadInput(

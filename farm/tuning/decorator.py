@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from farm.errors import BadInput, require, unknown
 from farm.tuning.chooser import Chooser, Config
-from farm.tuning.kernels import is_kernel, python_function
+from farm.tuning.kernels import awaits_jit, is_kernel, python_function
 from farm.tuning.table import read_table
 
 Key = Sequence[str] | Callable[..., Mapping[str, Any]]
@@ -18,6 +19,7 @@ _Lookup = Callable[[tuple[Any, ...], dict[str, Any]], Config]  # takes a call's 
 _Items = tuple[tuple[str, Any], ...]  # of a config; torch.compile cannot take a dict as a constant
 
 _MOST_REMEMBERED = 4096  # shapes
+_SERIALS = itertools.count()
 
 
 def tuned(table: str | os.PathLike[str], key: Key = (), defaults: Config | None = None) -> Callable[[Any], Any]:
@@ -36,17 +38,20 @@ def tuned(table: str | os.PathLike[str], key: Key = (), defaults: Config | None 
         require("what farm.tuned decorates", plain, type(tuned), "a function or a Triton kernel")
         if type(function).__name__ == "Autotuner":
             raise BadInput(f"farm.tuned takes the place of triton.autotune; remove that from {plain.__name__}")
+        if not is_kernel(function) and awaits_jit(plain):
+            raise BadInput(f"put farm.tuned above triton.jit on {plain.__name__}, since below it, it would do nothing")
         path = Path(table).expanduser()
         path = beside if (beside := Path(inspect.getfile(plain)).parent / path).exists() else path
         lookup = _lookup(Chooser(read_table(path), path, function, defaults), plain, key)
         if is_kernel(function):
             return TunedKernel(function, lookup)
 
-        @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **lookup(args, kwargs))
 
-        return call
+        # torch.compile keeps eight compilations for a code object, which every tuned function would otherwise share.
+        call.__code__ = call.__code__.replace(co_name=plain.__name__)
+        return functools.wraps(function)(call)
 
     return decorate
 
@@ -75,7 +80,7 @@ def _lookup(chooser: Chooser, function: Callable[..., Any], key: Key) -> _Lookup
     declared = inspect.signature(function).parameters
     for name in names:
         if name not in declared:
-            hint = '. A function can give the shape too, as in key=lambda x, **_: {"n": len(x)}'
+            hint = '. A function can give the shape too, as in key=lambda x, *_, **__: {"n": len(x)}'
             raise BadInput(unknown(f"argument of {function.__name__}", name, declared) + hint)
         chooser.parameter_for(name)
     positional = [
@@ -91,7 +96,10 @@ def _lookup(chooser: Chooser, function: Callable[..., Any], key: Key) -> _Lookup
                 raise TypeError(f"{function.__name__}() is missing the argument {name!r}")
         return tuple(chooser.choose(dict(zip(names, values, strict=True)), dtype, device, count).items())
 
-    def choose(*question: Any) -> _Items:
+    # torch.compile guards on this text but not on `choose`, and would give one table's config to another's function.
+    identity = str(next(_SERIALS))
+
+    def choose(_identity: str, *question: Any) -> _Items:
         return remembered(*question)
 
     # As torch.compiler.assume_constant_result marks it, which takes seconds to import.
@@ -101,6 +109,8 @@ def _lookup(chooser: Chooser, function: Callable[..., Any], key: Key) -> _Lookup
         count, own_names, dtype, device = len(args), names, None, None
         if callable(key):
             shape = key(*args, **kwargs)
+            if type(shape) is not dict and not isinstance(shape, Mapping):
+                raise BadInput(f'the key of {function.__name__} must return a dict such as {{"n": 512}}, not {shape}')
             own_names, values = tuple(shape), [_hashable(value) for value in shape.values()]
         else:
             values = []
@@ -111,19 +121,17 @@ def _lookup(chooser: Chooser, function: Callable[..., Any], key: Key) -> _Lookup
             if hasattr(argument, "is_cuda"):
                 dtype, device = argument.dtype, argument.device
                 break
-        return dict(choose(dtype, device, count, own_names, *values), **kwargs)
+        return dict(choose(identity, dtype, device, count, own_names, *values), **kwargs)
 
     return lookup
 
 
 def _hashable(value: Any) -> Any:
     """Taking a size's index has torch.compile treat it as a constant. A tensor stands for its dtype."""
+    if type(value) is int:  # first, since torch.compile cannot ask a symbolic size for its attributes
+        return operator.index(value)
     if isinstance(value, list | tuple):
         return tuple([_hashable(one) for one in value])
     if hasattr(value, "is_cuda"):
         return value.dtype
-    return (
-        operator.index(value)
-        if type(value) is int or (type(value) is not bool and hasattr(value, "__index__"))
-        else value
-    )
+    return operator.index(value) if type(value) is not bool and hasattr(value, "__index__") else value

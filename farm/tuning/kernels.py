@@ -1,6 +1,7 @@
 """What tuning knows of Triton's kernels without importing Triton."""
 
 import inspect
+import re
 import sys
 from typing import Any
 
@@ -12,6 +13,15 @@ LIBRARIES = {*sys.stdlib_module_names, "farm", "numpy", "torch", "triton"}  # no
 def is_kernel(value: object) -> bool:
     """Whether it is launched as `value[grid](...)`."""
     return any(kind.__name__ in ("KernelInterface", "TunedKernel") for kind in type(value).__mro__)
+
+
+def awaits_jit(function: Any) -> bool:
+    """Whether its source has `triton.jit` above `farm.tuned`."""
+    try:
+        decorators = re.split(r"(?m)^\s*def ", inspect.getsource(function))[0]
+    except OSError:
+        return False
+    return bool(re.search(r"(?ms)^\s*@triton\.jit\b.*^\s*@[\w.]*tuned\(", decorators))
 
 
 def python_function(value: Any) -> Any:

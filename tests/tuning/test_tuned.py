@@ -100,6 +100,13 @@ def test_torch_compile_traces_it_whole(table):
 
     compiled = torch.compile(lambda x: scale(x, x.shape[0]) + 10 * scale(x, 400), fullgraph=True, backend="eager")
     assert [compiled(torch.ones(m))[0] for m in (4, 400, 5)] == [32, 33, 32]
+    other = farm.tuned(table(shape(4, {"B": 7})), key=lambda x, m: {"m": len(x)})(scale.__wrapped__)
+    assert other.__code__ is not scale.__code__  # or they would share one limit of compilations
+    compiled = torch.compile(other, fullgraph=True, dynamic=True, backend="eager")
+    assert compiled(torch.ones(4), 4)[0] == 7
+    third = farm.tuned(table(shape(4, {"B": 9})), key=["m"])(scale.__wrapped__)
+    compiled = torch.compile(lambda function, x: function(x, 4), fullgraph=True, backend="eager")
+    assert [compiled(one, torch.ones(1)) for one in (scale, third)] == [2, 9]
 
 
 def test_it_imports_nothing_heavy(table):
@@ -113,6 +120,12 @@ def test_mistakes_are_named(table, tmp_path, monkeypatch):
 
     def block(m, n=1, B=0):
         return B
+
+    def in_the_wrong_order():
+        @triton.jit
+        @farm.tuned(path)
+        def kernel(C: tl.constexpr = 1):
+            pass
 
     path = table(shape(1, {"C": 1}))
     (cut := tmp_path / "cut.json").write_text(path.read_text()[:50])
@@ -128,11 +141,16 @@ def test_mistakes_are_named(table, tmp_path, monkeypatch):
         (lambda: farm.tuned(path, key=["k"])(block), "unknown argument of block 'k'"),
         (lambda: farm.tuned(path, key=["n"])(block), "unknown parameter 'n'"),
         (lambda: farm.tuned(path, key=["m"])(block)(1), "sets C, which block does not take"),
+        (lambda: farm.tuned(path, key=["m"])(block)(torch.ones(1)), "m of block is a tensor"),
+        (lambda: farm.tuned(path, key=lambda m: (m,))(block)(1), "must return a dict"),
+        (lambda: farm.tuned(path, defaults={"b": 1})(block), "Did you mean 'B'"),
+        (in_the_wrong_order, "above triton.jit"),
     ]:
         with pytest.raises(BadInput, match=words), warnings.catch_warnings(action="error"):
             use()
     mixed = write(tmp_path / "b.parquet", [shape(1, {"B": 1}), shape(1, {"B": 1}, mode="bwd")])
     assert "choose with --mode" in command("best", mixed, "--format", "table", "-o", path, expect=2).stderr
+    assert "will not notice" in command("best", mixed, "--format", "table", "--mode", "bwd").stderr
     assert "overwritten" in command("best", mixed, "-o", mixed, expect=2).stderr
     assert json.loads(path.read_text())["cards"]
 
