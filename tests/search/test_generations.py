@@ -7,6 +7,7 @@ from collections import Counter
 import msgspec
 import pytest
 
+from farm.errors import BadInput
 from farm.ledger import leases, runs, submission
 from farm.ledger.cursor import Cursor
 from farm.ledger.leases import Entry
@@ -22,11 +23,11 @@ ENVIRONMENT = Environment("host", "worker", "0")
 SPACES = Spaces({"b": [Dimension([Parameter("k")], [[k] for k in range(60)])]})
 
 
-def submit(ledger):
+def submit(ledger, spaces=SPACES):
     """Two tables search one point, and so compete for its configs."""
     plan = Plan("test", "", [])
     for seed, points in enumerate([(1, 2), (2,)]):
-        search = Search(cases=12, spaces=msgspec.json.encode(SPACES).decode())
+        search = Search(cases=12, spaces=msgspec.json.encode(spaces).decode())
         suite = Suite("op", "op", Source("module"), Measure(seed=seed), baseline="a", search=search)
         cases = (Case("a", "fwd"), *(Case("b", "fwd", canonical_json({"k": k})) for k in range(seed, 8, 2)))
         plan.add([suite], (({"n": n}, cases) for n in points))
@@ -76,3 +77,11 @@ def test_no_case_is_planned_twice_and_the_run_ends_only_after_each_final(site, s
     assert sorted(given) == [12, 13, 13]
     assert len({row["case_id"] for row in rows}) == len(rows) == runs.read_progress(ledger, run).counts["ok"]
     assert Counter(row["param_n"] for row in rows) == {1: 13, 2: 25}
+
+
+def test_a_space_that_the_worker_cannot_read_is_not_taken_for_a_cancelled_run(site):
+    site.farm("server", "start")
+    run = submit(ledger := site.ledger(), msgspec.structs.replace(SPACES, where="from_a_newer_farm > 1"))
+    with pytest.raises(Exception, match="cannot read the submitter's space") as raised:
+        take_batch(ledger, run, Searcher(ledger), random.Random(0))
+    assert not isinstance(raised.value, BadInput)

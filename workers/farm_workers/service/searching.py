@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 
 from farm import routing
+from farm.errors import BadInput
 from farm.execution.finals import Candidate
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
@@ -85,7 +86,10 @@ class Searcher:
         neighbours = [*filter(None, [earlier]), *map(_times, filter(None, nearest))]
         tried = {one.config for one in searches.cases_at(run, group) if _lane(one) == lane}
         rng = random.Random(f"{suite.measure.seed} {group.params} {lane} {len(times)}")
-        configs = next_generation(space_of(suite.search, group.params, *lane), times, neighbours, tried, size, rng)
+        try:
+            configs = next_generation(space_of(suite.search, group.params, *lane), times, neighbours, tried, size, rng)
+        except BadInput as error:  # which would be taken for a cancelled run, and the batch tried again for ever
+            raise ValueError(f"its farm cannot read the submitter's space: {error}") from error
         variants = dict.fromkeys(one.case.variant for one in own)
         return [Case(*lane, config, variant) for config in configs for variant in variants]
 
