@@ -64,4 +64,9 @@ def print_plan(request: "Request") -> None:
     from farm.matrix.planning import plan_run
     from farm.render.plan import plan_lines
 
-    click.echo("\n".join(plan_lines(plan_run(request, notify))))
+    plan = plan_run(request, notify)
+    if plan.start_from:
+        from farm.client.search_starts import start_from
+
+        start_from(plan, plan.start_from, notify)
+    click.echo("\n".join(plan_lines(plan)))

@@ -74,7 +74,7 @@ class Expansion:
         self.providers = bench.providers or (description.providers if description else [])
         self._check_providers()
         self._parameters = {name: self._parameter(name, axis.place) for axis in bench.axes for name in axis.names}
-        self._tuned: dict[str, Parameter] = {}
+        self._tuned = {name: Parameter(name) for name in bench.idle_keys}
         self._dimensions = {provider: self._dimensions_of(provider, axes) for provider, axes in bench.tune.items()}
         self._configs = {} if bench.search else {name: _every_config(one) for name, one in self._dimensions.items()}
         self._excludes = [self._rule(entry, bench.place / "exclude" / n) for n, entry in enumerate(bench.exclude)]
@@ -86,6 +86,7 @@ class Expansion:
             bench.where.text if bench.where else None,
             list(self._parameters.values()),
             description.providers if description else self.providers,
+            list(bench.idle_keys),
         )
         self._filter = self._spaces.filter(bench.place / "where")
         self._has_grid = bool(bench.axes) or not bench.include
@@ -106,6 +107,8 @@ class Expansion:
             providers, place = [rule.provider] if rule.provider else self.providers, self._bench.place / "include"
             every_case = self._cases(providers, [rule.mode] if rule.mode else self._bench.modes)
             if not any(map(rule.adapted, every_case)):
+                if self._is_for_left_out(rule):
+                    continue
                 raise (place / index).error("no provider is tuned on all of these keys")
             for params in self._with_overrides(rule):
                 self._require_parameters(params, place / index)
@@ -114,8 +117,13 @@ class Expansion:
                         dict.fromkeys(filter(None, map(rule.adapted, self._with_starts(params, every_case))))
                     )
                 ):
+                    if self._is_for_left_out(rule):
+                        continue
                     raise (place / index).error("`where` and `exclude` leave its search no config to start from")
                 yield params, cases
+
+    def _is_for_left_out(self, rule: _Rule) -> bool:
+        return not rule.config.keys().isdisjoint(self._bench.idle_keys)
 
     def _with_starts(self, params: dict[str, Any], cases: tuple[Case, ...]) -> tuple[Case, ...]:
         """Under a search, a tuned provider stands as one untuned case until its first generation is drawn here."""
@@ -150,6 +158,7 @@ class Expansion:
             keys = tuple(sorted(rule.params))
             by_names.setdefault(keys, {}).setdefault(repr([rule.params[key] for key in keys]), []).append(index)
         unmatched = {index for index, rule in enumerate(self._excludes) if not (self._bench.search and rule.config)}
+        unmatched -= {index for index, rule in enumerate(self._excludes) if self._is_for_left_out(rule)}
         for rows in itertools.product(*axes):
             params = dict(zip(names, itertools.chain.from_iterable(rows), strict=True))
             cases = every_case

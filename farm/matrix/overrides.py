@@ -42,7 +42,9 @@ class Override:
                 return replace(bench, modes=parse_modes(values, self.axis.place))
             baseline = bench.baseline if bench.baseline in values else None
             tune = {provider: axes for provider, axes in bench.tune.items() if provider in values}
-            return replace(bench, providers=list(dict.fromkeys(values)), baseline=baseline, tune=tune)
+            narrowed = replace(bench, providers=list(dict.fromkeys(values)), baseline=baseline, tune=tune, idle_keys=())
+            kept = narrowed.tune_names
+            return replace(narrowed, idle_keys=tuple(name for name in bench.tune_names if name not in kept))
         if self.is_for_tuning(bench):
             return replace(bench, tune={name: self._among(axes, adds=False) for name, axes in bench.tune.items()})
         if bench.include and not bench.axes:

@@ -59,10 +59,12 @@ class Bench:
     tune: dict[str, list[Axis]] = field(default_factory=dict)  # by provider
     search: Search | None = None  # without its spaces
     weight: Any = None  # as given; see weights.py
+    idle_keys: tuple[str, ...] = ()  # the tuning keys of providers that --set left out, which filters may still name
 
     @property
     def tune_names(self) -> list[str]:
-        return list(dict.fromkeys(name for axes in self.tune.values() for axis in axes for name in axis.names))
+        own = (name for axes in self.tune.values() for axis in axes for name in axis.names)
+        return list(dict.fromkeys([*own, *self.idle_keys]))
 
     @property
     def axis_names(self) -> list[str]:

@@ -81,9 +81,11 @@ class Spaces(msgspec.Struct, frozen=True):
     where: str | None = None
     parameters: list[Parameter] = []  # that `where` may name, apart from the tuning keys
     providers: list[str] = []
+    idle_keys: list[str] = []  # as `Bench` has them
 
     def filter(self, place: Place) -> Filter | None:
         tuned = {one.name: one for own in self.dimensions.values() for each in own for one in each.parameters}
+        tuned |= {name: Parameter(name) for name in self.idle_keys}
         every = {one.name: one for one in self.parameters} | tuned
         return Where(self.where, place).bind(every, self.providers, tuned) if self.where else None
 

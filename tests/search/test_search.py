@@ -3,12 +3,15 @@
 import json
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import farm
+from farm.cli.submit import print_plan
 from farm.errors import BadInput
+from farm.matrix.overrides import overrides_from
 from farm.matrix.planning import plan_run
 from farm.matrix.request import Request
 from farm.sources.describe import Describer
@@ -33,7 +36,9 @@ def matrix(**changes):
 @pytest.fixture(scope="module")
 def planned():
     describer = Describer()
-    yield lambda **changes: plan_run(Request(matrix(**changes)), print, describer=describer)
+    yield lambda settings=None, notify=print, **changes: plan_run(
+        Request(matrix(**changes), overrides=overrides_from(settings)), notify, describer=describer
+    )
     describer.close()
 
 
@@ -62,6 +67,11 @@ def test_the_seed_fixes_the_start(planned):
     assert hint in map(json.loads, configs(planned(include=[{"n": 5, **hint}])))
 
 
+def test_filters_may_name_the_keys_of_a_provider_that_is_left_out(planned):
+    plan = planned({"provider": "torch", "a": 3}, pytest.fail, include=[{"n": 7, "a": 3}])
+    assert plan.cases == 3 and not configs(plan)
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -70,7 +80,7 @@ def test_the_seed_fixes_the_start(planned):
         ({"search": {"cases": 0}}, "search.cases: must be a whole number"),
         ({"search": {"seconds": "1m"}}, "must be a number of seconds"),
         ({"tune": None}, "nothing to search"),
-        ({"search": None}, "the limit is 5,000,000"),
+        ({"search": None}, "the limit is 5,000,000. Split it into runs, or try only some of its configs with search"),
         ({"search": None, "tune": {"tuned": SPACE | {"search": {"cases": 3}}}}, "goes above [bench.tune]"),
         ({"where": "a / (b - b) > 0"}, "division by zero"),
         ({"tune": {"tuned": {"autotuned": "nothing"}}}, "unknown kernel under triton.autotune 'nothing'"),
@@ -82,7 +92,9 @@ def test_a_bad_search_is_named(planned, changes, words):
     assert words in str(raised.value)
 
 
-def test_a_search_tries_its_budget_once_each_and_a_later_one_starts_from_it(client, tmp_path):
+def test_a_search_tries_its_budget_once_each_and_a_later_one_starts_from_it(
+    client, planned, tmp_path, monkeypatch, capsys
+):
     run = client.submit(matrix())
     run.wait()
     assert any("n=5: the best of" in notice for notice in client.notices)
@@ -103,6 +115,10 @@ def test_a_search_tries_its_budget_once_each_and_a_later_one_starts_from_it(clie
     }
     later = client.submit(matrix(axes={"n": 7}, search={"cases": 2}, measure={"seed": 9}), start_from=file)
     assert winners[6] in tuned(later.table().to_pylist(), 7)
+    dry = replace(planned(axes={"n": 7}, measure={"seed": 9}), start_from=file)
+    monkeypatch.setattr("farm.matrix.planning.plan_run", lambda *_: dry)
+    print_plan(None)
+    assert f"c={winners[6]['c']} " in capsys.readouterr().out
 
     command("best", file, "--format", "table", "-o", tmp_path / "table.json")
     text = (BENCHMARKS / "searchable.py").read_text()
