@@ -91,7 +91,8 @@ def profile(step: Callable[[], None], operators: set[str]) -> dict[str, float]:
 
 
 def measure(name: str, folder: Path, providers: list[str]) -> None:
-    matrix, train = folder / f"{name}.toml", [sys.executable, __file__, "--train", name]
+    # Without -P, transformers would take the kernels.py beside this file for the package of that name.
+    matrix, train = folder / f"{name}.toml", [sys.executable, "-P", __file__, "--train", name]
     capture = [sys.executable, "-m", "farm", "capture", "--steps", str(WARM_STEPS + 1), "-o", str(matrix), "--"]
     subprocess.run([*capture, *train], check=True)
     definitions = re.findall(r'(\w+) = farm.operator\("(\w+)\.(\w+)', (folder / f"{name}_operators.py").read_text())
