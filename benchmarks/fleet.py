@@ -51,6 +51,7 @@ options = parser.parse_args()
 class Sleeper:
     def __init__(self, ledger: Ledger, state: WorkerState, pool: object) -> None:
         self._environment = Environment("host", state.slot.name, "0", CARD, f"GPU-{state.slot.id}")
+        self.sources, self.searcher = SimpleNamespace(are_ready=lambda *_, **__: True), None
 
     def measure(self, run: str, suite: Suite, group: object, attempts: list[Attempt], *_: Any, **__: Any) -> Iterator:
         for attempt in attempts:

@@ -18,7 +18,9 @@ class Address:
         try:
             # An unescaped / ? or # ends the authority early, which would show the password as a host or a path.
             parts = urlsplit(address.url)
-            valid = "@" not in parts.query + parts.fragment and (parts.scheme == "unix" or "@" not in parts.path)
+            valid = "@" not in parts.query + parts.fragment
+            # redis-py would take database 0 for a path that is no number.
+            valid &= parts.scheme == "unix" or bool(re.fullmatch(r"/?[0-9]*/?", parts.path))
             valid &= bool(address.options.keys() & {"host", "path"})
         except ValueError:
             valid = False

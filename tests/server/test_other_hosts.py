@@ -49,7 +49,8 @@ def test_the_printed_line_joins_a_worker_and_the_password_shows_nowhere(site, re
 
 
 @pytest.mark.parametrize(
-    "url", ["localhost:6379", "http://:secret@host", "redis://:secret/x@host", "redis://:1#secret@h"]
+    "url",
+    ["localhost:6379", "http://:secret@host", "redis://:secret/x@host", "redis://:1#secret@h", "redis://:secret@h/db1"],
 )
 def test_a_malformed_url_is_refused_without_being_shown(url):
     with pytest.raises(BadInput) as caught:
