@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -108,7 +109,8 @@ def queue_cost(site: Site) -> str:
     os.environ["TEST_FOLDER"] = str(site.folder)
     suite, pool = Suite("nap", "nap", Source("naps"), Measure()), Pool(None, lambda: None)
     os.environ["PYTHONPATH"] = str(site.folder)
-    measurer = Measurer(None, WorkerState(Slot("", "bare", None, -1)), pool)
+    no_ledger = SimpleNamespace(call=lambda *_: None)
+    measurer = Measurer(no_ledger, WorkerState(Slot("", "bare", None, -1)), pool)
     pool.check_health()
     site.farm("workers", "start", "--cpus", "1")
     bare, queued = [], []
