@@ -80,7 +80,8 @@ def tile_of_product(
 
 @triton.jit
 def is_spoilt(total: tl.tensor) -> tl.tensor:
-    return ~(tl.abs(tl.sum(tl.sum(total, 1), 0)) < float("inf"))
+    # For sm_100, Triton 3.6 and 3.7 cannot compile a sum of the rows' sums.
+    return ~(tl.abs(tl.sum(total)) < float("inf"))
 
 
 @triton.jit
