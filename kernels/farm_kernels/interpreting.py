@@ -19,7 +19,7 @@ def for_interpreter(launch: Callable[..., Any], outputs_like: Callable[..., Any]
 
     @functools.wraps(launch)
     def interpreted_launch(*args: Any) -> Any:
-        with _boolean_masks():
+        with boolean_masks():
             outputs = launch(*map(_widened, args))
         if not any(map(_has_bf16, args)):
             return outputs
@@ -31,7 +31,7 @@ def for_interpreter(launch: Callable[..., Any], outputs_like: Callable[..., Any]
     return interpreted_launch
 
 
-def _boolean_masks() -> AbstractContextManager[Any]:
+def boolean_masks() -> AbstractContextManager[Any]:
     try:
         from triton.runtime.interpreter import interpreter_builder
 

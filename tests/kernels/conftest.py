@@ -1,6 +1,7 @@
 import pytest
 import triton
 
+from farm_kernels.interpreting import boolean_masks
 from quick_types import remember_types
 
 
@@ -8,3 +9,10 @@ from quick_types import remember_types
 def quick_interpreter(monkeypatch):
     if triton.knobs.runtime.interpret:
         remember_types(monkeypatch)
+
+
+@pytest.fixture
+def direct_launches():
+    """For tests that bypass a family's launcher, which would keep the interpreter's masks boolean."""
+    with boolean_masks():
+        yield

@@ -14,6 +14,8 @@ from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.expressions import scalar_digit
 from kernel_checks import DEVICE, randn
 
+pytestmark = pytest.mark.usefixtures("direct_launches")
+
 CONVOLUTION = "nc(h+r)(w+s),crsk->nkhw"
 SHIFTED = "nc(h + sh[c])(w + sw[c]),ck->nkhw"
 

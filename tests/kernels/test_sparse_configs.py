@@ -9,6 +9,8 @@ from farm_kernels.sparse.masks import make_mask
 from farm_kernels.sparse.planning import plan
 from kernel_checks import DEVICE, error, randn
 
+pytestmark = pytest.mark.usefixtures("direct_launches")
+
 H100 = Card(132, 227 * 1024, True)
 
 
