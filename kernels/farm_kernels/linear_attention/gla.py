@@ -13,17 +13,11 @@ from torch.autograd.function import once_differentiable
 
 from farm_kernels.arguments import require_tensor
 from farm_kernels.launching import launcher
-from farm_kernels.linear_attention import chunk_gradients, decoding, recurrent
+from farm_kernels.linear_attention import chunk_gradients, recurrent
 from farm_kernels.linear_attention.chunk_scan import Scan
 from farm_kernels.linear_attention.configs import chunk_size
-from farm_kernels.linear_attention.inputs import (
-    checked_states,
-    checked_tokens,
-    has_no_state,
-    new_state,
-    refuse,
-    transposed,
-)
+from farm_kernels.linear_attention.dispatch import attend
+from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse
 from farm_kernels.linear_attention.sequences import Sequences
 
 
@@ -103,13 +97,7 @@ def _gla(
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v, scale = checked_tokens(q, k, v, scale)
     require_tensor("g", g, shape=q.shape, device=q.device)
-    initial, bounds = checked_states(q, v, initial, bounds, v_first)
-    if schedule == "fused_recurrent" and decoding.is_a_step(bounds, q, k, v, g, initial):
-        o, final = decoding.step(q, k, v, g.contiguous(), initial, bounds, scale, bool(wants_final), bool(v_first))
-        return o, final if wants_final else None
-    initial = transposed(initial) if v_first else initial
-    o, final = _Gla.apply(q, k, v, g.contiguous(), initial, bounds, scale, bool(wants_final), schedule)
-    return o, None if not wants_final else transposed(final) if v_first else final
+    return attend(_Gla, schedule, (q, k, v, g.contiguous()), scale, initial, wants_final, v_first, bounds)
 
 
 class _Gla(torch.autograd.Function):

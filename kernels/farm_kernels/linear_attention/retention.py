@@ -10,16 +10,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from farm_kernels.launching import launcher
-from farm_kernels.linear_attention import decoding, parallel, recurrent
+from farm_kernels.linear_attention import parallel, recurrent
 from farm_kernels.linear_attention.chunk_scan import Scan
-from farm_kernels.linear_attention.inputs import (
-    checked_states,
-    checked_tokens,
-    has_no_state,
-    new_state,
-    refuse,
-    transposed,
-)
+from farm_kernels.linear_attention.dispatch import attend
+from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse, transposed
 from farm_kernels.linear_attention.reference import retention_gates
 from farm_kernels.linear_attention.sequences import Sequences
 
@@ -109,13 +103,7 @@ def _retention(
     bounds: Tensor | None,
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v, scale = checked_tokens(q, k, v, scale)
-    initial, bounds = checked_states(q, v, initial, bounds, v_first)
-    if schedule == "fused_recurrent" and decoding.is_a_step(bounds, q, k, v, initial):
-        o, final = decoding.step(q, k, v, None, initial, bounds, scale, bool(wants_final), bool(v_first))
-        return o, final if wants_final else None
-    initial = transposed(initial) if v_first else initial
-    o, final = _Retention.apply(q, k, v, initial, bounds, scale, bool(wants_final), schedule)
-    return o, None if not wants_final else transposed(final) if v_first else final
+    return attend(_Retention, schedule, (q, k, v), scale, initial, wants_final, v_first, bounds)
 
 
 class _Retention(torch.autograd.Function):
