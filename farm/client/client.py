@@ -27,7 +27,6 @@ from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
 from farm.records import Suite
-from farm.server import managed
 from farm.sources.bundle import Bundle
 from farm.text.words import counted
 
@@ -184,7 +183,7 @@ class Client:
 
     def status(self) -> list[Status]:
         """Of everyone's runs, newest first, as `farm status --json` prints it."""
-        return statuses(self.server.ledger, self.notify) if self.server.url or managed.has_data() else []
+        return statuses(self.server.ledger, self.notify) if self.server.may_have_runs else []
 
     def remove_older_than(self, seconds: float, *, force: bool = False) -> int:
         """Removes your runs that ended longer ago than that, or by `force` everyone's. Returns how many.
@@ -205,6 +204,4 @@ class Client:
         return sum(runs.remove_if_unchanged(self.server.ledger, run) for run in doomed)
 
     def _summaries(self) -> list[Summary]:
-        if not (self.server.url or managed.has_data()):
-            return []
-        return list(summaries.read_all(self.server.ledger, self.notify))
+        return list(summaries.read_all(self.server.ledger, self.notify)) if self.server.may_have_runs else []

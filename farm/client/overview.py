@@ -13,7 +13,6 @@ from farm.host.gpus import Reading
 from farm.ledger import activity, requests, runs, summaries
 from farm.ledger.roster import live_workers
 from farm.render.top import FailureView, View, WorkerView
-from farm.server import managed
 from farm.text.words import spell_case
 
 _RUNS, _FAILURES = 12, 5
@@ -27,7 +26,7 @@ class Overview:
         self._spelled = functools.lru_cache(1024)(self._spell)
 
     def read(self) -> View:
-        if not (self._server.url or managed.has_data()):
+        if not self._server.may_have_runs:
             return View([], [], False, [])
         ledger = self._server.ledger
         workers, in_hand, failed = (

@@ -11,6 +11,7 @@ from farm.ledger.connection import Ledger
 from farm.matrix.plan import Plan
 from farm.matrix.planning import plan_run
 from farm.matrix.request import Request
+from farm.server import managed
 from farm.server.access import open_ledger
 from farm.sources.describe import Describer
 
@@ -35,6 +36,11 @@ class ServerConnection:
                 opening = open_ledger(self.url, self.notify, keep_server=self._keep_server)
                 self._ledger = self.on_close.enter_context(opening)
         return self._ledger
+
+    @property
+    def may_have_runs(self) -> bool:
+        """It does not start the managed server to find that there are none."""
+        return bool(self.url) or managed.has_data()
 
     def plan(self, request: Request) -> Plan:
         self.require_open()

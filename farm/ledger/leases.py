@@ -66,9 +66,6 @@ class Lease:
     def is_recorded(self, case: int) -> bool:
         return f"{case}:{self.generations.get(case, 0)}" in self.recorded
 
-    def renew(self) -> None:
-        self._call("renew")
-
     def begin(self, case: int) -> None:
         """Notes which case to blame if this worker dies. Once the batch has cost a worker, it waits to be sure."""
         self._post("begin", case)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from farm import routing
 from farm.errors import Unavailable
-from farm.ledger import keys
+from farm.ledger import keys, leases
 from farm.ledger.connection import Ledger
 from farm.ledger.summaries import Heading
 from farm.matrix.plan import Plan
@@ -66,7 +66,7 @@ def write(ledger: Ledger, plan: Plan, priority: str = routing.NORMAL) -> RunReco
 
 def start(ledger: Ledger) -> None:
     with suppress(Unavailable):  # the run is in, and any worker's sweep will start it
-        ledger.call("sweep")
+        leases.sweep(ledger)
 
 
 def wait_until_on_disk(ledger: Ledger) -> None:

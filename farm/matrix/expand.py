@@ -112,15 +112,11 @@ class Expansion:
                 raise (place / index).error("no provider is tuned on all of these keys")
             for params in self._with_overrides(rule):
                 self._require_parameters(params, place / index)
-                if not (
-                    cases := tuple(
-                        dict.fromkeys(filter(None, map(rule.adapted, self._with_starts(params, every_case))))
-                    )
-                ):
-                    if self._is_for_left_out(rule):
-                        continue
+                adapted = map(rule.adapted, self._with_starts(params, every_case))
+                if cases := tuple(dict.fromkeys(filter(None, adapted))):
+                    yield params, cases
+                elif not self._is_for_left_out(rule):
                     raise (place / index).error("`where` and `exclude` leave its search no config to start from")
-                yield params, cases
 
     def _is_for_left_out(self, rule: _Rule) -> bool:
         return not rule.config.keys().isdisjoint(self._bench.idle_keys)

@@ -40,6 +40,7 @@ _VALUES: dict[str, tuple[tuple[type, ...], Callable[[Any], bool], str]] = {  # t
     "precision": ((int, float), lambda value: 0 <= value < 1, "a share of the median below 1, such as 0.005 for ±0.5%"),
     "compile_ahead": ((bool,), lambda _: True, "true or false"),
 }
+_LIMITS = {"cases": _COUNT, "seconds": _SECONDS}  # of a search
 
 
 @dataclass(frozen=True)
@@ -155,11 +156,8 @@ def _search(bench: dict[str, Any], place: Place) -> Search:
         raise place.error("give it a limit, as in search = { cases = 300 } or search = { seconds = 60 }")
     if not bench.get("tune"):
         raise place.error("there is nothing to search: list the values to try under [bench.tune.PROVIDER]")
-    for key, value in _table(limits, place, ("cases", "seconds")).items():
-        types, is_in_range, wanted = _COUNT if key == "cases" else _SECONDS
-        if type(value) not in types or not is_in_range(value):
-            raise (place / key).error(f"must be {wanted}, not {value!r}")
-    return Search(limits.get("cases"), float(limits["seconds"]) if "seconds" in limits else None)
+    given = _table(limits, place, tuple(_LIMITS))
+    return Search(**{key: _in_range(value, place / key, *_LIMITS[key]) for key, value in given.items()})
 
 
 def _axes(table: Any, place: Place) -> list[Axis]:
@@ -241,11 +239,8 @@ def parse_measure(table: Any, place: Place, defaults: Measure) -> Measure:
     for key, value in settings.items():
         if key in _CHOICES:
             settings[key] = _choice(_text(value, place / key), place / key, key, _CHOICES[key])
-            continue
-        types, is_in_range, wanted = _VALUES[key]
-        if type(value) not in types or not is_in_range(value):
-            raise (place / key).error(f"must be {wanted}, not {value!r}")
-        settings[key] = types[-1](value)
+        else:
+            settings[key] = _in_range(value, place / key, *_VALUES[key])
     measure = replace(defaults, **settings)
     if measure.min_samples <= measure.max_samples:
         return measure
@@ -253,6 +248,13 @@ def parse_measure(table: Any, place: Place, defaults: Measure) -> Measure:
         raise (place / "min_samples").error(f"must not be above max_samples, which is {measure.max_samples}")
     given = settings.get("min_samples") or settings["max_samples"]  # the limit that was not named gives way
     return replace(measure, min_samples=given, max_samples=given)
+
+
+def _in_range(value: Any, place: Place, types: tuple[type, ...], holds: Callable[[Any], bool], wanted: str) -> Any:
+    """As the last of the types."""
+    if type(value) not in types or not holds(value):
+        raise place.error(f"must be {wanted}, not {value!r}")
+    return types[-1](value)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -127,7 +127,7 @@ def test_after_an_outage_leases_are_extended_before_any_is_reaped(ledger):
         client.set(keys.SWEPT, time.time() - 60)
     leases.sweep(ledger)
     leases.sweep(ledger)
-    lease.renew()
+    assert ledger.call("renew", lease.ref, lease.token)
     assert take_task(ledger) is None
 
 
