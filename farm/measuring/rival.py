@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from farm.api import Skip
 from farm.measuring import warning_texts
 from farm.measuring.checking.call import Call
-from farm.measuring.checking.draws import Draw, derived_draw, with_one_input_changed
+from farm.measuring.checking.draws import Draw, derived_draw, draw_with_marked_padding, with_one_input_changed
 from farm.measuring.checking.guards import OutputBands
 from farm.measuring.checking.judge import Judge
 from farm.measuring.checking.outcome import Outcome
@@ -98,6 +98,8 @@ class Rival:
         if self._later_draws is None:
             if timer and self._judge_further_calls(judge, timer):
                 return False
+            if self._is_guarded:
+                self._try_marked_padding(judge)
             # No one else runs in between, so whatever an earlier call left behind belongs to another draw.
             others = [draw for draw in judge.truths.by_draw if draw is not self._first and self._is_guarded]
             in_place = [one for draw in others if not draw.is_apart for one in (draw, self._first)]
@@ -227,6 +229,26 @@ class Rival:
             finally:
                 if draw.is_apart:  # which comes last
                     self._call.release_inputs()
+
+    def _try_marked_padding(self, judge: Judge) -> None:
+        """Only its writes count, since a right provider may read the zeros there."""
+        if judge.truths.habits.writes_padding or not (draw := draw_with_marked_padding(self._first)):
+            return
+        try:
+            with self._turn():
+                self._call.first(draw.load())
+                self._device.synchronize()
+                judge.drop_result()
+        except Exception as error:
+            if self._device.fault():
+                raise
+            if isinstance(error, Failure) and error.status == "wrong":
+                with judge.truths.for_a_turn(draw):  # the reference may write there too
+                    if error.fatal or not judge.truths.habits.writes_padding:
+                        raise
+        finally:
+            if not self._device.fault():
+                self._first.load()
 
     def _call_on(self, judge: Judge, draw: Draw) -> None:
         doubted: Outcome | None = None

@@ -186,13 +186,16 @@ def test_the_fused_sums_are_torchs(monkeypatch, dtype, finer, columns):
     actual = truth.to(dtype)
     actual[-1] += 0.5
     both = torch.nn.functional.pad(torch.stack((actual - truth, truth)), (0, -9001 % columns)).view(2, -1, columns)
-    expected = torch.cat((both.square().sum(2), both.square().sum(1), both.abs().amax((1, 2))[:, None]), 1)
-    sums, summary = fused.squares(actual, truth, columns, 0.0)
-    torch.testing.assert_close(sums, expected, rtol=1e-4, atol=0)
-    totals, worst_line = both.square().sum((1, 2)).tolist(), (sums[0] / sums[1])[:-1].max().item()
-    assert summary == pytest.approx([*totals, *expected[:, -1].tolist(), worst_line], rel=1e-4)
+    sums = torch.cat((both.square().sum(2), both.square().sum(1)), 1)
+    peaks = torch.cat((both.abs().amax(2), both.abs().amax(1)), 1)
+    found, summary = fused.line_statistics(actual, truth, columns, 0.0)
+    torch.testing.assert_close(found, torch.cat((sums, peaks)), rtol=1e-4, atol=0)
+    worst_line = max((sums[0] / sums[1]).max().item(), (peaks[0] / peaks[1]).max().item() ** 2)
+    assert summary == pytest.approx(
+        [*both.square().sum((1, 2)).tolist(), *peaks.amax(1).tolist(), worst_line], rel=1e-4
+    )
     actual[5000] = NAN
-    assert math.isnan(fused.squares(actual, truth, columns, 0.0)[1][0])
+    assert math.isnan(fused.line_statistics(actual, truth, columns, 0.0)[1][0])
 
 
 @pytest.mark.gpu

@@ -13,6 +13,8 @@ from farm.measuring.checking.snapshot import Snapshot
 from farm.measuring.checking.stray_writes import StrayWrite, find_stray_writes
 from farm.measuring.checking.structure import Structure
 
+Aliases = dict[int, torch.Tensor]  # by the identity of the tensor that each stands for
+
 
 class Arguments:
     def __init__(self, prepare: Callable[..., Any] | None, keep_grad: bool) -> None:
@@ -57,13 +59,13 @@ class Arguments:
         if self.is_repeated:
             self._own.add(tensors, self._shared)
 
-    def bound(self) -> tuple[Args, dict[str, torch.Tensor]]:
-        """The arguments of one call, and those of their tensors that require grad."""
+    def bound(self) -> tuple[Args, dict[str, torch.Tensor], Aliases]:
+        """The arguments of one call, those of their tensors that require grad, and the tensors made for this call."""
         for generator, state in self._generators:
             generator.set_state(state)
-        fresh: dict[int, torch.Tensor] = {}
+        fresh: Aliases = {}
         args = _with_fresh_tensors(self._leaves, fresh, self._structure.held_ids)
-        return args, {place: fresh.get(id(one), one) for place, one in self._differentiable.items()}
+        return args, {place: fresh.get(id(one), one) for place, one in self._differentiable.items()}, fresh
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return tensor in self._shared or tensor in self._own
@@ -77,11 +79,11 @@ class Arguments:
         before = self._before.get(place)
         return self._original(before) if isinstance(before, torch.Tensor) else None
 
-    def inputs_at(self, places: Collection[str] | None) -> dict[str, Any]:
+    def inputs_at(self, places: Collection[str] | None, given: Aliases) -> dict[str, Any]:
         """With None, all that have changed. A copy that `prepare` put in an input's place stands for it."""
         if places is not None and not places:
             return {}
-        now = trees.leaves(self.inputs)
+        now = {place: _as_left(leaf, given) for place, leaf in trees.leaves(self.inputs).items()}
         if places is None:
             written = self._shared.changed()
             # One with a history, such as the weight under weight_norm, is worked out anew from the others.
@@ -100,7 +102,7 @@ class Arguments:
                 self._copied = {
                     one for one in places if one in prepared and not self._has_changed(one, now.get(one), written)
                 }
-            now |= {place: prepared.get(place) for place in self._copied}
+            now |= {place: _as_left(prepared.get(place), given) for place in self._copied}
         return {place: now[place] for place in places if place in now}
 
     def is_addition(self, place: str) -> bool:
@@ -192,11 +194,19 @@ def _state_of(leaf: Any) -> Any:
     return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
 
 
+def _as_left(leaf: Any, given: Aliases) -> Any:
+    """`x.data = …`, and most updates of a sparse tensor, give other memory to the call's own alias alone."""
+    if (alias := given.get(id(leaf))) is None:
+        return leaf
+    now, before = ([storages.address(part) for part in storages.parts_of([one])] for one in (alias, leaf))
+    return leaf if now == before else alias
+
+
 def _without_history(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.is_leaf else trees.leaf_like(tensor, tensor)
 
 
-def _with_fresh_tensors(item: Any, fresh: dict[int, torch.Tensor], held: frozenset[int]) -> Any:
+def _with_fresh_tensors(item: Any, fresh: Aliases, held: frozenset[int]) -> Any:
     """A call may give a tensor history or another shape. One that a list or an object holds is restored there."""
     if isinstance(item, torch.Tensor):
         if id(item) not in held and id(item) not in fresh:

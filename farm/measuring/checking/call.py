@@ -9,7 +9,7 @@ import torch
 
 from farm.api import BACKWARD_MODES, Provider
 from farm.measuring.checking import kinks, trees
-from farm.measuring.checking.arguments import Arguments
+from farm.measuring.checking.arguments import Aliases, Arguments
 from farm.measuring.checking.draws import Args, Draw
 from farm.measuring.checking.outcome import Gradients, Outcome
 from farm.measuring.checking.snapshot import Snapshot
@@ -37,6 +37,8 @@ class Call:
         self._has_run = False
         self._args: Args = ()
         self._wanted: dict[str, torch.Tensor] = {}
+        self._aliases: Aliases = {}  # for the next call
+        self._given: Aliases = {}  # to the last
         self._output: Any = None
         self._gradients: tuple[torch.Tensor | None, ...] = ()
         self._upstream: dict[str, torch.Tensor] = {}  # by the place in the provider's own output
@@ -98,7 +100,7 @@ class Call:
 
     def outcome(self) -> Outcome:
         if not self.has_backward:
-            return Outcome(self._finish(self._output), self.arguments.inputs_at(self._changed_inputs))
+            return Outcome(self._finish(self._output), self.inputs_at(self._changed_inputs))
         gradients: Gradients = dict(zip(self._wanted, self._gradients, strict=True))
         if self._provider.prepare:
             gradients = self._through_prepare(gradients)
@@ -107,33 +109,38 @@ class Call:
                 gradients[place] = extra if (known := gradients.get(place)) is None else known + extra
         return Outcome(gradients=gradients, has_forward=False)
 
+    def inputs_at(self, places: Collection[str] | None) -> dict[str, Any]:
+        """As the last call left them. With None, all that it changed."""
+        return self.arguments.inputs_at(places, self._given)
+
     @property
     def result(self) -> tuple[Any, ...]:
         """What `outcome` needs of the last `run`. A CUDA graph writes to the same tensors again."""
-        return self._output, self._gradients
+        return self._output, self._gradients, self._given
 
     def replayed(self, result: tuple[Any, ...]) -> None:
-        (self._output, self._gradients), self._has_run, self.runs = result, True, self.runs + 1
+        (self._output, self._gradients, self._given), self._has_run, self.runs = result, True, self.runs + 1
 
     def raw_answer(self) -> list[Any]:
         """The leaves from which `outcome` follows, apart from changed inputs."""
         return list(self._gradients if self.has_backward else trees.leaves(self._output).values())
 
     def drop_result(self) -> None:
-        self._output, self._gradients, self._has_run = None, (), False
+        self._output, self._gradients, self._given, self._has_run = None, (), {}, False
 
     def release_inputs(self) -> None:
         """Until the next `first`."""
         self.arguments = Arguments(self._provider.prepare, keep_grad=self._mode != "inference")
-        self._args, self._wanted, self._upstream, self._through_finish = (), {}, {}, {}
+        self._args, self._wanted, self._aliases, self._upstream, self._through_finish = (), {}, {}, {}, {}
         self._draw = Draw((), Snapshot(), 0)
 
     def _bind(self) -> None:
         # So that a provider that draws random numbers can be checked.
         self._seed(self._draw.seed, self._uses_python_random)
-        self._args, self._wanted = self.arguments.bound()
+        self._args, self._wanted, self._aliases = self.arguments.bound()
 
     def _forward(self) -> None:
+        self._given = self._aliases
         with self._autocast():
             self._output = self._provider.function(*self._args)
 
@@ -180,7 +187,7 @@ class Call:
         if not self._upstream or not self._wanted:
             raise Failure("error", "its output has no gradient; make it a torch.autograd.Function, or leave out bwd")
         self.arguments.protect(self._upstream.values())
-        return trees.copies((finished, self.arguments.inputs_at(self._changed_inputs)))
+        return trees.copies((finished, self.inputs_at(self._changed_inputs)))
 
 
 def _differentiate(seeds: list[tuple[torch.Tensor, torch.Tensor]], wanted: dict[str, torch.Tensor]) -> Gradients:

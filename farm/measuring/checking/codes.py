@@ -16,6 +16,7 @@ QUANTISED = (torch.int8, torch.uint8, torch.float8_e8m0fnu, _FP4, *_SIGN_AND_MAG
 _SHARE_PER_FLOOR, _LEAST_SHARE = 15, 0.02  # a value of 30 steps that was rounded to bf16 crosses a tie one time in 12
 _BIAS = 0.02  # of a step, on average; truncating has 0.5
 _LONG_ROW, _ROW_SHARE = 32, 0.2  # beyond the usual share: a row's scale may be rounded too
+_FEWEST_FLUSHED = 8
 _CHUNK = 2**22
 
 
@@ -24,6 +25,7 @@ class _Tally:
     codes: int
     differing: int
     far: int
+    flushed: int  # small codes that became zero, if no other small code is far off
     bias: float  # the larger of the mean steps up and away from zero
 
 
@@ -67,6 +69,8 @@ class Codes:
         share = max(_SHARE_PER_FLOOR * self._floor, _LEAST_SHARE)
         if found.far:
             return f"is off by more than one code in {found.far:,} places"
+        if found.flushed >= _FEWEST_FLUSHED:
+            return f"is zero in place of {found.flushed:,} small codes"
         if found.differing > share * found.codes + 3 * math.sqrt(share * found.codes):
             return f"differs in {found.differing / found.codes:.1%} of its codes, and ties explain {share:.0%}"
         if found.bias > _BIAS + 4 * math.sqrt(found.differing) / found.codes:
@@ -79,18 +83,20 @@ class Codes:
         return None
 
     def _tally(self, got: torch.Tensor, want: torch.Tensor, reading: torch.dtype | None) -> _Tally:
-        totals = torch.zeros(5, dtype=torch.int64, device=got.device)
+        totals = torch.zeros(7, dtype=torch.int64, device=got.device)
         for ours, theirs in zip(got.split(_CHUNK), want.split(_CHUNK), strict=True):
             expected = _ordinals(theirs, reading)
             steps = _ordinals(ours, reading) - expected
-            is_far = steps.abs() > 1
+            is_far = is_off = steps.abs() > 1
+            is_zeroed = is_off & (steps == -expected)
             if reading in _SIGN_AND_MAGNITUDE:  # near zero, fp8 has steps that are finer than the inputs' rounding
-                is_far &= (_values(ours, self.dtype) - _values(theirs, self.dtype)).abs() > self._floor * self._largest
+                gaps = (_values(ours, self.dtype) - _values(theirs, self.dtype)).abs()
+                is_far = is_off & (gaps > self._floor * self._largest)
             steps = steps.clamp(-1, 1)
-            counted = (torch.ones_like(steps), steps != 0, is_far, steps, steps * expected.sign())
+            counted = (torch.ones_like(steps), steps != 0, is_far, is_off, is_zeroed, steps, steps * expected.sign())
             totals += torch.stack([one.sum() for one in counted])
-        codes, differing, far, up, outwards = totals.tolist()
-        return _Tally(codes, differing, far, max(abs(up), abs(outwards)) / codes)
+        codes, differing, far, off, zeroed, up, outwards = totals.tolist()
+        return _Tally(codes, differing, far, zeroed if zeroed == off else 0, max(abs(up), abs(outwards)) / codes)
 
     def _located(self, reason: str, error: float, got: torch.Tensor, want: torch.Tensor) -> Mismatch:
         shown = torch.uint8 if self.dtype == _FP4 else self.dtype

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from farm.measuring.checking import guards, storages, trees
 from farm.measuring.checking.offloading import Offloaded, offloaded
 from farm.measuring.checking.snapshot import Snapshot
+from farm.measuring.checking.stray_writes import with_marked_padding
 
 Args = tuple[Any, ...]
 
@@ -113,6 +114,12 @@ def derived_draw(first: Draw, seed: int) -> Draw:
     return replace(
         first, snapshot=_shrunk(first, _floats(first), first), seed=seed, is_derived=True, may_break_rules=True
     )
+
+
+def draw_with_marked_padding(first: Draw) -> Draw | None:
+    """The first, which must be loaded, if its views have zeros in their padding."""
+    snapshot = with_marked_padding(first.snapshot, trees.tensors(first.args))
+    return None if snapshot is None else replace(first, snapshot=snapshot, is_derived=True)
 
 
 def with_one_input_changed(first: Draw, derived: Draw) -> list[Draw]:

@@ -20,10 +20,11 @@ class Errors:
     rows: int
     squares: torch.Tensor  # of the error, then of the truth; the sum for each row, then for each column
     unit: float  # in which `squares` are taken
+    peaks: torch.Tensor  # the largest element of each, laid out as `squares`
     norm_ratio: float
     worst: float
     largest: float  # of the truth
-    worst_line: float  # the largest error of a row or column, relative to that line alone
+    worst_line: float  # the largest error of a row or column, relative to that line alone, by norm or by peak
     beyond_limit: float = 0.0  # the largest relative error of such an element
 
     @property
@@ -58,7 +59,7 @@ def measure(actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf) 
     if actual.dtype.is_floating_point:  # a truth that overflows the dtype is infinite there
         limit = min(limit, torch.finfo(actual.dtype).max)
     if fused.suits(actual, truth):
-        found = fused.squares(actual.contiguous(), truth.contiguous(), columns, slack)
+        found = fused.line_statistics(actual.contiguous(), truth.contiguous(), columns, slack)
         errors = found and _errors(*found, rows)
         least, most = _SAFE_TO_SQUARE
         if errors and math.isfinite(errors.relative) and least < errors.largest < min(most, limit):
@@ -69,7 +70,7 @@ def measure(actual: torch.Tensor, truth: torch.Tensor, limit: float = math.inf) 
 def reaches(truth: torch.Tensor, least: float, limit: float) -> bool:
     """Whether some element's size lies between the two. It may say no in error, where it has no quick way to tell."""
     flat = truth.view(-1)
-    found = fused.suits(flat, flat) and fused.squares(flat, flat, _SEGMENT, 0.0, limit)
+    found = fused.suits(flat, flat) and fused.line_statistics(flat, flat, _SEGMENT, 0.0, limit)
     return bool(found and found[1][3] > least)
 
 
@@ -95,26 +96,28 @@ def _chunk_for(tensor: torch.Tensor) -> int:
 
 
 def _in_chunks(actual: torch.Tensor, truth: torch.Tensor, rows: int, columns: int, limit: float) -> Errors:
-    sums = torch.zeros(2, rows + columns + 1, dtype=torch.float64, device=actual.device)
+    statistics = torch.zeros(4, rows + columns, dtype=torch.float64, device=actual.device)
+    sums, peaks = statistics.split(2)
     unit, beyond_limit, height = 1.0, 0.0, max(1, _chunk_for(truth) // columns)
     if actual.dtype in (torch.float64, torch.complex128):  # nothing wider can hold their squares
         unit = max(size.max().item() for _, size, _ in differences(actual, truth, limit)) or 1.0
     for number, (error, size, beyond) in enumerate(differences(actual, truth, limit, height * columns)):
         both = torch.nn.functional.pad(torch.stack((error, size)), (0, -len(size) % columns)).view(2, -1, columns)
-        sums[:, -1] = torch.maximum(sums[:, -1], both.amax((1, 2)))
+        these_rows = slice(number * height, number * height + both.shape[1])
+        peaks[:, these_rows] = both.amax(2)
+        peaks[:, rows:] = torch.maximum(peaks[:, rows:], both.amax(1))
         both = both.div_(unit).square_()
-        sums[:, number * height : number * height + both.shape[1]] = both.sum(2)
-        sums[:, rows:-1] += both.sum(1)
+        sums[:, these_rows] = both.sum(2)
+        sums[:, rows:] += both.sum(1)
         beyond_limit = beyond_limit if beyond is None else max(beyond_limit, beyond.max().item())
-    worst_line = (sums[0, :-1] / sums[1, :-1]).nan_to_num_(0.0, math.inf).amax(0, keepdim=True)
-    return _errors(
-        sums, torch.cat((sums[:, rows:-1].sum(1), sums[:, -1], worst_line)).tolist(), rows, unit, beyond_limit
-    )
+    ratios = torch.cat((sums[0] / sums[1], (peaks[0] / peaks[1]).square_())).nan_to_num_(0.0, math.inf)
+    summary = torch.cat((sums[:, rows:].sum(1), peaks.amax(1), ratios.amax(0, keepdim=True)))
+    return _errors(statistics, summary.tolist(), rows, unit, beyond_limit)
 
 
 def _errors(
-    sums: torch.Tensor, summary: list[float], rows: int, unit: float = 1.0, beyond_limit: float = 0.0
+    statistics: torch.Tensor, summary: list[float], rows: int, unit: float = 1.0, beyond_limit: float = 0.0
 ) -> Errors:
     error, size, worst, largest, line = summary
     norm_ratio = math.sqrt(error / size) if size else 0.0 * error
-    return Errors(rows, sums[:, :-1], unit, norm_ratio, worst, largest, math.sqrt(line), beyond_limit)
+    return Errors(rows, statistics[:2], unit, statistics[2:], norm_ratio, worst, largest, math.sqrt(line), beyond_limit)

@@ -1,6 +1,7 @@
 """The rule for floating-point answers: an error is allowed in proportion to the truth, as a whole and locally."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import torch
 
 from farm.measuring.checking import errors, kinks, mismatch
 from farm.measuring.checking.errors import Errors
-from farm.measuring.checking.lines import LINE_LEEWAY, RUN_LEEWAY, bad_lines
+from farm.measuring.checking.lines import LINE_LEEWAY, RUN_LEEWAY, bad_lines, lines_with_bad_elements
 from farm.measuring.checking.mismatch import UNWRITTEN, Mismatch
 from farm.measuring.checking.updates import Update
 
@@ -162,12 +163,14 @@ class Floats:
 
     def _worst_line(self, level: _Level, found: Errors, allowed: float) -> tuple[str, float, torch.Tensor] | None:
         """Whether it is a row or a column, its error, and a flat mask of all such lines."""
-        (error, size), own = found.squares.sqrt(), level.own.squares[0].sqrt() * (level.own.unit / found.unit)
-        rows, columns = found.rows, len(size) - found.rows
-        for name, lines, length in (("row", slice(rows), columns), ("column", slice(rows, None), rows)):
-            underflow = math.sqrt(length) * torch.finfo(self.dtype).tiny / found.unit
+        rows, columns = found.rows, found.squares.shape[1] - found.rows
+        norms = (*found.squares.sqrt(), level.own.squares[0].sqrt() * (level.own.unit / found.unit))
+        rules = ((bad_lines, norms), (lines_with_bad_elements, (*found.peaks, level.own.peaks[0])))
+        sides = (("row", slice(rows), columns), ("column", slice(rows, None), rows))
+        for (rule, (error, size, own)), (name, lines, length) in itertools.product(rules, sides):
+            underflow = torch.finfo(self.dtype).tiny * (math.sqrt(length) / found.unit if rule is bad_lines else 1)
             counted = error[lines] * (error[lines] > underflow)
-            bad = bad_lines(counted, size[lines], own[lines], allowed, length)
+            bad = rule(counted, size[lines], own[lines], allowed, length)
             if bad.any():
                 among = (bad[:, None] if name == "row" else bad).expand(rows, columns).reshape(-1)
                 return name if length > 1 else "element", (error[lines] / size[lines])[bad].max().item(), among

@@ -55,21 +55,21 @@ def suits(actual: torch.Tensor, truth: torch.Tensor) -> bool:
 
 
 @_unless_off
-def squares(
+def line_statistics(
     actual: torch.Tensor, truth: torch.Tensor, columns: int, slack: float, limit: float = math.inf
 ) -> tuple[torch.Tensor, list[float]]:
-    """Of the error, then of the truth: the sum of squares of each row and of each column, then the largest element.
+    """For each row and then each column: the error's and the truth's sums of squares, then their largest elements.
 
-    With that come both totals, both largest elements, and the largest ratio of two such sums.
+    With that come both totals, both largest elements, and the largest square of a line's error relative to itself.
     The tensors are flat. A NaN anywhere shows in a total. The truth's largest is the largest below `limit`.
     """
     count = actual.numel()
     rows, width = -(-count // columns), 32 if columns <= 64 else 256
     work = torch.float64 if torch.float64 in (actual.dtype, truth.dtype) else torch.float32
-    sums = torch.zeros(2, rows + columns + 1, dtype=work, device=actual.device)
+    sums = torch.zeros(4, rows + columns, dtype=work, device=actual.device)
     across = -(-columns // width)
     down = max(1, min(2 * _PROGRAMS // across, -(-rows * width // _TILE)))
-    _sum_squares[across, down](actual, truth, sums, count, rows, columns, slack, limit, _TILE // width, width)
+    _reduce_lines[across, down](actual, truth, sums, count, rows, columns, slack, limit, _TILE // width, width)
     summary = _on_host(actual.is_cuda, torch.float64, 5)
     _summarise[(1,)](sums, summary, rows, columns, _WORDS, num_warps=16)
     if actual.is_cuda:
@@ -115,7 +115,7 @@ def _on_host(is_pinned: bool, dtype: torch.dtype, count: int) -> torch.Tensor:
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _sum_squares(
+def _reduce_lines(
     actual_ptr: tl.tensor,
     truth_ptr: tl.tensor,
     sums_ptr: tl.tensor,
@@ -129,7 +129,7 @@ def _sum_squares(
 ) -> None:
     zeros = tl.zeros([HEIGHT, WIDTH], sums_ptr.dtype.element_ty)
     error_squares, truth_squares, worst, largest = zeros, zeros, zeros, zeros
-    truth_sums_ptr = sums_ptr + rows + columns + 1
+    lines = rows + columns
     column = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
     for tile in range(tl.program_id(1), tl.cdiv(rows, HEIGHT).to(tl.int32), tl.num_programs(1)):
         row = tl.cast(tile, tl.int64) * HEIGHT + tl.arange(0, HEIGHT)
@@ -139,17 +139,18 @@ def _sum_squares(
         error = tl.abs(tl.load(actual_ptr + at, inside, other=0.0).to(zeros.dtype) - truth)
         error = tl.where(error <= slack, 0.0, error)
         tl.atomic_add(sums_ptr + row, tl.sum(error * error, 1), row < rows, sem="relaxed")
-        tl.atomic_add(truth_sums_ptr + row, tl.sum(truth * truth, 1), row < rows, sem="relaxed")
+        tl.atomic_add(sums_ptr + lines + row, tl.sum(truth * truth, 1), row < rows, sem="relaxed")
+        below = tl.where(tl.abs(truth) < limit, tl.abs(truth), 0.0)
+        tl.atomic_max(sums_ptr + 2 * lines + row, tl.max(error, 1), row < rows, sem="relaxed")
+        tl.atomic_max(sums_ptr + 3 * lines + row, tl.max(below, 1), row < rows, sem="relaxed")
         error_squares += error * error
         truth_squares += truth * truth
-        worst, largest = (
-            tl.maximum(worst, error),
-            tl.maximum(largest, tl.where(tl.abs(truth) < limit, tl.abs(truth), 0.0)),
-        )
-    tl.atomic_add(sums_ptr + rows + column, tl.sum(error_squares, 0), column < columns, sem="relaxed")
-    tl.atomic_add(truth_sums_ptr + rows + column, tl.sum(truth_squares, 0), column < columns, sem="relaxed")
-    tl.atomic_max(sums_ptr + rows + columns, tl.max(worst), sem="relaxed")
-    tl.atomic_max(truth_sums_ptr + rows + columns, tl.max(largest), sem="relaxed")
+        worst, largest = tl.maximum(worst, error), tl.maximum(largest, below)
+    column_ptr = sums_ptr + rows + column
+    tl.atomic_add(column_ptr, tl.sum(error_squares, 0), column < columns, sem="relaxed")
+    tl.atomic_add(column_ptr + lines, tl.sum(truth_squares, 0), column < columns, sem="relaxed")
+    tl.atomic_max(column_ptr + 2 * lines, tl.max(worst, 0), column < columns, sem="relaxed")
+    tl.atomic_max(column_ptr + 3 * lines, tl.max(largest, 0), column < columns, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["rows", "columns"])
@@ -157,19 +158,24 @@ def _summarise(
     sums_ptr: tl.tensor, summary_ptr: tl.tensor, rows: tl.int64, columns: tl.int64, BLOCK: tl.constexpr
 ) -> None:
     zeros = tl.zeros([BLOCK], sums_ptr.dtype.element_ty)
-    error_total, truth_total, worst_line = zeros, zeros, zeros
+    error_total, truth_total, worst, largest, worst_line = zeros, zeros, zeros, zeros, zeros
     lines = rows + columns
     for block in range(tl.cdiv(lines, BLOCK).to(tl.int32)):
         at = tl.cast(block, tl.int64) * BLOCK + tl.arange(0, BLOCK)
         error = tl.load(sums_ptr + at, at < lines, other=0.0)
-        truth = tl.load(sums_ptr + lines + 1 + at, at < lines, other=0.0)
+        truth = tl.load(sums_ptr + lines + at, at < lines, other=0.0)
+        error_peak = tl.load(sums_ptr + 2 * lines + at, at < lines, other=0.0)
+        truth_peak = tl.load(sums_ptr + 3 * lines + at, at < lines, other=0.0)
+        worst, largest = tl.maximum(worst, error_peak), tl.maximum(largest, truth_peak)
+        peak_ratio = tl.where(error_peak > 0, error_peak / truth_peak, 0.0)
+        worst_line = tl.maximum(worst_line, peak_ratio * peak_ratio)
         error_total += tl.where(at >= rows, error, 0.0)
         truth_total += tl.where(at >= rows, truth, 0.0)
         worst_line = tl.maximum(worst_line, tl.where(error > 0, error / truth, 0.0))
     tl.store(summary_ptr, tl.sum(error_total))
     tl.store(summary_ptr + 1, tl.sum(truth_total))
-    tl.store(summary_ptr + 2, tl.load(sums_ptr + lines))
-    tl.store(summary_ptr + 3, tl.load(sums_ptr + 2 * lines + 1))
+    tl.store(summary_ptr + 2, tl.max(worst))
+    tl.store(summary_ptr + 3, tl.max(largest))
     tl.store(summary_ptr + 4, tl.max(worst_line))
 
 

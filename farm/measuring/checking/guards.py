@@ -99,6 +99,15 @@ def is_in_band(original: torch.Tensor, offset: int) -> bool:
     return len(rest) < BAND_BYTES + 8 and bool((rest == _BEHIND_INPUTS).all())
 
 
+def is_size_of(storage_bytes: int, tensor_bytes: int) -> bool:
+    """Whether a storage holds only so many bytes, with or without a band."""
+    return storage_bytes in (tensor_bytes, _with_band(tensor_bytes))
+
+
+def _with_band(size: int) -> int:
+    return size + BAND_BYTES + -size % 8
+
+
 def _any_touched(bands: list[torch.Tensor]) -> bool:
     by_device = [[band for band in bands if band.device == device] for device in {band.device for band in bands}]
     return any(bool((torch.cat(some) != _BEHIND_OUTPUTS).any()) for some in by_device)
@@ -118,7 +127,7 @@ def _add_band(tensor: torch.Tensor, pattern: int, is_empty: bool = False) -> tor
     size = storage.nbytes()
     if is_empty:
         storage.resize_(0)  # which spares a copy
-    storage.resize_(size + BAND_BYTES + -size % 8)
+    storage.resize_(_with_band(size))
     memory = storages.whole(tensor, torch.uint8)
     if is_empty:
         memory.fill_(0xFF)

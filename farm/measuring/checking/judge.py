@@ -87,7 +87,7 @@ class Judge:
     def _digest(self) -> object:
         leaves = self._call.raw_answer()
         if not self._call.has_backward:
-            leaves += self._call.arguments.inputs_at(self.truths.by_draw[self.truths.first].changed_inputs).values()
+            leaves += self._call.inputs_at(self.truths.by_draw[self.truths.first].changed_inputs).values()
         tensors = [one for one in leaves if one is not None]
         if not all(isinstance(one, torch.Tensor) and storages.is_plain(one) for one in tensors):
             return None

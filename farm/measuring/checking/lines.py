@@ -23,6 +23,15 @@ def bad_lines(error: torch.Tensor, size: torch.Tensor, own: torch.Tensor, allowe
     return bad | (in_bad_run[: len(size)] & (error > allowed * size))
 
 
+def lines_with_bad_elements(
+    error: torch.Tensor, size: torch.Tensor, own: torch.Tensor, allowed: float, length: int
+) -> torch.Tensor:
+    """Takes each line's largest elements in place of its norms, in which a few bad elements of a long line vanish."""
+    if length < _LONG:
+        return torch.zeros_like(error, dtype=torch.bool)
+    return _too_far(error, size, own, LINE_LEEWAY, allowed, is_long=True)
+
+
 def _too_far(
     error: torch.Tensor, size: torch.Tensor, own: torch.Tensor, leeway: float, allowed: float, is_long: bool
 ) -> torch.Tensor:
