@@ -43,6 +43,7 @@ class Measure(Struct, frozen=True):
     max_samples: int = 40
     max_time: float = 0.25
     compile_ahead: bool = True
+    counters: bool = False
 
 
 class Invocation(Struct, frozen=True):
@@ -107,11 +108,17 @@ class Suite(Struct, frozen=True):
     variants: tuple[Variant, ...] = ()
     is_contest: bool = False  # every provider but the baseline is a candidate
     search: Search | None = None
+    keeps_profile: bool = False  # ncu's own report, as its results' `output`
 
     @property
     def is_script(self) -> bool:
         """Its one group runs a script whole, and the batch gains a group for each call that the script times."""
         return self.source.runs_as == SCRIPT
+
+    @property
+    def can_be_profiled(self) -> bool:
+        """Not a script's calls or plots, whose own code goes round what is timed."""
+        return self.is_contest or self.source.runs_as is None
 
     @property
     def every_variant(self) -> tuple[Variant, ...]:
@@ -249,12 +256,39 @@ class Environment(Struct, frozen=True):
     installed: tuple[str, ...] | None = None  # for its `requirements`, over the worker's own packages
 
 
+class Stall(Struct, frozen=True):
+    reason: str  # in Nsight Compute's words
+    share: float  # of the cycles of the kernel's warps
+
+
+class Counters(Struct, frozen=True):
+    """Of one kernel's launches in one call. docs/profiling.md explains each."""
+
+    memory_share: float | None = None
+    dram_share: float | None = None
+    compute_share: float | None = None
+    occupancy: float | None = None
+    theoretical_occupancy: float | None = None
+    occupancy_limit: str | None = None
+    programs: int | None = None
+    multiprocessors: int | None = None
+    l1_hit_rate: float | None = None
+    l2_hit_rate: float | None = None
+    dram_bytes: int | None = None
+    coalescing: float | None = None
+    spill_bytes: int | None = None
+    bank_conflicts: int | None = None
+    bank_conflict_share: float | None = None
+    stalls: tuple[Stall, ...] = ()
+
+
 class Kernel(Struct, frozen=True, array_like=True):
     name: str
     time_us: float
     launches: int
     registers: int | None = None
     shared_memory_bytes: int | None = None
+    counters: Counters | None = None
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -295,7 +329,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     with_launches_us: float | None = None  # by Triton's own do_bench, where the host may be the slower side
     calls_us: tuple[tuple[float, ...], ...] = ()  # the samples of each call, where a plot's line times several
     returned: str | None = None  # by a --timed-by function, to give the script when it runs again
-    output: str | None = None  # of a script's own case: the bundle of what it printed and wrote
+    output: str | None = None  # a bundle: what a script printed and wrote, or ncu's report
     worker_s: float | None = None  # of a search's case: its worker's time since the result before
 
 

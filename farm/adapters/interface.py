@@ -1,7 +1,6 @@
 """What every kind of source offers: to the submitter a description, and to a measuring process its groups."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -55,7 +54,9 @@ class LoadedGroup(Protocol):
         self, name: str, mode: str, config: str, count: int, seconds: float, compilations: Callable[[], int]
     ) -> Round: ...
     def recheck(self, name: str, mode: str, config: str, is_timed: bool) -> Rechecked: ...
-    def call_again(self, name: str, mode: str, config: str, around: AbstractContextManager[None]) -> None: ...
+
+    def profile(self, name: str, mode: str, config: str, label: str) -> None:
+        """Calls a checked case once more, marked for a profiler."""
 
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:
         """Decorates the user's function that the provider's cases call."""

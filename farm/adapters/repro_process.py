@@ -7,12 +7,9 @@ import json
 import pdb
 import statistics
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import torch
 
 from farm.adapters.extensions import guard_builds
 from farm.adapters.kinds import adapter_for
@@ -88,7 +85,7 @@ def _run(request: ReproRequest, device: Device) -> None:
     if checked.untimed:
         raise Failure("untimed", f"{verdict(is_timed=False)}; {checked.untimed}")
     if request.timer is None:
-        group.call_again(name, mode, config, _profiled(name) if request.uuid else nullcontext())
+        group.profile(name, mode, config, name)
         return print(f"ok: {verdict(is_timed=False)}")
     try:
         rounds = [group.sample(name, mode, config, _SAMPLES, _ROUND_S, lambda: 0) for _ in range(_ROUNDS)]
@@ -108,7 +105,7 @@ def _run(request: ReproRequest, device: Device) -> None:
 def _run_script(request: ReproRequest, device: Device) -> None:
     def profiled(function: Callable[[], object]) -> None:
         function()
-        with _profiled(request.provider) if request.uuid else nullcontext():
+        with device.profiling(request.provider):
             function()
 
     is_a_call = (request.provider, request.params) != ("script", {})
@@ -138,13 +135,6 @@ def _stopping_at_first_call(function: Any) -> Any:
         return calls.pop()(function, *args, **kwargs) if calls else function(*args, **kwargs)
 
     return stopping
-
-
-@contextmanager
-def _profiled(name: str) -> Iterator[None]:
-    """So that a profiler can leave out the reference, the check and autotuning."""
-    with torch.cuda.profiler.profile(), torch.cuda.nvtx.range("{}", name):
-        yield
 
 
 if __name__ == "__main__":

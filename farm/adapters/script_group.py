@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -68,8 +67,8 @@ class ScriptGroup:
     def recheck(self, name: str, mode: str, config: str, is_timed: bool) -> Rechecked:
         return Rechecked(is_done=True, rel_error=None)
 
-    def call_again(self, name: str, mode: str, config: str, around: AbstractContextManager[None]) -> None:
-        with around:
+    def profile(self, name: str, mode: str, config: str, label: str) -> None:
+        with self._device.profiling(label):
             self._call(name)
 
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:

@@ -13,6 +13,7 @@ from farm.cli import (
     doctor,
     history,
     judge,
+    profile,
     report,
     repro,
     run,
@@ -46,9 +47,9 @@ class _Farm(click.Group):
     cls=_Farm,
     commands=[
         *(run.run, capture.capture, judge.judge, submit.submit, workers.workers, collect.collect),
-        *(show.show, report.report, compare.compare, history.history, bisect.bisect, best.best, repro.repro),
-        *(runs.status, top.top, runs.cancel, runs.retry, runs.rm, benchmarks.list_benchmarks, server.server),
-        doctor.doctor,
+        *(show.show, report.report, compare.compare, history.history, bisect.bisect, best.best),
+        *(profile.profile, repro.repro, runs.status, top.top, runs.cancel, runs.retry, runs.rm),
+        *(benchmarks.list_benchmarks, server.server, doctor.doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -24,7 +24,7 @@ from farm.host.claims import claim
 from farm.host.secrets import HIDDEN, environment_for_users_code
 from farm.matrix.from_script import device_settings
 from farm.results.columns import Row, config_of
-from farm.results.reading import ResultFile, read_files, rows_of, values_of
+from farm.results.reading import find_row, read_files, rows_of
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.describe import CannotImportHere, Describer
 from farm.sources.resolve import Code, as_script, location_of, resolve, split_reference
@@ -51,7 +51,7 @@ class FoundCase:
 
 
 def find_case(file: Path, case_id: str, benchmark: str | None, notify: Notify) -> FoundCase:
-    row, found = _find_row(file, case_id.strip().lower())
+    row, found = find_row(read_files([file]), file, case_id)
     matrix = found.metadata("matrix")
     if row["source"] == manifest.KIND:
         raise BadInput("this row is from `farm judge`, whose candidates run only in a sandbox; judge it again instead")
@@ -108,7 +108,7 @@ def run_case(
     held = gpu and claim(gpu.uuid)
     if gpu and not held:
         notify(f"GPU {gpu.index} has a worker. Its timings and this one will disturb each other.")
-    timer, cache = _asked_timer_and_cache(row)
+    timer, cache = asked_timer_and_cache(row)
     request = {
         "uuid": gpu and gpu.uuid,
         "benchmark": row["benchmark"],
@@ -183,19 +183,6 @@ def _location(case: FoundCase, prepared: Prepared | None) -> Iterator[Location]:
         yield prepared.applied_to(location) if prepared else location
 
 
-def _find_row(file: Path, start: str) -> tuple[Row, ResultFile]:
-    """With its file. Of a folder's rows of one case, the last."""
-    files = read_files([file])
-    places = {one: (found, at) for found in files for at, one in enumerate(values_of(found.table, "case_id")) if one}
-    matches = [one for one in places if start and one.startswith(start)]
-    if len(matches) > 1:
-        raise BadInput(f"{len(matches):,} cases of {file} start with {start!r}; give more of the id")
-    if not matches:
-        raise BadInput(f"{file}: {unknown('case', start, itertools.islice(places, 1000))}")
-    found, at = places[matches[0]]
-    return rows_of(found.table.slice(at, 1), found.table.column_names)[0], found
-
-
 def _reference(row: Row, file: Path) -> str:
     if not row["source"]:
         if row["benchmark"] in builtin_benchmarks():
@@ -236,7 +223,7 @@ def _is_free(gpu: gpus.Gpu) -> bool:
     return held is not None
 
 
-def _asked_timer_and_cache(row: Row) -> tuple[str, str]:
+def asked_timer_and_cache(row: Row) -> tuple[str, str]:
     """A row that failed has neither, but its id depends on them."""
     case = records.Case(row["provider"], row["mode"], config_of(row), row["variant"] or "")
     for timer, cache in itertools.product(records.TIMERS, records.CACHES):

@@ -17,6 +17,7 @@ from farm.sources.bundle import Bundle
 
 MAX_BATCH_CASES = 256
 _CANDIDATES_IN_PART = 16
+_FEWEST_PROFILED = 32  # in a batch, since each starts a process under ncu
 _FEWEST_IN_GENERATION_PART = 8  # fewer would not repay making the inputs and timing the baseline
 # A batch holds a share of the cases still to come, so a run ends in single groups that spread over every GPU.
 _BATCHES_FOR_EACH_WORKER = 8
@@ -120,9 +121,10 @@ class Plan:
         for index, suite in enumerate(self.suites):
             target = target_of(suite.gpu_model)
             groups: list[Group] = []
-            size = 0
+            size, fewest = 0, _FEWEST_PROFILED if suite.measure.counters else 0
             for group in self._groups_of(index):
-                if groups and (group.part or groups[0].part or size >= min(MAX_BATCH_CASES, remaining[target] * share)):
+                is_full = size >= max(min(MAX_BATCH_CASES, remaining[target] * share), fewest)
+                if groups and (group.part or groups[0].part or is_full):
                     yield Batch(groups, target)
                     remaining[target] -= size
                     groups, size = [], 0

@@ -38,7 +38,7 @@ _VALUES: dict[str, tuple[tuple[type, ...], Callable[[Any], bool], str]] = {  # t
     "max_samples": _COUNT,
     "seed": ((int,), lambda value: 0 <= value < 2**63, "a whole number from 0 up"),
     "precision": ((int, float), lambda value: 0 <= value < 1, "a share of the median below 1, such as 0.005 for ±0.5%"),
-    "compile_ahead": ((bool,), lambda _: True, "true or false"),
+    **dict.fromkeys(("compile_ahead", "counters"), ((bool,), lambda _: True, "true or false")),
 }
 _LIMITS = {"cases": _COUNT, "seconds": _SECONDS}  # of a search
 

@@ -4,7 +4,7 @@ import functools
 import json
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -117,8 +117,8 @@ class BenchmarkGroup:
             del self._rivals[name, mode, config]
         return Rechecked(is_done, rival.rel_error)
 
-    def call_again(self, name: str, mode: str, config: str, around: AbstractContextManager[None]) -> None:
-        self._rivals[name, mode, config][0].call_again(around)
+    def profile(self, name: str, mode: str, config: str, label: str) -> None:
+        self._rivals[name, mode, config][0].profile(label)
 
     def call_on_unseen_values(
         self, name: str, mode: str, config: str, count: int, after_right: Callable[[], None]

@@ -6,7 +6,8 @@ import platform
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -66,6 +67,10 @@ class Device:
         started = time.perf_counter()
         launch()
         return [(time.perf_counter() - started) * 1e3]
+
+    def profiling(self, label: str) -> AbstractContextManager[None]:
+        """Marks a call, so that a profiler can leave out the reference, the check and autotuning."""
+        return nullcontext()
 
     def step_aside(self) -> None:
         """farm holds no memory and traces nothing, until it next times something."""
@@ -133,6 +138,11 @@ class CudaDevice(Device):
 
     def synchronize(self) -> None:
         torch_internals.synchronize()
+
+    @contextmanager
+    def profiling(self, label: str) -> Iterator[None]:
+        with torch.cuda.profiler.profile(), torch.cuda.nvtx.range("{}", label):
+            yield
         torch.cuda.set_stream(self._default_stream)  # in case a provider left another one current
 
     def fault(self) -> str | None:

@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from farm.api import Skip
 from farm.measuring import warning_texts
@@ -149,13 +149,13 @@ class Rival:
                 self._first.load()
             raise
 
-    def call_again(self, around: AbstractContextManager[None]) -> None:
-        """Only the part that a sample would time runs inside `around`."""
+    def profile(self, label: str) -> None:
+        """Only the part that a sample would time is marked."""
         with self._turn():
             self._call.rebind()
             self._call.ready()
             self._device.synchronize()
-            with around:
+            with self._device.profiling(label):
                 self._call.run()
                 self._device.synchronize()
 

@@ -77,6 +77,7 @@ def _entry_record(entry: Entry) -> dict[str, Any]:
     failure = entry.failure or {}
     return {
         "name": entry.name,
+        "case_ids": [row["case_id"] for row in entry.rows],
         "status": _status(entry),
         "speedup": entry.speedup,
         "median_us": entry.median_us,

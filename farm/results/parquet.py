@@ -1,4 +1,4 @@
-"""The result file. Add columns freely; any other change needs a new FILE_FORMAT and a migration."""
+"""The result file. Add columns and structs' fields freely; any other change needs a new FILE_FORMAT and a migration."""
 
 import datetime
 import itertools
@@ -23,8 +23,26 @@ _CHUNKS_IN_ROW_GROUP = 16
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 _TEXT, _REAL, _WHOLE = pa.string(), pa.float64(), pa.int64()
 _PARAM_TYPES = {"bool": pa.bool_(), "int": _WHOLE, "float": _REAL, "str": _TEXT, "json": _TEXT}
+_COUNTERS = pa.struct(
+    {
+        **dict.fromkeys(("memory_share", "dram_share", "compute_share", "occupancy", "theoretical_occupancy"), _REAL),
+        "occupancy_limit": _TEXT,
+        **dict.fromkeys(("programs", "multiprocessors"), _WHOLE),
+        **dict.fromkeys(("l1_hit_rate", "l2_hit_rate"), _REAL),
+        "dram_bytes": _WHOLE,
+        "coalescing": _REAL,
+        **dict.fromkeys(("spill_bytes", "bank_conflicts"), _WHOLE),
+        "bank_conflict_share": _REAL,
+        "stalls": pa.list_(pa.struct({"reason": _TEXT, "share": _REAL})),
+    }
+)
 _KERNEL = pa.struct(
-    {"name": _TEXT, "time_us": _REAL, "launches": _WHOLE, "registers": _WHOLE, "shared_memory_bytes": _WHOLE}
+    {
+        "name": _TEXT,
+        "time_us": _REAL,
+        **dict.fromkeys(("launches", "registers", "shared_memory_bytes"), _WHOLE),
+        "counters": _COUNTERS,
+    }
 )
 _IDENTITY = ("run_id", "case_id", "benchmark", "provider", "mode", "variant", "gpu_model", "config", "params")
 _OUTCOME = {

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from farm.errors import BadInput
+from farm.errors import BadInput, unknown
 from farm.records import parsed
 from farm.results.columns import Row
 from farm.results.parquet import COLUMN_TYPES, FILE_FORMAT
@@ -73,6 +73,19 @@ def values_of(table: pa.Table, name: str) -> list[Any]:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_finite(column), column, pa.nulls(len(column), column.type))
     return column.to_pylist()
+
+
+def find_row(files: Sequence[ResultFile], named: Path, start: str) -> tuple[Row, ResultFile]:
+    """The row whose `case_id` starts so, with its file. Of a folder's rows of one case, the last."""
+    start = start.strip().lower()
+    places = {one: (found, at) for found in files for at, one in enumerate(values_of(found.table, "case_id")) if one}
+    matches = [one for one in places if start and one.startswith(start)]
+    if len(matches) > 1:
+        raise BadInput(f"{len(matches):,} cases of {named} start with {start!r}; give more of the id")
+    if not matches:
+        raise BadInput(f"{named}: {unknown('case', start, itertools.islice(places, 1000))}")
+    found, at = places[matches[0]]
+    return rows_of(found.table.slice(at, 1), found.table.column_names)[0], found
 
 
 def distinct(files: Sequence[ResultFile], column: str) -> list[str]:

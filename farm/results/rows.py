@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -165,7 +166,7 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "card_gbps": result.card_gbps,
         "card_tflops": result.card_tflops,
         "peak_memory_bytes": result.peak_memory_bytes,
-        "kernels": [asdict(kernel) for kernel in result.kernels],
+        "kernels": list(map(_kernel_record, result.kernels)),
         "own_kernel_share": _own_share(result.kernels) if suite.is_contest else None,
         "sm_clock_mhz": result.sm_clock_mhz,
         "throttled": result.throttled,
@@ -182,6 +183,14 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
 def _without_secrets(setup: Setup) -> tuple[list[str], str | None]:
     requirements = [setup_without_secrets(one, setup) for one in setup.requirements]
     return requirements, setup.build and setup_without_secrets(setup.build, setup)
+
+
+def _kernel_record(kernel: Kernel) -> dict[str, Any]:
+    if kernel.counters is None:
+        return asdict(kernel)
+    return asdict(kernel) | {
+        "counters": asdict(kernel.counters) | {"stalls": list(map(asdict, kernel.counters.stalls))}
+    }
 
 
 def _own_share(kernels: Sequence[Kernel]) -> float | None:

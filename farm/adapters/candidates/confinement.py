@@ -73,6 +73,7 @@ def confine(writable: Iterable[Path], readable: Iterable[Rule], has_gpu: bool) -
 
 def _readable() -> Iterator[Rule]:
     toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
+    toolkits.append(str(Path(os.environ.get("CUDA_INJECTION64_PATH", "")).parent))  # Nsight Compute's, under that
     searched = [one for name in ("PATH", "LD_LIBRARY_PATH") for one in os.environ.get(name, "").split(os.pathsep)]
     pythons = [sys.prefix, sys.base_prefix, sysconfig.get_path("include")]
     yield from ((Path(one), _READ) for one in (*_SYSTEM, *pythons, *toolkits, *searched) if one and one[0] == "/")

@@ -5,7 +5,7 @@ import statistics
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -110,8 +110,12 @@ class ContestGroup:
             self._end(name)
         return found
 
-    def call_again(self, name: str, mode: str, config: str, around: AbstractContextManager[None]) -> None:
-        self._group.call_again(name, mode, config, around)
+    def profile(self, name: str, mode: str, config: str, label: str) -> None:
+        if name not in self._candidates:
+            return self._group.profile(name, mode, config, label)
+        with self._in_stage(name, "timing"):
+            self._remotes.get(name).profile(label)
+        self._end(name)
 
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:
         self._group.wrap(name, decorator)

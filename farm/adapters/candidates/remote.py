@@ -116,6 +116,11 @@ class RemoteFunction:
                 taken, peak_memory_bytes=peak and int(peak) % 2**63, waits_for_gpu=bool(said["waits_for_gpu"])
             )
 
+    def profile(self, label: str) -> None:
+        assert self._first_inputs
+        self._copied_in(self._first_inputs)
+        self._sandbox.ask("profile", label=label)
+
     def release_memory(self) -> None:
         self._sandbox.ask("release_memory")
 

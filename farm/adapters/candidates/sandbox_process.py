@@ -92,6 +92,12 @@ class Steps:
             raise Failure("wrong", f"it replaces {replaced[0]}, which times it")
         return taken
 
+    def profile(self, label: str) -> None:
+        assert self.device
+        with self.device.profiling(label):
+            self._function(*self._args)
+            self.device.synchronize()
+
     def release_memory(self) -> None:
         assert self.device
         self.device.release_memory(keep_some=False)

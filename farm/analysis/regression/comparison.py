@@ -8,8 +8,9 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from farm.analysis.bottlenecks import counter_changes
 from farm.analysis.regression import script_lines
-from farm.analysis.regression.kernels import kernel_changes, kernels_of
+from farm.analysis.regression.kernels import kernel_changes, kernels_of, profiled_kernels
 from farm.analysis.regression.matching import match
 from farm.analysis.regression.namesakes import doubtful_names
 from farm.analysis.regression.ratios import Limits, judge, medians_of
@@ -137,6 +138,7 @@ def _judge(
     judged = judge(before, after, limits)
     columns = (judged.verdict, before.us, after.us, judged.ratio, judged.low, judged.high)
     old_kernels, new_kernels = kernels_of(base), kernels_of(new)
+    old_profiled, new_profiled = profiled_kernels(base), profiled_kernels(new)
     for change, i, j, values in zip(timed, olds, news, zip(*(c.tolist() for c in columns), strict=True), strict=True):
         change.verdict, change.base_us, change.new_us, change.ratio = values[:4]
         change.interval = values[4:]
@@ -144,6 +146,8 @@ def _judge(
             change.verdict = "same"
         if old_kernels[i] != new_kernels[j]:
             change.notes = kernel_changes(old_kernels[i], new_kernels[j])
+        if i in old_profiled and j in new_profiled:
+            change.notes = (*change.notes, *counter_changes(old_profiled[i], new_profiled[j]))
 
 
 def _judge_line(change: Change, limits: Limits) -> None:

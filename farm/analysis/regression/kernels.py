@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from farm.results.reading import values_of
 from farm.text.words import shortened, some_of
@@ -20,6 +21,13 @@ def kernels_of(table: pa.Table) -> list[Kernels]:
     fields = pa.Table.from_struct_array(lists.values)
     kernels = tuple(zip(*(values_of(fields, name) for name in ("name", *_FACTS)), strict=True))
     return [kernels[start:end] for start, end in itertools.pairwise(lists.offsets.to_pylist())]
+
+
+def profiled_kernels(table: pa.Table) -> dict[int, list[dict[str, Any]]]:
+    """By row, where any has counters."""
+    lists = table["kernels"].combine_chunks()
+    places = pc.list_parent_indices(lists).filter(pc.struct_field(lists.flatten(), "counters").is_valid()).unique()
+    return dict(zip(places.to_pylist(), lists.take(places).to_pylist(), strict=True))
 
 
 @functools.lru_cache(4096)

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from farm.measuring.compat import torch_internals
+from farm.measuring.cuda.names import CPP_LIBRARY, demangled
 
 _MEMCPY, _MEMSET, _CONCURRENT_KERNEL = _KINDS = 1, 2, 10
 _FLUSH_COMPLETE, _FLUSH_FORCED = 0, 1
 _BUFFER_BYTES = 2**16
 # A small buffer on the card is a little quicker to flush. CUPTI's pool of 250 such holds 500,000 records.
 _DEVICE_BUFFER_SIZE, _DEVICE_BUFFER_BYTES = 0, 2**16
-_CPP_LIBRARY = "libstdc++.so.6"
 _SYSTEM_CLOCK = "_ZNSt6chrono3_V212system_clock3nowEv"  # nanoseconds since 1970, as CUPTI counts by default
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}
 # The leading fields of cupti_activity.h's records, which later versions only add to.
@@ -90,7 +90,7 @@ class ActivityRecorder:
         if library.cuptiActivityRegisterCallbacks(*self._callbacks):
             return
         # torch's profiler leaves CUPTI counting the CPU's cycles, and not nanoseconds.
-        library.cuptiActivityRegisterTimestampCallback(ctypes.CDLL(_CPP_LIBRARY)[_SYSTEM_CLOCK])
+        library.cuptiActivityRegisterTimestampCallback(ctypes.CDLL(CPP_LIBRARY)[_SYSTEM_CLOCK])
         _buffer_size(library.cuptiActivityGetAttribute, self._usual_buffer_size)
         _buffer_size(library.cuptiActivitySetAttribute, _Size(_DEVICE_BUFFER_BYTES))
         self._enabled = [kind for kind in _KINDS if not library.cuptiActivityEnable(kind)]
@@ -127,20 +127,10 @@ def _buffer_size(get_or_set: Any, size: _Size) -> None:
 
 
 def _name_at(address: int) -> str:
-    return _readable(ctypes.string_at(address)) if address else ""
+    return demangled(ctypes.string_at(address)) if address else ""
 
 
 @functools.lru_cache(4096)
-def _readable(name: bytes) -> str:
-    if name.startswith(b"_Z"):
-        demangle = ctypes.CDLL(_CPP_LIBRARY)["__cxa_demangle"]
-        demangle.restype = ctypes.c_void_p
-        if text := demangle(name, None, None, None):
-            name = ctypes.string_at(text)
-            ctypes.CDLL(None).free(ctypes.c_void_p(text))
-    return name.decode(errors="replace")
-
-
 def _load_library() -> ctypes.CDLL | None:
     """The copy that torch has loaded, which suits its CUDA. A process can use only one."""
     loaded = re.search(r" (/.*/libcupti[^/\n]*\.so[^/\n]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from farm.measuring.cuda.cupti import Record
+from farm.measuring.cuda.names import LONGEST_NAME
 from farm.measuring.protocol import KernelTime
 
 MARK = "FillFunctor<unsigned long>"  # in the name of the kernel that fills uint64, which users' code has no use for
@@ -67,5 +68,7 @@ def kernel_times(works: list[Work]) -> list[KernelTime]:
         launches = list(by_call.values())
         time_ns = statistics.median(sum(one.end_ns - one.start_ns for one in records) for records in launches)
         last = launches[-1]
-        kernels.append(KernelTime(name[:300], time_ns / 1e3, len(last), last[0].registers, last[0].shared_memory_bytes))
+        kernels.append(
+            KernelTime(name[:LONGEST_NAME], time_ns / 1e3, len(last), last[0].registers, last[0].shared_memory_bytes)
+        )
     return kernels

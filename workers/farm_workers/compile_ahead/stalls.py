@@ -30,10 +30,10 @@ class Compiling:
         self._may_stall = False
         self._kernels_loaded = 0
         self._pid = os.getpid()
-        self._choices: Callable[[], dict[str, str]] = dict
+        self.choices: Callable[[], dict[str, str]] = dict
         self.has_hooks = triton_hooks.intercept_compiling(self._compile)
         if self.has_hooks:
-            self._choices = triton_hooks.watch_choices()
+            self.choices = triton_hooks.watch_choices()
             benchmarker = triton_hooks.benchmarker_of(time_candidate_ms)
             triton_hooks.time_candidates_with(lambda: benchmarker if self.is_ahead else None)
         inductor_hooks.before_compiling(self._before_graph)
@@ -54,7 +54,7 @@ class Compiling:
     def load_extension(self, extension: Extension) -> Any:
         if extension.is_built() or not self._can_stall():
             return extension.load()
-        with claim_extension(extension) or nullcontext(), self._stall(self._choices()):  # its lock does the waiting
+        with claim_extension(extension) or nullcontext(), self._stall(self.choices()):  # its lock does the waiting
             loaded, ready_at = extension.load(), time.perf_counter()
         self.yielded_s += time.perf_counter() - ready_at
         return loaded
@@ -77,7 +77,7 @@ class Compiling:
             return compilation.run()
         if kernel := compilation.cached():
             return kernel
-        with self._stall(self._choices()):
+        with self._stall(self.choices()):
             deadline = time.monotonic() + _LONGEST_WAIT_S
             while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
                 time.sleep(0.005)

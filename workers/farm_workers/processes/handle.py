@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -33,13 +33,13 @@ class Unhealthy(Exception):
 
 
 class ForkServer:
-    def __init__(self, python: str, environment: dict[str, str]) -> None:
+    def __init__(self, python: str, environment: dict[str, str], wrapper: Sequence[str] = ()) -> None:
         self.reaped_at = float("-inf")
         self._lock = threading.Lock()  # scouts of graphs start side by side
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
-                [python, "-P", "-m", "farm_workers.processes.forkserver", str(theirs.fileno())],
+                [*wrapper, python, "-P", "-m", "farm_workers.processes.forkserver", str(theirs.fileno())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -59,8 +59,11 @@ class ForkServer:
         self.reaped_at = time.monotonic()
         return status
 
-    def close(self) -> None:
+    def close(self, patience_s: float = 0) -> None:
+        """A wrapper may need a while to finish."""
         self._control.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience_s)
         self._process.kill()
         self._process.wait()
 

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import NoneType
@@ -25,6 +25,7 @@ _OWN: Interpreter = None, ()
 _KEPT = 4  # scouts included, so that runs which take turns need not import again
 _IDLE_S = 30  # after which they end, and leave the card free
 _HEALTH_S = 120
+_WRAPPER_S = 60
 _IMPORT_FAILURE_KEPT_S = 5
 
 
@@ -73,7 +74,15 @@ class Opened:
 
 
 class Pool:
-    def __init__(self, gpu: Gpu | None, interrupt: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        gpu: Gpu | None,
+        interrupt: Callable[[], None],
+        wrapper: Sequence[str] = (),
+        choices: dict[str, str] | None = None,
+    ) -> None:
+        """Its processes run under `wrapper`, and their autotuners take the `choices` of another pool's."""
+        self._wrapper, self._choices = wrapper, choices
         self.versions: Versions | None = None
         self._gpu, self._interrupt = gpu, interrupt
         self.variants = 1  # of the group in hand, whose processes must all be kept
@@ -133,6 +142,11 @@ class Pool:
             process.end()
         return bool(others)
 
+    def close(self) -> None:
+        self.end_all()
+        while self._servers:
+            self._servers.popitem()[1].close(_WRAPPER_S)
+
     def unload(self) -> None:
         """Frees the memory of the last group."""
         processes = [opened.process for key, opened in self._opened.items() if not key.is_scout]
@@ -168,7 +182,7 @@ class Pool:
             environment = (
                 environment_for(self._gpu, key.variant, key.prepared) if key else environment_for(self._gpu, None)
             )
-            self._servers[interpreter] = ForkServer(interpreter[0] or sys.executable, environment)
+            self._servers[interpreter] = ForkServer(interpreter[0] or sys.executable, environment, self._wrapper)
         return self._servers[interpreter]
 
     def mark_used(self) -> None:
@@ -211,6 +225,8 @@ class Pool:
         answer: Any = str | None
         try:
             process = self._process_for(key)
+            if self._choices:
+                process.ask("follow", NoneType, timeout, choices=self._choices)
             installed_hash = process.ask(
                 "open", answer, timeout, location=location, attribute=key.benchmark, is_scout=key.is_scout
             )

@@ -12,7 +12,7 @@ from farm.adapters.modules import Location
 from farm.adapters.timed_calls.messages import Stop
 from farm.adapters.timed_calls.running import Exchange, ScriptRun
 from farm.measuring import devices
-from farm.measuring.compat import torch_internals
+from farm.measuring.compat import torch_internals, triton_hooks
 from farm.measuring.flags import Flags
 from farm.measuring.protocol import Ceiling, Checked, Failure, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.compile_ahead.scout import Scout
@@ -124,6 +124,33 @@ class Session:
         assert self._group
         with self._stalls_allowed():
             return self._group.recheck(provider, mode, config, is_timed)
+
+    def choices(self) -> dict[str, str]:
+        assert self._compiling
+        return self._compiling.choices()
+
+    def follow(self, choices: dict[str, str]) -> None:
+        """Autotuners that are made from now on launch what another process's chose."""
+        triton_hooks.follow_choices(choices.get)
+
+    def profile(
+        self,
+        attribute: str,
+        params: dict[str, Any],
+        seed: int,
+        provider: str,
+        mode: str,
+        config: str,
+        label: str,
+        needs_truth: bool,
+    ) -> None:
+        """Of a case that another process has checked and timed."""
+        self.load(attribute, params, seed, compile_ahead=True, providers=[provider])
+        assert self._group
+        if needs_truth:
+            self._group.find_truth(mode, is_last_try=True)
+        self._group.check(provider, mode, config, "wall", "warm")
+        self._group.profile(provider, mode, config, label)
 
     def run_script(self, compile_ahead: bool, **how: Any) -> Stop:
         assert self.device and self._compiling

@@ -98,7 +98,7 @@ class BatchRunner:
             fair_share.charge(run.user, SLICE_S)  # or other users would wait for this one to catch up
             return False
         slice_started = looked = time.monotonic()
-        recorder = BatchRecorder(self._state, self._measurer, lease, run)
+        recorder, is_measured = BatchRecorder(self._state, self._measurer, lease, run), False
         try:
             first = lease.batch.groups[0]
             if run.suites[first.suite].is_script:  # it keeps the worker, since it would have to start again
@@ -112,12 +112,15 @@ class BatchRunner:
                     rivals, looked = look(), time.monotonic()
                     if looked - slice_started > SLICE_S:
                         if rivals.users:
-                            return False
+                            break
                         slice_started = looked
                 if rivals.is_outranked or self._state.draining.is_set():
-                    return False
+                    break
                 recorder.record_group(index, cases)
-            return True
+            else:
+                is_measured = True
+            recorder.record_held()
+            return is_measured
         finally:
             fair_share.charge(run.user, time.monotonic() - slice_started)
 

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
 from farm_workers.service.host_sources import HostSources
 from farm_workers.service.lookahead import Lookahead
+from farm_workers.service.profiling import Profiler
 from farm_workers.service.searching import Searcher
 from farm_workers.service.state import Stopping, WorkerState
 
@@ -41,6 +42,7 @@ class Measured:
     attempt: Attempt
     result: Result
     environment: Environment
+    choices: dict[str, str] = field(default_factory=dict)  # of its autotuners, if it is to be profiled
 
 
 class Measurer:
@@ -54,6 +56,7 @@ class Measurer:
         self.sources = HostSources(ledger, state, pool, self._fingerprints)
         self.copier = Copier(ledger, pool, self._fingerprints, self.sources.key_of)
         self.searcher = Searcher(ledger)
+        self.profiler = Profiler(ledger, state, pool, self.sources)
 
     def measure(
         self,
@@ -78,7 +81,8 @@ class Measurer:
                         waiting.remove(event.attempt)
                         executor = executors[event.attempt.case.variant]
                         environment = self._fingerprinted(self.environment(executor), executor, suite)
-                        yield Measured(event.attempt, event.result, environment)
+                        choices = executor.choices(suite.measure.timeout) if suite.measure.counters else {}
+                        yield Measured(event.attempt, event.result, environment, choices)
                     else:
                         yield event
             for executor in executors.values():
@@ -174,6 +178,12 @@ class _PooledExecutor:
             self._pool.wait_for_scrubbing()
 
         return self._process.ask(step, answer, timeout, scout, before_graph, **arguments)
+
+    def choices(self, timeout: float) -> dict[str, str]:
+        with suppress(Failure):
+            if self._process and self._process.is_alive:
+                return self._process.ask("choices", dict[str, str], timeout)
+        return {}
 
     def end_others(self) -> bool:
         return self._pool.end_all(but=self._key)

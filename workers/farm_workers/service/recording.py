@@ -15,10 +15,12 @@ from farm.execution.group_runner import Starting
 from farm.ledger.leases import Entry, Lease, LeaseLost
 from farm.records import Case, Environment, Group, Part, Result, RunRecord, Suite
 from farm_workers.service.measurer import Measured, Measurer
+from farm_workers.service.profiling import Timed, with_counters_of
 from farm_workers.service.searching import read_candidates
 from farm_workers.service.state import Stopping, WorkerState
 
 MAX_DEATHS = 3
+_MOST_HELD = 64
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class BatchRecorder:
         self._state, self._measurer, self._lease, self._run = state, measurer, lease, run
         self._searcher = measurer.searcher
         self._running: int | None = None  # the case that the ledger would blame if this worker died
+        self._held: list[tuple[int, Timed, Environment]] = []  # if the worker stops meanwhile, they are timed again
 
     def record_group(self, index: int, cases: list[tuple[int, Case]]) -> None:
         """Measures these cases of the batch's group."""
@@ -75,12 +78,27 @@ class BatchRecorder:
                 continue
             before, since = since, time.monotonic()
             result = replace(event.result, worker_s=round(since - before, 4)) if suite.search else event.result
-            last = self._record(row, result, event.environment, group.part)
+            if suite.measure.counters and result.status == "ok":
+                self._held.append(
+                    (row, Timed(suite, group, event.attempt.case, result, event.choices), event.environment)
+                )
+            else:
+                last = self._record(row, result, event.environment, group.part)
+        if self._held and (group.part or len(self._held) >= _MOST_HELD):
+            last = self.record_held()
         if last:
             self._begin(last.case)
             entries = self._conclude(suite, group, last, upcoming)
             self._state.persistently(lambda: self._lease.record_final(entries))
             self._running = None
+
+    def record_held(self) -> Entry | None:
+        """Profiles the cases that wait for their counters. Returns as `_record` does."""
+        held, self._held, last = self._held, [], None
+        self._measurer.profiler.add_counters(self._run.id, [timed for _, timed, _ in held])
+        for row, timed, environment in held:
+            last = self._record(row, timed.result, environment, timed.group.part)
+        return last
 
     def _copy_group(self, index: int, cases: list[tuple[int, Case]]) -> bool:
         """Returns whether an earlier run's results still hold. A tuned point's include those of its final."""
@@ -144,5 +162,6 @@ class BatchRecorder:
                 result = replace(
                     event.result, final_at=final_at, compile_s=first.result.compile_s, worker_s=first.result.worker_s
                 )
+                result = with_counters_of(first.result, result) if suite.measure.counters else result
                 entries[place] = Entry(*place, first.generation, earlier, result, event.environment)
         return list(entries.values())

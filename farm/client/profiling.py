@@ -1,0 +1,110 @@
+"""Plans a run that measures rows of a result file again, with counters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from farm.client.repro import asked_timer_and_cache, find_case
+from farm.client.run import Run
+from farm.client.server_connection import ServerConnection
+from farm.errors import BadInput
+from farm.ledger import runs
+from farm.matrix.plan import Plan, identity
+from farm.records import Case, Measure, RunRecord, Suite, parsed
+from farm.results.columns import Row, config_of
+from farm.results.reading import ResultFile, find_row, read_files, rows_of
+from farm.sources.bundle import Bundle, contents_of
+
+Notify = Callable[[str], None]
+Frozen = tuple[Suite, dict[str, Bundle]]
+
+
+def rows_with_rivals(file: Path, case_ids: Sequence[str]) -> list[Row]:
+    """The rivals are the same point's timed rows, but not candidates, of which there may be thousands."""
+    files, chosen = read_files([file]), dict[str, Row]()
+    for start in case_ids:
+        row, found = find_row(files, file, start)
+        if row["status"] != "ok" or row["median_us"] is None:
+            raise BadInput(f"the case {row['case_id']} is {row['status']}, with no time to explain; see `farm repro`")
+        chosen |= {one["case_id"]: one for one in (row, *_rivals(row, found))}
+    return list(chosen.values())
+
+
+def has_counters(row: Row) -> bool:
+    return any(kernel["counters"] for kernel in row["kernels"] or ())
+
+
+def plan_profile(
+    server: ServerConnection, file: Path, rows: Sequence[Row], keeps_profile: bool, meanwhile: Callable[[], None]
+) -> Plan:
+    plan, by_suite = Plan(f"{file.stem}-profile", "", []), defaultdict[tuple[object, ...], list[Row]](list)
+    for row in rows:
+        by_suite[row["run_id"], row["benchmark"], row["gpu_name"], *asked_timer_and_cache(row)].append(row)
+    for own in by_suite.values():
+        suite, bundles = _as_it_ran(server, own[0]) or _as_it_is_now(file, own[0], server.notify)
+        points = defaultdict[str, list[Case]](list)
+        for row in own:
+            points[row["params"]].append(Case(row["provider"], row["mode"], config_of(row), row["variant"] or ""))
+        suite = replace(suite, measure=replace(suite.measure, counters=True), keeps_profile=keeps_profile, search=None)
+        plan.add([suite], ((dict(parsed(params)), tuple(cases)) for params, cases in points.items()))
+        plan.bundles |= bundles
+    meanwhile()
+    return plan
+
+
+def read_reports(server: ServerConnection, run: Run) -> list[bytes]:
+    """Nsight Compute's own, one for each process that profiled."""
+    results = (one for stored in runs.read_batches(server.ledger, run.record) for one in stored.results.values())
+    bundles = (
+        runs.read_bundle(server.ledger, run.id, one)
+        for one in dict.fromkeys(filter(None, (one.output for one in results)))
+    )
+    return [content for bundle in bundles for content in contents_of(bundle).values()]
+
+
+def _rivals(row: Row, found: ResultFile) -> list[Row]:
+    point = ("run_id", "benchmark", "mode", "params", "gpu_model")
+    listed = rows_of(found.table, [*point, "status", "median_us", "finalist"])
+    places = [
+        at
+        for at, one in enumerate(listed)
+        if one["status"] == "ok"
+        and one["median_us"]
+        and one["finalist"] is None
+        and all(one[key] == row[key] for key in point)
+    ]
+    return rows_of(found.table.take(places), found.table.column_names) if places else []
+
+
+def _as_it_ran(server: ServerConnection, row: Row) -> Frozen | None:
+    """With the very code, variants and environment that were measured, if the server still has the run."""
+    try:
+        run: RunRecord | None = (
+            runs.read_as_planned(server.ledger, row["run_id"] or "") if server.may_have_runs else None
+        )
+    except BadInput:
+        return None
+    wanted = (row["benchmark"], row["gpu_model"], *asked_timer_and_cache(row))
+    alike = (one for one in run.suites if identity(one) == wanted and one.can_be_profiled) if run else ()
+    if not run or not (suite := next((one for one in alike if one.location == row["source"]), None)):
+        return None
+    digests = filter(None, (one.source.bundle for one in suite.every_variant))
+    return suite, {digest: runs.read_bundle(server.ledger, run.id, digest) for digest in digests}
+
+
+def _as_it_is_now(file: Path, row: Row, notify: Notify) -> Frozen:
+    if row["variant"] or row["requirements"] or row["build"] or row["own_kernel_share"] is not None:
+        raise BadInput(
+            f"the server no longer has run {row['run_id']}, with the code and environment of case {row['case_id']}. "
+            "Run it again, with counters = true under [measure]."
+        )
+    found = find_case(file, row["case_id"], None, notify)
+    if found.code.source.invocation:
+        raise BadInput(f"the case {row['case_id']} is of a script, which only `farm repro --under ncu` can profile")
+    measure = Measure(*asked_timer_and_cache(row), seed=row["seed"] or 0)
+    suite = Suite(
+        row["benchmark"], found.attribute, found.code.source, measure, row["gpu_model"], location=row["source"]
+    )
+    return suite, {bundle.digest: bundle} if (bundle := found.code.bundle) else {}
