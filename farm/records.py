@@ -78,6 +78,7 @@ class Source(Struct, frozen=True):
     invocation: Invocation | None = None
     plot: str | None = None  # a variant's own attribute for the suite's plot, if it differs; empty if it has none
     setup: Setup | None = None
+    left_out: tuple[str, ...] = ()  # the repository's files and folders beside the bundle's, by their paths from that
 
 
 class Variant(Struct, frozen=True):
@@ -324,7 +325,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     loses_with_host: bool | None = None
     reused_from: str | None = None  # the run that measured it
     reference: str | None = None  # that it is to be checked against, whether or not it was
-    unfrozen: tuple[str, ...] = ()  # files that it imported from the repository's working tree
+    unfrozen: tuple[str, ...] = ()  # files that it took from the repository's working tree, or missed in its bundle
     stage: str | None = None  # in which a contest's candidate failed
     with_launches_us: float | None = None  # by Triton's own do_bench, where the host may be the slower side
     calls_us: tuple[tuple[float, ...], ...] = ()  # the samples of each call, where a plot's line times several

@@ -34,6 +34,7 @@ class Location:
     packages: Sequence[Sequence[str]] = ()  # top-level names, each with its own folder in that
     repository: str | None = None  # the working tree that it was frozen from
     runs_as: str | None = None  # as in `records.Source`
+    left_out: Sequence[str] = ()  # likewise
     # For a script:
     arguments: Sequence[str] = ()
     timed_by: Sequence[str] = ()

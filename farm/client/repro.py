@@ -135,7 +135,9 @@ def run_case(
         if prepared:
             python, variables = prepared.python, prepared.variables(variables)
         command = [*wrapper, python, "-P", "-m", "farm.adapters.repro_process"]
-        with subprocess.Popen([*command, json.dumps(request | {"location": vars(location)})], env=variables) as child:
+        with subprocess.Popen(
+            [*command, json.dumps(request | {"location": vars(location) | {"left_out": ()}})], env=variables
+        ) as child:
             once_started(child)
     if child.returncode == -signal.SIGINT:
         return ExitCode.INTERRUPTED

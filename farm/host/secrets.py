@@ -28,21 +28,28 @@ _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)")
 _URL = re.compile(r"""[a-z+]+://[^\s"'`<>]+""")
 _USER = re.compile(r"""(?<=://)(?!git@)[^/\s"']+(?=@)""")  # a token often stands for both name and password
 _QUERY = re.compile(r"""(://[^\s"'`?]+\?)[^\s"'`#)]+""")
+_COMMENT = re.compile(r"(?<!\S)#.*")  # which may hold an earlier `env` or requirement
+_ASSIGNMENT = re.compile(r"""([\w-]+)["']?\s*=\s*["']?([^\s"',{}]+)""")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _TOKEN_IN_PATH = re.compile(r"(?<=/)[\w=-]{16,}(?=/|$)")
 
 
 def environment_for_users_code() -> dict[str, str]:
     """This process's, without the way into the farm's Redis under any name."""
-    passwords = [os.environ.get("FARM_PASSWORD", "")]
-    with suppress(ValueError):
-        passwords.append(unquote(urlsplit(os.environ.get("FARM_URL", "")).password or ""))
-    known = [one for one in passwords if len(one) >= _SHORTEST_SECRET]
+    # As a word of its own, so that a password which is also part of a folder's name does not cost PATH.
+    known = [re.compile(rf"(?<![\w/]){re.escape(one)}(?![\w/])") for one in _farms_passwords()]
     return {
         name: value
         for name, value in os.environ.items()
-        if name not in _OF_THE_FARM and not any(value == one or f":{one}@" in unquote(value) for one in known)
+        if name not in _OF_THE_FARM and not any(one.search(f"{value} {unquote(value)}") for one in known)
     }
+
+
+def _farms_passwords() -> list[str]:
+    passwords = [os.environ.get("FARM_PASSWORD", "")]
+    with suppress(ValueError):
+        passwords.append(unquote(urlsplit(os.environ.get("FARM_URL", "")).password or ""))
+    return [one for one in passwords if len(one) >= _SHORTEST_SECRET]
 
 
 def environment_for_unread_code() -> dict[str, str]:
@@ -53,6 +60,7 @@ def environment_for_unread_code() -> dict[str, str]:
 
 def matrix_without_secrets(text: str) -> str:
     """A variant's `env` keeps its names, and only those values that are plain switches."""
+    text = _COMMENT.sub(lambda comment: _ASSIGNMENT.sub(_hidden_if_secret, _without_logins(comment[0])), text)
     try:
         given = tomllib.loads(text) if any(key in text for key in ("env", "requirements", "build")) else {}
     except tomllib.TOMLDecodeError:  # several matrices in one, which cannot have variants or a setup
@@ -72,7 +80,11 @@ def matrix_without_secrets(text: str) -> str:
             hidden = [_without_secrets_of(one, one, ()) for one in listed]
             if hidden != listed:
                 table[key] = hidden if isinstance(table[key], list) else hidden[0]
-    return _without_logins(document.as_string())  # a comment may hold an earlier requirement
+    return _without_logins(document.as_string())
+
+
+def _hidden_if_secret(assignment: re.Match[str]) -> str:
+    return assignment[0].replace(assignment[2], HIDDEN) if is_secret(assignment[1], assignment[2]) else assignment[0]
 
 
 def setup_without_secrets(text: str, setup: "Setup") -> str:
@@ -124,4 +136,4 @@ def _secret_arguments(arguments: Sequence[str]) -> list[str]:
 
 @functools.cache  # it is asked for every row that has a warning
 def _secret_variables() -> list[str]:
-    return [value for name, value in os.environ.items() if is_secret(name, value)]
+    return [*_farms_passwords(), *(value for name, value in os.environ.items() if is_secret(name, value))]

@@ -19,8 +19,8 @@ from farm.statistics import quantile
 
 SPLIT_WARNING = "its group was finished on another card, so rivals there cannot be compared with it"
 UNFROZEN_WARNING = (
-    "it imported code from the working tree that was not frozen (see the column unfrozen), so it names no commit; "
-    "import that by a relative path, or put its folder on PYTHONPATH when you submit"
+    "it read or looked for files of its repository that were not frozen (see the column unfrozen), so it names no "
+    "commit; reach them by a relative path, and list them in the matrix's `sources`"
 )
 HOST_WARNING = (
     "it is the fastest on the GPU, but not once the host's time to make the call (host_us) counts; launch fewer "

@@ -15,6 +15,7 @@ from farm.sources import git
 from farm.sources.builtins import builtin_benchmarks
 from farm.sources.bundle import MAX_BUNDLE_BYTES, Bundle, freeze
 from farm.sources.discovery import files_under, needed_by_scripts, needed_files, without_ignored_data
+from farm.sources.left_out import left_out
 from farm.sources.packages import import_roots, roots_in, with_packages
 
 
@@ -63,18 +64,22 @@ def resolve(where: str, folder: Path, sources: Sequence[str] = (), scripts: Sequ
         if sum(file.stat().st_size for file in files) > MAX_BUNDLE_BYTES:  # rows will say what was not frozen
             files, homes = files & own, {}
         top = Path(os.path.commonpath([root, *homes.values(), *(file.parent for file in files)]))
-        bundle = freeze(files, top)
+        bundle, others = freeze(files, top), left_out(files, top, repository) if repository else ()
     except OSError as error:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}") from None
     packages = tuple(sorted((name, home.relative_to(top).as_posix()) for name, home in homes.items() if home != root))
     commit, origin = (git.head_of(repository, files), str(repository)) if repository else (None, None)
-    source = Source(module, bundle.digest, root.relative_to(top).as_posix(), commit, packages, repository=origin)
+    source = Source(
+        module, bundle.digest, root.relative_to(top).as_posix(), commit, packages, repository=origin, left_out=others
+    )
     return Code(source, bundle, top, entry)
 
 
 def location_of(source: Source, folder: str | None) -> Location:
     """`folder` is where its bundle lies on this host."""
-    location = Location(source.module, folder, source.root, source.packages, source.repository, source.runs_as)
+    location = Location(
+        source.module, folder, source.root, source.packages, source.repository, source.runs_as, source.left_out
+    )
     if not (given := source.invocation):
         return location
     directory, origin = Path(given.directory), origin_of(source)

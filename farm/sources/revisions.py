@@ -11,6 +11,7 @@ from farm.errors import BadInput
 from farm.sources import git
 from farm.sources.bundle import MAX_BUNDLE_BYTES, freeze
 from farm.sources.discovery import files_under, needed_by_scripts, needed_files, without_ignored_data
+from farm.sources.left_out import left_out
 from farm.sources.packages import import_roots, is_installed_copy, with_packages
 from farm.sources.resolve import Code, matching_files
 from farm.text.words import some_of
@@ -45,7 +46,8 @@ def resolve_at(
         old_entry, old_root = (tree / path.relative_to(top) for path in (entry, root))
         # Generated modules are in no revision, and a new benchmark may bring helpers.
         tracked = git.tracked(top)
-        wanted = {file for file in _needed(code, top, top, entry, root, set())[0] - tracked if file.suffix == ".py"}
+        untracked = _needed(code, top, top, entry, root, set())[0] - tracked
+        wanted = _not_the_change({file for file in untracked if file.suffix == ".py"})
         new = {file for file in (entry, *code.scripts) if not (tree / file.relative_to(top)).is_file()}
         wanted |= new | (needed_files(entry, root) | needed_by_scripts(code.scripts) if entry in new else set())
         wanted = {file for file in wanted if not _would_hide_a_module(file, top, tree)}
@@ -56,11 +58,17 @@ def resolve_at(
         _borrow(data, top, tree)
         # A tracked file that came later may be the very change, so only a new benchmark brings it along.
         named = {file for file in matching_files(sources, folder) if file.is_relative_to(top)}
-        _borrow(named if new else named - tracked, top, tree)
+        _borrow(named if new else _not_the_change(named - tracked), top, tree)
         copies = (tree / file.relative_to(top) for file in named | data)
         extra = _sources_in(tree, top, folder, sources) | set(filter(Path.exists, copies))
         whole = _for_a_build(committed, extra, sources) if is_built else None
         return _frozen(code, top, tree, old_entry, old_root, extra, commit, whole)
+
+
+def _not_the_change(untracked: set[Path]) -> set[Path]:
+    """Code that has yet to be added may be the very change, unless it is reached by a link or git ignores it."""
+    code = {file for file in untracked if file.suffix in CODE_SUFFIXES and file.resolve() == file}
+    return untracked - (code - git.ignored(code))
 
 
 def _working_files(top: Path) -> set[Path]:
@@ -132,7 +140,9 @@ def _frozen(
     source = replace(
         code.source, bundle=bundle.digest, root=inner, git_commit=commit, packages=relative, repository=str(top)
     )
-    return Code(source, bundle, top, top / entry.relative_to(tree), code.scripts)
+    return Code(
+        replace(source, left_out=left_out(files, tree, tree)), bundle, top, top / entry.relative_to(tree), code.scripts
+    )
 
 
 def _needed(

@@ -26,6 +26,7 @@ def test_text_loses_the_secrets_of_the_environment_and_of_a_scripts_arguments(mo
         f"[[variant]]\nname = 'a'  # kept\nenv.FUSION = 0\nenv.HF_TOKEN = '''\n{TOKEN}'''",
         f'[variant]\nname = "a"  # kept\n[variant.env]\nFUSION = "0"\n"HF_TOKEN" = "\\u0068{TOKEN[1:]}"',
         f'variant = [{{ name = "a", env = {{ HF_TOKEN = "{TOKEN}", FUSION = "0" }} }}]  # kept',
+        f'measure.seed = 0  # kept\n# env = {{ HF_TOKEN="{TOKEN}" }}',
     ],
 )
 def test_a_matrix_keeps_all_but_the_values_of_its_variables(variant):
@@ -36,9 +37,10 @@ def test_a_matrix_keeps_all_but_the_values_of_its_variables(variant):
 
 def test_the_farms_password_is_withheld_under_any_name(monkeypatch):
     url = "redis://:pass%2Fword@host:6379/0"
-    for name, value in {"FARM_URL": url, "CELERY_BROKER_URL": url, "COPY": "pass/word", "OTHER": "kept"}.items():
+    holding = {"FARM_URL": url, "CELERY_BROKER_URL": url, "COPY": "pass/word", "ARGUMENTS": "-a pass/word -p 1"}
+    for name, value in (holding | {"OTHER": "/opt/pass/word/bin"}).items():
         monkeypatch.setenv(name, value)
-    assert {"FARM_URL", "CELERY_BROKER_URL", "COPY", "OTHER"} & set(environment_for_users_code()) == {"OTHER"}
+    assert {*holding, "OTHER"} & set(environment_for_users_code()) == {"OTHER"}
 
 
 def test_no_secret_reaches_a_file_a_report_a_log_or_a_repro(site):

@@ -96,6 +96,14 @@ def test_a_revision_gets_later_sources_only_if_they_are_untracked_or_its_benchma
         assert {Path(file).stem for file in frozen(code)} == {name, *expected}
 
 
+def test_code_that_is_not_yet_added_is_no_part_of_the_base_unless_git_ignores_it(tmp_path):
+    commit(tmp_path, {"bench.py": "import fast, _version", ".gitignore": "_version.py"})
+    for name in ("fast.py", "_version.py", "new.cu"):
+        (tmp_path / name).write_text("")
+    base = resolve_at(resolve("bench.py", tmp_path), "HEAD", tmp_path, ["*.cu"], print)
+    assert set(frozen(base)) == {"bench.py", "_version.py"}
+
+
 def test_a_package_that_is_not_yet_added_does_not_hide_the_revisions_module(tmp_path):
     commit(tmp_path, {"bench.py": "import kernel", "kernel.py": "OLD = 1"})
     (tmp_path / "kernel").mkdir()
@@ -133,16 +141,23 @@ def test_an_installed_benchmarks_hash_covers_its_whole_package(tmp_path, monkeyp
 
 def test_the_gate_misses_a_provider_that_is_gone_and_doubts_code_from_the_working_tree(site):
     bench = f"""
-import runpy, sys, torch, farm
+import importlib.util, os, runpy, sys, torch, farm
 sys.path.append({str(site.folder / "far" / "away")!r})
 kernel = __import__("ker" + "nel").kernel
 runpy.run_path({str(site.folder / "far")!r} + "/" + "set" + "up.py")
+for name in ("size", "ignored"):
+    open({str(site.folder / "far")!r} + f"/{{name}}.json").close()
+for name in ("tuned", "absent"):
+    os.path.exists(f"{{name}}.json")
+importlib.util.find_spec("impl_" + "v2")
 b = farm.benchmark(lambda: farm.Inputs(torch.randn(4)))
 b.reference("torch")(kernel)
 """
     files = {
         "far/away/kernel.py": "kernel = abs",
-        "far/setup.py": "",
+        **dict.fromkeys(["far/setup.py", "far/size.json", "far/ignored.json", "impl_v2.py", "other.py"], ""),
+        "tuned.json": "",
+        ".gitignore": "ignored.json",
         "matrix.toml": '[[bench]]\nbenchmark = "bench.py:b"',
     }
     commit(site.folder, files | {"bench.py": bench + 'b.provider("gone")(abs)'})
@@ -151,7 +166,7 @@ b.reference("torch")(kernel)
     done = site.farm("run", "matrix.toml", "--against", "HEAD", *limits, "--cpus", "1", "-o", "out.parquet", expect=1)
     assert "Failed: 1 missing, 1 inconclusive" in done.stdout
     assert {(row["git_commit"], *row["unfrozen"]) for row in site.rows("out.parquet")} == {
-        (None, "far/away/kernel.py", "far/setup.py")
+        (None, "far/away/kernel.py", "far/setup.py", "far/size.json", "impl_v2.py", "tuned.json")
     }
     done = site.farm("compare", "out.parquet", *limits, "--accept-removed", expect=4)
-    assert "far/setup.py came from the working tree" in done.stdout
+    assert "should have been frozen" in " ".join(done.stdout.split())

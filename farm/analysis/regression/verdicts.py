@@ -64,7 +64,7 @@ def objection(old: Row | None, new: Row | None) -> Verdict | None:
     if old and old["checked"] and not new["checked"]:
         return "unchecked", ["it is no longer checked"]
     if live := [name for row in (old, new) if row for name in row["unfrozen"] or ()]:
-        return "inconclusive", [f"{some_of(dict.fromkeys(live))} came from the working tree, not from the frozen copy"]
+        return "inconclusive", [f"{some_of(dict.fromkeys(live))} should have been frozen; see the column unfrozen"]
     if new["reference"] and not new["checked"]:
         return "inconclusive", ["it could not be checked"]
     if old and old["reference"] and (new["tolerance"] or 0) > (old["tolerance"] or 0):

@@ -38,6 +38,7 @@ class Reads:
     """From when it is made to the end of the process. `package` is the user's own, even where it is installed."""
 
     def __init__(self, package: str) -> None:
+        self.on_read: Callable[[Kind, str], None] = lambda kind, name: None
         self._own = (f"-packages/{package}/", f"-packages/{package}.py")
         libraries = [path + "/" for name in LOADED_FIRST for path in getattr(sys.modules.get(name), "__path__", ())]
         self._libraries, self._by_version = tuple(libraries), tuple(filter(is_installed, libraries))
@@ -192,6 +193,7 @@ class Reads:
         if is_new := (kind, name) not in self._stamps:
             self._stamps[kind, name] = stamp
             self._unreported.append(Read(kind, name, stamp))
+            self.on_read(kind, name)
         elif self._stamps[kind, name] != stamp:
             self._note("unknown", f"{name} changed while it was in use")
         return is_new

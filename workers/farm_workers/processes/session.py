@@ -17,9 +17,9 @@ from farm.measuring.flags import Flags
 from farm.measuring.protocol import Ceiling, Checked, Failure, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.compile_ahead.scout import Scout
 from farm_workers.compile_ahead.stalls import Compiling, Stall
-from farm_workers.processes.live_imports import LiveImports
 from farm_workers.processes.reads import Reads
 from farm_workers.processes.reloading import Imports
+from farm_workers.processes.unfrozen import Unfrozen
 
 
 class Session:
@@ -36,7 +36,7 @@ class Session:
         self._attribute: str | None = None  # of the last group's benchmark
         self._compiling: Compiling | None = None
         self._scout: Scout | None = None
-        self._imports: LiveImports | None = None
+        self._unfrozen: Unfrozen | None = None
 
     def start(self, uuid: str | None) -> Versions:
         self.device = devices.open_device(uuid)
@@ -61,8 +61,9 @@ class Session:
             self._compiling = Compiling(self._stall, self._pause_for_graphs, self.device.time_candidate_ms)
             self.reads = Reads(location["module"].partition(".")[0])
             guard_builds(self.frozen_folder, self._compiling.load_extension)
-        if self.frozen_folder and location.get("repository"):
-            self._imports = LiveImports(location["repository"], self.frozen_folder)
+            if self.frozen_folder and location.get("repository"):
+                self._unfrozen = Unfrozen(location["repository"], self.frozen_folder, location["left_out"])
+                self.reads.on_read = self._unfrozen.note_read
         self._location, self._imported, self._first_flags = (
             Location(**location),
             Imports(location["module"]),
@@ -114,7 +115,7 @@ class Session:
         with self._stalls_allowed():
             checked = self._group.check(provider, mode, config, timer, cache)
         first_call_s = max(0.0, checked.first_call_s - self._compiling.yielded_s)
-        return replace(checked, first_call_s=first_call_s, unfrozen=self._imports.files() if self._imports else [])
+        return replace(checked, first_call_s=first_call_s, unfrozen=self._unfrozen_files())
 
     def sample(self, provider: str, mode: str, config: str, count: int, seconds: float) -> Round:
         assert self._group and self._compiling
@@ -155,7 +156,7 @@ class Session:
     def run_script(self, compile_ahead: bool, **how: Any) -> Stop:
         assert self.device and self._compiling
         self._compiling.is_ahead = compile_ahead
-        return ScriptRun(self.device, self.exchange, self._imports.files if self._imports else list).run(**how)
+        return ScriptRun(self.device, self.exchange, self._unfrozen_files).run(**how)
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device
@@ -197,6 +198,12 @@ class Session:
         self._flags = Flags.capture()
         with self.reads.paused() if self.reads else nullcontext():  # it reads files that the benchmark may not need
             return self._source.installed_hash()
+
+    def _unfrozen_files(self) -> list[str]:
+        if not (self.reads and self._unfrozen):
+            return []
+        with self.reads.paused():
+            return self._unfrozen.files()
 
     def _stalls_allowed(self) -> AbstractContextManager[None]:
         return self._compiling.stalls_allowed() if self._compiling else nullcontext()
