@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from farm.analysis.tuning import is_candidate, is_timed, merit
+from farm.analysis.wrong import WrongAnswers
 from farm.errors import BadInput
 from farm.results.columns import Row, grouped_timer
 from farm.results.reading import ResultFile, rows_of
@@ -34,16 +35,15 @@ class Contest:
 
 def contests_of(files: Sequence[ResultFile]) -> list[Contest]:
     """In plan order. Raises BadInput if nothing is tuned."""
-    contests = []
+    contests, wrong = [], WrongAnswers(files)
     for file in files:
         entries: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
         for row in filter(is_candidate, rows_of(file.table, (*_CONTEST, *_OUTCOME, *_SETTING))):
             entries[tuple(row[name] for name in _CONTEST)].append(row)
         every = [row for entry in entries.values() for row in entry]
-        wrong = {_entrant(row) for row in every if row["status"] == "wrong"}
         with_reference = {row["benchmark"] for row in every if row["checked"] or row["reference"]}
         for rows in (part for entry in entries.values() for part in _timed_alike(entry)):
-            statuses = [_status(row, wrong, with_reference) for row in rows]
+            statuses = [_status(row, wrong.bars(row, str(file.path)), with_reference) for row in rows]
             sound = [row for row, status in zip(rows, statuses, strict=True) if status == "ok" and is_timed(row)]
             winner = max(sound or rows, key=merit)
             contests.append(Contest(str(file.path), winner, Counter(statuses), bool(sound), sound))
@@ -55,15 +55,10 @@ def contests_of(files: Sequence[ResultFile]) -> list[Contest]:
     return contests
 
 
-def _entrant(row: Row) -> tuple[Any, ...]:
-    return row["run_id"], row["benchmark"], row["provider"], row["variant"], row["config"]
-
-
-def _status(row: Row, wrong: set[tuple[Any, ...]], with_reference: set[str]) -> str:
-    """A winner is used on other shapes too, so one that is wrong on any is never recommended."""
+def _status(row: Row, is_barred: bool, with_reference: set[str]) -> str:
     if row["status"] != "ok":
         return row["status"]
-    if _entrant(row) in wrong:
+    if is_barred:
         return "wrong elsewhere"
     return "not checked" if row["benchmark"] in with_reference and not row["checked"] else "ok"
 

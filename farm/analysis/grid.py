@@ -18,7 +18,7 @@ from farm.text.words import spell_config, spell_value
 class Cell(NamedTuple):
     text: str = ""
     aside: str = ""
-    kind: str = ""  # best, unchecked, candidate, failed or idle
+    kind: str = ""  # best, unchecked, candidate, barred, failed or idle
     value: float | None = None
     row: Row | None = None  # of a value that counts
     without_value: Row | None = None  # the row, where its status stands in place of such a value
@@ -53,7 +53,7 @@ def grid_of(section: Section, metric: Metric, with_means: bool = True, widest_co
         for config, line in point.lines.items():
             labels.append([*values, configs[config]] if is_tuned else values)
             cells.append([_cell(line.get(rival), metric, winners, section.is_checked) for rival in section.rivals])
-            if point.tiers:
+            if point.has_candidates:
                 cells[-1] = [_marked(cell, point) for cell in cells[-1]]
     means, remark = _means(section, metric) if with_means and metric.averages else ([], "")
     headings = [section.name_of(rival) for rival in section.rivals]
@@ -75,9 +75,11 @@ def _configs(section: Section, widest: float) -> tuple[dict[str, str], str]:
 
 def _marked(cell: Cell, point: Point) -> Cell:
     row = cell.row
+    if row is not None and point.is_barred(row):
+        return cell._replace(kind="barred")
     if row is None or cell.kind or row.get("finalist") is not False:
         return cell
-    is_out = point.is_outranked((row["provider"], row.get("variant")), row)
+    is_out = point.is_out((row["provider"], row.get("variant")), row)
     return Cell(cell.text, cell.aside, "candidate", cell.value, row) if is_out else cell
 
 

@@ -10,6 +10,7 @@ from farm.analysis.notes import Notes
 from farm.analysis.pivot import Pivot, Plots
 from farm.analysis.script_plots import script_plots
 from farm.analysis.sections import COLUMNS, Point, Section
+from farm.analysis.wrong import WrongAnswers
 from farm.errors import BadInput
 from farm.results.reading import ResultFile, has_column, parameter_order, rows_of
 
@@ -24,9 +25,10 @@ class Results:
 
 def load(files: Sequence[ResultFile], columns: Iterable[str], most_notes: float) -> Results:
     """The rows hold what every table needs, and `columns`."""
-    pivot, notes, names = Pivot(), Notes(most_notes), [*COLUMNS, *columns]
+    wrong = WrongAnswers(files)
+    pivot, notes, names = Pivot(wrong), Notes(most_notes), [*COLUMNS, *columns]
     names += [name for name in ("finalist", "value") if has_column(files, name)]  # most files are spared the cost
-    weighted, has_weights = totals.Totals(), has_column(files, "weight")
+    weighted, has_weights = totals.Totals(wrong), has_column(files, "weight")
     names += totals.COLUMNS if has_weights else ()
     plots: Plots = {str(file.path): script_plots(file.metadata("plots"), file.path) for file in files}
     for file in files:

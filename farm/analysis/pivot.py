@@ -6,6 +6,7 @@ from typing import Any
 from farm.analysis.script_plots import ScriptPlot
 from farm.analysis.sections import Point, Section, Setting, origins_of
 from farm.analysis.tuning import tier
+from farm.analysis.wrong import WrongAnswers
 from farm.records import UNTUNED, parsed
 from farm.results.columns import Row, config_of, grouped_timer
 
@@ -15,8 +16,9 @@ Plots = Mapping[str | None, Mapping[str, ScriptPlot]]  # by file and benchmark
 class Pivot:
     """Takes rows one at a time. With `most_lines`, it needs bounded memory."""
 
-    def __init__(self, most_lines: float = float("inf")) -> None:
+    def __init__(self, wrong: WrongAnswers, most_lines: float = float("inf")) -> None:
         self.left_out = 0
+        self._wrong = wrong  # of all the rows, before the first is added
         self._room = most_lines
         self._points: dict[tuple[Any, ...], dict[str, list[Point]]] = {}
 
@@ -47,7 +49,10 @@ class Pivot:
             self._room -= 1
             point.lines[config] = {}
         point.lines[config][rival] = row
-        if config != UNTUNED and row["status"] == "ok":
+        if config != UNTUNED and self._wrong.bars(row, file):
+            point.barred = point.barred or set()
+            point.barred.add(id(row))
+        elif config != UNTUNED and row["status"] == "ok":
             if point.tiers is None:  # shared, since candidates may have run on another GPU model than their final
                 point.tiers = next((other.tiers for other in alike if other.tiers), {})
             point.tiers[rival] = max(tier(row), point.tiers.get(rival, (False, False)))
@@ -59,12 +64,13 @@ class Pivot:
         sections = []
         for (file, run, benchmark, mode, model), points in self._points.items():
             parts = _by_setting([point for alike in points.values() for point in alike])
+            wrong = self._wrong.in_table(file, run, benchmark, mode, model)
             for setting, members in parts.items():
                 has_twin = sum(other.gpu == setting.gpu for other in parts) > 1
                 named = setting.filled_from(Setting(model))
                 plot = (plots or {}).get(file, {}).get(benchmark, ScriptPlot())
                 whence = origins[file, run]
-                sections.append(Section(benchmark, mode, file, whence, named, order, members, has_twin, plot))
+                sections.append(Section(benchmark, mode, file, whence, named, order, members, has_twin, plot, wrong))
         return sections
 
 

@@ -1,7 +1,7 @@
 """A table's rows: a section of them, its points, and which row wins at each."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from farm.analysis.metrics import VALUE, Metric, labelled_value
 from farm.analysis.script_plots import ScriptPlot
 from farm.analysis.tuning import is_candidate, tier
+from farm.analysis.wrong import Entrant, Spot
 from farm.records import RETRIED, UNTUNED
 from farm.results.columns import Row
-from farm.text.words import counted, in_order, spell_point, spell_rival, spell_value
+from farm.text.words import counted, in_order, spell_config, spell_point, spell_rival, spell_value
 
 Rival = tuple[str, str | None]  # provider and variant
 Run = tuple[str | None, str | None]  # file and run id
@@ -61,27 +62,36 @@ class Point:
     lines: dict[str, dict[Rival, Row]] = field(default_factory=dict)  # by tuning config
     is_whole: bool = True
     tiers: dict[Rival, tuple[bool, bool]] | None = None  # the highest that each tuned rival's candidates reach
+    barred: set[int] | None = None  # by `id`, the rows whose config is wrong somewhere in the run
     entrants: list[Row] | None = None  # the rows that may win by any metric, once the section has found them
 
     def rows(self) -> list[Row]:
         return [row for line in self.lines.values() for row in line.values()]
 
-    def is_outranked(self, rival: Rival, row: Row) -> bool:
-        """True of a candidate that cannot win whatever its time, as one that missed the final."""
-        return self.tiers is not None and rival in self.tiers and tier(row) < self.tiers[rival]
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self.tiers or self.barred)
+
+    def is_barred(self, row: Row) -> bool:
+        return self.barred is not None and id(row) in self.barred
+
+    def is_out(self, rival: Rival, row: Row) -> bool:
+        """True of a candidate that cannot win whatever its time: it is wrong elsewhere, or it missed the final."""
+        return self.is_barred(row) or (self.tiers is not None and rival in self.tiers and tier(row) < self.tiers[rival])
 
     def contenders(self) -> list[Row]:
-        if self.tiers is None:
+        if not self.has_candidates:
             return self.rows()
-        return [row for line in self.lines.values() for rival, row in line.items() if not self.is_outranked(rival, row)]
+        return [row for line in self.lines.values() for rival, row in line.items() if not self.is_out(rival, row)]
 
     def finest(self, metric: Metric) -> dict[Rival, tuple[float, Row]]:
         """Each rival's value, at its best config."""
         found: dict[Rival, tuple[float, Row]] = {}
+        has_candidates = self.has_candidates
         for line in self.lines.values():
             for rival, row in line.items():
                 value = None if row["status"] == "wrong" else metric.value(row)
-                if self.tiers and self.is_outranked(rival, row):
+                if has_candidates and self.is_out(rival, row):
                     continue
                 if value is not None and (rival not in found or (value < found[rival][0]) == metric.less_is_better):
                     found[rival] = value, row
@@ -101,6 +111,7 @@ class Section:
     points: list[Point] = field(default_factory=list)
     has_twin: bool = False  # one that differs only in its timer or cache
     plot: ScriptPlot = field(default_factory=ScriptPlot)
+    wrong_at: Mapping[Entrant, set[Spot]] = field(default_factory=dict)  # in its rows, and in those that it lacks
 
     @property
     def name(self) -> str:
@@ -151,23 +162,40 @@ class Section:
         return any(row["checked"] or row.get("reference") for row in self.rows)
 
     @cached_property
-    def failed(self) -> Counter[tuple[Rival, str]]:
-        """How many rows of each rival have each failing status. A tuning candidate's failure is not its provider's."""
-        rows = (row for row in self.rows if row["status"] in RETRIED and not is_candidate(row))
-        return Counter(((row["provider"], row.get("variant")), row["status"]) for row in rows)
-
-    @property
     def wrong(self) -> set[Rival]:
-        """Those that are wrong somewhere, and so cannot be the best overall."""
-        return {rival for rival, status in self.failed if status == "wrong"}
+        """Those that are wrong somewhere, and so cannot be the best overall. A wrong config bars only itself."""
+        return {(one.provider, one.variant) for one in self.wrong_at if one.config == UNTUNED}
 
-    @property
+    @cached_property
     def failures(self) -> list[str]:
-        points = counted(len(self.points), "point")
-        return [
-            f"{self.name_of(rival)} is {status} at {count:,} of {points}"
-            for (rival, status), count in self.failed.items()
-        ]
+        """A phrase for each rival and failing status, and one for each rival that is wrong in rows that it lacks."""
+        shown: dict[tuple[Rival, str, bool], list[tuple[str, int]]] = defaultdict(list)
+        unshown = {entrant: set(spots) for entrant, spots in self.wrong_at.items() if entrant[:2] in self.rivals}
+        for point in self.points:
+            for config, line in point.lines.items():
+                for rival, row in line.items():
+                    if row["status"] in RETRIED:
+                        shown[rival, row["status"], is_candidate(row)].append((config, id(point)))
+                    if row["status"] == "wrong":
+                        unshown[Entrant.of(row)].discard(Spot.of(row))
+        elsewhere: dict[tuple[Rival, bool], list[tuple[str, Spot]]] = defaultdict(list)
+        for (provider, variant, config), spots in unshown.items():
+            for spot in spots:
+                elsewhere[(provider, variant), config != UNTUNED].append((config, spot))
+        phrases = []
+        for (rival, status, _), cases in shown.items():
+            configs, points = {config for config, _ in cases}, {point for _, point in cases}
+            where = f"{len(points):,} of {counted(len(self.points), 'point')}"
+            phrases.append(f"{self._subject(rival, configs)} {status} at {where}")
+        for (rival, _), others in elsewhere.items():
+            configs = {config for config, _ in others}
+            phrases.append(f"{self._subject(rival, configs)} wrong in {counted(len(others), 'row')} not shown here")
+        return phrases
+
+    def _subject(self, rival: Rival, configs: set[str]) -> str:
+        if len(configs) > 1:
+            return f"{len(configs):,} configs of {self.name_of(rival)} are"
+        return " ".join(filter(None, [self.name_of(rival), *map(spell_config, configs), "is"]))
 
     @cached_property
     def is_tuned(self) -> bool:

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from farm.analysis.sections import Run, Setting, origins_of
-from farm.analysis.tuning import is_candidate, tier
+from farm.analysis.tuning import tier
+from farm.analysis.wrong import Entrant, WrongAnswers
 from farm.measuring.protocol import LAUNCHES_NOTHING
-from farm.results.columns import Row, grouped_timer
+from farm.results.columns import Row, config_of, grouped_timer
 
 COLUMNS = ("weight", "median_us", "bandwidth_share", "flops_share")
 
@@ -65,7 +66,8 @@ class Total:
 class Totals:
     """Takes rows one at a time, and keeps a little of those that have a weight."""
 
-    def __init__(self) -> None:
+    def __init__(self, wrong: WrongAnswers) -> None:
+        self._wrong = wrong
         self._points: dict[_Key, dict[tuple[str, str], list[tuple[Setting, Row]]]] = {}
 
     def add(self, row: Row, file: str | None = None) -> None:
@@ -89,7 +91,7 @@ class Totals:
                     how,
                     origin and f"in {origin}",
                 ]
-                totals.append(_total(" ".join(filter(None, words)), key.run[0], own))
+                totals.append(_total(" ".join(filter(None, words)), key, own, self._wrong))
         return totals
 
 
@@ -112,36 +114,34 @@ def _by_setting(points: dict[tuple[str, str], list[tuple[Setting, Row]]]) -> dic
     return parts
 
 
-def _total(title: str, file: str | None, points: _Points) -> Total:
+def _total(title: str, key: _Key, points: _Points, answers: WrongAnswers) -> Total:
     by_benchmark: dict[str, list[Row]] = {}
     for (benchmark, _), rows in points.items():
         by_benchmark.setdefault(benchmark, []).extend(rows)
     usual = {name: _baseline_of(rows) for name, rows in by_benchmark.items()}
     providers = {name: {row["provider"] for row in rows} for name, rows in by_benchmark.items()}
-    wrong = {name: {row["provider"] for row in rows if _is_wrong(row)} for name, rows in by_benchmark.items()}
+    wrong = {name: answers.in_table(*key.run, name, key.mode, key.gpu_model) for name in by_benchmark}
     is_checked = {name: any(row["checked"] or row["reference"] for row in rows) for name, rows in by_benchmark.items()}
     timed, untimed, baselines = [], [], dict[str, None]()
     for (benchmark, params), rows in points.items():
         baseline = rows[0]["baseline"] if rows[0]["baseline"] in providers[benchmark] else usual[benchmark]
         part = Part(benchmark, params, 1, rows[0]["weight"], rows=rows)
-        fastest = _fastest(rows)
-        if base := fastest.pop(baseline, None):
+        sound = [row for row in rows if Entrant(row["provider"], key.variant, config_of(row)) not in wrong[benchmark]]
+        fastest = _fastest(sound)
+        # The total needs the baseline's time, even if it is wrong elsewhere.
+        if base := fastest.pop(baseline, None) or _fastest(rows).get(baseline):
             may_win = {name: row for name, row in fastest.items() if row["checked"] or not is_checked[benchmark]}
-            _fill(part, base, {name: row for name, row in may_win.items() if name not in wrong[benchmark]})
+            _fill(part, base, may_win)
             timed.append(part)
             baselines[baseline] = None
         elif not any(row["provider"] == baseline and row["detail"] == LAUNCHES_NOTHING for row in rows):
             untimed.append(part)
-    return Total(title, file, sorted(timed, key=lambda part: -part.time_us), untimed, list(baselines))
+    return Total(title, key.run[0], sorted(timed, key=lambda part: -part.time_us), untimed, list(baselines))
 
 
 def _baseline_of(rows: list[Row]) -> str:
     """The first provider, where there is none or a filter has left it out."""
     return next((row["provider"] for row in rows if row["provider"] == row["baseline"]), rows[0]["provider"])
-
-
-def _is_wrong(row: Row) -> bool:
-    return row["status"] == "wrong" and not is_candidate(row)
 
 
 def _fastest(rows: list[Row]) -> dict[str, Row]:

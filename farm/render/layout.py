@@ -9,9 +9,9 @@ from farm.render.screen import GAP, Screen
 from farm.render.table import Column, Table
 from farm.text.escaping import plain
 
-MARKS = {"best": "*", "unchecked": "?", "candidate": "~"}
+MARKS = {"best": "*", "unchecked": "?", "candidate": "~", "barred": "!"}
 
-_STYLES = {"best": "good", "failed": "bad", "idle": "dim", "unchecked": "dim", "candidate": "dim"}
+_STYLES = {"best": "good", "failed": "bad", **dict.fromkeys(("idle", "unchecked", "candidate", "barred"), "dim")}
 _WIDEST_HEADING = 24
 _NARROW_GAP = " "
 _MEANS = "geomean"

@@ -9,7 +9,7 @@ from farm.analysis.sections import Section
 from farm.text.escaping import markdown
 from farm.text.words import cause, counted, spell_case, spell_counts
 
-_REMARKS = {"unchecked": "not checked", "candidate": "not a finalist"}
+_REMARKS = {"unchecked": "not checked", "candidate": "not a finalist", "barred": "wrong elsewhere"}
 
 
 def table_line(cells: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from farm.analysis.pivot import Pivot
 from farm.analysis.script_plots import script_plots
 from farm.analysis.shortlist import Shortlist
 from farm.analysis.totals import Totals
+from farm.analysis.wrong import WrongAnswers
 from farm.records import FAILED, RunRecord
 from farm.render import totals
 from farm.render.screen import Screen
@@ -23,15 +24,16 @@ _MAX_NOTES = 10
 
 
 class Summary:
-    """Keeps what the table needs of a stream of rows, in bounded memory unless they have weights."""
+    """Keeps what the table needs of a stream of rows, in bounded memory unless they are wrong or have weights."""
 
     def __init__(self, run: RunRecord, file: Path | None) -> None:
         self._run = run
         self._order = list(run.param_types)
         self._file = None if file is None else str(file)
-        self._shortlist = Shortlist(_MAX_LINES)
+        self._wrong = WrongAnswers()
+        self._shortlist = Shortlist(_MAX_LINES, self._wrong)
         self._notes = Notes(_MAX_NOTES)
-        self._totals = Totals()
+        self._totals = Totals(self._wrong)
         self._rows = self._reused = 0
         self._installed: dict[str | None, set[tuple[str, ...]]] = {}  # by variant
         self._versions: set[tuple[str | None, str | None]] = set()
@@ -41,6 +43,7 @@ class Summary:
         return any(self._notes.counts[status] for status in FAILED)
 
     def add(self, row: Row) -> None:
+        self._wrong.add(row)
         self._shortlist.add(row)
         self._rows, self._reused = self._rows + 1, self._reused + bool(row.get("reused_from"))
         self._notes.add(row, self._file)
@@ -50,17 +53,17 @@ class Summary:
             self._installed.setdefault(row["variant"], set()).add(tuple(installed))
 
     def lines(self, screen: Screen) -> Iterator[str]:
-        pivot = Pivot(_MAX_LINES)
-        for row in self._shortlist.rows():
+        pivot, chosen = Pivot(self._wrong, _MAX_LINES), self._shortlist.chosen()
+        for row in chosen.rows:
             pivot.add(row)
-        left_out = self._shortlist.left_out + pivot.left_out
+        left_out = chosen.left_out + pivot.left_out
         plots = script_plots(self._run.plots, f"run {self._run.id}")
         sections = pivot.sections(self._order, {None: plots})
         yield from section_lines(screen, sections, value_or(TIME_AND_SPEEDUP), with_means=not left_out)
         if left_out:
             yield f"{left_out:,} more rows are not shown{'; `farm show` prints them all' if self._file else ''}."
         if self._shortlist.candidates:
-            yield from self._tuning_lines()
+            yield from self._tuning_lines(chosen.passed_over)
         if self._run.has_offers:
             yield f"Reused {self._reused:,} of {counted(self._rows, 'row')}."
         for index, library in enumerate(("torch", "Triton")):
@@ -73,8 +76,8 @@ class Summary:
         yield from note_lines(screen, self._notes, self._order)
         yield from totals.terminal_lines(screen, self._totals.found(), self._order)
 
-    def _tuning_lines(self) -> Iterator[str]:
-        if passed_over := self._shortlist.passed_over:
+    def _tuning_lines(self, passed_over: int) -> Iterator[str]:
+        if passed_over:
             yield f"Not shown: {counted(passed_over, 'other tuning candidate')}."
         file = self._file or "FILE"
         command = shlex.join(["farm", "best", as_argument(file)])

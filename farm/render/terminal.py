@@ -14,7 +14,12 @@ from farm.text.escaping import plain
 from farm.text.words import cause, counted, spell_case, spell_counts
 
 _ROOM_FOR_FIGURES = 44
-_MEANINGS = {"best": "best", "unchecked": "not checked, so never best", "candidate": "not a finalist, so never best"}
+_MEANINGS = {
+    "best": "best",
+    "unchecked": "not checked, so never best",
+    "candidate": "not a finalist, so never best",
+    "barred": "its config is wrong elsewhere, so never best",
+}
 
 
 def section_lines(
@@ -37,7 +42,8 @@ def section_lines(
         yield from numbered
         yield from layout.lines()
     if legend := [f"{MARKS[kind]} {meaning}" for kind, meaning in _MEANINGS.items() if kind in kinds]:
-        yield screen.paint("   ".join(legend), "dim")
+        together = "   ".join(legend)
+        yield from (screen.paint(line, "dim") for line in ([together] if len(together) <= screen.width else legend))
 
 
 def _with_room(screen: Screen, grid: Grid) -> tuple[Grid, list[str]]:

@@ -27,6 +27,7 @@ _MAGIC = b"PAR1"
 class ResultFile:
     path: Path
     table: pa.Table
+    unfiltered: pa.Table | None = None  # where filters have left rows out of `table`
 
     def metadata(self, key: str) -> str:
         """Empty where the file has lost it, as it does in pandas."""

@@ -43,7 +43,7 @@ def select(files: Sequence[ResultFile], selection: Selection) -> list[ResultFile
             table = _keep(table, [name in names for name in values_of(table, column)])
         if accepts:
             table = _keep(table, list(map(accepts, *(values_of(table, c) for c in _SEEN_BY_WHERE))))
-        selected.append(replace(file, table=table))
+        selected.append(file if table is file.table else replace(file, table=table, unfiltered=file.table))
     if not any(len(file.table) for file in selected):
         raise BadInput("no row passes the filters" if wanted or accepts else "there are no rows")
     return selected

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from farm.analysis.pivot import Pivot
 from farm.analysis.winners import standing_of
+from farm.analysis.wrong import WrongAnswers
 from farm.records import STATUSES
 from farm.render.html import vega
 from farm.render.html.charts import sweep_scale, value_scale
@@ -21,7 +22,7 @@ from saved_plots import charts_in, lines_of, paths_of, texts
 
 
 def sections(rows):
-    pivot = Pivot()
+    pivot = Pivot(WrongAnswers())
     for row in rows:
         pivot.add({"variant": None} | row)
     return pivot.sections([])

@@ -77,7 +77,7 @@ def _roles(point: Point, cells: list[Cell]) -> str:
     return "".join(
         [
             _NOTHING
-            if row is None or (point.tiers and point.is_outranked((row["provider"], row["variant"]), row))
+            if row is None or (point.has_candidates and point.is_out((row["provider"], row["variant"]), row))
             else _UNCHECKED
             if kind == "unchecked"
             else _MAY_WIN
