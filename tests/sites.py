@@ -90,7 +90,7 @@ class Site:
         return self._output_of("submit", "matrix.toml", *arguments, env=env).strip()
 
     def collect(self, run, *arguments):
-        self._output_of("collect", "out.parquet", "--run", run, *arguments)
+        self._output_of("collect", "out.parquet", "--run", run, "--force", *arguments)
         return self.rows("out.parquet")
 
     def rows(self, name):

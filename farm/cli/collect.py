@@ -15,7 +15,9 @@ from farm.text.words import spell_age
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--run", "run_id", metavar="ID", help="The run to write. Default: your latest.")
 @click.option("--no-wait", is_flag=True, help="Write now, with unfinished cases as `pending`.")
-@click.option("-f", "--force", is_flag=True, help="With --no-wait, replace another run's finished file too.")
+@click.option(
+    "-f", "--force", is_flag=True, help="Replace another run's finished file with pending or cancelled cases."
+)
 @options.worker_timeout
 @options.url
 def collect(file: Path, run_id: str | None, no_wait: bool, force: bool, worker_timeout: float, url: str | None) -> None:
@@ -26,7 +28,7 @@ def collect(file: Path, run_id: str | None, no_wait: bool, force: bool, worker_t
         notify(plain(f"Run {run.id} ({run.name}), submitted {spell_age(time.time() - run.record.submitted_at)} ago."))
         if not no_wait:
             run.wait(worker_timeout=worker_timeout, progress=True)
-        elif not force:
+        if not force:
             run.require_nothing_lost(file)
         write_files_beside = print_script_output(run)
         conclude(run, file)

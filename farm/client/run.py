@@ -136,13 +136,13 @@ class Run:
 
     @raising_farm_errors()
     def save(self, path: str | os.PathLike[str], *, wait: bool = True, force: bool = False) -> None:
-        """Writes the result file, as `farm collect` does. Pending rows replace another finished run only by `force`."""
+        """Writes the result file, as `farm collect` does. An unfinished run replaces a finished one only by `force`."""
         from farm.results.parquet import write_parquet
 
         file = result_path(path)
         if wait:
             self.wait()
-        elif not force:
+        if not force:
             self.require_nothing_lost(file)
         write_parquet(file, *self.snapshot())
         write_outputs(self.outputs(), self.record, file)
@@ -201,10 +201,11 @@ class Run:
         """If the run were written there now."""
         from farm.results.reading import finished_run_in
 
-        is_pending = runs.read_progress(self._server.ledger, self.record).pending
-        if is_pending and (other := finished_run_in(file)) not in (None, self.id):
+        progress = runs.read_progress(self._server.ledger, self.record)
+        unfinished = "pending" if progress.pending else "cancelled" if progress.counts.get("cancelled") else None
+        if unfinished and (other := finished_run_in(file)) not in (None, self.id):
             raise BadInput(
-                f"{file} holds the finished run {other}, and run {self.id} has pending cases. "
+                f"{file} holds the finished run {other}, and run {self.id} has {unfinished} cases. "
                 "Name another file, or add --force (in Python, force=True) to replace it."
             )
 

@@ -141,7 +141,12 @@ def test_collect_takes_this_users_latest_run(running_site):
     waiting = running_site.submit(naps(1, extra='gpus = "H100"'))
     assert "holds the finished run" in running_site.farm("collect", "out.parquet", "--no-wait", expect=2).stderr
     assert running_site.rows("out.parquet")[0]["run_id"] == mine
-    assert running_site.collect(waiting, "--no-wait", "--force")[0]["status"] == "pending"
+    running_site.call("cancel", waiting)
+    for flags in ([], ["--no-wait"]):
+        refused = running_site.call("collect", running_site.folder / "out.parquet", *flags, expect=2)
+        assert "has cancelled cases" in refused.stderr
+    assert running_site.rows("out.parquet")[0]["run_id"] == mine
+    assert running_site.collect(waiting, "--no-wait", "--force")[0]["status"] == "cancelled"
     assert mine in running_site.farm("status", mine[:-1] + "z", expect=2).stderr
 
 
