@@ -29,15 +29,19 @@ _PINNING = ("CUDA_VISIBLE_DEVICES", "TRITON_INTERPRET")
 _CHOICES = {"timer": TIMERS, "cache": CACHES}
 _MOST_SAMPLES = 100_000
 _MOST_IN_A_GENERATION = 32
-_SECONDS = ((int, float), lambda value: 0 < value < 1e9, "a number of seconds above 0")
+_SECONDS = ((int, float), lambda value: 0 < value < 1e9, "a number of seconds above 0 and below 1e9")
 _COUNT = ((int,), lambda value: 1 <= value <= _MOST_SAMPLES, f"a whole number from 1 to {_MOST_SAMPLES:,}")
 _VALUES: dict[str, tuple[tuple[type, ...], Callable[[Any], bool], str]] = {  # the types, the range, and both in words
     "timeout": _SECONDS,
     "max_time": _SECONDS,
     "min_samples": _COUNT,
     "max_samples": _COUNT,
-    "seed": ((int,), lambda value: 0 <= value < 2**63, "a whole number from 0 up"),
-    "precision": ((int, float), lambda value: 0 <= value < 1, "a share of the median below 1, such as 0.005 for ±0.5%"),
+    "seed": ((int,), lambda value: 0 <= value < 2**63, "a whole number from 0 to 2**63 - 1"),
+    "precision": (
+        (int, float),
+        lambda value: 0 <= value < 1,
+        "a share of the median from 0 to below 1, such as 0.005 for ±0.5%",
+    ),
     **dict.fromkeys(("compile_ahead", "counters"), ((bool,), lambda _: True, "true or false")),
 }
 _LIMITS = {"cases": _COUNT, "seconds": _SECONDS}  # of a search

@@ -11,6 +11,7 @@ from farm.parameters import Parameter
 from farm.records import canonical_json
 from farm.text.words import spell_point
 
+_RANGE = "a number from 0 up to 1e100"
 _USUAL_NAME = "weight"
 
 
@@ -31,7 +32,7 @@ class Weights:
     def move(self, point: dict[str, Any], suites: Iterable[object], known: dict[object, float]) -> dict[str, Any]:
         """Puts a point's weight into `known`, for each suite. Returns its parameters."""
         params = {name: value for name, value in point.items() if name != self.name}
-        weight = _valid(point.get(self.name or "", self.default), self.place, f"{self.name} must be a number from 0 up")
+        weight = _valid(point.get(self.name or "", self.default), self.place, f"{self.name} must be {_RANGE}")
         for suite in suites:
             if (earlier := known.setdefault((suite, canonical_json(params)), weight)) != weight:
                 raise self.place.error(
@@ -51,7 +52,7 @@ def weights_of(bench: Bench, description: Description | None) -> Weights | None:
         if given not in named:
             raise place.error(f"no axis and no entry of `include` is named {given!r}")
         return Weights(place, given)
-    default = 1.0 if given is None else _valid(given, place, "must be a number from 0 up, or the name of an axis")
+    default = 1.0 if given is None else _valid(given, place, f"must be {_RANGE}, or the name of an axis")
     # A benchmark that may take a parameter called `weight` gets it.
     if (
         _USUAL_NAME in named - declared - set(bench.tune_names)
@@ -63,6 +64,6 @@ def weights_of(bench: Bench, description: Description | None) -> Weights | None:
 
 
 def _valid(weight: Any, place: Place, rule: str) -> float:
-    if type(weight) not in (int, float) or not 0 <= weight < 1e100:
+    if type(weight) not in (int, float) or not 0 <= weight <= 1e100:
         raise place.error(f"{rule}, not {weight!r}")
     return float(weight)

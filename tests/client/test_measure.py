@@ -211,7 +211,11 @@ def test_inputs_that_cannot_be_varied_are_compared_but_not_called_checked():
     ("functions", "options", "message"),
     [
         ([abs], {}, "several by name"),
-        ({"a": 1}, {}, "a name for a function"),
+        ({"a": 1}, {}, "a name for a function, not for a value of type int"),
+        ({1: abs}, {}, "name must be a string that is not empty, not 1"),
+        ({"": abs}, {}, "name must be a string that is not empty, not ''"),
+        (abs, {"seed": 2**70}, r"from 0 to 2\*\*63 - 1"),
+        (abs, {"max_time": 1e12}, "below 1e9"),
         ({"torch": abs}, {"reference": "troch"}, "Did you mean 'torch'"),
         ({"torch": abs}, {"reference": abs}, "unknown provider"),
         (abs, {"mode": "forward"}, "unknown mode"),

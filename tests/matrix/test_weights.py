@@ -51,7 +51,7 @@ def test_weights_that_make_no_sense_are_refused(tmp_path):
     describer = Describer()
     for lines, words in (
         (["weight = -1", "axes = { n = 1 }"], "must be a number from 0 up"),
-        (["axes = { n = 1, weight = 'many' }"], "weight must be a number from 0 up, not 'many'"),
+        (["axes = { n = 1, weight = 'many' }"], "weight must be a number from 0 up to 1e100, not 'many'"),
         (["weight = 'n'", "axes = { n = 1 }"], "n is a part of the case"),
         (["weight = 'calls'", "axes = { n = 1 }"], "is named 'calls'"),
         (["axes = { n = 1, weight = [2, 3] }"], "the point n=1 has the weights 2 and 3"),

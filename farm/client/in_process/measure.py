@@ -133,8 +133,12 @@ def _named(providers: Any) -> dict[str, Callable[..., Any]]:
     if not (isinstance(providers, Mapping) and providers):
         raise _PLACE.error('its first argument is a function, or several by name, as in {"torch": f, "mine": g}')
     for title, function in providers.items():
-        if not (isinstance(title, str) and title and callable(function)):
-            raise _PLACE.error(f"{title!r} must be a name for a function, not for a {type(function).__name__}")
+        if not (isinstance(title, str) and title):
+            raise _PLACE.error(f"a function's name must be a string that is not empty, not {title!r}")
+        if not callable(function):
+            raise _PLACE.error(
+                f"{title!r} must be a name for a function, not for a value of type {type(function).__name__}"
+            )
     return dict(providers)
 
 
