@@ -43,7 +43,8 @@ def bisect(
     GOOD and BAD are git revisions, the older first. Commits take turns with GOOD on one card, and several cards try
     several at once. Commits that cannot run are stepped over. The working tree is never touched.
 
-    Exits 0 with a confirmed commit; 4 if none can be confirmed; 2 if BAD is no worse than GOOD.
+    Exits 0 with a confirmed commit; 4 if none can be confirmed; 2 if BAD is no worse than GOOD (with --better,
+    no better).
     """
     from farm.client.bisecting.bisect import Bisection
     from farm.client.bisecting.trials import Trials, short

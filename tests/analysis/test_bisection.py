@@ -1,6 +1,7 @@
 """Which commits bisect tries, and what it makes of their rows."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from farm.analysis.bisection.narrowing import bounds, to_try
 from farm.analysis.bisection.symptoms import diagnose, symptoms_in
 from farm.analysis.regression.comparison import compare
+from farm.client.bisecting.search import NoDifference, Search
 from farm.client.comparing import Gate
 from farm.results.parquet import table_of
 from made_up import case, run_of
@@ -75,7 +77,28 @@ def test_only_the_bad_ends_own_failure_is_bad():
     end = reading("error", detail="RuntimeError: 3 is too wide")
     assert state(end, reading("error", detail="RuntimeError: 4 is too wide")) == "bad"
     assert state(end, reading("error", detail="SyntaxError: invalid syntax")) == "skipped"
-    assert state(end, reading(300)) == "good"
+    assert state(end, reading(100)) == "good"
+
+
+@pytest.mark.parametrize(
+    ("us", "expected"), [(200, "bad"), (100, "good"), (50, "good"), (102.3, None), ("untimed", "good")]
+)
+def test_a_slow_commit_before_a_wrong_end_is_bad(us, expected):
+    assert state(reading("wrong"), reading(us)) == expected
+
+
+def test_a_mended_case_is_better_even_if_it_got_faster_later():
+    assert diagnose(symptoms_in([reading("wrong")], THRESHOLD), [reading(200)], THRESHOLD, True).state == "good"
+
+
+def test_a_search_for_the_better_speaks_of_what_got_better():
+    trials = Mock(**{"measure.return_value": [Mock(**{"reading.return_value": reading(50)})]})
+    trials.plan.return_value.code_of = str
+    search = Search(trials, ["new", "old"], Gate(THRESHOLD).limits(of_variants=True), print, better=True)
+    with pytest.raises(
+        NoDifference, match=r"fixed or over 2% faster at new, compared with old\. Some are worse; leave out"
+    ):
+        search.compare_ends(None)
 
 
 def test_code_from_the_working_tree_proves_nothing():

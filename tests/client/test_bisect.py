@@ -141,6 +141,8 @@ def test_what_a_commit_leaves_unexplained_is_measured_against_the_bad_end(rest, 
 
 def test_it_finds_what_is_wrong_and_what_mends_it(running_site, commits):
     done = bisect(running_site, commits, "docs", "wrong")
+    assert done.stdout == commits["slow"] + "\n" and "only part of the difference" in done.stderr
+    done = bisect(running_site, commits, "merge", "wrong")
     assert done.stdout == commits["wrong"] + "\n" and "n=1: wrong" in done.stderr
     assert bisect(running_site, commits, "wrong", "fixed", "--better").stdout == commits["fixed"] + "\n"
 

@@ -34,10 +34,14 @@ def near_threshold(reading: Reading, threshold: float) -> list[str]:
     return [case for case, change in reading.items() if (_ratio(change) or 0) > 1 + threshold]
 
 
-def diagnose(symptoms: Reading, readings: Sequence[Reading], threshold: float) -> Finding | None:
-    """Bad if it shows one symptom, and good if it is clear of all. None if it has to be measured again."""
+def diagnose(symptoms: Reading, readings: Sequence[Reading], threshold: float, better: bool = False) -> Finding | None:
+    """Bad if one of the cases is slower or fails as the bad end does. None if it has to be measured again.
+
+    With `better`, the search runs back in time, and a case that was mended is good from its mending on.
+    """
     states = {
-        case: _state(symptom, [one.get(case) for one in readings], threshold) for case, symptom in symptoms.items()
+        case: _state(symptom, [one.get(case) for one in readings], threshold, better)
+        for case, symptom in symptoms.items()
     }
     for state in ("bad", "skipped", None, "good"):
         if cases := [case for case, own in states.items() if own == state]:
@@ -52,19 +56,21 @@ def made_worse(reading: Reading) -> list[Change]:
     return sorted(worse, key=_badness, reverse=True)
 
 
-def _state(symptom: Change, changes: list[Change | None], threshold: float) -> State | None:
+def _state(symptom: Change, changes: list[Change | None], threshold: float, better: bool) -> State | None:
     latest, is_last = changes[-1], len(changes) >= MOST_READINGS
     if latest is None or latest.new is None or latest.new["unfrozen"]:
         return "skipped"
     if symptom.new and _is_broken(symptom):
-        if _works(latest.new):
+        if not _works(latest.new):
+            return "bad" if _failure(latest.new) == _failure(symptom.new) else "skipped"
+        if better or (latest.ratio is None and (is_last or (latest.base and _works(latest.base)))):
             return "good"
-        return "bad" if _failure(latest.new) == _failure(symptom.new) else "skipped"
     if latest.ratio is None or latest.interval is None:
         return None if latest.new["status"] == "ok" and not is_last else "skipped"  # the good end may fail by chance
     if _is_slower(changes, threshold):
         return "bad"
-    is_clear = latest.ratio <= 1 + threshold and latest.interval[1] < (symptom.ratio or 0)
+    # A bad end that fails has no ratio to stay clear of.
+    is_clear = latest.ratio <= 1 + threshold and latest.interval[1] < (symptom.ratio or 1 + 2 * threshold)
     return "good" if is_clear or is_last else None
 
 

@@ -42,7 +42,7 @@ class Bisection:
 
     def _along(self, top: Path, line: list[str], cases: Collection[str] | None) -> Culprit:
         self.notify(f"Bisecting {counted(len(line) - 1, 'commit')}, from {short(line[0])} to {short(line[-1])}.")
-        search = Search(self.trials, line[::-1] if self.better else line, self.limits, self.notify)
+        search = Search(self.trials, line[::-1] if self.better else line, self.limits, self.notify, self.better)
         search.compare_ends(cases)
         step = search.find()
         parent, commit = (step.bad, step.good) if self.better else (step.good, step.bad)

@@ -24,6 +24,7 @@ from farm.routing import model_name
 from farm.text.words import cause, counted, some_of
 
 _MOST_CONFIRMATIONS = 4
+_WHEN_BETTER = {"good": "better", "bad": "not yet"}
 
 
 class NoDifference(BadInput):
@@ -47,7 +48,11 @@ class Step:
 
 
 class Search:
-    def __init__(self, trials: Trials, line: Sequence[str], limits: Limits, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, trials: Trials, line: Sequence[str], limits: Limits, notify: Callable[[str], None], better: bool = False
+    ) -> None:
+        """With `better`, the line runs back in time, and the messages speak of what got better."""
+        self._better = better
         self.symptoms: Reading = {}
         self._trials, self._line, self._limits, self._notify = trials, line, limits, notify
         self._states: dict[int, State] = {0: "good", len(line) - 1: "bad"}
@@ -74,9 +79,13 @@ class Search:
         self.symptoms = {case: one for case, one in symptoms.items() if models[case] == self._trials.gpu_model}
         trial = self._trials.plan(ends, self.symptoms)
         self._codes = {0: trial.code_of(ends[0]), len(self._line) - 1: trial.code_of(ends[1])}
+        good, bad = map(short, ends)
+        count = f"{len(self.symptoms):,} of {counted(len(readings[0]), 'case')}"
+        example = spell_change(next(iter(self.symptoms.values())))
         self._notify(
-            f"{short(ends[1])} is worse than {short(ends[0])} in {len(self.symptoms):,} of "
-            f"{counted(len(readings[0]), 'case')}, such as {spell_change(next(iter(self.symptoms.values())))}."
+            f"{good} is better than {bad} in {count}. Each line goes back from {good}, as in {example}."
+            if self._better
+            else f"{bad} is worse than {good} in {count}, such as {example}."
         )
 
     def find(self) -> Step:
@@ -86,16 +95,16 @@ class Search:
                 self._try(numbers)
             good, bad = bounds(self._states)
             if bad > good + 1:
-                suspects = [short(commit) for commit in self._line[good + 1 : bad]]
+                old, *suspects, new = map(short, self._line[good : bad + 1][:: -1 if self._better else 1])
                 raise Inconclusive(
-                    f"the change lies between {short(self._line[good])} and {short(self._line[bad])}, and every commit "
+                    f"the change lies between {old} and {new}, and every commit "
                     f"between them was skipped: {some_of(suspects, 20)}"
                 )
             if step := self._confirm(good, bad):
                 return step
         raise Inconclusive(
             f"the threshold is passed near {short(self._line[bad])}, but no single commit could be confirmed. If the "
-            "time grows little by little, try another --threshold; if it is noisy, raise --drift."
+            "time changes little by little, try another --threshold; if it is noisy, raise --drift."
         )
 
     def _try(self, numbers: list[int]) -> None:
@@ -117,13 +126,14 @@ class Search:
         while trials:
             for number, measured in zip(list(trials), self._trials.measure(list(trials.values())), strict=True):
                 readings[number].append(self._reading(measured, 0, number))
-                if finding := diagnose(self.symptoms, readings[number], self._limits.threshold):
+                if finding := diagnose(self.symptoms, readings[number], self._limits.threshold, self._better):
                     self._record_finding(number, finding)
                     del trials[number]
 
     def _confirm(self, good: int, bad: int) -> Step | None:
         """Measures both afresh, beside each other and the good end. If either comes out otherwise, that is kept."""
-        self._notify(f"Confirming {short(self._line[bad])} against {short(self._line[good])}.")
+        found, parent = (good, bad) if self._better else (bad, good)
+        self._notify(f"Confirming {short(self._line[found])} against {short(self._line[parent])}.")
         trial = self._trials.plan([self._line[number] for number in sorted({0, good, bad})], self.symptoms)
         readings: dict[int, list[Reading]] = {number: [] for number in (good, bad) if number}
         findings: dict[int, Finding] = {}
@@ -131,7 +141,7 @@ class Search:
             (measured,) = self._trials.measure([trial])
             for number in readings.keys() - findings.keys():
                 readings[number].append(self._reading(measured, 0, number))
-                if finding := diagnose(self.symptoms, readings[number], self._limits.threshold):
+                if finding := diagnose(self.symptoms, readings[number], self._limits.threshold, self._better):
                     findings[number] = finding
         if others := [number for number, finding in findings.items() if finding.state != self._states[number]]:
             ends = self._codes[0], self._codes[len(self._line) - 1]
@@ -175,13 +185,18 @@ class Search:
         twins = [other for other, code in self._codes.items() if code == self._codes.get(number)]
         self._states |= dict.fromkeys([number, *twins], state)
         good, bad = bounds(self._states)
-        self._notify(f"{short(self._line[number])} {state:7} {why} ({counted(bad - good, 'commit')} left)")
+        word = _WHEN_BETTER.get(state, state) if self._better else state
+        self._notify(f"{short(self._line[number])} {word:7} {why} ({counted(bad - good, 'commit')} left)")
 
     def _no_difference(self, reading: Reading) -> Exception:
         good, bad, threshold = short(self._line[0]), short(self._line[-1]), self._limits.threshold
-        words = f"no case is broken or over {threshold * 100:g}% slower at {bad}, compared with {good}"
-        if any(change.verdict in ("faster", "fixed") for change in reading.values()):
-            words += ". Some are better; --better turns the search around"
+        if self._better:
+            words = f"no case is fixed or over {threshold * 100:g}% faster at {good}, compared with {bad}"
+            hint = ". Some are worse; leave out --better to find that commit"
+        else:
+            words = f"no case is broken or over {threshold * 100:g}% slower at {bad}, compared with {good}"
+            hint = ". Some are better; --better turns the search around"
+        words += hint * any(change.verdict in ("faster", "fixed") for change in reading.values())
         if doubtful := [change for change in reading.values() if change.verdict == "inconclusive"]:
             return Inconclusive(f"{words}. Inconclusive: {some_of(map(spell_change, doubtful), 3, '; ')}")
         if failing := [change.base for change in reading.values() if change.base and change.base["status"] in RETRIED]:
