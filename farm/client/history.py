@@ -46,7 +46,9 @@ class Repository:
                 break
 
     def bisect_command(self, history: History, event: Event) -> str | None:
-        """None if the event does not lie between two commits."""
+        """None if the event does not lie between two commits, or is of a kind that bisect does not look for."""
+        if event.kind in ("unchecked", "missing", "removed"):
+            return None
         lead = event.lead
         old, new = (clean(commit or "") for commit in (lead.before_commit, lead.after_commit))
         if not old or not new or old == new or lead.series.case["variant"] not in (None, "base", "new"):
@@ -98,12 +100,17 @@ def history_in(files: Iterable[ResultFile], threshold: float = THRESHOLD) -> His
 
 
 def read_history(
-    paths: Sequence[Path], selection: Selection, threshold: float, since: str | None, notify: Callable[[str], None]
+    paths: Sequence[Path],
+    selection: Selection,
+    threshold: float,
+    since: str | None,
+    notify: Callable[[str], None],
+    accept_removed: bool = False,
 ) -> tuple[History, Repository]:
     """Only one file is in memory at a time."""
     observed = _selected(observe(each_file(paths, COLUMNS)), selection)
     repository = Repository(observed)
-    history = history_of(observed, threshold, repository.log)
+    history = history_of(observed, threshold, repository.log, accept_removed)
     if all(len(series.runs) < 2 for series in history.series):
         notify("No case was measured in more than one of these runs, so there is nothing to follow yet.")
     if since is None:

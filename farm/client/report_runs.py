@@ -40,7 +40,7 @@ def read_runs(paths: Sequence[Path], selection: Selection) -> Runs:
         # It refuses runs that share no case. A bad file or filter is met again below.
         with suppress(BadInput):
             history, repository = read_history(paths, selection, THRESHOLD, None, lambda words: None)
-            longest = max((len(series.runs) for series in history.series if len(series.timed)), default=0)
+            longest = max((series.measured for series in history.series if len(series.timed)), default=0)
     if history is None or longest < _FEWEST_FOR_TRENDS:
         return Runs(select([*first, *unread], selection))
     commands = partial(repository.bisect_command, history)
@@ -56,7 +56,7 @@ def _latest(history: History) -> list[ResultFile]:
     """Each benchmark's last run, on each GPU model and under each `--set`. A run that reused its rows counts."""
     ending: dict[int, set[tuple[str, str | None]]] = defaultdict(set)
     for series in history.series:
-        ending[int(series.runs[-1])].add((series.case["benchmark"], series.case["gpu_name"]))
+        ending[int(series.runs[series.measured - 1])].add((series.case["benchmark"], series.case["gpu_name"]))
     shown: dict[tuple[str, str], set[tuple[str, str | None]]] = defaultdict(set)
     files: list[ResultFile] = []
     for place in sorted(ending, reverse=True):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from farm.analysis.history.changes import KINDS, Change
+from farm.analysis.history.changes import KINDS, WORSE, Change
 from farm.analysis.history.events import Event
 from farm.analysis.history.observations import Run
 from farm.analysis.history.series import Series, clean
@@ -31,7 +31,7 @@ _HEADINGS = ("before µs", "after µs", "ratio")
 
 def text_lines(screen: Screen, history: History, commands: Commands, everything: bool) -> Iterator[str]:
     for event in history.events[: None if everything else _MOST_EVENTS]:
-        yield from screen.wrap(title(event), "bad" if event.kind in ("broken", "slower") else "good")
+        yield from screen.wrap(title(event), "bad" if event.kind in WORSE else "good")
         for fact in event_facts(history, event):
             yield from screen.wrap(fact, indent=GAP)
         cases, *figures = zip(*_case_lines(history, event, everything), strict=True)
@@ -89,8 +89,10 @@ def change_records(history: History, commands: Commands) -> Iterator[Record]:
 
 
 def title(event: Event) -> str:
-    what = f"{event.kind} little by little" if event.lead.is_gradual and event.ratio else event.kind
-    size = f", {times(event.ratio)}" if event.ratio else ""
+    what = (
+        f"{event.kind} little by little" if event.lead.is_gradual and event.kind in ("slower", "faster") else event.kind
+    )
+    size = f", {times(event.ratio)}" if event.ratio and event.kind != "unchecked" else ""
     undone = sum(change.is_undone for change in event.changes)
     since = "" if not undone else " (since undone)" if undone == len(event.changes) else f" ({undone:,} since undone)"
     return f"{counted(len(event.changes), 'case')} {what} on {event.gpu}{size}{since}"
@@ -125,6 +127,8 @@ def _case_lines(history: History, event: Event, everything: bool) -> list[tuple[
 def _figures(change: Change) -> tuple[str, str, str]:
     if change.before_us and change.after_us and change.ratio:
         return figure(change.before_us), figure(change.after_us), times(change.ratio)
+    if change.kind == "unchecked":
+        return "checked", "unchecked", ""
     before, after = (change.series.context(at)["status"] for at in (change.before, change.after))
     return before, after, ""
 
@@ -144,6 +148,8 @@ def facts(history: History, everything: bool) -> Iterator[str]:
         yield f"Before --since: {counted(history.earlier_events, 'event')}."
     if off := history.unconfirmed():
         yield f"Slower or failing in the latest run alone, which is no change yet: {_some_cases(history, off)}."
+    if lapsed := history.lapsed():
+        yield f"Missing from the latest run alone, which is no change yet: {_some_cases(history, lapsed)}."
     if failing := history.failing():
         yield f"Failing in the latest run, and not listed as broken: {_some_cases(history, failing)}."
     if untimed := [one for one in history.series if not one.timed.size and not one.failed.any()]:

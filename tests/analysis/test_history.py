@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from farm.analysis.history.shifts import shifts_in
-from made_up import HOSTILE, case, farm, kernel, write
+from made_up import HOSTILE, candidate, case, farm, kernel, write
 
 DAY = 86_400_000_000
 FIRST = int(datetime.datetime(2026, 1, 1, 2, tzinfo=datetime.UTC).timestamp() * 1e6)
@@ -72,6 +72,23 @@ def test_a_step_counts_once_it_lasts(levels, afters):
     assert [(before, after, is_gradual) for before, after, _, is_gradual in shifts(levels)] == [
         (after - 1, after, False) for after in afters
     ]
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [1, 1, 1, 2, 4, 8, 16],
+        [1, 1, 1, 1.1, 1.21, 1.33],
+        [1, 1, 1, 1.2, 1.4, 1.6],
+        [1, 1, 1.2, 1.5, 2],
+        [1, 1, 1, 4, 2, 8, 3, 16, 2.5],
+        [1, 1, 1.05, 1.05, 1.07, 1.1, 1.12],
+        [*[1] * 20, 1.05, 1.05, 1.4, 1.09],
+    ],
+)
+def test_a_slowdown_counts_on_every_night_from_its_second(levels):
+    for end in range(levels.count(1) + 2, len(levels) + 1):
+        assert any(ratio > 1.03 for _, _, ratio, _ in shifts(levels[:end])), end
 
 
 def test_a_creep_is_one_change_from_its_start_to_its_end():
@@ -161,6 +178,61 @@ def test_a_failure_counts_in_a_short_history_and_one_that_is_no_event_is_named()
     assert "to show a change: norm new fwd k=1; norm of another matrix fwd k=1." in text
     text = " ".join(farm("history", "nightly", "--since", "run2").stdout.split())
     assert "not listed as broken: norm breaks fwd k=1;" in text and text.endswith("No lasting change within --since")
+
+
+def test_a_slow_night_and_a_failed_one_are_two_bad_nights():
+    tails = {"a": [100, 200, "error"], "b": ["error", "error", 200], "c": [100, "error", 100]}
+    nights(7, lambda night: [case(name, ([100] * 4 + tail)[night]) for name, tail in tails.items()])
+    assert sorted(places(changes())) == [("a", "slower", "run4", "run5"), ("b", "slower", "run3", "run6")]
+
+
+def test_a_case_that_is_no_longer_measured_is_missing():
+    def rows(night):
+        is_late = night >= 3
+        yield from [case("gone")] * (not is_late)
+        yield case("skipped", "skipped" if is_late else 10, detail="too wide" * is_late)
+        yield case("untimed", "untimed" if is_late else 10, checked=True)
+        yield from [case("back")] * (night not in (2, 3, 4))
+        yield from [case("last night")] * (night < 5)
+        yield case("never ran", "skipped")
+        yield case("cancelled", "cancelled" if is_late else 10)
+        yield case("reused", **({"reused_from": "run2"} if is_late else {}))
+        yield candidate(10, {"B": night // 2}, "searched")
+        yield case("other card", gpu_name="NVIDIA A100" if is_late else "NVIDIA H200")
+
+    nights(6, rows)
+    for night in (6, 7):
+        later = {"started_at": FIRST + night * DAY, "git_commit": commit(night)}
+        write(Path(f"nightly/other{night}.parquet"), [case("x", run_id=f"other{night}", **later)], "other")
+        write(Path(f"nightly/namesake{night}.parquet"), [case("x", benchmark="mm", run_id=f"mm{night}", **later)])
+    assert places(changes()) == [(name, "missing", "run2", "run3") for name in ("gone", "skipped", "untimed")]
+    assert places(changes("--provider", "gone")) == [("gone", "missing", "run2", "run3")]
+    assert [one["kind"] for one in changes("--accept-removed")] == ["missing", "missing", "removed"]
+    assert changes("--provider", "gone", "--accept-removed", expect=0)
+    assert changes("--since", "run3", expect=0) == []
+    text = " ".join(farm("history", "nightly", expect=1).stdout.split())
+    assert "skipped: too wide" in text and "no change yet: norm last night fwd k=1." in text
+    farm("report", "nightly", "-o", "trends.html")
+    assert "3 cases missing" in Path("trends.html").read_text()
+
+
+def test_runs_that_skip_everything_count():
+    nights(4, lambda night: [case("a", "skipped" if night >= 2 else 10)])
+    assert places(changes()) == [("a", "missing", "run1", "run2")]
+
+
+def test_a_case_that_is_no_longer_checked_is_not_simply_faster():
+    def rows(night):
+        yield case("halved", 50 if night >= 3 else 100, checked=night < 3)
+        yield case("same", checked=night < 3)
+        yield case("once", checked=night != 3)
+        yield case("newly checked", checked=night >= 3)
+
+    nights(6, rows)
+    found = changes()
+    assert places(found) == [(name, "unchecked", "run2", "run3") for name in ("halved", "same")]
+    assert [one["ratio"] for one in found] == [pytest.approx(0.5), None]
+    assert "2 cases unchecked on NVIDIA H200\n" in farm("history", "nightly", expect=1).stdout
 
 
 def test_since_decides_the_exit_code():

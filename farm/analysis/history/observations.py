@@ -1,6 +1,7 @@
 """Reduces result files, one at a time, to a few numbers for each row, so that a year of them fits in memory."""
 
 import datetime
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,15 +19,24 @@ from farm.results.reading import ResultFile, parameter_order, rows_of
 
 Value = TypeVar("Value")
 
-CASE = ("case_id", "benchmark", "provider", "mode", "variant", "config", "params", "gpu_name")
+CASE = ("case_id", "benchmark", "provider", "mode", "variant", "config", "params", "gpu_name", "gpu_model")
 _CONTEXT = (
-    *("status", "detail", "git_commit", "source", "source_hash", "gpu_uuid", "timer", "cache"),
+    *("status", "detail", "checked", "git_commit", "source", "source_hash", "gpu_uuid", "timer", "cache"),
     *(f"{name}_version" for name in ("driver", "cuda", "torch", "triton", "python", "farm")),
 )
 COLUMNS = (*CASE, *_CONTEXT, "run_id", "median_us", "started_at", "worker", "kernels", "reused_from")
 
 _KERNEL_FACTS = ("name", "launches", "registers", "shared_memory_bytes")
-_POINT = np.dtype([("case", "i4"), ("run", "i4"), ("context", "i4"), ("kernels", "i4"), ("us", "f8")])
+_POINT = np.dtype([("case", "i4"), ("run", "i4"), ("context", "i4"), ("kernels", "i4"), ("us", "f8"), ("role", "i1")])
+
+
+class Role(enum.IntEnum):
+    """What a row says of its case."""
+
+    EVIDENCE = 0  # a worker ran it in this very run
+    LAPSE = 1  # it was skipped, or it failed on no worker, and so on no known GPU
+    COPY = 2  # of an earlier run's row
+    UNFINISHED = 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Observations:
-    """`points` has an entry for each row that is evidence: its time, and its place in each of the lists."""
+    """`points` has an entry for each row: its time, its role, and its place in each of the lists."""
 
     points: NDArray[np.void]
     cases: list[Row]
@@ -51,9 +61,14 @@ class Observations:
     contexts: list[Row]
     kernels: list[Kernels]
     order: list[str]  # of the parameters
+    chosen: Sequence[int] | None = None  # the cases to follow. The others still show which runs there were
 
     def only(self, cases: Sequence[int]) -> "Observations":
-        return replace(self, points=self.points[np.isin(self.points["case"], cases)])
+        return replace(self, chosen=cases)
+
+    def points_where(self, mask: NDArray[np.bool_]) -> NDArray[np.void]:
+        """A year's points are slow to copy, and most masks keep them all."""
+        return self.points if mask.all() else self.points[mask]
 
     def distinct(self, column: str) -> list[str]:
         """The values of a column of the contexts, such as `git_commit`."""
@@ -69,14 +84,16 @@ def observe(files: Iterable[ResultFile]) -> Observations:
     chunks, order = [np.empty(0, _POINT)], list[str]()
     for file in files:
         order = list(dict.fromkeys([*parameter_order([file.table]), *order]))
-        if not len(table := _evidence(file.table)):
+        present = set(file.table.column_names)
+        if not len(table := file.table.select([name for name in COLUMNS if name in present])):
             continue
         points = np.empty(len(table), _POINT)
+        points["role"] = _roles(table)
         identity = CASE if table["case_id"].null_count else ("case_id", "gpu_name")
         points["case"] = cases.number(table, _joined([table[name] for name in identity]))
-        points["context"] = contexts.number(table, _joined([table[name] for name in _CONTEXT]))
+        points["context"] = contexts.number(table, _joined([table[name].cast(pa.string()) for name in _CONTEXT]))
         points["kernels"] = kernels.number(table, _spelled_kernels(table))
-        points["run"] = _number_runs(file, table, runs)
+        points["run"] = _number_runs(file, table, points["role"] <= Role.LAPSE, runs)
         points["us"] = table["median_us"].to_numpy()
         chunks.append(points)
     found = [run for _, run in runs.values()]
@@ -107,14 +124,18 @@ class _Numbering(Generic[Value]):
         return numbers[indices]
 
 
-def _evidence(table: pa.Table) -> pa.Table:
-    """The rows that a worker ran in this very run. One that names no worker does not say which GPU failed it."""
-    has_failed = pc.and_(pc.is_in(table["status"], pa.array(RETRIED)), pc.is_valid(table["worker"]))
-    has_run = pc.or_(pc.is_in(table["status"], pa.array(["ok", "untimed"])), has_failed)
-    if "reused_from" in (present := set(table.column_names)):
-        has_run = pc.and_(has_run, pc.is_null(table["reused_from"], nan_is_null=True))
-    table = table.select([name for name in COLUMNS if name in present])
-    return table if pc.all(has_run).as_py() else table.filter(has_run)
+def _roles(table: pa.Table) -> NDArray[np.int8]:
+    def has_status(*statuses: str) -> NDArray[np.bool_]:
+        return pc.is_in(table["status"], pa.array(statuses)).to_numpy()
+
+    roles = np.full(len(table), Role.LAPSE, np.int8)
+    roles[has_status("ok", "untimed") | (has_status(*RETRIED) & pc.is_valid(table["worker"]).to_numpy())] = (
+        Role.EVIDENCE
+    )
+    roles[has_status("pending", "cancelled")] = Role.UNFINISHED
+    if "reused_from" in table.column_names:
+        roles[~pc.is_null(table["reused_from"], nan_is_null=True).to_numpy()] = Role.COPY
+    return roles
 
 
 def _joined(columns: Sequence[Any]) -> pa.Array:
@@ -128,12 +149,17 @@ def _spelled_kernels(table: pa.Table) -> pa.Array:
     return pc.binary_join(pa.ListArray.from_arrays(lists.offsets, each), "\0")
 
 
-def _number_runs(file: ResultFile, table: pa.Table, runs: dict[str, tuple[int, Run]]) -> NDArray[np.int32]:
+def _number_runs(
+    file: ResultFile, table: pa.Table, is_own: NDArray[np.bool_], runs: dict[str, tuple[int, Run]]
+) -> NDArray[np.int32]:
     """Adds the file's runs to `runs`, each with its number."""
     encoded = table["run_id"].combine_chunks().dictionary_encode(null_encoding="encode")
     indices, numbers = encoded.indices.to_numpy(), []
     for index, given in enumerate(encoded.dictionary.to_pylist()):
-        started_at = pc.min(table["started_at"].take(np.flatnonzero(indices == index))).as_py()
+        started_at = pc.min(table["started_at"].take(np.flatnonzero((indices == index) & is_own))).as_py()
         run = Run(given or str(file.path), file.path, started_at, *map(file.metadata, ("name", "matrix", "overrides")))
-        numbers.append(runs.setdefault(run.id, (len(runs), run))[0])
+        number, known = runs.setdefault(run.id, (len(runs), run))
+        if started_at and not known.started_at:  # an earlier file had it while all was pending
+            runs[run.id] = number, run
+        numbers.append(number)
     return np.array(numbers, np.int32)[indices]

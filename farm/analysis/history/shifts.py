@@ -16,6 +16,8 @@ _PENALTY = 14  # variances that a change point must explain, besides those for t
 _PLAUSIBLE = 12  # variances by which another place may fit worse, and still be the true one
 _OUTLYING = 3  # standard deviations
 _BY_CHANCE = 2e-5
+_LEAP = math.log(1.05)  # noise leaves smaller gaps in a short sequence too often
+_RECENT = 10  # runs
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,27 @@ class Shift:
 
 def shifts_in(values: Numbers, least: float, usual_noise: float) -> list[Shift]:
     """Those of `least` or more. `usual_noise` stands in for what a short sequence cannot show of its own."""
+    found = _shifts_in(values, least, usual_noise)
+    last_rise = max((shift.after for shift in found if shift.new > shift.old), default=0)
+    return found + _standing_rise(values, last_rise, least, usual_noise)
+
+
+def _standing_rise(values: Numbers, last_rise: int, least: float, usual_noise: float) -> list[Shift]:
+    """A rise that showed when it was new still counts while no entry comes back, however the later ones vary."""
+    floors = np.minimum.accumulate(values[::-1])[::-1]
+    starts = np.arange(max(last_rise + 1, LASTING_AT_AN_END), len(values) - LASTING_AT_AN_END)
+    for start in starts[floors[starts] > values[starts - 1]].tolist():
+        earlier = np.sort(values[max(start - _RECENT, 0) : start])
+        if floors[start] - earlier[-2] < least / 2:  # the highest may be an outlier
+            continue
+        for end in range(start + LASTING_AT_AN_END, min(start + _RECENT, len(values))):
+            for shift in _shifts_in(values[:end], least, usual_noise):
+                if shift.before >= last_rise and shift.old < shift.new < 2 * floors[shift.after] - shift.old:
+                    return [replace(shift, new=max(shift.new, median(values[shift.after :].tolist())))]
+    return []
+
+
+def _shifts_in(values: Numbers, least: float, usual_noise: float) -> list[Shift]:
     if len(values) < 2 * LASTING_AT_AN_END:
         return []
     smooth = _running_median(values)
@@ -50,10 +73,20 @@ def _running_median(values: Numbers) -> Numbers:
 
 def _noise(values: Numbers, least: float, usual: float) -> float:
     """A standard deviation, from the differences between neighbours but for the few that steps and outliers make."""
-    jumps = np.sort(abs(np.diff(values)))
+    jumps = abs(np.diff(values))
+    # Noise is taken back. In a short sequence, the leaps of a climb would otherwise be most of the differences.
+    leaps = np.maximum(_gaps(values), _gaps(-values)) >= max(least, _LEAP)
+    count, jumps = len(jumps), np.sort(jumps[~leaps] if leaps.sum() > 1 else jumps)
+    if not len(jumps):
+        return max(usual * 2 / math.sqrt(count), least / 20, 1e-4)
     ordinary = jumps[jumps <= max(6 * jumps[(len(jumps) - 1) // 2], least)]
     own = math.sqrt(ordinary @ ordinary / len(ordinary) / 2) * (1 + 3 / len(ordinary))  # few may be small by luck
-    return max(math.hypot(own, usual * 2 / math.sqrt(len(jumps))), least / 20, 1e-4)
+    return max(math.hypot(own, usual * 2 / math.sqrt(count)), least / 20, 1e-4)
+
+
+def _gaps(values: Numbers) -> Numbers:
+    """Between each two neighbours, how far all later entries lie above all earlier ones."""
+    return np.minimum.accumulate(values[::-1])[-2::-1] - np.maximum.accumulate(values[:-1])
 
 
 def _change_points(values: Numbers, noise: float) -> list[int]:

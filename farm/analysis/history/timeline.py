@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from farm.analysis.history.changes import Change, changes_in, is_off_in_latest_run
+from farm.analysis.history.changes import WORSE, Change, changes_in, is_off_in_latest_run, lapse_start
 from farm.analysis.history.events import Event, events_of
 from farm.analysis.history.observations import Observations, Run
 from farm.analysis.history.series import Log, Series, arrange
@@ -29,7 +29,7 @@ class History:
 
     @property
     def exit_code(self) -> ExitCode:
-        is_worse = any(event.kind in ("broken", "slower") for event in self.events)
+        is_worse = any(event.kind in WORSE for event in self.events)
         return ExitCode.CASE_FAILED if is_worse else ExitCode.FINE
 
     def unconfirmed(self) -> list[Series]:
@@ -40,6 +40,10 @@ class History:
         """The others that fail in their latest run with no event to say so, such as those that never worked."""
         named = {*self.unconfirmed(), *(change.series for change in self.changes if change.kind == "broken")}
         return [series for series in self._current() if series.failed[-1] and series not in named]
+
+    def lapsed(self) -> list[Series]:
+        """Those that are absent, skipped or untimed in their latest run alone, which is no change yet."""
+        return [series for series in self.series if lapse_start(series) == len(series.runs) - 1]
 
     def _current(self) -> list[Series]:
         """Those in the latest run of their matrix on their GPU model. A folder may hold several of each a night."""
@@ -57,8 +61,10 @@ class History:
         return replace(self, events=events, earlier_events=self.earlier_events + len(self.events) - len(events))
 
 
-def history_of(observed: Observations, threshold: float = THRESHOLD, log: Log | None = None) -> History:
+def history_of(
+    observed: Observations, threshold: float = THRESHOLD, log: Log | None = None, accept_removed: bool = False
+) -> History:
     """`threshold` is the smallest change that counts, as a share. Without a `log`, runs are in the order of time."""
     runs, series = arrange(observed, log or {})
-    events = events_of(change for one in series for change in changes_in(one, threshold))
+    events = events_of(change for one in series for change in changes_in(one, threshold, accept_removed))
     return History(runs, series, events, threshold, observed.order, any(run.subject is not None for run in runs))

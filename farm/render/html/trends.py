@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from farm.analysis.history.changes import Change
+from farm.analysis.history.changes import WORSE, Change
 from farm.analysis.history.events import Event
 from farm.analysis.history.series import Series
 from farm.analysis.history.timeline import History
@@ -31,7 +31,6 @@ CASES_IN_A_PART = 50  # the page unpacks a part to draw one of its cases
 _MOST_OVERVIEWS = 60
 _MOST_EVENTS = 50
 _MOST_CASES_DRAWN = 4  # of an event
-_WORSE = ("broken", "slower")
 
 
 class Account(NamedTuple):
@@ -100,7 +99,7 @@ class Trends:
             ratios = [change.ratio for _, change in changes if change.ratio]
             words = [f"#{event} {_spell_change(change)}" for event, change in changes]
             marks = (
-                f'<span class="{"bad" if change.kind in _WORSE else "good"}">{text}</span>'
+                f'<span class="{"bad" if change.kind in WORSE else "good"}">{text}</span>'
                 for (_, change), text in zip(changes, words, strict=True)
             )
             lines.append(Line(case_terms(one.case), plain(" ".join([name, *words, "" if latest else status]))))
@@ -168,7 +167,7 @@ class Trends:
         return Account(
             number,
             title(event),
-            event.kind in _WORSE,
+            event.kind in WORSE,
             "up to " * lead.is_gradual + " · ".join(self._captions[lead.after_run]),
             list(event_facts(self.history, event)),
             self._commands(event),
@@ -196,7 +195,7 @@ class Trends:
 
 def _marked(change: Change, words: str) -> Marked:
     return Marked(
-        change.before_run, change.after_run, change.kind in _WORSE, change.is_gradual, change.after_commit, words
+        change.before_run, change.after_run, change.kind in WORSE, change.is_gradual, change.after_commit, words
     )
 
 
