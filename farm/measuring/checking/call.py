@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from farm.api import BACKWARD_MODES, Provider
-from farm.measuring.checking import kinks, trees
+from farm.measuring.checking import trees
 from farm.measuring.checking.arguments import Aliases, Arguments
 from farm.measuring.checking.draws import Args, Draw
 from farm.measuring.checking.outcome import Gradients, Outcome
@@ -30,7 +30,7 @@ class Call:
         self.arguments = Arguments(provider.prepare, keep_grad=mode != "inference")
         self.has_lead_in, self.has_backward = mode == "bwd", mode in BACKWARD_MODES
         self.runs = 0
-        self.looks_for_kinks = self.has_kink = False
+        self.nodes: set[str] | None = None  # a set gets the names in the graph of a backward pass
         self.before_dropping: Callable[[], bool] | None = None  # sees each result; says whether users' code ran
         self._provider, self._mode, self._autocast, self._seed = provider, mode, autocast or nullcontext, seed
         self._changed_inputs: Collection[str] | None = ()
@@ -65,7 +65,8 @@ class Call:
         self.runs += 1
         if not self.has_backward:
             return self.outcome()
-        self.has_kink = self.looks_for_kinks and kinks.has_kink(trees.tensors(self._output))
+        if self.nodes is not None:
+            self.nodes |= _node_names(trees.tensors(self._output))
         output, inputs = self._find_upstream(upstream_for or draw.upstream_gradient)
         with around or nullcontext():
             self._backward()
@@ -188,6 +189,15 @@ class Call:
             raise Failure("error", "its output has no gradient; make it a torch.autograd.Function, or leave out bwd")
         self.arguments.protect(self._upstream.values())
         return trees.copies((finished, self.inputs_at(self._changed_inputs)))
+
+
+def _node_names(outputs: list[torch.Tensor]) -> set[str]:
+    waiting, seen = [one.grad_fn for one in outputs], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [before for before, _ in node.next_functions]
+    return {node.name() for node in seen}
 
 
 def _differentiate(seeds: list[tuple[torch.Tensor, torch.Tensor]], wanted: dict[str, torch.Tensor]) -> Gradients:

@@ -15,6 +15,7 @@ QUANTISED = (torch.int8, torch.uint8, torch.float8_e8m0fnu, _FP4, *_SIGN_AND_MAG
 
 _SHARE_PER_FLOOR, _LEAST_SHARE = 15, 0.02  # a value of 30 steps that was rounded to bf16 crosses a tie one time in 12
 _BIAS = 0.02  # of a step, on average; truncating has 0.5
+_LEAST_GAIN, _GAIN_PER_FLOOR = 2e-3, 0.3  # 128 for 127 has 8e-3
 _LONG_ROW, _ROW_SHARE = 32, 0.2  # beyond the usual share: a row's scale may be rounded too
 _FEWEST_FLUSHED = 8
 _CHUNK = 2**22
@@ -27,6 +28,7 @@ class _Tally:
     far: int
     flushed: int  # small codes that became zero, if no other small code is far off
     bias: float  # the larger of the mean steps up and away from zero
+    gain: float  # of int8 codes beyond chance, which shows a wrong scale where most codes are small
 
 
 class Codes:
@@ -75,6 +77,8 @@ class Codes:
             return f"differs in {found.differing / found.codes:.1%} of its codes, and ties explain {share:.0%}"
         if found.bias > _BIAS + 4 * math.sqrt(found.differing) / found.codes:
             return f"is biased by {found.bias:.2g} of a code on average, which rounding does not explain"
+        if reading == torch.int8 and found.gain > max(_LEAST_GAIN, _GAIN_PER_FLOOR * self._floor):
+            return f"is off by {found.gain:.2%} in its large codes, which rounding does not explain"
         if (length := self.truth.shape[-1] if self.truth.dim() else 1) >= _LONG_ROW and reading == self.dtype:
             rows = max(1, _CHUNK // length)
             most = max(int(part.count_nonzero(1).max()) for part in (got != want).view(-1, length).split(rows))
@@ -83,7 +87,7 @@ class Codes:
         return None
 
     def _tally(self, got: torch.Tensor, want: torch.Tensor, reading: torch.dtype | None) -> _Tally:
-        totals = torch.zeros(7, dtype=torch.int64, device=got.device)
+        totals = torch.zeros(10, dtype=torch.int64, device=got.device)
         for ours, theirs in zip(got.split(_CHUNK), want.split(_CHUNK), strict=True):
             expected = _ordinals(theirs, reading)
             steps = _ordinals(ours, reading) - expected
@@ -92,11 +96,24 @@ class Codes:
             if reading in _SIGN_AND_MAGNITUDE:  # near zero, fp8 has steps that are finer than the inputs' rounding
                 gaps = (_values(ours, self.dtype) - _values(theirs, self.dtype)).abs()
                 is_far = is_off & (gaps > self._floor * self._largest)
+            elif reading == torch.int8:  # near the top, int8 has steps as fine as bf16's
+                is_far = steps.abs() > 1 + self._floor * expected.abs()
             steps = steps.clamp(-1, 1)
-            counted = (torch.ones_like(steps), steps != 0, is_far, is_off, is_zeroed, steps, steps * expected.sign())
+            weighted = (steps * expected, (steps * expected).int().square(), expected.int().square())
+            counted = (
+                torch.ones_like(steps),
+                steps != 0,
+                is_far,
+                is_off,
+                is_zeroed,
+                steps,
+                steps * expected.sign(),
+                *weighted,
+            )
             totals += torch.stack([one.sum() for one in counted])
-        codes, differing, far, off, zeroed, up, outwards = totals.tolist()
-        return _Tally(codes, differing, far, zeroed if zeroed == off else 0, max(abs(up), abs(outwards)) / codes)
+        codes, differing, far, off, zeroed, up, outwards, along, spread, size = totals.tolist()
+        gain = abs(along) / size if abs(along) > 4 * math.sqrt(spread) else 0.0
+        return _Tally(codes, differing, far, zeroed if zeroed == off else 0, max(abs(up), abs(outwards)) / codes, gain)
 
     def _located(self, reason: str, error: float, got: torch.Tensor, want: torch.Tensor) -> Mismatch:
         shown = torch.uint8 if self.dtype == _FP4 else self.dtype

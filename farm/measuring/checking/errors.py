@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -35,6 +35,13 @@ class Errors:
         """
         found = self.norm_ratio, self.worst / (self.largest or 1.0)
         return max(found) if all(map(math.isfinite, (*found, self.beyond_limit))) else math.inf
+
+
+def worse_of(one: Errors, other: Errors) -> Errors:
+    """In each line, and as a whole. Both are against one truth, and in one unit."""
+    lines = {name: torch.maximum(getattr(one, name), getattr(other, name)) for name in ("squares", "peaks")}
+    whole = {name: max(getattr(one, name), getattr(other, name)) for name in ("norm_ratio", "worst", "worst_line")}
+    return replace(one, **lines, **whole)  # type: ignore[arg-type]
 
 
 def columns_of(shape: torch.Size) -> int:

@@ -10,7 +10,7 @@ from farm.measuring.checking import codes, errors, mismatch, storages
 from farm.measuring.checking.codes import QUANTISED, Codes
 from farm.measuring.checking.floats import FLOORS, Floats
 from farm.measuring.checking.mismatch import UNWRITTEN, Mismatch
-from farm.measuring.checking.updates import Update
+from farm.measuring.checking.updates import Update, is_update_of
 
 _EXACT = (torch.bool, torch.int32, torch.int64)  # masks and indices, where near is no better than far
 
@@ -45,7 +45,8 @@ class Expected:
             like = self._changed.before if self._changed else own
             self.shape, self.dtype, self.device = like.shape, own.dtype, own.device
             self.rule = _rule_for(_dense(own), _dense(finer) if isinstance(finer, torch.Tensor) else None, precision)
-        if before is not None and isinstance(self.rule, Floats) and storages.is_plain(own):
+        if before is not None and isinstance(self.rule, Floats) and is_update_of(before, own):
+            self.rule.before = before
             self.rule.update = Update.if_small(before, own, self.rule.truth, self.rule.allowed)
 
     def judge(self, actual: Any, tolerance: float | None, rescaled: torch.Tensor | None = None) -> float:

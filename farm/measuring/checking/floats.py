@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -11,7 +11,7 @@ from farm.measuring.checking import errors, kinks, mismatch
 from farm.measuring.checking.errors import Errors
 from farm.measuring.checking.lines import LINE_LEEWAY, RUN_LEEWAY, bad_lines, lines_with_bad_elements
 from farm.measuring.checking.mismatch import UNWRITTEN, Mismatch
-from farm.measuring.checking.updates import Update
+from farm.measuring.checking.updates import Update, require_rows_changed
 
 FLOORS = {
     torch.bfloat16: 1e-2,
@@ -47,6 +47,7 @@ class Floats:
         """`strictest` is the least tolerance that it will be asked to judge with."""
         self.truth, self.dtype = own.contiguous() if finer is None else finer.contiguous(), own.dtype
         self.is_noise = False
+        self.before: torch.Tensor | None = None  # of an input that the reference changes
         self.update: Update | None = None
         self.nudged: Errors | None = None  # of a gradient through a kink: the reference's error on nudged inputs
         self._levels: list[_Level]
@@ -67,7 +68,14 @@ class Floats:
 
     def allow_for_kinks(self, nudged: torch.Tensor) -> None:
         found = errors.measure(nudged, self.truth)
-        self.nudged = found if self._floor < found.relative < math.inf else None
+        if self._floor < found.relative < math.inf:
+            self.nudged = errors.worse_of(self.nudged, found) if self.nudged else found
+
+    def allow_for_rounding(self, rounded: torch.Tensor) -> None:
+        """Another result that is right. Its errors count as the reference's own."""
+        level, found = self._levels[0], errors.measure(rounded.to(self.dtype), self.truth)
+        if math.isfinite(found.relative) and found.unit == level.own.unit:
+            self._levels[0] = replace(level, own=errors.worse_of(level.own, found))
 
     def widest_gap(self, tolerance: float | None) -> float:
         """No element that is further than this from the truth can pass."""
@@ -93,6 +101,8 @@ class Floats:
             verdict = found.relative if is_explained else verdict
         if isinstance(verdict, _Objection):
             raise _located(verdict, actual.detach())
+        if self.before is not None and tolerance is None:
+            require_rows_changed(actual.detach(), self.before, self.truth)
         if self.update and tolerance is None:
             self.update.judge(actual)
         return verdict

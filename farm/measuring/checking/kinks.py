@@ -8,29 +8,24 @@ import torch
 from farm.measuring.checking import storages
 from farm.measuring.checking.errors import Errors
 
-_KINKED = re.compile(
+NODES = re.compile(
     r"(Relu|Threshold|LeakyRelu|Prelu|Hard|Clamp|Abs|Max|Min|Amax|Amin|AdaptiveMaxPool|Topk)\w*Backward"
-)
+)  # of autograd's graph
 _LARGEST_NORM = 0.25
+_MOST_TRIALS, _FEW_VALUES = 6, 2**20
 
 
-def has_kink(outputs: Iterable[torch.Tensor]) -> bool:
-    """Among the operations that made them."""
-    waiting, seen = [one.grad_fn for one in outputs], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            if _KINKED.match(node.name()):
-                return True
-            seen.add(node)
-            waiting += [before for before, _ in node.next_functions]
-    return False
+def trials_for(tensors: Iterable[torch.Tensor]) -> int:
+    """Of few values, one nudge may happen to move none across a kink."""
+    return _MOST_TRIALS if sum(one.numel() for one in tensors) < _FEW_VALUES else 1
 
 
-def nudge(tensors: Iterable[torch.Tensor], share: float) -> None:
+def nudge(tensors: Iterable[torch.Tensor], share: float, trial: int) -> None:
     """Moves each value by up to this share, as rounding would."""
-    for tensor in tensors:
+    for number, tensor in enumerate(tensors):
         values = storages.writable(tensor).view(tensor.dtype)
-        generator = torch.Generator(values.device).manual_seed(0)
+        # The terms of a sum must not all move alike.
+        generator = torch.Generator(values.device).manual_seed(number * _MOST_TRIALS + trial)
         values.mul_(torch.empty_like(values).uniform_(1 - share, 1 + share, generator=generator))
 
 

@@ -14,7 +14,7 @@ _MOST_SORTED = 2**16
 
 def bad_lines(error: torch.Tensor, size: torch.Tensor, own: torch.Tensor, allowed: float, length: int) -> torch.Tensor:
     """Takes the norms, for each line, of the error, the truth and the reference's own error."""
-    bad = _too_far(error, size, own, LINE_LEEWAY, allowed, is_long=length >= _LONG)
+    bad = _too_far(error, size, own, LINE_LEEWAY, allowed, is_long=length >= _LONG, is_short=length < _LONG)
     if length < _LONG or len(size) < 2 * _RUN:
         return bad
     padded = torch.nn.functional.pad(torch.stack((error, size, own)), (0, -len(size) % _RUN))
@@ -33,18 +33,28 @@ def lines_with_bad_elements(
 
 
 def _too_far(
-    error: torch.Tensor, size: torch.Tensor, own: torch.Tensor, leeway: float, allowed: float, is_long: bool
+    error: torch.Tensor,
+    size: torch.Tensor,
+    own: torch.Tensor,
+    leeway: float,
+    allowed: float,
+    is_long: bool,
+    is_short: bool = False,
 ) -> torch.Tensor:
     """A line may be small because its terms cancel, so its neighbours' size or the median's counts, if larger."""
     bad = torch.zeros_like(error, dtype=torch.bool)
     if not len(sizes := _thinned(size[size > 0])):
         return bad
-    median = sizes.sort().values[len(sizes) // 2]
+    ordered = sizes.sort().values
+    median = ordered[len(sizes) // 2]
     is_suspect = (error > leeway * torch.maximum(allowed * size, 2 * own)) & (size > _NEGLIGIBLE * median)
     suspects = _thinned(is_suspect.nonzero()[:, 0])
     window = suspects[:, None] + torch.arange(-_NEIGHBOURS, _NEIGHBOURS + 1, device=size.device)
     around = size[window.clamp(0, len(size) - 1)].sort(1).values
-    limit = leeway * allowed * torch.maximum(around[:, 3 * _NEIGHBOURS // 2], median)
+    scale = torch.maximum(around[:, 3 * _NEIGHBOURS // 2], median)
+    if is_short:  # most of a vector may be small by cancelling, as the losses of well-predicted tokens are
+        scale = torch.maximum(scale, torch.minimum(around[:, -1], ordered[3 * len(sizes) // 4]))
+    limit = leeway * allowed * scale
     if is_long:  # so many long lines in a row are not faint by chance
         limit = torch.minimum(limit, max(_GROSS, leeway * allowed) * around[:, -1])
     bad[suspects] = error[suspects] > limit

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from farm.api import Benchmark
-from farm.measuring.checking import expected, kinks, storages, trees
+from farm.measuring.checking import expected, kinks, saturation, storages, trees
 from farm.measuring.checking.call import Call
 from farm.measuring.checking.draws import Draw
 from farm.measuring.checking.expected import ChangedRows, Precision
@@ -51,7 +51,8 @@ class Reference:
         arithmetic = _Arithmetic()
         is_watched = not floor or (floor < TF32_FLOOR and self.device.torch_device.type == "cuda")
         call = self.make_call(True)
-        call.looks_for_kinks = not is_rough
+        nodes = set[str]()
+        call.nodes = None if is_rough else nodes
         with self._turn(call, self.flags, habits):
             own = call.first(draw, None, arithmetic if is_watched else None)
             habits.adds_to_inputs |= call.arguments.has_additions()
@@ -59,7 +60,6 @@ class Reference:
             added = [place for place in own.inputs if call.arguments.is_addition(place)]
             own = _aliases(self._compacted(own, originals))
             own = _kept(own, call, self.device)
-        has_kink = call.has_kink
         own = replace(
             own, before={place: one for place, one in originals.items() if one is not None and storages.is_plain(one)}
         )
@@ -78,13 +78,24 @@ class Reference:
         strictest = min((one for one in tolerances if one is not None), default=math.inf)
         truth = Truth(own, finer, Precision(floor, before_quantising, strictest), self.benchmark.compare)
         truth.added_inputs = added
-        if finer and has_kink:
-            with suppress(torch.OutOfMemoryError):
-                _allow_for_kinks(truth, self._on_finer_inputs(draw, own, dtypes, nudge=floor / 2.5))
+        with suppress(torch.OutOfMemoryError):
+            if finer and any(map(kinks.NODES.match, nodes)):
+                for trial in range(kinks.trials_for(trees.tensors(draw.args))):
+                    _allow(
+                        Floats.allow_for_kinks, truth, self._on_finer_inputs(draw, own, dtypes, (floor / 2.5, trial))
+                    )
+            if finer and any(map(saturation.NODES.match, nodes)):
+                rounding = saturation.RoundedSums(floor / 4)
+                _allow(Floats.allow_for_rounding, truth, self._on_finer_inputs(draw, own, dtypes, around=rounding))
         return truth
 
     def _on_finer_inputs(
-        self, draw: Draw, own: Outcome, dtypes: set[torch.dtype], nudge: float = 0.0
+        self,
+        draw: Draw,
+        own: Outcome,
+        dtypes: set[torch.dtype],
+        nudge: tuple[float, int] | None = None,
+        around: AbstractContextManager[Any] | None = None,
     ) -> Outcome | None:
         floating = {dtype for dtype in dtypes if dtype in FLOORS or dtype in _FP8}
         if floating <= {torch.float64, torch.complex128}:
@@ -106,8 +117,8 @@ class Reference:
         with self._turn(call, self.flags.without_tf32(), Habits()):
             args = storages.moved(draw.args, finer_than)
             if nudge:
-                kinks.nudge((one for one in trees.differentiable(args).values() if _is_plain_real(one)), nudge)
-            found = call.first(replace(draw, args=args), own.inputs, None, upstream)
+                kinks.nudge((one for one in trees.differentiable(args).values() if _is_plain_real(one)), *nudge)
+            found = call.first(replace(draw, args=args), own.inputs, around, upstream)
             found = replace(found, inputs={place: _like(own.inputs[place], one) for place, one in found.inputs.items()})
             found = _aliases(found)
             return _kept(found, call, self.device)
@@ -155,11 +166,11 @@ class _Arithmetic(torch_internals.OperatorMode):
         return result
 
 
-def _allow_for_kinks(truth: Truth, nudged: Outcome | None) -> None:
-    for place, gradient in nudged.gradients.items() if nudged else ():
+def _allow(allowance: Callable[[Floats, torch.Tensor], None], truth: Truth, disturbed: Outcome | None) -> None:
+    for place, gradient in disturbed.gradients.items() if disturbed else ():
         rule = truth.parts[f"gradient of input{place}"].rule
         if isinstance(rule, Floats) and gradient is not None and storages.is_plain(gradient):
-            rule.allow_for_kinks(gradient)
+            allowance(rule, gradient)
 
 
 def _is_plain_real(tensor: torch.Tensor) -> bool:

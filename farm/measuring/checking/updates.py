@@ -1,13 +1,37 @@
-"""The rule for a small change to an input, as an optimizer's step is: leaving it out would be within the tolerance."""
+"""The rules for a small change to an input, such as an optimizer's step, which could be left out within tolerance."""
 
 import torch
 
-from farm.measuring.checking import errors, mismatch
+from farm.measuring.checking import errors, mismatch, storages
 
 _SMALL = 20  # times the allowed error
 _FEWEST_CHANGED = 32
+_FEWEST_STEPS = 2  # of the dtype
 _LEEWAY = 0.3
 _CHUNK = 2**22
+
+
+def is_update_of(before: torch.Tensor, after: torch.Tensor) -> bool:
+    is_real = storages.is_plain(after) and not after.is_complex()
+    return is_real and (before.shape, before.dtype) == (after.shape, after.dtype)
+
+
+def require_rows_changed(actual: torch.Tensor, before: torch.Tensor, truth: torch.Tensor) -> None:
+    """No row, however faint, may stay as it was if the reference moves most of it by more than rounding."""
+    if actual.dim() < 2 or (length := actual.shape[-1]) < _FEWEST_CHANGED:
+        return
+    limits, height = torch.finfo(actual.dtype), max(1, _CHUNK // length)
+    chunks = (one.reshape(-1, length).split(height) for one in (actual, before, truth))
+    skipped = []
+    for got, old, new in zip(*chunks, strict=True):
+        if (is_skipped := (got == old).all(1)).any():
+            is_moved = (new - old).abs() > _FEWEST_STEPS * limits.eps * old.abs() + limits.tiny
+            is_skipped &= 2 * is_moved.sum(1) > length
+        skipped.append(is_skipped)
+    if (rows := torch.cat(skipped)).any():
+        bad = rows.repeat_interleave(length)
+        worst = int(bad.view(torch.uint8).argmax())
+        raise mismatch.located("keeps its old values in some rows", None, bad, worst, actual, truth)
 
 
 class Update:
@@ -21,8 +45,6 @@ class Update:
 
     @classmethod
     def if_small(cls, before: torch.Tensor, own: torch.Tensor, truth: torch.Tensor, allowed: float) -> "Update | None":
-        if (before.shape, before.dtype) != (own.shape, own.dtype) or own.is_complex():
-            return None
         if not errors.measure(before, truth).norm_ratio < _SMALL * allowed:
             return None
         return cls(before, own, truth) if (truth.to(own.dtype) != before).count_nonzero() >= _FEWEST_CHANGED else None

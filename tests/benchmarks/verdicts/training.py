@@ -120,3 +120,58 @@ def forgotten_verdict():
 
 forgotten_verdict.reference("unchecked_torch")(torch.neg)
 forgotten_verdict.provider("unchecked_wrong")(torch.abs)
+
+
+@farm.benchmark
+def loud_key():
+    q, k, v = torch.randn(3, 1, 2, 256, 64)
+    k[..., 0, :] *= 10
+    return farm.Inputs(*(one.bfloat16().requires_grad_() for one in (q, k, v)))
+
+
+@loud_key.reference("right_by_hand")
+def _(q, k, v):
+    future = torch.ones(256, 256, dtype=torch.bool, device=q.device).triu(1)
+    return (q @ k.mT / 8).masked_fill(future, -torch.inf).softmax(-1) @ v
+
+
+def flash(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+loud_key.provider("right_flash")(flash)
+loud_key.provider("wrong_last_dk")(lambda q, k, v: flash(q, torch.cat([k[:, :, :-16], k[:, :, -16:].detach()], 2), v))
+loud_key.provider("wrong_a_dq")(lambda q, k, v: flash(torch.cat([q[:, :, :-16], q[:, :, -16:].detach()], 2), k, v))
+
+
+@farm.benchmark
+def relu_of_a_sum():
+    return farm.Inputs(*(torch.randn(256, 256, dtype=torch.bfloat16, requires_grad=True) for _ in range(3)))
+
+
+relu_of_a_sum.reference("right_torch")(lambda a, b, c: (a + b + c).relu())
+relu_of_a_sum.provider("right_other_order")(lambda a, b, c: (a + (b + c)).relu())
+
+
+@farm.benchmark
+def token_losses():
+    logits, labels = torch.randn(512, 1000), torch.randint(1000, (512, 1))
+    return farm.Inputs(logits.scatter_add(1, labels, 24 * torch.rand(512, 1)), labels)
+
+
+token_losses.reference("right_torch")(lambda logits, labels: F.cross_entropy(logits, labels[:, 0], reduction="none"))
+token_losses.provider("right_by_hand")(lambda logits, labels: logits.logsumexp(1) - logits.gather(1, labels)[:, 0])
+
+
+@farm.benchmark
+def faint_moments():
+    sizes = torch.logspace(-2, 0, 48)[:, None]
+    return farm.Inputs((torch.randn(48, 100) * sizes).bfloat16(), (torch.rand(48, 100) + 0.1) * sizes**2)
+
+
+def average_squares(gradient, moment):
+    moment.lerp_(gradient.to(moment.dtype).square(), 0.05)
+
+
+faint_moments.reference("right_torch")(average_squares)
+faint_moments.provider("wrong_skips_a_row")(lambda gradient, moment: average_squares(gradient[1:], moment[1:]))
