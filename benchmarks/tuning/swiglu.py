@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from copying import copy_of
 
+from farm_kernels.replaying import forget_replays
 from farm_kernels.swiglu import benchmark, configs, swiglu_packed
 
 CHOSEN = dict(configs.BY_ENGINE)
@@ -14,7 +15,10 @@ swiglu = copy_of(benchmark.swiglu, ["liger"])
 
 def configured(kernels: list[str]) -> Any:
     def provider(*operands: Any, **fields: Any) -> torch.Tensor:
-        configs.BY_ENGINE.update(CHOSEN | (dict.fromkeys(kernels, configs.Config(**fields)) if fields else {}))
+        wanted = CHOSEN | (dict.fromkeys(kernels, configs.Config(**fields)) if fields else {})
+        if wanted != configs.BY_ENGINE:
+            configs.BY_ENGINE.update(wanted)
+            forget_replays()
         return swiglu_packed(*operands)
 
     return provider

@@ -9,6 +9,8 @@ import torch
 import triton
 
 from farm_kernels.interpreting import for_interpreter
+from farm_kernels.replaying import is_aligned, replayed
+from farm_kernels.replaying.torch_internals import ensure_context
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -46,23 +48,18 @@ def describe_card(major: int, multiprocessors: int, shared_memory_bytes: int) ->
 
 def copy_engine_serves(tensors: Sequence[torch.Tensor]) -> bool:
     """Whether descriptors can be made of these dense tensors. Ask on the thread that will make them."""
-    is_aligned = all(one.numel() and not (one.data_ptr() | one.shape[-1] * one.itemsize) % 16 for one in tensors)
-    if not is_aligned or not card_of(tensors[0].device).is_hopper_or_later:
+    are_aligned = all(one.numel() and is_aligned(one) and not one.shape[-1] * one.itemsize % 16 for one in tensors)
+    if not are_aligned or not card_of(tensors[0].device).is_hopper_or_later:
         return False
     if tensors[0].is_cuda:
         ensure_context()
     return True
 
 
-def ensure_context() -> None:
-    """Descriptors are made with the driver, which needs a context. Autograd's thread may have none yet."""
-    torch.cuda.is_current_stream_capturing()  # any call to the runtime gives it one
-
-
 def launcher(
     name: str, outputs_like: Callable[..., Any], uses_triton: bool = True
 ) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
-    """Makes a function launch on its first argument's device, and stay one opaque operator under torch.compile.
+    """Makes a function launch on its first argument's device, be replayed, and stay opaque under torch.compile.
 
     `outputs_like` takes the same arguments and returns empty outputs. Eager calls bypass the operator,
     whose dispatch takes longer than a small kernel.
@@ -71,10 +68,12 @@ def launcher(
     def decorate(launch: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
         if INTERPRETED and uses_triton:
             launch = for_interpreter(launch, outputs_like)
+        if uses_triton:
+            launch = replayed(launch)
 
         @functools.wraps(launch)
         def on_device(*args: Any, **kwargs: Any) -> Returned:
-            if args[0].is_cuda and args[0].device.index != torch.cuda.current_device():
+            if args[0].is_cuda and args[0].get_device() != torch.cuda.current_device():
                 with torch.cuda.device(args[0].device):
                     return launch(*args, **kwargs)
             return launch(*args, **kwargs)

@@ -2,6 +2,7 @@ import pytest
 import triton
 
 from farm_kernels.interpreting import boolean_masks
+from farm_kernels.replaying import forget_replays
 from quick_types import remember_types
 
 
@@ -9,6 +10,12 @@ from quick_types import remember_types
 def quick_interpreter(monkeypatch):
     if triton.knobs.runtime.interpret:
         remember_types(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_replays():
+    """Tests change cards and configs, which are in no signature."""
+    forget_replays()
 
 
 @pytest.fixture

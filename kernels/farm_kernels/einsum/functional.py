@@ -2,13 +2,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_tensor
 from farm_kernels.einsum.extents import find_extents
 from farm_kernels.einsum.running import contract
 from farm_kernels.einsum.spec import parse
 from farm_kernels.launching import launcher
+from farm_kernels.replaying import apply, once_differentiable, replayed
 
 INTEGER_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
@@ -26,6 +26,17 @@ def einsum(
     zero. A letter's extent comes from an axis where it stands alone, or from `out_shape`. `tables` maps names to 1-D
     integer tensors. Only specs without sums or tables have gradients.
     """
+    return _einsum(spec, a, b, out_shape, tables)
+
+
+@replayed
+def _einsum(
+    spec: str,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out_shape: Sequence[int] | None,
+    tables: Mapping[str, torch.Tensor] | None,
+) -> torch.Tensor:
     if not isinstance(spec, str):
         raise ValueError(f"spec must be a string, not {type(spec).__name__}")
     require_tensor("a", a)
@@ -37,7 +48,7 @@ def einsum(
         a, b = a.to(dtype), b.to(dtype)
     arguments = a, b, spec, sizes, " ".join(tables), list(tables.values())
     if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
-        return _Einsum.apply(*arguments)
+        return apply(_Einsum, *arguments)
     return _forward(*arguments)
 
 

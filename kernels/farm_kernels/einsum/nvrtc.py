@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from farm_kernels.launching import ensure_context
+from farm_kernels.replaying.torch_internals import ensure_context
 
 
 def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[int, int]) -> bytes:

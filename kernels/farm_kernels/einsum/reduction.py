@@ -7,6 +7,7 @@ import triton.language as tl
 from farm_kernels.einsum.configs import REDUCTION_TILE
 from farm_kernels.einsum.primitives import wait_for_previous
 from farm_kernels.launching import cdiv, next_power_of_2
+from farm_kernels.replaying import launch
 
 
 def add_partials(partials: torch.Tensor, output: torch.Tensor, follows: bool) -> None:
@@ -14,8 +15,11 @@ def add_partials(partials: torch.Tensor, output: torch.Tensor, follows: bool) ->
     splits, elements = partials.shape
     lanes = next_power_of_2(splits)
     block = max(8, REDUCTION_TILE // lanes)
-    einsum_reduction[(cdiv(elements, block),)](
-        partials, output, splits, elements, lanes, block, follows, launch_pdl=follows
+    launch(
+        einsum_reduction,
+        (cdiv(elements, block),),
+        *(partials, output, splits, elements, lanes, block, follows),
+        launch_pdl=follows,
     )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from farm_kernels.einsum import configs
 from farm_kernels.einsum.configs import Overrides
@@ -16,9 +15,11 @@ from farm_kernels.einsum.planning import Plan, plan_contraction
 from farm_kernels.einsum.reduction import add_partials
 from farm_kernels.einsum.repacking import Repack
 from farm_kernels.einsum.spec import parse
-from farm_kernels.einsum.tiles import VECTOR_BYTES, Access
+from farm_kernels.einsum.tiles import Access
 from farm_kernels.einsum.views import Memory, dense_strides, view_of
-from farm_kernels.launching import Card, card_of, ensure_context
+from farm_kernels.launching import Card, card_of
+from farm_kernels.replaying import descriptor, is_aligned, launch
+from farm_kernels.replaying.torch_internals import ensure_context
 
 _BY_RULE = Overrides()
 
@@ -55,7 +56,7 @@ def prepare(
 
 
 def _memory(tensor: torch.Tensor) -> Memory:
-    return Memory(tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES == 0)
+    return Memory(tensor.shape, tensor.stride(), is_aligned(tensor))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -97,9 +98,9 @@ class Launches:
             "maxnreg": config.registers,
         }
         self._descriptors = [
-            _descriptor(product.left, [block for _, block in product.left.box]),
-            _descriptor(product.right, [block for _, block in product.right.box]),
-            _descriptor(product.output, stored_block(product) if product.output.box else []),
+            _described(product.left, [block for _, block in product.left.box]),
+            _described(product.right, [block for _, block in product.right.box]),
+            _described(product.output, stored_block(product) if product.output.box else []),
         ]
 
     def run(self, a: torch.Tensor, b: torch.Tensor, output: torch.Tensor, tables: Sequence[torch.Tensor]) -> None:
@@ -110,10 +111,10 @@ class Launches:
         if a.is_cuda and any(self._descriptors):
             ensure_context()
         arguments = [
-            TensorDescriptor(tensor, *described) if described else tensor
+            descriptor(tensor, *described) if described else tensor
             for tensor, described in zip(tensors, self._descriptors, strict=True)
         ]
-        self.kernel[self._grid](*arguments, *[tables[number] for number in self._tables], **self._options)
+        launch(self.kernel, self._grid, *arguments, *[tables[number] for number in self._tables], **self._options)
         if splits > 1:
             add_partials(tensors[-1], output, self.plan.overlaps)
 
@@ -127,11 +128,11 @@ class _Repacker:
     def run(self, operand: torch.Tensor, tables: Sequence[torch.Tensor]) -> torch.Tensor:
         packed = operand.new_empty(self._elements)
         used = [tables[number] for number in self._tables]
-        self._kernel[self._grid](operand, packed, *used, num_warps=configs.REPACK_WARPS)
+        launch(self._kernel, self._grid, operand, packed, *used, num_warps=configs.REPACK_WARPS)
         return packed
 
 
-def _descriptor(access: Access, block: list[int]) -> tuple[Any, ...]:
+def _described(access: Access, block: list[int]) -> tuple[Any, ...]:
     """Its shape, strides and block, or nothing."""
     if not access.box:
         return ()

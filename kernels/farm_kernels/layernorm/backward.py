@@ -18,6 +18,7 @@ from farm_kernels.layernorm.tiles import (
     load_parameter,
     load_tile,
 )
+from farm_kernels.replaying import launch
 
 
 def _empty_outputs(
@@ -63,18 +64,11 @@ def backward(
     early = card.is_hopper_or_later
 
     if is_streamed:
-        layer_norm_row_means[(rows,)](*inputs, means, head, num_warps=16)
-    layer_norm_backward[(blocks, programs)](
-        *inputs,
-        means,
-        dx,
-        partial,
-        tile_rows,
-        head,
-        tail,
-        stages,
-        hold_weight,
-        early,
+        launch(layer_norm_row_means, (rows,), *inputs, means, head, num_warps=16)
+    launch(
+        layer_norm_backward,
+        (blocks, programs),
+        *(*inputs, means, dx, partial, tile_rows, head, tail, stages, hold_weight, early),
         num_warps=warps,
         launch_pdl=early,
         enable_fp_fusion=width > 1,  # a row of one has no gradient, and a fused product would leave its rounding
@@ -83,8 +77,12 @@ def backward(
         sums = (dw if dw_dtype else None, db if db_dtype else None)
         # The wider the rows, the fewer programs share a column.
         at_once, columns = (16, 512) if is_streamed else (512, 8) if width <= 2048 else (256, 32)
-        layer_norm_sum_partials[(cdiv(width, columns), 2)](
-            partial, *sums, programs, width, at_once, columns, early, num_warps=8, launch_pdl=early
+        launch(
+            layer_norm_sum_partials,
+            (cdiv(width, columns), 2),
+            *(partial, *sums, programs, width, at_once, columns, early),
+            num_warps=8,
+            launch_pdl=early,
         )
     return dx, dw, db
 

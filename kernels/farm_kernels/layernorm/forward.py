@@ -19,6 +19,7 @@ from farm_kernels.layernorm.tiles import (
     load_offset_tile,
     load_parameter,
 )
+from farm_kernels.replaying import launch
 
 
 def _empty_outputs(
@@ -39,11 +40,13 @@ def forward(
     weight, bias = (None if one is None else one.contiguous() for one in (weight, bias))
     arguments = (x, weight, bias, y, statistics, x.stride(0), rows, width, eps)
     if width > WIDEST_RESIDENT_ROW:
-        layer_norm_forward_streamed[(rows,)](*arguments, STREAMED_BLOCK, num_warps=16)
+        launch(layer_norm_forward_streamed, (rows,), *arguments, STREAMED_BLOCK, num_warps=16)
     else:
         head, tail = head_and_tail(width)
         tile_rows, warps, preload = _config(head + tail, x.element_size())
-        layer_norm_forward[(cdiv(rows, tile_rows),)](*arguments, tile_rows, head, tail, preload, num_warps=warps)
+        launch(
+            layer_norm_forward, (cdiv(rows, tile_rows),), *arguments, tile_rows, head, tail, preload, num_warps=warps
+        )
     return y, statistics
 
 

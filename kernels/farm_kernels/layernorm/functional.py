@@ -1,11 +1,11 @@
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from farm_kernels.arguments import autocast_dtype, require_last_axis, require_tensor
 from farm_kernels.layernorm.backward import backward
 from farm_kernels.layernorm.forward import forward
+from farm_kernels.replaying import apply, once_differentiable, replayed
 
 
 def layer_norm(
@@ -15,6 +15,11 @@ def layer_norm(
 
     The output has x's dtype, or under CUDA autocast fp32, as torch's has.
     """
+    return _layer_norm(x, weight, bias, eps)
+
+
+@replayed
+def _layer_norm(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float) -> torch.Tensor:
     require_last_axis("x", x)
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
@@ -22,7 +27,7 @@ def layer_norm(
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, and is {eps}")
     dtype = torch.float32 if x.is_cuda and autocast_dtype(x) is not None else x.dtype
-    return _LayerNorm.apply(x, weight, bias, float(eps), dtype)
+    return apply(_LayerNorm, x, weight, bias, float(eps), dtype)
 
 
 class _LayerNorm(torch.autograd.Function):

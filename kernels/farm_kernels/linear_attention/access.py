@@ -13,6 +13,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from farm_kernels.launching import copy_engine_serves
+from farm_kernels.replaying import descriptor
 
 Source: TypeAlias = torch.Tensor | TensorDescriptor | None
 
@@ -25,14 +26,16 @@ def token_source(tensor: torch.Tensor | None, tokens: int, columns: int, by_engi
     """Of [..., tokens, heads, columns]."""
     if tensor is None or not by_engine:
         return tensor
-    return TensorDescriptor.from_tensor(tensor.flatten(0, -4), [1, tokens, 1, columns])
+    tensor = tensor.flatten(0, -4)
+    return descriptor(tensor, tensor.shape, tensor.stride(), [1, tokens, 1, columns])
 
 
 def state_source(tensor: torch.Tensor | None, keys: int, values: int, by_engine: bool) -> Source:
     """Of [slots, heads, keys, values]."""
     if tensor is None or not by_engine:
         return tensor
-    return TensorDescriptor.from_tensor(tensor.flatten(0, 1), [1, keys, values])
+    tensor = tensor.flatten(0, 1)
+    return descriptor(tensor, tensor.shape, tensor.stride(), [1, keys, values])
 
 
 @triton.jit

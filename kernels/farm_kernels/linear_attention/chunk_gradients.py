@@ -29,6 +29,7 @@ from farm_kernels.linear_attention.tiles import (
     precision_of,
     product,
 )
+from farm_kernels.replaying import launch
 
 
 def key_gradients(
@@ -44,7 +45,9 @@ def key_gradients(
     chunk, value_size = chunk_size(q.dtype), do.shape[-1]
     gradients = tuple(sequences.new_output(like) for like in (q, k, g))
     config = config_for("gradients", k, v, g)
-    chunk_key_gradients[(sequences.slots(chunk) * heads * cdiv(key_size, config.keys),)](
+    launch(
+        chunk_key_gradients,
+        (sequences.slots(chunk) * heads * cdiv(key_size, config.keys),),
         *(q, k, g, *gradients, v, do, states, state_gradients, *sequences.arguments, scale),
         *(heads, key_size, value_size, chunk, config.keys, config.values, precision_of(q.dtype)),
         num_warps=config.warps,

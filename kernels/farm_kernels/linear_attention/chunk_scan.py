@@ -24,6 +24,7 @@ from farm_kernels.linear_attention.decay import is_mild, retention_gate
 from farm_kernels.linear_attention.sequences import UNSPECIALISED, Sequences, extent, first_slot, locate, sum_of_parts
 from farm_kernels.linear_attention.spans import walk_gated, walk_mildly_gated, walk_retention
 from farm_kernels.linear_attention.tiles import precision_of
+from farm_kernels.replaying import launch
 
 _FEWEST_CHUNKS_IN_SPAN = 4
 
@@ -75,8 +76,10 @@ class Scan:
         states = self.k.new_empty((self.sequences.slots(span), *shape), dtype=torch.float32)
         decays = states.new_empty(states.shape[:-1])
         self._launch(self._states_config(), span, final=states, decays=decays)
-        carry_over_spans[(self.sequences.count * heads * cdiv(key_size * value_size, 512),)](
-            states, decays, self.initial, final, *self.sequences.arguments, span, *shape, 512, self.reverse
+        launch(
+            carry_over_spans,
+            (self.sequences.count * heads * cdiv(key_size * value_size, 512),),
+            *(states, decays, self.initial, final, *self.sequences.arguments, span, *shape, 512, self.reverse),
         )
         return states
 
@@ -96,7 +99,9 @@ class Scan:
         by_engine = config.by_engine and engine_serves((q, self.k, self.v, self.g), self.sequences.bounds)
         keyed = (token_source(one, chunk, config.keys, by_engine) for one in (q, self.k, self.g))
         valued = (token_source(one, chunk, config.values, by_engine) for one in (self.v, o))
-        chunk_scan[(self.sequences.slots(span) * self._programs_in_span(config),)](
+        launch(
+            chunk_scan,
+            (self.sequences.slots(span) * self._programs_in_span(config),),
             *(*keyed, *valued, state_source(states, config.keys, config.values, by_engine), initial, final, decays),
             *(*self.sequences.arguments, span, batch, self.scale, heads, key_size, self.v.shape[3]),
             *(chunk, config.keys, config.values, self.reverse, precision_of(self.k.dtype), config.stages),

@@ -10,6 +10,7 @@ from farm_kernels.linear_attention.decay import retention_decay
 from farm_kernels.linear_attention.inputs import has_no_state, new_state
 from farm_kernels.linear_attention.sequences import Sequences, extent
 from farm_kernels.primitives import rounded_product
+from farm_kernels.replaying import launch
 
 _STATE_ELEMENTS = 4096  # in a program of four warps
 
@@ -55,7 +56,9 @@ def step(
     (_, length, heads, key_size), value_size = q.shape, v.shape[3]
     key_block = next_power_of_2(key_size)
     value_block = max(1, min(next_power_of_2(value_size), _STATE_ELEMENTS // key_block))
-    decoding_step[(sequences.count * heads * cdiv(value_size, value_block),)](
+    launch(
+        decoding_step,
+        (sequences.count * heads * cdiv(value_size, value_block),),
         *(q, k, v, g, o, initial, final if wants_final else None, bounds, length, scale),
         *(heads, key_size, value_size, key_block, value_block, v_first),
         num_warps=4,

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from farm_kernels.linear_attention import decoding
 from farm_kernels.linear_attention.inputs import checked_states, transposed
+from farm_kernels.replaying import apply
 
 
 def attend(
@@ -25,5 +26,5 @@ def attend(
         o, final = decoding.step(q, k, v, g, initial, bounds, scale, bool(wants_final), bool(v_first))
         return o, final if wants_final else None
     initial = transposed(initial) if v_first else initial
-    o, final = function.apply(*tokens, initial, bounds, scale, bool(wants_final), schedule)
+    o, final = apply(function, *tokens, initial, bounds, scale, bool(wants_final), schedule)
     return o, None if not wants_final else transposed(final) if v_first else final

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from farm_kernels.arguments import require_tensor
 from farm_kernels.launching import launcher
@@ -19,6 +18,7 @@ from farm_kernels.linear_attention.configs import chunk_size
 from farm_kernels.linear_attention.dispatch import attend
 from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse
 from farm_kernels.linear_attention.sequences import Sequences
+from farm_kernels.replaying import once_differentiable, replayed
 
 
 def chunk_gla(
@@ -83,6 +83,7 @@ def fused_recurrent_gla(
     return _gla("fused_recurrent", q, k, v, gates, scale, initial_state, output_final_state, state_v_first, cu_seqlens)
 
 
+@replayed
 def _gla(
     schedule: str,
     q: Tensor,

@@ -11,6 +11,7 @@ from farm_kernels.linear_attention.decay import retention_gate
 from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
 from farm_kernels.linear_attention.tiles import precision_of, product
 from farm_kernels.primitives import LOG2_E
+from farm_kernels.replaying import launch
 
 
 def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, reverse: bool = False) -> torch.Tensor:
@@ -21,7 +22,9 @@ def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, reve
     queries = others * config.warps // 4
     parts = cdiv(key_size, config.keys)
     o = Sequences.of(q, None).new_output(v, parts)
-    parallel_retention_tiles[(batch * heads * parts * cdiv(value_size, config.values) * cdiv(length, queries),)](
+    launch(
+        parallel_retention_tiles,
+        (batch * heads * parts * cdiv(value_size, config.values) * cdiv(length, queries),),
         *(q, k, v, o, batch, length, scale, heads, key_size, value_size),
         *(queries, others, config.keys, config.values, reverse, precision_of(q.dtype)),
         num_warps=config.warps,

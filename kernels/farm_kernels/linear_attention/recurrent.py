@@ -8,6 +8,7 @@ from farm_kernels.launching import cdiv, next_power_of_2
 from farm_kernels.linear_attention.decay import retention_decay
 from farm_kernels.linear_attention.sequences import UNSPECIALISED, Sequences, extent
 from farm_kernels.primitives import rounded_product
+from farm_kernels.replaying import launch
 
 _STATE_ELEMENTS = 2048  # in a program of one warp, which needs no barriers
 _STAGES = 4
@@ -29,7 +30,9 @@ def outputs(
     _, _, heads, key_size = q.shape
     value_size, o = v.shape[-1], sequences.new_output(v)
     key_block, value_block = _blocks(key_size, value_size)
-    recurrent_outputs[(sequences.count * heads * cdiv(value_size, value_block),)](
+    launch(
+        recurrent_outputs,
+        (sequences.count * heads * cdiv(value_size, value_block),),
         *(*inputs, o, initial, final, sequences.bounds, sequences.length, scale),
         *(heads, key_size, value_size, key_block, value_block, reverse, _STAGES),
         num_warps=1,
@@ -51,7 +54,9 @@ def key_gradients(
     ending = torch.empty_like(q, dtype=torch.float32)
     value_block, key_block = _blocks(do.shape[-1], key_size)
     for reverse in (False, True):
-        recurrent_key_gradients[(sequences.count * heads * cdiv(key_size, key_block),)](
+        launch(
+            recurrent_key_gradients,
+            (sequences.count * heads * cdiv(key_size, key_block),),
             *(*inputs, do, initial, final_gradient, *gradients, ending, sequences.bounds, sequences.length, scale),
             *(heads, key_size, do.shape[-1], key_block, value_block, reverse, _STAGES),
             num_warps=1,

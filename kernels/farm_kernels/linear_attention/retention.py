@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from farm_kernels.launching import launcher
 from farm_kernels.linear_attention import parallel, recurrent
@@ -16,6 +15,7 @@ from farm_kernels.linear_attention.dispatch import attend
 from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse, transposed
 from farm_kernels.linear_attention.reference import retention_gates
 from farm_kernels.linear_attention.sequences import Sequences
+from farm_kernels.replaying import once_differentiable, replayed
 
 
 def chunk_retention(
@@ -91,6 +91,7 @@ def naive_retention(q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = No
         return torch.einsum("bhij,bjhv->bihv", scores, v.float()).to(v.dtype), None
 
 
+@replayed
 def _retention(
     schedule: str,
     q: Tensor,
@@ -127,11 +128,28 @@ class _Retention(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, do: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, initial, bounds = ctx.saved_tensors
-        do, flowing_in = do.contiguous(), dfinal.contiguous() if ctx.wants_final else None
-        dq, _ = _retain(do, v, k, transposed(initial), bounds, ctx.scale, False, ctx.schedule, False)
-        dk, _ = _retain(v, do, q, transposed(flowing_in), bounds, ctx.scale, False, ctx.schedule, True)
-        dv, dinitial = _retain(k, q, do, flowing_in, bounds, ctx.scale, initial is not None, ctx.schedule, True)
+        upstream = do, dfinal if ctx.wants_final else None
+        dq, dk, dv, dinitial = _backward(q, k, v, initial, bounds, *upstream, ctx.scale, ctx.schedule)
         return dq, dk, dv, None if initial is None else dinitial, None, None, None, None
+
+
+@replayed
+def _backward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    initial: Tensor | None,
+    bounds: Tensor | None,
+    do: Tensor,
+    dfinal: Tensor | None,
+    scale: float,
+    schedule: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    do, flowing_in = do.contiguous(), None if dfinal is None else dfinal.contiguous()
+    dq, _ = _retain(do, v, k, transposed(initial), bounds, scale, False, schedule, False)
+    dk, _ = _retain(v, do, q, transposed(flowing_in), bounds, scale, False, schedule, True)
+    dv, dinitial = _retain(k, q, do, flowing_in, bounds, scale, initial is not None, schedule, True)
+    return dq, dk, dv, dinitial
 
 
 @launcher(

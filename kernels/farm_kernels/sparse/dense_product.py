@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv
+from farm_kernels.replaying import launch
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.products import tile_of_product
 from farm_kernels.sparse.strides import place_tile, with_a_contiguous_axis
@@ -14,7 +15,8 @@ def multiply(a: torch.Tensor, b: torch.Tensor, mask: torch.Tensor | None, out: t
     a, b = with_a_contiguous_axis(a), with_a_contiguous_axis(b)
     batches, rows, columns = out.shape
     mask_strides = (0, 0, 0) if mask is None else mask.expand(out.shape).stride()
-    masked_product[(batches * cdiv(rows, config.rows) * cdiv(columns, config.columns),)](
+    launch(
+        masked_product, (batches * cdiv(rows, config.rows) * cdiv(columns, config.columns),),
         a, b, mask, out, *a.stride(), *b.stride(), *mask_strides, rows, columns, a.shape[2],
         config.rows, config.columns, config.depth, config.split, config.flipped,
         num_warps=config.warps, num_stages=config.stages,

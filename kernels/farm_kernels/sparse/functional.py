@@ -1,6 +1,7 @@
 import torch
 
 from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_tensor
+from farm_kernels.replaying import apply, replayed
 from farm_kernels.sparse import gradients
 from farm_kernels.sparse.pattern import Pattern
 
@@ -13,11 +14,7 @@ def sddmm(a: torch.Tensor, b: torch.Tensor, pattern: Pattern, *, schedule: str |
 
     `schedule` is `rows`, `entries` or `tiles`, for the forward pass. The default picks one.
     """
-    _require_pattern(pattern)
-    _require_schedule(schedule, SDDMM_SCHEDULES)
-    a = _operand("a", a, ("B", pattern.shape[0], "K"), pattern.device)
-    b = _operand("b", b, (a.shape[0], pattern.shape[1], a.shape[2]), a.device, a.dtype)
-    return gradients.Sddmm.apply(a, b, pattern, schedule)
+    return _sddmm(a, b, pattern, schedule)
 
 
 def masked_matmul(
@@ -28,6 +25,35 @@ def masked_matmul(
     With a boolean mask, [M, N] or [B, M, N], it is −inf where that is false. With a `Pattern` it is the values
     [B, nnz] at the stored positions, and `schedule` is `sddmm`'s.
     """
+    return _masked_matmul(a, b, mask, schedule)
+
+
+def softmax(values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
+    """The softmax of values [B, nnz] over each row's stored entries. Under autocast it is fp32, as torch's is."""
+    return _softmax(values, pattern)
+
+
+def spmm(values: torch.Tensor, pattern: Pattern, dense: torch.Tensor, *, schedule: str | None = None) -> torch.Tensor:
+    """The sparse matrices with values [B, nnz] times dense [B, N, K], as [B, M, K]. An empty row gives zeros.
+
+    `schedule` is `rows` or `tiles`, for the forward pass. The default picks one.
+    """
+    return _spmm(values, pattern, dense, schedule)
+
+
+@replayed
+def _sddmm(a: torch.Tensor, b: torch.Tensor, pattern: Pattern, schedule: str | None) -> torch.Tensor:
+    _require_pattern(pattern)
+    _require_schedule(schedule, SDDMM_SCHEDULES)
+    a = _operand("a", a, ("B", pattern.shape[0], "K"), pattern.device)
+    b = _operand("b", b, (a.shape[0], pattern.shape[1], a.shape[2]), a.device, a.dtype)
+    return apply(gradients.Sddmm, a, b, pattern, schedule)
+
+
+@replayed
+def _masked_matmul(
+    a: torch.Tensor, b: torch.Tensor, mask: torch.Tensor | Pattern | None, schedule: str | None
+) -> torch.Tensor:
     if isinstance(mask, Pattern):
         a = _operand("a", a, ("B", mask.shape[0], "K"), mask.device)
         b = _operand("b", b, (a.shape[0], a.shape[2], mask.shape[1]), a.device, a.dtype)
@@ -40,26 +66,23 @@ def masked_matmul(
         require_tensor("mask", mask, dtypes=(torch.bool,), device=a.device)
         shape = (a.shape[0], a.shape[1], b.shape[2])
         require_tensor("mask", mask, dtypes=(torch.bool,), shape=shape if mask.ndim > 2 else shape[1:])
-    return gradients.DenseProduct.apply(a, b, mask)
+    return apply(gradients.DenseProduct, a, b, mask)
 
 
-def softmax(values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
-    """The softmax of values [B, nnz] over each row's stored entries. Under autocast it is fp32, as torch's is."""
+@replayed
+def _softmax(values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
     _require_pattern(pattern)
     require_tensor("values", values, shape=("B", pattern.nnz), device=pattern.device)
-    return gradients.Softmax.apply(values if autocast_dtype(values) is None else values.float(), pattern)
+    return apply(gradients.Softmax, values if autocast_dtype(values) is None else values.float(), pattern)
 
 
-def spmm(values: torch.Tensor, pattern: Pattern, dense: torch.Tensor, *, schedule: str | None = None) -> torch.Tensor:
-    """The sparse matrices with values [B, nnz] times dense [B, N, K], as [B, M, K]. An empty row gives zeros.
-
-    `schedule` is `rows` or `tiles`, for the forward pass. The default picks one.
-    """
+@replayed
+def _spmm(values: torch.Tensor, pattern: Pattern, dense: torch.Tensor, schedule: str | None) -> torch.Tensor:
     _require_pattern(pattern)
     _require_schedule(schedule, SPMM_SCHEDULES)
     values = _operand("values", values, ("B", pattern.nnz), pattern.device)
     dense = _operand("dense", dense, (values.shape[0], pattern.shape[1], "K"), values.device, values.dtype)
-    return gradients.Spmm.apply(values, dense, pattern, schedule)
+    return apply(gradients.Spmm, values, dense, pattern, schedule)
 
 
 def _operand(

@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
+from farm_kernels.replaying import once_differentiable, replayed
 from farm_kernels.sparse import operators
 from farm_kernels.sparse.layout import flatten
 from farm_kernels.sparse.pattern import Pattern
@@ -17,13 +17,13 @@ class Sddmm(torch.autograd.Function):
     def forward(ctx: Any, a: torch.Tensor, b: torch.Tensor, pattern: Pattern, schedule: str | None) -> torch.Tensor:
         ctx.save_for_backward(a, b)
         ctx.pattern = pattern
-        return operators.sddmm(a, b, *flatten(pattern.layout), schedule)
+        return _sddmm(a, b, pattern, schedule)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> Gradients:
         a, b = ctx.saved_tensors
-        da = operators.spmm(upstream, b, *flatten(ctx.pattern.layout), None) if ctx.needs_input_grad[0] else None
+        da = _spmm(upstream, b, ctx.pattern, None) if ctx.needs_input_grad[0] else None
         db = _transposed_spmm(upstream, a, ctx.pattern) if ctx.needs_input_grad[1] else None
         return da, db, None, None
 
@@ -35,21 +35,21 @@ class Spmm(torch.autograd.Function):
     ) -> torch.Tensor:
         ctx.save_for_backward(values, dense)
         ctx.pattern = pattern
-        return operators.spmm(values, dense, *flatten(pattern.layout), schedule)
+        return _spmm(values, dense, pattern, schedule)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> Gradients:
         values, dense = ctx.saved_tensors
         wants_values, wants_dense = ctx.needs_input_grad[:2]
-        d_values = operators.sddmm(upstream, dense, *flatten(ctx.pattern.layout), None) if wants_values else None
+        d_values = _sddmm(upstream, dense, ctx.pattern, None) if wants_values else None
         return d_values, _transposed_spmm(values, upstream, ctx.pattern) if wants_dense else None, None, None
 
 
 class Softmax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: torch.Tensor, pattern: Pattern) -> torch.Tensor:
-        y = operators.softmax(values, None, *flatten(pattern.layout))
+        y = _softmax(values, None, pattern)
         ctx.save_for_backward(y)
         ctx.pattern = pattern
         return y
@@ -57,7 +57,7 @@ class Softmax(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: torch.Tensor) -> Gradients:
-        return operators.softmax(ctx.saved_tensors[0], dy, *flatten(ctx.pattern.layout)), None
+        return _softmax(ctx.saved_tensors[0], dy, ctx.pattern), None
 
 
 class DenseProduct(torch.autograd.Function):
@@ -77,6 +77,25 @@ class DenseProduct(torch.autograd.Function):
         return da, db, None
 
 
+# A pattern's signature is quicker to find than those of its tensors, which the operators take.
+
+
+@replayed
+def _sddmm(a: torch.Tensor, b: torch.Tensor, pattern: Pattern, schedule: str | None) -> torch.Tensor:
+    return operators.sddmm(a, b, *flatten(pattern.layout), schedule)
+
+
+@replayed
+def _softmax(x: torch.Tensor, dy: torch.Tensor | None, pattern: Pattern) -> torch.Tensor:
+    return operators.softmax(x, dy, *flatten(pattern.layout))
+
+
+@replayed
+def _spmm(values: torch.Tensor, dense: torch.Tensor, pattern: Pattern, schedule: str | None) -> torch.Tensor:
+    return operators.spmm(values, dense, *flatten(pattern.layout), schedule)
+
+
+@replayed
 def _transposed_spmm(values: torch.Tensor, dense: torch.Tensor, pattern: Pattern) -> torch.Tensor:
     # Reordered once, since every slice of `dense` would otherwise gather the values again.
     return operators.spmm(values.index_select(1, pattern.by_columns), dense, *flatten(pattern.transposed), None)

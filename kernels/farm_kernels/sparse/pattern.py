@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import torch
 
 from farm_kernels.arguments import require_tensor
+from farm_kernels.replaying import Frozen
 from farm_kernels.sparse.layout import Layout
 from farm_kernels.sparse.planning import plan
 
@@ -11,7 +12,7 @@ MOST = 2**31 - 2**20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pattern:
+class Pattern(Frozen):
     """The stored positions of an [M, N] matrix, shared by a batch. Values on it are [B, nnz], in row-major order."""
 
     layout: Layout

@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
+from farm_kernels.replaying import launch
 from farm_kernels.sparse.configs import Softmax
 from farm_kernels.sparse.layout import Layout
 from farm_kernels.sparse.slots import count_blocks
@@ -17,7 +18,8 @@ _STREAMED = tl.constexpr(2048)
 def normalise(x: torch.Tensor, dy: torch.Tensor | None, out: torch.Tensor, layout: Layout, config: Softmax) -> None:
     """With `dy`, x is the softmax, and `out` gets the gradient of its input."""
     blocks = count_blocks(layout, config.rows)
-    sparse_softmax[(x.shape[0] * blocks,)](
+    launch(
+        sparse_softmax, (x.shape[0] * blocks,),
         x, dy, out, layout.spans, x.stride(0), 0 if dy is None else dy.stride(0),
         layout.entries, layout.rows, layout.long_rows, blocks,
         config.rows, config.lanes, config.chunks, layout.long_rows > 0, num_warps=config.warps,

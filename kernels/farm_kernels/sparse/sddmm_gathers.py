@@ -10,6 +10,7 @@ import triton.language as tl
 
 from farm_kernels.launching import cdiv
 from farm_kernels.primitives import rounded_product
+from farm_kernels.replaying import launch
 from farm_kernels.sparse.configs import Gather
 from farm_kernels.sparse.layout import Layout
 from farm_kernels.sparse.slots import count_blocks, load_entries, take_block
@@ -22,7 +23,8 @@ def by_rows(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout,
     a, b = with_contiguous_rows(a), with_contiguous_rows(b)
     batches, rows, depth = a.shape
     blocks = count_blocks(layout, config.slots // config.team)
-    sddmm_rows[(batches * blocks,)](
+    launch(
+        sddmm_rows, (batches * blocks,),
         a, b, out, layout.spans, layout.entry_columns, *a.stride()[:2], *b.stride()[:2],
         layout.entries, rows, layout.long_rows, blocks, depth,
         config.slots, config.team, config.unroll, config.width, num_warps=config.warps, maxnreg=config.registers,
@@ -32,7 +34,8 @@ def by_rows(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout,
 def by_entries(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout, config: Gather) -> None:
     a, b = with_contiguous_rows(a), with_contiguous_rows(b)
     batches, _, depth = a.shape
-    sddmm_entries[(batches * cdiv(layout.entries, config.slots),)](
+    launch(
+        sddmm_entries, (batches * cdiv(layout.entries, config.slots),),
         a, b, out, layout.entry_rows, layout.entry_columns, *a.stride()[:2], *b.stride()[:2],
         layout.entries, depth, config.slots, config.width, num_warps=config.warps, maxnreg=config.registers,
     )  # fmt: skip

@@ -6,6 +6,7 @@ import triton.language as tl
 
 from farm_kernels.launching import cdiv
 from farm_kernels.primitives import halves
+from farm_kernels.replaying import launch
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import tile_of_product
@@ -17,7 +18,8 @@ def by_tiles(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, layout: Layout
     a, b = with_a_contiguous_axis(a), with_a_contiguous_axis(b)
     batches, rows, depth = a.shape
     has_every_tile = layout.tiles == cdiv(rows, layout.tile_rows) * cdiv(layout.columns, layout.tile_columns)
-    sddmm_tiles[(batches * layout.tiles,)](
+    launch(
+        sddmm_tiles, (batches * layout.tiles,),
         a, b, out, None if has_every_tile else layout.corners, runs_of(layout), *a.stride(), *b.stride(),
         layout.entries, layout.tiles, rows, layout.columns, depth,
         layout.tile_rows, layout.tile_columns, config.depth, config.split, config.flipped,

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv
+from farm_kernels.replaying import launch
 from farm_kernels.sparse.configs import Gather
 from farm_kernels.sparse.layout import Layout
 from farm_kernels.sparse.slots import count_blocks, load_entries, take_block
@@ -16,7 +17,8 @@ def by_rows(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layout
     batches, rows, width = out.shape
     blocks = count_blocks(layout, config.slots // config.team)
     sharers = min(blocks, config.sharers or blocks)
-    spmm_rows[(batches * cdiv(width, config.width * config.chunks) * sharers,)](
+    launch(
+        spmm_rows, (batches * cdiv(width, config.width * config.chunks) * sharers,),
         values, dense, out, layout.spans, layout.entry_columns,
         values.stride(0), dense.stride(0), rows, layout.long_rows, blocks, sharers, width, dense.stride(1),
         config.slots, config.team, config.unroll, config.width, config.chunks,

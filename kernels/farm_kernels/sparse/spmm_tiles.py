@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv
+from farm_kernels.replaying import launch
 from farm_kernels.sparse.configs import Product
 from farm_kernels.sparse.layout import Layout, runs_of
 from farm_kernels.sparse.products import is_spoilt, multiply_add
@@ -21,14 +22,26 @@ def by_tiles(values: torch.Tensor, dense: torch.Tensor, out: torch.Tensor, layou
     height, pieces, cuts = layout.tile_rows, layout.pieces.shape[0], layout.cuts.shape[0]
     slices = cdiv(width, config.columns)
     partial = out.new_empty((batches, layout.partial_sums, height, width), dtype=torch.float32) if cuts else None
-    spmm_tiles[(batches * pieces * slices,)](
+    launch(
+        spmm_tiles, (batches * pieces * slices,),
         values, dense, out, partial, layout.pieces, layout.corners, runs_of(layout), values.stride(0), *dense.stride(),
         pieces, layout.partial_sums, rows, layout.columns, width,
         height, layout.tile_columns, config.columns, config.split, config.stages, num_warps=config.warps,
     )  # fmt: skip
     if cuts:
-        spmm_add_pieces[(batches * cuts * (height // _ADDED_ROWS) * slices,)](
-            partial, out, layout.cuts, cuts, layout.partial_sums, rows, width, height, _ADDED_ROWS, config.columns
+        launch(
+            spmm_add_pieces,
+            (batches * cuts * (height // _ADDED_ROWS) * slices,),
+            partial,
+            out,
+            layout.cuts,
+            cuts,
+            layout.partial_sums,
+            rows,
+            width,
+            height,
+            _ADDED_ROWS,
+            config.columns,
         )
 
 

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv
+from farm_kernels.replaying import launch
 
 _SIDE = 64
 
@@ -18,7 +19,7 @@ def with_contiguous_rows(x: torch.Tensor) -> torch.Tensor:
     batches, rows, columns = x.shape
     copy = x.new_empty(x.shape)
     programs = batches * cdiv(rows, _SIDE) * cdiv(columns, _SIDE)
-    sparse_transpose[(programs,)](x, copy, x.stride(0), x.stride(2), rows, columns, _SIDE, num_warps=4)
+    launch(sparse_transpose, (programs,), x, copy, x.stride(0), x.stride(2), rows, columns, _SIDE, num_warps=4)
     return copy
 
 

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv, launcher
+from farm_kernels.replaying import launch
 from farm_kernels.swiglu.configs import config_for
 from farm_kernels.swiglu.product import engine_loads, launch_product, multiply, patch_at
 
@@ -43,16 +44,21 @@ def preactivation_gradients(
     if sums_dtype:  # first, while dy may still be in the L2 cache
         dy_partial = dy.new_empty((cdiv(rows, _DY_ROWS), outputs), dtype=torch.float32)
         programs = len(dy_partial) * cdiv(outputs, _DY_COLUMNS)
-        swiglu_sum_dy[(programs,)](dy, dy_partial, rows, outputs, _DY_ROWS, _DY_COLUMNS, num_warps=8)
+        launch(swiglu_sum_dy, (programs,), dy, dy_partial, rows, outputs, _DY_ROWS, _DY_COLUMNS, num_warps=8)
     if width and config.fused:
         launch_product(swiglu_backward, config, by_engine, dy, w3, None, slopes, gradients, partial)
     elif width:
-        swiglu_backward_unfused[(bands * cdiv(width, config.columns),)](
-            dy @ w3, rows, slopes, gradients, partial, width, config.rows, config.columns, num_warps=config.warps
+        launch(
+            swiglu_backward_unfused,
+            (bands * cdiv(width, config.columns),),
+            *(dy @ w3, rows, slopes, gradients, partial, width, config.rows, config.columns),
+            num_warps=config.warps,
         )
     if sums_dtype:
-        swiglu_sum_partials[(cdiv(2 * width, _SUM_COLUMNS) + cdiv(outputs, _SUM_COLUMNS),)](
-            partial, bands, dy_partial, len(dy_partial), sums, width, outputs, _SUM_ROWS, _SUM_COLUMNS
+        launch(
+            swiglu_sum_partials,
+            (cdiv(2 * width, _SUM_COLUMNS) + cdiv(outputs, _SUM_COLUMNS),),
+            *(partial, bands, dy_partial, len(dy_partial), sums, width, outputs, _SUM_ROWS, _SUM_COLUMNS),
         )
     return gradients, sums
 

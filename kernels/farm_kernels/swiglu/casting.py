@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.launching import cdiv, launcher
+from farm_kernels.replaying import launch
 
 _BLOCK = 4096
 
@@ -24,7 +25,7 @@ def pack_and_cast(
     sources = tuple(one.contiguous() for one in (w1, w2, *others))
     counts = tuple(one.numel() for one in sources)
     programs = sum(cdiv(count, _BLOCK) for count in counts)
-    swiglu_cast[(programs,)](sources, (*casts[0].unbind(), *casts[1:]), counts, _BLOCK, num_warps=8)
+    launch(swiglu_cast, (programs,), sources, (*casts[0].unbind(), *casts[1:]), counts, _BLOCK, num_warps=8)
     return casts
 
 

@@ -10,6 +10,7 @@ import triton.language as tl
 
 from farm_kernels.launching import INTERPRETED, launcher
 from farm_kernels.primitives import LOG2_E
+from farm_kernels.replaying import bytes_between
 from farm_kernels.swiglu.configs import config_for
 from farm_kernels.swiglu.product import engine_loads, launch_product, multiply
 
@@ -34,7 +35,7 @@ def hidden_and_slopes(
     x, w1, w2 = x.contiguous(), w1.contiguous(), w2.contiguous()
     b1, b2 = (None if bias is None else bias.contiguous() for bias in (b1, b2))
     # One wide product beats two narrow ones. So the weights are read where they lie, as two bands of one tensor.
-    distance = w2.data_ptr() - w1.data_ptr()
+    distance = bytes_between(w1, w2)
     if not w1.nbytes <= abs(distance) < _LONGEST_ENGINE_STRIDE or (INTERPRETED and x.is_cuda):
         w1, w2 = torch.stack((w1, w2))
         distance = w1.nbytes

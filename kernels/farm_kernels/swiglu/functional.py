@@ -3,6 +3,7 @@ import math
 import torch
 
 from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_last_axis, require_tensor
+from farm_kernels.replaying import apply, replayed
 from farm_kernels.swiglu.passes import SwiGLUFunction, infer
 
 
@@ -19,6 +20,26 @@ def swiglu(
 
     Any bias may be None. All have x's dtype, except under autocast.
     """
+    return _separate(x, w1, b1, w2, b2, w3, b3)
+
+
+def swiglu_packed(
+    x: torch.Tensor, w12: torch.Tensor, b12: torch.Tensor | None, w3: torch.Tensor, b3: torch.Tensor | None
+) -> torch.Tensor:
+    """`swiglu` with w12 [2, H, I] and b12 [2, H]. Its backward pass takes one product fewer."""
+    return _packed(x, w12, b12, w3, b3)
+
+
+@replayed
+def _separate(
+    x: torch.Tensor,
+    w1: torch.Tensor,
+    b1: torch.Tensor | None,
+    w2: torch.Tensor,
+    b2: torch.Tensor | None,
+    w3: torch.Tensor,
+    b3: torch.Tensor | None,
+) -> torch.Tensor:
     require_last_axis("x", x)
     _require_like_x("w1", w1, ("H", x.shape[-1]), x)
     _require_like_x("w2", w2, w1.shape, x)
@@ -28,10 +49,10 @@ def swiglu(
     return _run(x, w1, b1, w2, b2, w3, b3)
 
 
-def swiglu_packed(
+@replayed
+def _packed(
     x: torch.Tensor, w12: torch.Tensor, b12: torch.Tensor | None, w3: torch.Tensor, b3: torch.Tensor | None
 ) -> torch.Tensor:
-    """`swiglu` with w12 [2, H, I] and b12 [2, H]. Its backward pass takes one product fewer."""
     require_last_axis("x", x)
     _require_like_x("w12", w12, (2, "H", x.shape[-1]), x)
     if b12 is not None:
@@ -56,7 +77,7 @@ def _run(
     trains = torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in operands)
     cast = autocast_dtype(x)
     dtype = x.dtype if cast is None else cast
-    y = SwiGLUFunction.apply(*operands, dtype) if trains else infer(operands, dtype)
+    y = apply(SwiGLUFunction, *operands, dtype) if trains else infer(operands, dtype)
     return y if x.ndim == 2 else y.view(*x.shape[:-1], w3.shape[0])
 
 

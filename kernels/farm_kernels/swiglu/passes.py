@@ -6,8 +6,8 @@ x is [rows, I] here. Where w2 is None, w1 and b1 are packed: they hold both halv
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
+from farm_kernels.replaying import once_differentiable, replayed
 from farm_kernels.swiglu.backward import preactivation_gradients
 from farm_kernels.swiglu.casting import pack_and_cast, product_as
 from farm_kernels.swiglu.forward import hidden_and_slopes
@@ -16,7 +16,7 @@ Operands = tuple[Any, ...]  # x, w1, b1, w2, b2, w3, b3
 
 
 def infer(operands: Operands, dtype: torch.dtype) -> torch.Tensor:
-    return _forward(operands, dtype, keeps_slopes=False)[0]
+    return _forward(operands, dtype, False)[0]
 
 
 class SwiGLUFunction(torch.autograd.Function):
@@ -34,7 +34,7 @@ class SwiGLUFunction(torch.autograd.Function):
     ) -> torch.Tensor:
         operands, wants = (x, w1, b1, w2, b2, w3, b3), ctx.needs_input_grad
         ctx.dtypes = [None if one is None else one.dtype for one in operands]
-        y, (x, w1, w2, w3, hidden, slopes) = _forward(operands, dtype, keeps_slopes=any(wants[:5]))
+        y, (x, w1, w2, w3, hidden, slopes) = _forward(operands, dtype, any(wants[:5]))
         ctx.save_for_backward(x if wants[1] or wants[3] else None, w1, w2, w3, hidden if wants[5] else None, slopes)
         return y
 
@@ -72,6 +72,7 @@ class SwiGLUFunction(torch.autograd.Function):
         return tuple(gradient if wanted else None for gradient, wanted in zip(gradients, wants, strict=True))
 
 
+@replayed
 def _forward(operands: Operands, dtype: torch.dtype, keeps_slopes: bool) -> tuple[torch.Tensor, tuple[Any, ...]]:
     """Returns y, and what the backward pass may need."""
     is_packed = operands[3] is None

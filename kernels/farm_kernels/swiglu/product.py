@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import torch
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from farm_kernels.launching import card_of, cdiv, copy_engine_serves
+from farm_kernels.replaying import descriptor, launch
 from farm_kernels.swiglu.configs import Config, suits_engine
 from farm_kernels.swiglu.registers import cut_columns, pack, pin, round_and_pack, unpack
 
@@ -64,12 +64,12 @@ def launch_product(
 
     def right_source(columns: int) -> Any:
         if band_stride is None:
-            return TensorDescriptor(right, [length, width], [width, 1], [config.depth, columns])
-        return TensorDescriptor(right, [2, width, length], [band_stride, length, 1], [2, columns, config.depth])
+            return descriptor(right, [length, width], [width, 1], [config.depth, columns])
+        return descriptor(right, [2, width, length], [band_stride, length, 1], [2, columns, config.depth])
 
     sources: tuple[Any, ...]
     if by_engine:
-        left_source = TensorDescriptor(left, [rows, length], [length, 1], [config.rows, config.depth])
+        left_source = descriptor(left, [rows, length], [length, 1], [config.rows, config.depth])
         sources = (left_source, right_source(columns), right_source(columns // pieces) if pieces > 1 else None, None)
     else:
         sources = (left, right, right, band_stride)
@@ -89,10 +89,10 @@ def launch_product(
         pieces,
         piece_stages,
     )
-    launch = kernel[(min(slots, tiles * pieces),)]
+    grid, options = (min(slots, tiles * pieces),), {"num_warps": config.warps, "num_stages": config.stages}
     for first, end in _stretches(whole_tiles, slots, cdiv(length, config.depth), config.most_steps):
         share = (first, end, whole_tiles if end == whole_tiles else tiles)
-        launch(*sources, rows, *share, *epilogue_arguments, tiling, num_warps=config.warps, num_stages=config.stages)
+        launch(kernel, grid, *sources, rows, *share, *epilogue_arguments, tiling, **options)
 
 
 def _stretches(tiles: int, slots: int, steps: int, most_steps: int) -> list[tuple[int, int]]:

@@ -1,0 +1,181 @@
+"""Microseconds for each call in a plain eager loop, at sizes where the host is the limit: ours, and torch's.
+
+    python benchmarks/host_time.py [OTHER_CHECKOUT/kernels]
+
+With a folder, its kernels are timed too, as "before". It needs a GPU.
+"""
+
+import argparse
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+DEVICE = "cuda"
+ROUNDS, CALLS = 11, 100
+
+
+def randn(*shapes):
+    import torch
+
+    return [torch.randn(shape, device=DEVICE, dtype=torch.bfloat16) / 8 for shape in shapes]
+
+
+# Each of these returns its inputs, our function of them, and torch's if there is one.
+
+
+def layer_norm(rows, width):
+    import torch
+
+    from farm_kernels.layernorm import layer_norm
+
+    inputs = randn((rows, width), (width,), (width,))
+    return inputs, layer_norm, lambda x, w, b: torch.nn.functional.layer_norm(x, (width,), w, b)
+
+
+def product(m, k, n):
+    import torch
+
+    from farm_kernels.einsum import einsum
+
+    return randn((m, k), (k, n)), functools.partial(einsum, "mk,kn->mn"), torch.matmul
+
+
+def swiglu(rows, width, hidden):
+    from farm_kernels.swiglu import swiglu
+    from farm_kernels.swiglu.reference import eager_swiglu
+
+    shapes = [(rows, width), *[(hidden, width), (hidden,)] * 2, (width, hidden), (width,)]
+    return randn(*shapes), swiglu, eager_swiglu
+
+
+def attention(name, *shape):
+    from farm_kernels import linear_attention
+
+    inputs, function = randn(*[shape] * 4), getattr(linear_attention, name)
+    inputs[3] = -inputs[3].abs()
+    return inputs if name.endswith("gla") else inputs[:3], lambda *tokens: function(*tokens)[0], None
+
+
+def decoding(batch, heads, size):
+    from farm_kernels.linear_attention import fused_recurrent_gla
+
+    *tokens, state = randn(*[(batch, 1, heads, size)] * 4, (batch, heads, size, size))
+    return tokens, functools.partial(fused_recurrent_gla, initial_state=state.float(), output_final_state=True), None
+
+
+def sparse(name, batch, side, depth):
+    import torch
+
+    from farm_kernels import sparse
+
+    mask = torch.rand(side, side, generator=torch.Generator().manual_seed(0)) < 0.05
+    pattern = sparse.Pattern.from_mask(mask.to(DEVICE))
+    a, b, values = randn((batch, side, depth), (batch, side, depth), (batch, pattern.nnz))
+    return {
+        "sddmm": ([a, b], lambda a, b: sparse.sddmm(a, b, pattern), None),
+        "softmax": ([values], lambda values: sparse.softmax(values, pattern), None),
+        "spmm": ([values, b], lambda values, b: sparse.spmm(values, pattern, b), None),
+    }[name]
+
+
+# "fwd" wants no gradient, "train" is a forward pass that does, and "fwd_bwd" also takes it.
+CASES = [
+    *[("fwd", layer_norm, *size) for size in [(2048, 1024), (37, 768), (512, 4096)]],
+    ("train", layer_norm, 2048, 1024),
+    *[("fwd_bwd", layer_norm, *size) for size in [(2048, 1024), (37, 768)]],
+    *[("fwd", product, *size) for size in [(1024, 1024, 1024), (384, 512, 640), (16, 4096, 256)]],
+    *[("fwd", swiglu, *size) for size in [(256, 256, 512), (40, 384, 1024)]],
+    *[(mode, swiglu, 256, 256, 512) for mode in ("train", "fwd_bwd")],
+    ("fwd", attention, "chunk_gla", 1, 64, 4, 32),
+    *[(mode, attention, "chunk_retention", 2, 128, 4, 64) for mode in ("fwd", "train", "fwd_bwd")],
+    ("fwd", attention, "fused_recurrent_gla", 2, 16, 4, 64),
+    ("fwd", decoding, 4, 8, 64),
+    *[("fwd", sparse, name, 4, 256, 64) for name in ("sddmm", "softmax", "spmm")],
+    *[(mode, sparse, "spmm", 4, 256, 64) for mode in ("train", "fwd_bwd")],
+]
+
+
+def calls_of(mode, make, *sizes):
+    import torch
+
+    inputs, *functions = make(*sizes)
+    inputs = [one.requires_grad_(mode != "fwd") for one in inputs]
+    if mode != "fwd_bwd":
+        return [functools.partial(function, *inputs) for function in functions if function]
+    upstream = torch.randn_like(functions[0](*inputs))
+
+    def both_passes(function):
+        return torch.autograd.grad(function(*inputs), inputs, upstream)
+
+    return [functools.partial(both_passes, function) for function in functions if function]
+
+
+def loop_us(call, count):
+    import torch
+
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in range(count):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - started) / count * 1e6
+
+
+def medians_us(calls):
+    """The calls take turns, so that a change in the host's speed reaches them alike."""
+    rounds = [[loop_us(call, CALLS) for call in calls] for _ in range(1 + ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def start(kernels, *options):
+    paths = os.pathsep.join(filter(None, [str(kernels), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, sys.argv[0], *options]
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": paths}, stdout=subprocess.PIPE)
+
+
+def printed_by(process):
+    printed, _ = process.communicate()
+    if process.returncode:
+        sys.exit(f"{' '.join(process.args)} failed")
+    return printed
+
+
+def compare(folders):
+    shares = max(1, min(16, len(os.sched_getaffinity(0))) // len(folders))
+    compilers = [start(one, "--compile", str(share), str(shares)) for one in folders for share in range(shares)]
+    for process in compilers:
+        printed_by(process)
+    ours, *before = [json.loads(printed_by(start(one, "--time"))) for one in folders]
+    print(f"{'µs for each call':52}{'ours':>8}{'torch':>8}{'ratio':>8}" + f"{'before':>8}{'ratio':>8}" * len(before))
+    for number, (mode, make, *sizes) in enumerate(CASES):
+        own, *torchs = ours[number]
+        others = [torchs[0] if torchs else None, *(times[number][0] for times in before)]
+        cells = "".join(" " * 16 if other is None else f"{other:8.1f}{own / other:8.2f}" for other in others)
+        print(f"{' '.join([make.__name__, *map(str, sizes)]):44}{mode:8}{own:8.1f}{cells}".rstrip())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("before", nargs="?", type=Path, help="another checkout's kernels folder")
+    parser.add_argument("--compile", nargs=2, type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--time", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.compile:
+        share, shares = options.compile
+        for case in CASES[share::shares]:
+            calls_of(*case)[0]()
+    elif options.time:
+        print(json.dumps([medians_us(calls_of(*case)) for case in CASES]))
+    elif options.before and not (options.before / "farm_kernels").is_dir():
+        parser.error(f"{options.before} has no farm_kernels")
+    else:
+        compare([Path(__file__).resolve().parents[1] / "kernels", *filter(None, [options.before])])
+
+
+if __name__ == "__main__":
+    main()

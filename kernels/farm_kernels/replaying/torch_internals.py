@@ -1,0 +1,36 @@
+"""What replaying needs of torch beyond its documented behaviour."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_transforms = torch._C._are_functorch_transforms_active
+
+
+def is_transforming() -> bool:
+    """Under `torch.func` or forward-mode autograd, tensors carry more than their signature shows."""
+    return _has_transforms() or forward_ad._current_level >= 0
+
+
+def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+    """Takes tuples of sizes and strides, and a dtype. The device must be current. Inductor's code allocates so too."""
+    guards = getattr(torch._C._dynamo, "guards", None)
+    if direct := getattr(guards, f"_empty_strided_{device.type}", None):
+        return direct
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+@functools.cache
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, without the Python that prepares its arguments for `torch.func`."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def ensure_context() -> None:
+    """Descriptors are made with the driver, which needs a context. Autograd's thread may have none yet."""
+    torch.cuda.is_current_stream_capturing()  # any call to the runtime gives it one
