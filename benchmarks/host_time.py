@@ -13,66 +13,53 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import torch
+
+from farm_kernels import einsum, layernorm, linear_attention, sparse, swiglu
+from farm_kernels.swiglu.reference import eager_swiglu
 
 DEVICE = "cuda"
 ROUNDS, CALLS = 11, 100
 
+Call = Callable[..., Any]
+Case = tuple[list[torch.Tensor], Call, Call | None]  # inputs, our function of them, and torch's
 
-def randn(*shapes):
-    import torch
 
+def randn(*shapes: tuple[int, ...]) -> list[torch.Tensor]:
     return [torch.randn(shape, device=DEVICE, dtype=torch.bfloat16) / 8 for shape in shapes]
 
 
-# Each of these returns its inputs, our function of them, and torch's if there is one.
-
-
-def layer_norm(rows, width):
-    import torch
-
-    from farm_kernels.layernorm import layer_norm
-
+def layer_norm(rows: int, width: int) -> Case:
     inputs = randn((rows, width), (width,), (width,))
-    return inputs, layer_norm, lambda x, w, b: torch.nn.functional.layer_norm(x, (width,), w, b)
+    return inputs, layernorm.layer_norm, lambda x, w, b: torch.nn.functional.layer_norm(x, (width,), w, b)
 
 
-def product(m, k, n):
-    import torch
-
-    from farm_kernels.einsum import einsum
-
-    return randn((m, k), (k, n)), functools.partial(einsum, "mk,kn->mn"), torch.matmul
+def product(m: int, k: int, n: int) -> Case:
+    return randn((m, k), (k, n)), functools.partial(einsum.einsum, "mk,kn->mn"), torch.matmul
 
 
-def swiglu(rows, width, hidden):
-    from farm_kernels.swiglu import swiglu
-    from farm_kernels.swiglu.reference import eager_swiglu
-
+def swiglu_mlp(rows: int, width: int, hidden: int) -> Case:
     shapes = [(rows, width), *[(hidden, width), (hidden,)] * 2, (width, hidden), (width,)]
-    return randn(*shapes), swiglu, eager_swiglu
+    return randn(*shapes), swiglu.swiglu, eager_swiglu
 
 
-def attention(name, *shape):
-    from farm_kernels import linear_attention
-
+def attention(name: str, *shape: int) -> Case:
     inputs, function = randn(*[shape] * 4), getattr(linear_attention, name)
     inputs[3] = -inputs[3].abs()
     return inputs if name.endswith("gla") else inputs[:3], lambda *tokens: function(*tokens)[0], None
 
 
-def decoding(batch, heads, size):
-    from farm_kernels.linear_attention import fused_recurrent_gla
-
+def decoding(batch: int, heads: int, size: int) -> Case:
     *tokens, state = randn(*[(batch, 1, heads, size)] * 4, (batch, heads, size, size))
-    return tokens, functools.partial(fused_recurrent_gla, initial_state=state.float(), output_final_state=True), None
+    states = {"initial_state": state.float(), "output_final_state": True}
+    return tokens, functools.partial(linear_attention.fused_recurrent_gla, **states), None
 
 
-def sparse(name, batch, side, depth):
-    import torch
-
-    from farm_kernels import sparse
-
+def on_a_pattern(name: str, batch: int, side: int, depth: int) -> Case:
     mask = torch.rand(side, side, generator=torch.Generator().manual_seed(0)) < 0.05
     pattern = sparse.Pattern.from_mask(mask.to(DEVICE))
     a, b, values = randn((batch, side, depth), (batch, side, depth), (batch, pattern.nnz))
@@ -89,35 +76,31 @@ CASES = [
     ("train", layer_norm, 2048, 1024),
     *[("fwd_bwd", layer_norm, *size) for size in [(2048, 1024), (37, 768)]],
     *[("fwd", product, *size) for size in [(1024, 1024, 1024), (384, 512, 640), (16, 4096, 256)]],
-    *[("fwd", swiglu, *size) for size in [(256, 256, 512), (40, 384, 1024)]],
-    *[(mode, swiglu, 256, 256, 512) for mode in ("train", "fwd_bwd")],
+    *[("fwd", swiglu_mlp, *size) for size in [(256, 256, 512), (40, 384, 1024)]],
+    *[(mode, swiglu_mlp, 256, 256, 512) for mode in ("train", "fwd_bwd")],
     ("fwd", attention, "chunk_gla", 1, 64, 4, 32),
     *[(mode, attention, "chunk_retention", 2, 128, 4, 64) for mode in ("fwd", "train", "fwd_bwd")],
     ("fwd", attention, "fused_recurrent_gla", 2, 16, 4, 64),
     ("fwd", decoding, 4, 8, 64),
-    *[("fwd", sparse, name, 4, 256, 64) for name in ("sddmm", "softmax", "spmm")],
-    *[(mode, sparse, "spmm", 4, 256, 64) for mode in ("train", "fwd_bwd")],
+    *[("fwd", on_a_pattern, name, 4, 256, 64) for name in ("sddmm", "softmax", "spmm")],
+    *[(mode, on_a_pattern, "spmm", 4, 256, 64) for mode in ("train", "fwd_bwd")],
 ]
 
 
-def calls_of(mode, make, *sizes):
-    import torch
-
+def calls_of(mode: str, make: Callable[..., Case], *sizes: Any) -> list[Call]:
     inputs, *functions = make(*sizes)
     inputs = [one.requires_grad_(mode != "fwd") for one in inputs]
     if mode != "fwd_bwd":
         return [functools.partial(function, *inputs) for function in functions if function]
     upstream = torch.randn_like(functions[0](*inputs))
 
-    def both_passes(function):
+    def both_passes(function: Call) -> Any:
         return torch.autograd.grad(function(*inputs), inputs, upstream)
 
     return [functools.partial(both_passes, function) for function in functions if function]
 
 
-def loop_us(call, count):
-    import torch
-
+def loop_us(call: Call, count: int) -> float:
     torch.cuda.synchronize()
     started = time.perf_counter()
     for _ in range(count):
@@ -126,26 +109,26 @@ def loop_us(call, count):
     return (time.perf_counter() - started) / count * 1e6
 
 
-def medians_us(calls):
+def medians_us(calls: list[Call]) -> list[float]:
     """The calls take turns, so that a change in the host's speed reaches them alike."""
     rounds = [[loop_us(call, CALLS) for call in calls] for _ in range(1 + ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def start(kernels, *options):
+def start(kernels: Path, *options: str) -> subprocess.Popen[bytes]:
     paths = os.pathsep.join(filter(None, [str(kernels), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, sys.argv[0], *options]
     return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": paths}, stdout=subprocess.PIPE)
 
 
-def printed_by(process):
+def printed_by(process: subprocess.Popen[bytes]) -> bytes:
     printed, _ = process.communicate()
     if process.returncode:
         sys.exit(f"{' '.join(process.args)} failed")
     return printed
 
 
-def compare(folders):
+def compare(folders: list[Path]) -> None:
     shares = max(1, min(16, len(os.sched_getaffinity(0))) // len(folders))
     compilers = [start(one, "--compile", str(share), str(shares)) for one in folders for share in range(shares)]
     for process in compilers:
@@ -159,7 +142,7 @@ def compare(folders):
         print(f"{' '.join([make.__name__, *map(str, sizes)]):44}{mode:8}{own:8.1f}{cells}".rstrip())
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("before", nargs="?", type=Path, help="another checkout's kernels folder")
     parser.add_argument("--compile", nargs=2, type=int, help=argparse.SUPPRESS)

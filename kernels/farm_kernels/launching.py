@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 import triton
@@ -81,10 +81,12 @@ def launcher(
         operator = torch.library.custom_op(f"farm_kernels::{name}", on_device, mutates_args=())
         operator.register_fake(outputs_like)
 
-        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-            return operator(*args, **kwargs) if torch.compiler.is_compiling() else on_device(*args, **kwargs)
+        @functools.wraps(launch)
+        def call(*args: Any) -> Returned:
+            return operator(*args) if torch.compiler.is_compiling() else on_device(*args)
 
-        return call
+        # This one spares the two steps above. The inner one serves the operator, and a device that is not current.
+        return cast(Callable[Arguments, Returned], replayed(call) if uses_triton else call)
 
     return decorate
 

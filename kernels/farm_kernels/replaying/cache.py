@@ -13,25 +13,63 @@ from farm_kernels.replaying.torch_internals import dispatch_modes, is_any_autoca
 from farm_kernels.replaying.triton_internals import is_watched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# By signature: a replay; or the pairs of inputs whose distances must join the signature; or None, if it was met once.
-Replays = dict[tuple[Any, ...], Any]
+Signature = tuple[Any, ...]
 
 IS_ENABLED = not triton.knobs.runtime.interpret  # the interpreter's launches need what `for_interpreter` sets up
 MOST_SIGNATURES = 4096  # of each function
-_ALL: list[Replays] = []
+_CALLS_FOR_A_RECORDING = 16  # which take about as long as it does
+
+
+class _Cache:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.replays: dict[Signature, Any] = {}  # or a list: the pairs of inputs whose distances join the signature
+        self._calls: dict[Signature, int] = {}
+        self._calls_before_recording = 1
+
+    def learn(self, args: Sequence[Any], signature: Signature, whole: Signature) -> Any:
+        """Runs a call that has no replay. The `whole` signature has the distances too, if any are known to matter."""
+        if len(self._calls) >= MOST_SIGNATURES:  # shapes keep changing, so most recordings would never repay
+            self._calls.clear()
+            self._calls_before_recording = _CALLS_FOR_A_RECORDING
+        calls = self._calls.pop(whole, 0)
+        if calls < self._calls_before_recording:
+            result = self._function(*args)
+            self._calls[whole] = calls + 1
+            return result
+        inputs: list[Any] = []
+        args = with_distinct_tensors(args, set())
+        describe(args, [], inputs)
+        recorder = Recorder(inputs)
+        result, replay = recorder.record(self._function, args)
+        if len(self.replays) >= MOST_SIGNATURES - 1:
+            self.replays.clear()
+        if recorder.distances:
+            self.replays[signature] = recorder.distances
+            signature = _with_distances(signature, recorder.distances, inputs)
+        self.replays[signature] = replay or _decline
+        return result
+
+    def clear(self) -> None:
+        self.replays.clear()
+        self._calls.clear()
+        self._calls_before_recording = 1
+
+
+_CACHES: list[_Cache] = []
 
 
 def replayed(function: Function) -> Function:
     """For a function of positional arguments whose only effects are torch's functions, `launch` and `apply`."""
-    replays: Replays = {}
-    _ALL.append(replays)
+    cache = _Cache(function)
+    _CACHES.append(cache)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling() or not IS_ENABLED:
             return function(*args)
         # A recorder, a dispatch mode and a profiler must each see every step.
-        if thread.recorder or dispatch_modes() or is_transforming() or is_watched():
+        if thread.recorder or dispatch_modes() or is_watched() or is_transforming():
             return function(*args)
         parts = [torch.is_grad_enabled(), is_any_autocast_enabled() and _autocast_dtypes()]
         inputs: list[Any] = []
@@ -41,12 +79,13 @@ def replayed(function: Function) -> Function:
             parts.clear()
         if not parts:
             return function(*args)
-        signature = tuple(parts)
-        replay = replays.get(signature)
+        signature = whole = tuple(parts)
+        replay = cache.replays.get(signature)
         if type(replay) is list:
-            replay = replays.get(_with_distances(signature, replay, inputs))
+            whole = _with_distances(signature, replay, inputs)
+            replay = cache.replays.get(whole)
         if replay is None:
-            return _learn(function, args, inputs, signature, replays)
+            return cache.learn(args, signature, whole)
         result = replay(*inputs)
         return function(*args) if result is DECLINED else result
 
@@ -55,34 +94,11 @@ def replayed(function: Function) -> Function:
 
 def forget_replays() -> None:
     """Call it after changing anything else that a family decides by, such as its table of configs."""
-    for replays in _ALL:
-        replays.clear()
+    for cache in _CACHES:
+        cache.clear()
 
 
-def _learn(
-    function: Callable[..., Any], args: Sequence[Any], inputs: list[Any], signature: tuple[Any, ...], replays: Replays
-) -> Any:
-    """Recording takes as long as many calls, so it waits until a signature comes again."""
-    if len(replays) >= MOST_SIGNATURES - 1:
-        replays.clear()
-    pairs = replays.get(signature)
-    whole = _with_distances(signature, pairs, inputs) if type(pairs) is list else signature
-    if whole not in replays:
-        result = function(*args)
-        replays[whole] = None
-        return result
-    args, inputs = with_distinct_tensors(args, set()), []
-    describe(args, [], inputs)
-    recorder = Recorder(inputs)
-    result, replay = recorder.record(function, args)
-    if recorder.distances:
-        replays[signature] = recorder.distances
-        signature = _with_distances(signature, recorder.distances, inputs)
-    replays[signature] = replay or _decline
-    return result
-
-
-def _with_distances(signature: tuple[Any, ...], pairs: list[tuple[int, int]], inputs: list[Any]) -> tuple[Any, ...]:
+def _with_distances(signature: Signature, pairs: list[tuple[int, int]], inputs: list[Any]) -> Signature:
     return signature, *[inputs[second].data_ptr() - inputs[first].data_ptr() for first, second in pairs]
 
 

@@ -211,7 +211,7 @@ class Recorder(TorchFunctionMode):
             return self._address(value) if by_address and isinstance(value, torch.Tensor) else self._find(value).text
         if isinstance(value, TensorDescriptor):
             fields = {name: one for name, one in vars(value).items() if name != "base"}
-            return f"{self._script.constant(functools.partial(type(value), **fields))}({self._text(value.base)})"
+            return f"{self._script.constant(functools.partial(TensorDescriptor, **fields))}({self._text(value.base)})"
         if type(value) in (tuple, list):
             items = "".join(f"{self._text(one, by_address)}, " for one in value)
             return f"({items})" if type(value) is tuple else f"[{items}]"

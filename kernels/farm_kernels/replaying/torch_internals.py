@@ -28,7 +28,7 @@ def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
 @functools.cache
 def bare_apply(function: Any) -> Callable[..., Any]:
     """An autograd function's `apply`, without the Python that prepares its arguments for `torch.func`."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return super(torch.autograd.Function, function).apply
 
 
 def ensure_context() -> None:
