@@ -39,7 +39,7 @@ class StandIn:
         # The families then take the branches that they take on a card. A CPU tensor's device has the number -1.
         torch.Tensor.is_cuda = property(lambda tensor: True)
         torch.cuda.current_device, torch.cuda.is_current_stream_capturing = lambda: -1, lambda: False
-        torch.mm = lambda left, right, out_dtype=None: (left @ right).to(out_dtype or left.dtype)
+        torch.mm = lambda left, right, out_dtype=None: left.mm(right).to(out_dtype or left.dtype)
 
     def _note_kernel(self, module, function, name, files, _hash):
         header = Path(files[f"{name}.ptx"]).read_text().partition(".entry")[2].partition(")")[0]

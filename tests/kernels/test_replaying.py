@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from farm_kernels import linear_attention, sparse
 from farm_kernels.einsum import einsum
+from farm_kernels.launching import INTERPRETED
 from farm_kernels.layernorm import layer_norm
 from farm_kernels.replaying import bytes_between, cache, forget_replays, is_aligned, replayed, triton_internals
 from farm_kernels.swiglu import swiglu
@@ -67,7 +68,7 @@ def test_alignment_and_distance_may_be_asked_for():
     assert [ask(rows[1], rows[3]), runs] == [(True, 60), []]
 
 
-OUTSIDE = torch.ones(4, device=DEVICE)
+OUTSIDE = torch.tensor(1.0)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_replays_keep_no_tensor_or_pattern_alive():
         output = thrice(sparse.softmax, values, pattern)
         references = [weakref.ref(one) for one in (pattern, pattern.layout.spans, values, output)]
         del pattern, values, output
-        if DEVICE == "cpu":
+        if INTERPRETED:
             gc.collect()  # the interpreter makes cycles
         assert [one() for one in references] == [None] * 4
     finally:
