@@ -74,7 +74,7 @@ def test_bad_arguments_are_refused_after_good_ones(name):
     first, second, *rest = inputs
     for bad in (second.cpu(), second.double(), second[None], "a tensor"):
         for _ in range(3):
-            with pytest.raises(ValueError, match="must|axes"):
+            with pytest.raises(ValueError, match=r"must|axes"):
                 compute(first, bad, *rest)
 
 
