@@ -16,6 +16,7 @@ QUANTISED = (torch.int8, torch.uint8, torch.float8_e8m0fnu, _FP4, *_SIGN_AND_MAG
 _SHARE_PER_FLOOR, _LEAST_SHARE = 15, 0.02  # a value of 30 steps that was rounded to bf16 crosses a tie one time in 12
 _BIAS = 0.02  # of a step, on average; truncating has 0.5
 _LEAST_GAIN, _GAIN_PER_FLOOR = 2e-3, 0.3  # 128 for 127 has 8e-3
+_ROUNDINGS = 1.5  # of the floor: four in bf16, of a value, its weight, their product and the scale
 _LONG_ROW, _ROW_SHARE = 32, 0.2  # beyond the usual share: a row's scale may be rounded too
 _FEWEST_FLUSHED = 8
 _CHUNK = 2**22
@@ -97,7 +98,7 @@ class Codes:
                 gaps = (_values(ours, self.dtype) - _values(theirs, self.dtype)).abs()
                 is_far = is_off & (gaps > self._floor * self._largest)
             elif reading == torch.int8:  # near the top, int8 has steps as fine as bf16's
-                is_far = steps.abs() > 1 + self._floor * expected.abs()
+                is_far = steps.abs() > 1 + _ROUNDINGS * self._floor * expected.abs()
             steps = steps.clamp(-1, 1)
             weighted = (steps * expected, (steps * expected).int().square(), expected.int().square())
             counted = (
