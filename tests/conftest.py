@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 def _order(item):
     """Long tests come first, and those that mostly wait, so that no core is idle at the end."""
     is_long = item.path.stem == "test_faults" or item.path.stem.endswith("_compiling")
-    return not is_long, "running_site" not in item.fixturenames, "site" not in item.fixturenames
+    return not is_long, "module_site" not in item.fixturenames, "site" not in item.fixturenames
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=_order)
     for item in items:
         # Tests that share a fixture's worker, or need a card to themselves, run in one process.
-        if item.get_closest_marker("gpu") or "running_site" in item.fixturenames:
+        if item.get_closest_marker("gpu") or "module_site" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("gpu" if item.get_closest_marker("gpu") else item.path.stem))
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
@@ -63,8 +63,13 @@ def site(redis_program):
 
 
 @pytest.fixture(scope="module")
-def running_site(redis_program):
-    """The same with one CPU worker, shared by a module's tests."""
-    for site in _site(redis_program):
-        site.farm("workers", "start", "--cpus", "1")
-        yield site
+def module_site(redis_program):
+    """The same, shared by a module's tests."""
+    yield from _site(redis_program)
+
+
+@pytest.fixture(scope="module")
+def running_site(module_site):
+    """With one CPU worker."""
+    module_site.farm("workers", "start", "--cpus", "1")
+    return module_site
