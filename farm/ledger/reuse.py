@@ -30,7 +30,10 @@ def settings_hash(suite: Suite) -> str:
     """Of what the matrix says of a case, beyond its id."""
     sources = [suite.source, *(variant.source for variant in suite.variants)]
     imports = [(one.module, one.root, one.packages, one.runs_as, one.invocation) for one in sources]
-    settings = [suite.attribute, suite.measure, suite.baseline, imports]
+    measure = msgspec.structs.asdict(suite.measure)
+    if not suite.measure.counters:  # a stored run's rows must keep their fingerprints
+        del measure["counters"]
+    settings = [suite.attribute, measure, suite.baseline, imports]
     settings += [(one.name, one.source.setup) for one in suite.every_variant if one.source.setup]
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()[:8]
 

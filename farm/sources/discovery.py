@@ -34,6 +34,22 @@ def without_ignored_data(files: set[Path]) -> set[Path]:
     return files - {file for file in ignored if file.name not in named}
 
 
+def required_by(importers: Iterable[Path], modules: set[Path]) -> set[Path]:
+    """Those of the modules that the importers cannot do without, as they import them outside any `try`."""
+    required, waiting = set[Path](), list(importers) if modules else []
+    while waiting:
+        nodes = nodes_of(waiting.pop())
+        optional = {id(inner) for node in nodes if isinstance(node, ast.Try) for inner in ast.walk(node)}
+        imported = imported_modules([node for node in nodes if id(node) not in optional])
+        names = {part for module in imported for part in module.split(".")}
+        found = {
+            file for file in modules - required if (file.parent if file.stem == "__init__" else file).stem in names
+        }
+        required |= found
+        waiting += found
+    return required
+
+
 def _needed(entries: list[Path], root: Path) -> set[Path]:
     added = {found for entry in entries for found in _modules_on_added_paths(entry, root)}
     files = _reachable(entries, root)

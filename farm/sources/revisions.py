@@ -10,7 +10,7 @@ from farm.adapters.modules import CODE_SUFFIXES, NATIVE_SUFFIXES
 from farm.errors import BadInput
 from farm.sources import git
 from farm.sources.bundle import MAX_BUNDLE_BYTES, freeze
-from farm.sources.discovery import files_under, needed_by_scripts, needed_files, without_ignored_data
+from farm.sources.discovery import files_under, needed_by_scripts, needed_files, required_by, without_ignored_data
 from farm.sources.left_out import left_out
 from farm.sources.packages import import_roots, is_installed_copy, with_packages
 from farm.sources.resolve import Code, matching_files
@@ -46,8 +46,9 @@ def resolve_at(
         old_entry, old_root = (tree / path.relative_to(top) for path in (entry, root))
         # Generated modules are in no revision, and a new benchmark may bring helpers.
         tracked = git.tracked(top)
-        untracked = _needed(code, top, top, entry, root, set())[0] - tracked
-        wanted = _not_the_change({file for file in untracked if file.suffix == ".py"})
+        modules = {file for file in _needed(code, top, top, entry, root, set())[0] if file.suffix == ".py"}
+        own = (tree / file.relative_to(top) for file in modules if file.is_relative_to(top))
+        wanted = _not_the_change(modules - tracked) | required_by(filter(Path.is_file, own), modules - tracked)
         new = {file for file in (entry, *code.scripts) if not (tree / file.relative_to(top)).is_file()}
         wanted |= new | (needed_files(entry, root) | needed_by_scripts(code.scripts) if entry in new else set())
         wanted = {file for file in wanted if not _would_hide_a_module(file, top, tree)}

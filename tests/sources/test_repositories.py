@@ -96,12 +96,14 @@ def test_a_revision_gets_later_sources_only_if_they_are_untracked_or_its_benchma
         assert {Path(file).stem for file in frozen(code)} == {name, *expected}
 
 
-def test_code_that_is_not_yet_added_is_no_part_of_the_base_unless_git_ignores_it(tmp_path):
-    commit(tmp_path, {"bench.py": "import fast, _version", ".gitignore": "_version.py"})
-    for name in ("fast.py", "_version.py", "new.cu"):
+def test_code_that_is_not_yet_added_is_no_part_of_the_base_unless_it_is_generated(tmp_path):
+    commit(
+        tmp_path, {"bench.py": "import built\ntry: import fast, _version\nexcept: pass", ".gitignore": "_version.py"}
+    )
+    for name in ("built.py", "fast.py", "_version.py", "new.cu"):
         (tmp_path / name).write_text("")
     base = resolve_at(resolve("bench.py", tmp_path), "HEAD", tmp_path, ["*.cu"], print)
-    assert set(frozen(base)) == {"bench.py", "_version.py"}
+    assert set(frozen(base)) == {"bench.py", "built.py", "_version.py"}
 
 
 def test_a_package_that_is_not_yet_added_does_not_hide_the_revisions_module(tmp_path):
