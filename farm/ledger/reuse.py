@@ -33,7 +33,7 @@ def settings_hash(suite: Suite) -> str:
     measure = msgspec.structs.asdict(suite.measure)
     if not suite.measure.counters:  # a stored run's rows must keep their fingerprints
         del measure["counters"]
-    settings = [suite.attribute, measure, suite.baseline, imports]
+    settings: list[object] = [suite.attribute, measure, suite.baseline, imports]
     settings += [(one.name, one.source.setup) for one in suite.every_variant if one.source.setup]
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()[:8]
 
