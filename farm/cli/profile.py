@@ -40,7 +40,6 @@ def profile(
     from farm.client.whole_run import run_to_end
     from farm.render.profile import profile_lines, profile_records
     from farm.render.screen import Screen
-    from farm.results.reading import rows_of
 
     rows = profiling.rows_with_rivals(file, case_ids)
     if save:
@@ -48,12 +47,11 @@ def profile(
     if save or not all(map(profiling.has_counters, rows)):
         interrupt_on_signals()
         with options.open_client(url) as client:
-            planner = functools.partial(profiling.plan_profile, client.server, file, rows, save is not None)
+            planner = functools.partial(profiling.plan_profile, client.server, file, rows, bool(save), bool(gpus))
             ended = run_to_end(client, planner, gpus, None, worker_timeout, progress=True, priority=priority)
             if ended.interruption:
                 raise ended.interruption
-            table = ended.run.table(wait=False)
-            rows = rows_of(table, table.column_names)
+            rows = profiling.profiled_rows(ended.run, rows)
             if save:
                 _write(profiling.read_reports(client.server, ended.run), save)
     if output_format == "json":

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from farm.matrix.plan import Plan, identity
 from farm.records import Case, Measure, RunRecord, Suite, parsed
 from farm.results.columns import Row, config_of
 from farm.results.reading import ResultFile, find_row, read_files, rows_of
+from farm.routing import model_name
 from farm.sources.bundle import Bundle, contents_of
 
 Notify = Callable[[str], None]
@@ -28,6 +30,8 @@ def rows_with_rivals(file: Path, case_ids: Sequence[str]) -> list[Row]:
         row, found = find_row(files, file, start)
         if row["status"] != "ok" or row["median_us"] is None:
             raise BadInput(f"the case {row['case_id']} is {row['status']}, with no time to explain; see `farm repro`")
+        if not row["gpu_name"]:
+            raise BadInput(f"the case {row['case_id']} ran on a CPU, and only a GPU has these counters")
         chosen |= {one["case_id"]: one for one in (row, *_rivals(row, found))}
     return list(chosen.values())
 
@@ -37,7 +41,12 @@ def has_counters(row: Row) -> bool:
 
 
 def plan_profile(
-    server: ServerConnection, file: Path, rows: Sequence[Row], keeps_profile: bool, meanwhile: Callable[[], None]
+    server: ServerConnection,
+    file: Path,
+    rows: Sequence[Row],
+    keeps_profile: bool,
+    any_model: bool,
+    meanwhile: Callable[[], None],
 ) -> Plan:
     plan, by_suite = Plan(f"{file.stem}-profile", "", []), defaultdict[tuple[object, ...], list[Row]](list)
     for row in rows:
@@ -48,10 +57,20 @@ def plan_profile(
         for row in own:
             points[row["params"]].append(Case(row["provider"], row["mode"], config_of(row), row["variant"] or ""))
         suite = replace(suite, measure=replace(suite.measure, counters=True), keeps_profile=keeps_profile, search=None)
+        if not any_model:
+            suite = replace(suite, gpu_model=model_name(own[0]["gpu_name"]))
         plan.add([suite], ((dict(parsed(params)), tuple(cases)) for params, cases in points.items()))
         plan.bundles |= bundles
     meanwhile()
     return plan
+
+
+def profiled_rows(run: Run, asked: Sequence[Row]) -> list[Row]:
+    """Under the ids that the file has, which do not depend on the GPU model that this run asks for."""
+    table, case = run.table(wait=False), itemgetter("benchmark", "provider", "mode", "params", "config", "variant")
+    ids = {(case(row), card): row["case_id"] for row in asked for card in (None, row["gpu_name"])}
+    rows = rows_of(table, table.column_names)
+    return [row | {"case_id": ids.get((case(row), row["gpu_name"])) or ids[case(row), None]} for row in rows]
 
 
 def read_reports(server: ServerConnection, run: Run) -> list[bytes]:

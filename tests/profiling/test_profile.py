@@ -135,6 +135,15 @@ def test_compare_says_which_counters_moved_and_profile_only_prints_them(played):
     assert len((played.folder / "ncu.log").read_text().splitlines()) == 1
 
 
+@pytest.mark.parametrize(("card", "code", "words"), [(None, 2, "ran on a CPU"), ("NVIDIA T4", 3, "T4")])
+def test_a_row_is_not_profiled_on_another_kind_of_device(played, card, code, words):
+    rows = run(played, ["mine"], counters="false")
+    schema = pq.read_schema(played.folder / "out.parquet")
+    pq.write_table(pa.Table.from_pylist([rows[0] | {"gpu_name": card}], schema), played.folder / "other.parquet")
+    done = played.farm("profile", "other.parquet", rows[0]["case_id"], "--worker-timeout", "0", expect=code)
+    assert words in done.stderr
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_the_readings_name_the_planted_causes(site):
     site.write("m.toml", f'measure.counters = true\n[[bench]]\nbenchmark = "{PLANTED}:softmax"\naxes.rows = 4096')
