@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,15 @@ def peer(distribution: str, module: str, name: str) -> Any:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], mode: str | None = None) -> Callable[..., Any]:
     """Specialised for each shape, which is torch.compile at its fastest."""
     if not torch.cuda.is_available():
         raise farm.Skip("torch.compile is compared on a GPU only")
-    return torch.compile(function, dynamic=False)
+    return torch.compile(function, dynamic=False, mode=mode)
+
+
+def autotuning_mode() -> str:
+    """torch.compile's mode that times its candidates, which may take minutes for each new shape."""
+    if os.environ.get("FARM_MAX_AUTOTUNE") == "0":
+        raise farm.Skip("FARM_MAX_AUTOTUNE=0 leaves out torch.compile's autotuning")
+    return "max-autotune-no-cudagraphs"

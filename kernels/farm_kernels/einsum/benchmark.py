@@ -10,6 +10,7 @@ import farm
 from farm_kernels.einsum import functional, shifting
 from farm_kernels.einsum.reference import cudnn_convolution, torch_shift
 from farm_kernels.einsum.spec import parse
+from farm_kernels.labels import labelled
 
 PRODUCTS = {
     "mk,kn->mn": lambda a, b: torch.matmul(a, b),
@@ -34,6 +35,7 @@ def _bytes(a: torch.Tensor, b: torch.Tensor, out_shape: Sequence[int]) -> int:
 
 
 @farm.benchmark
+@labelled
 def einsum_product(m: int, n: int, k: int, spec: str = "mk,kn->mn", dtype: torch.dtype = torch.float16) -> farm.Inputs:
     """A matrix product, or one of its two gradients."""
     if spec not in PRODUCTS:

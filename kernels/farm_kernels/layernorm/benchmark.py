@@ -1,13 +1,15 @@
 import torch
 
 import farm
+from farm_kernels.labels import labelled
 from farm_kernels.layernorm import layer_norm
-from farm_kernels.peers import compiled, peer
+from farm_kernels.peers import autotuning_mode, compiled, peer
 
 EPS = 1e-5
 
 
 @farm.benchmark
+@labelled
 def layernorm(b: int, m: int, k: int, dtype: torch.dtype = torch.float16) -> farm.Inputs:
     """LayerNorm of [b, m, k] over k, with weight and bias."""
     x = torch.randn(b, m, k, dtype=dtype, requires_grad=True)
@@ -28,6 +30,11 @@ def eager(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Te
 @layernorm.provider("compile")
 def inductor(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     return compiled(eager)(x, weight, bias)
+
+
+@layernorm.provider("compile_autotune")
+def autotuned_inductor(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return compiled(eager, autotuning_mode())(x, weight, bias)
 
 
 @layernorm.provider("liger")

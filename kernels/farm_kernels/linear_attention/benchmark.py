@@ -5,6 +5,8 @@ import torch
 
 import farm
 from farm_kernels import linear_attention as ours
+from farm_kernels.labels import labelled
+from farm_kernels.linear_attention import helion_peer
 from farm_kernels.linear_attention.reference import reference_gla, reference_retention
 from farm_kernels.peers import peer
 
@@ -12,6 +14,7 @@ LONGEST_NAIVE = 2048
 
 
 @farm.benchmark
+@labelled
 def gla(
     t: int,
     b: int = 16,
@@ -28,6 +31,7 @@ def gla(
 
 
 @farm.benchmark
+@labelled
 def retention(
     t: int, b: int = 16, h: int = 8, k: int = 128, v: int = 128, dtype: torch.dtype = torch.bfloat16
 ) -> farm.Inputs:
@@ -54,12 +58,18 @@ gla.provider("fused_chunk")(_output_of(ours.fused_chunk_gla))
 gla.provider("fused_recurrent")(_output_of(ours.fused_recurrent_gla))
 gla.provider("fla_chunk")(_fla("gla", "chunk_gla"))
 gla.provider("fla_fused_recurrent")(_fla("gla", "fused_recurrent_gla"))
+gla.provider(
+    "helion", prepare=helion_peer.heads_first, finish=helion_peer.tokens_first, tolerance=helion_peer.TOLERANCE
+)(helion_peer.gla)
 gla.reference("torch")(reference_gla)
 
 retention.provider("chunk")(_output_of(ours.chunk_retention))
 retention.provider("parallel")(_output_of(ours.parallel_retention))
 retention.provider("fla_chunk")(_fla("retention", "chunk_retention"))
 retention.provider("fla_parallel")(_fla("retention", "parallel_retention"))
+retention.provider("helion", prepare=helion_peer.heads_first_with_decay, finish=helion_peer.tokens_first)(
+    helion_peer.retention
+)
 retention.reference("torch")(reference_retention)
 
 

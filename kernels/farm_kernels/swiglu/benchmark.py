@@ -4,12 +4,14 @@ import torch
 from torch.nn.functional import linear
 
 import farm
-from farm_kernels.peers import compiled, peer
+from farm_kernels.labels import labelled
+from farm_kernels.peers import autotuning_mode, compiled, peer
 from farm_kernels.swiglu import functional
 from farm_kernels.swiglu.reference import decomposed_swiglu, eager_swiglu
 
 
 @farm.benchmark
+@labelled
 def swiglu(
     b: int, i: int, h: int, dtype: torch.dtype = torch.bfloat16, bias: bool = False, autocast: bool = False
 ) -> farm.Inputs:
@@ -37,6 +39,11 @@ swiglu.reference("eager")(eager_swiglu)
 @swiglu.provider("compile")
 def inductor(*operands: Any) -> torch.Tensor:
     return compiled(eager_swiglu)(*operands)
+
+
+@swiglu.provider("compile_autotune")
+def autotuned_inductor(*operands: Any) -> torch.Tensor:
+    return compiled(eager_swiglu, autotuning_mode())(*operands)
 
 
 @swiglu.provider("liger")
