@@ -1,4 +1,4 @@
-"""From one run of every built-in matrix, the table of our ratios to the best peer and to the card's limit.
+"""From one run of every family's matrix, the table of our ratios to the best peer and to the card's limit.
 
 python benchmarks/kernels.py all.parquet
 """

@@ -11,10 +11,10 @@ from typing import Any
 
 from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
-from farm.sources.builtins import builtin_matrices
+from farm.sources.builtins import builtin_matrices, family_matrices
 
 MAX_MATRIX_BYTES = 8 * 2**20
-ALL = "all"  # stands for every built-in matrix
+ALL = "all"  # stands for every family's own matrix
 _LONGEST_LISTED_RANGE = 1000
 
 
@@ -71,8 +71,8 @@ def find_matrices(name: str) -> list[Path]:
     builtins = builtin_matrices()
     if name in builtins:
         return [builtins[name]]
-    if name == ALL and builtins:
-        return list(builtins.values())
+    if name == ALL and (families := family_matrices()):
+        return list(families.values())
     if name and path.is_dir() and any(path.rglob("*.py")):
         return [path]
     files = (path if path.is_dir() else path.parent).glob("*.toml")

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -12,11 +13,21 @@ def builtin_benchmarks() -> dict[str, tuple[str, str]]:
 
 
 def builtin_matrices() -> dict[str, Path]:
-    """Every TOML file beside a registered benchmark's module, by its stem. Nothing is imported to find them."""
+    """The families' own, and those in the folder `matrices` of a registered benchmark's top-level package."""
+    tops = dict.fromkeys(module.partition(".")[0] for module, _ in builtin_benchmarks().values())
+    return family_matrices() | _matrices_in([top, "matrices"] for top in tops)
+
+
+def family_matrices() -> dict[str, Path]:
+    """Those beside a registered benchmark's module, which `all` stands for."""
+    return _matrices_in(module.split(".")[:-1] or [module] for module, _ in builtin_benchmarks().values())
+
+
+def _matrices_in(folders: Iterable[list[str]]) -> dict[str, Path]:
+    """Every TOML file, by its stem. A folder's first part is a top-level package, which is not imported."""
     matrices: dict[str, Path] = {}
-    for module, _ in builtin_benchmarks().values():
-        top, *inner = module.split(".")
+    for top, *inner in folders:
         spec = importlib.util.find_spec(top)
         for location in (spec and spec.submodule_search_locations) or ():
-            matrices |= {path.stem: path for path in sorted(Path(location, *inner[:-1]).glob("*.toml"))}
+            matrices |= {path.stem: path for path in sorted(Path(location, *inner).glob("*.toml"))}
     return matrices

@@ -1,5 +1,6 @@
 import itertools
 import json
+import zlib
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from farm.matrix.overrides import parse_override
 from farm.matrix.plan import Plan
 from farm.matrix.request import Request
 from farm.records import Case, Measure, Source, Suite, case_id
-from farm.sources.builtins import builtin_benchmarks, builtin_matrices
+from farm.sources.builtins import builtin_benchmarks, builtin_matrices, family_matrices
 from farm.sources.describe import Describer
 
 DESCRIBER = Describer()
@@ -335,12 +336,16 @@ def test_a_broken_benchmark_file_is_bad_input(folder, code, words):
         plan(folder, '[[bench]]\nbenchmark = "bad.py:op"\nproviders = "a"')
 
 
-def test_all_holds_every_built_in_matrix_with_its_own_settings():
+def test_all_holds_every_familys_matrix_with_its_own_settings():
     plan = planning.plan_run(Request("all"), print)
     planned = {(plan.suites[group.suite].benchmark, plan.suites[group.suite].measure) for group in plan.groups()}
-    assert {name for name, _ in planned} == set(builtin_benchmarks())
+    assert {name for name, _ in planned} == set(builtin_benchmarks()) - {"sparse_attention"}
     assert {("gla", Measure(timeout=900)), ("layernorm", Measure())} <= planned
-    assert all(path.read_text() in plan.matrix for path in builtin_matrices().values())
+    assert all(path.read_text() in plan.matrix for path in family_matrices().values())
+    assert builtin_matrices().keys() - family_matrices().keys() == {"models"}
+    # Stored runs are compared by these, so a benchmark's new provider must not join its family's matrix.
+    ids = sorted(case_id(plan.suites[one.suite], one.params, case) for one in plan.groups() for case in one.cases)
+    assert (len(ids), zlib.crc32(" ".join(ids).encode())) == (1528, 1798933199)
 
 
 @pytest.mark.parametrize(
