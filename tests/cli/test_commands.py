@@ -92,7 +92,7 @@ def test_dry_run_and_list_need_no_server(site):
     assert lines[:2] == ["180 cases", "  layernorm triton fwd dtype=float16 b=8 m=256 k=512"]
     listed = site.farm("list", "layernorm").stdout
     assert "b: int, m: int, k: int, dtype: dtype = float16" in listed
-    assert "triton, torch (reference), compile, liger, fla" in listed
+    assert "triton, torch (reference), compile, compile_autotune, liger, fla" in listed
     assert not site.home.exists()
 
 
