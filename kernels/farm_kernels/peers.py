@@ -33,6 +33,6 @@ def compiled(function: Callable[..., Any], mode: str | None = None) -> Callable[
 
 def autotuning_mode() -> str:
     """torch.compile's mode that times its candidates, which may take minutes for each new shape."""
-    if os.environ.get("FARM_MAX_AUTOTUNE") == "0":
-        raise farm.Skip("FARM_MAX_AUTOTUNE=0 leaves out torch.compile's autotuning")
+    if os.environ.get("FARM_MAX_AUTOTUNE") != "1":
+        raise farm.Skip("max-autotune may take minutes for each shape; set FARM_MAX_AUTOTUNE=1 to run it")
     return "max-autotune-no-cudagraphs"

@@ -76,10 +76,12 @@ def test_attention_providers_match_the_definition(name):
     assert error(provider.finish(output, *inputs) if provider.finish else output, truth) < 1e-5
 
 
-def test_autotuning_can_be_left_out(monkeypatch):
-    monkeypatch.setenv("FARM_MAX_AUTOTUNE", "0")
+def test_autotuning_runs_only_if_it_is_asked_for(monkeypatch):
+    monkeypatch.delenv("FARM_MAX_AUTOTUNE", raising=False)
     with pytest.raises(farm.Skip, match="FARM_MAX_AUTOTUNE"):
         autotuning_mode()
+    monkeypatch.setenv("FARM_MAX_AUTOTUNE", "1")
+    assert autotuning_mode() == "max-autotune-no-cudagraphs"
 
 
 @pytest.mark.parametrize(("is_set", "words"), [(False, "set FARM_HELION"), (True, "not a checkout")])

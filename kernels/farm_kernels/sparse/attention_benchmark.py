@@ -46,10 +46,11 @@ def _with_pattern(q: Tensor, k: Tensor, v: Tensor, mask: AttentionMask) -> tuple
     return q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), Pattern.from_mask(mask.dense(q.device))
 
 
-# Scores that are stored in bf16 put the worst element just past the usual limit, in plain torch too.
-@sparse_attention.provider("chained", prepare=_with_pattern, finish=lambda o, q, *_: o.view_as(q), tolerance=0.03)
+@sparse_attention.provider("chained", prepare=_with_pattern, finish=lambda o, q, *_: o.view_as(q))
 def chained(q: Tensor, k: Tensor, v: Tensor, pattern: Pattern) -> Tensor:
-    return spmm(softmax(sddmm(q * q.shape[2] ** -0.5, k, pattern), pattern), pattern, v)
+    """In fp32, since scores that are stored in bf16 are less accurate than fused attention's."""
+    scores = sddmm(q.float() * q.shape[2] ** -0.5, k.float(), pattern)
+    return spmm(softmax(scores, pattern), pattern, v.float()).to(q.dtype)
 
 
 def _with_bias(q: Tensor, k: Tensor, v: Tensor, mask: AttentionMask) -> tuple[Tensor, ...]:
