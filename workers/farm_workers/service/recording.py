@@ -94,6 +94,8 @@ class BatchRecorder:
 
     def record_held(self) -> Entry | None:
         """Profiles the cases that wait for their counters. Returns as `_record` does."""
+        if not self._held:
+            return None
         held, self._held, last = self._held, [], None
         self._measurer.profiler.add_counters(self._run.id, [timed for _, timed, _ in held])
         for row, timed, environment in held:
