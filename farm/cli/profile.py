@@ -40,8 +40,10 @@ def profile(
     from farm.client.whole_run import run_to_end
     from farm.render.profile import profile_lines, profile_records
     from farm.render.screen import Screen
+    from farm.results.reading import parameter_order, read_files
 
-    rows = profiling.rows_with_rivals(file, case_ids)
+    files = read_files([file])
+    rows = profiling.rows_with_rivals(files, file, case_ids)
     if save:
         require_writable(save)
     if save or not all(map(profiling.has_counters, rows)):
@@ -58,7 +60,7 @@ def profile(
         click.echo(json.dumps(profile_records(rows), indent=2))
     else:
         screen = Screen.standard_output()
-        screen.print(profile_lines(screen, rows, [name.removeprefix("param_") for name in rows[0]]))
+        screen.print(profile_lines(screen, rows, parameter_order(one.table for one in files)))
     raise SystemExit(ExitCode.FINE if all(map(profiling.has_counters, rows)) else ExitCode.CASE_FAILED)
 
 

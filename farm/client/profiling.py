@@ -5,29 +5,29 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from pathlib import Path
 
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from farm.client.repro import asked_timer_and_cache, find_case
+from farm.client.repro import Notify, asked_timer_and_cache, find_case
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput
 from farm.ledger import runs
 from farm.matrix.plan import Plan, identity
-from farm.records import Case, Measure, RunRecord, Suite, parsed
+from farm.records import Case, Measure, Suite, parsed
 from farm.results.columns import Row, config_of
-from farm.results.reading import ResultFile, find_row, read_files, rows_of
+from farm.results.reading import ResultFile, find_row, rows_of
 from farm.routing import model_name
 from farm.sources.bundle import Bundle, contents_of
 
-Notify = Callable[[str], None]
 Frozen = tuple[Suite, dict[str, Bundle]]
 
 
-def rows_with_rivals(file: Path, case_ids: Sequence[str]) -> list[Row]:
+def rows_with_rivals(files: Sequence[ResultFile], named: Path, case_ids: Sequence[str]) -> list[Row]:
     """The rivals are the same point's timed rows, but not candidates, of which there may be thousands."""
-    files, chosen = read_files([file]), dict[str, Row]()
+    chosen: dict[str, Row] = {}
     for start in case_ids:
-        row, found = find_row(files, file, start)
+        row, found = find_row(files, named, start)
         if row["status"] != "ok" or row["median_us"] is None:
             raise BadInput(f"the case {row['case_id']} is {row['status']}, with no time to explain; see `farm repro`")
         if not row["gpu_name"]:
@@ -84,33 +84,26 @@ def read_reports(server: ServerConnection, run: Run) -> list[bytes]:
 
 
 def _rivals(row: Row, found: ResultFile) -> list[Row]:
-    point = ("run_id", "benchmark", "mode", "params", "gpu_model")
-    listed = rows_of(found.table, [*point, "status", "median_us", "finalist"])
-    places = [
-        at
-        for at, one in enumerate(listed)
-        if one["status"] == "ok"
-        and one["median_us"]
-        and one["finalist"] is None
-        and all(one[key] == row[key] for key in point)
-    ]
-    return rows_of(found.table.take(places), found.table.column_names) if places else []
+    point = itemgetter("run_id", "benchmark", "mode", "gpu_model")
+    alike = rows_of(found.table.filter(pc.equal(found.table["params"], row["params"])), found.table.column_names)
+    timed = (one for one in alike if one["status"] == "ok" and one["median_us"])
+    return [one for one in timed if one["finalist"] is None and point(one) == point(row)]
 
 
 def _as_it_ran(server: ServerConnection, row: Row) -> Frozen | None:
     """With the very code, variants and environment that were measured, if the server still has the run."""
+    if not server.may_have_runs:
+        return None
     try:
-        run: RunRecord | None = (
-            runs.read_as_planned(server.ledger, row["run_id"] or "") if server.may_have_runs else None
-        )
+        run = runs.read_as_planned(server.ledger, row["run_id"] or "")
     except BadInput:
         return None
     wanted = (row["benchmark"], row["gpu_model"], *asked_timer_and_cache(row))
-    alike = (one for one in run.suites if identity(one) == wanted and one.can_be_profiled) if run else ()
-    if not run or not (suite := next((one for one in alike if one.location == row["source"]), None)):
-        return None
-    digests = filter(None, (one.source.bundle for one in suite.every_variant))
-    return suite, {digest: runs.read_bundle(server.ledger, run.id, digest) for digest in digests}
+    for suite in run.suites:
+        if identity(suite) == wanted and suite.can_be_profiled and suite.location == row["source"]:
+            digests = filter(None, (one.source.bundle for one in suite.every_variant))
+            return suite, {digest: runs.read_bundle(server.ledger, run.id, digest) for digest in digests}
+    return None
 
 
 def _as_it_is_now(file: Path, row: Row, notify: Notify) -> Frozen:

@@ -139,11 +139,15 @@ def _frozen(
     relative = tuple(sorted((name, home.relative_to(tree).as_posix()) for name, home in packages.items()))
     commit, inner = commit or git.head_of(top, files), root.relative_to(tree).as_posix()
     source = replace(
-        code.source, bundle=bundle.digest, root=inner, git_commit=commit, packages=relative, repository=str(top)
+        code.source,
+        bundle=bundle.digest,
+        root=inner,
+        git_commit=commit,
+        packages=relative,
+        repository=str(top),
+        left_out=left_out(files, tree, tree),
     )
-    return Code(
-        replace(source, left_out=left_out(files, tree, tree)), bundle, top, top / entry.relative_to(tree), code.scripts
-    )
+    return Code(source, bundle, top, top / entry.relative_to(tree), code.scripts)
 
 
 def _needed(
