@@ -26,6 +26,13 @@ def test_help_and_import_load_nothing_heavy():
     assert not loaded & {"torch", "triton", "celery", "pyarrow", "redis", "numpy", "rich"}
 
 
+def test_a_worker_starts_torchs_import_before_its_own_slow_ones():
+    code = "import sys, farm_workers.service.supervisor, farm_workers.service.worker; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "farm_workers.processes.pool" in loaded
+    assert not loaded & {"torch", "celery", "pyarrow", "redis", "numpy"}
+
+
 def test_the_errors_that_read_raises_come_with_the_import():
     assert subprocess.run([sys.executable, "-c", "import farm; farm.errors.BadInput"]).returncode == 0
 

@@ -130,7 +130,6 @@ def _name_at(address: int) -> str:
     return demangled(ctypes.string_at(address)) if address else ""
 
 
-@functools.lru_cache(4096)
 def _load_library() -> ctypes.CDLL | None:
     """The copy that torch has loaded, which suits its CUDA. A process can use only one."""
     loaded = re.search(r" (/.*/libcupti[^/\n]*\.so[^/\n]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)

@@ -1,11 +1,13 @@
 """Kernels' names, as rows hold them."""
 
 import ctypes
+import functools
 
 CPP_LIBRARY = "libstdc++.so.6"
 LONGEST_NAME = 300
 
 
+@functools.lru_cache(4096)
 def demangled(name: bytes) -> str:
     if name.startswith(b"_Z"):
         demangle = ctypes.CDLL(CPP_LIBRARY)["__cxa_demangle"]

@@ -9,10 +9,9 @@ from farm.ledger import leases
 from farm.ledger.connection import Ledger
 from farm.records import FORMAT
 from farm_workers.processes.pool import Pool
-from farm_workers.service.state import WorkerState
+from farm_workers.service.state import IDLE, WORKING, WorkerState
 
 TICK_S = 0.5
-WORKING, IDLE = b"w", b"i"  # what a worker writes to its supervisor at each tick
 
 log = logging.getLogger(__name__)
 

@@ -17,6 +17,8 @@ from farm_workers.service.latch import Latch
 
 Value = TypeVar("Value")
 
+WORKING, IDLE = b"w", b"i"  # what a worker writes to its supervisor at each heartbeat
+
 log = logging.getLogger(__name__)
 
 

@@ -25,10 +25,9 @@ from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm.server import managed
 from farm.text.escaping import plain
-from farm_workers.service.heartbeat import WORKING
 from farm_workers.service.latch import Latch
 from farm_workers.service.logs import start_logging
-from farm_workers.service.state import worker_record
+from farm_workers.service.state import WORKING, worker_record
 
 _TICK_S = 0.2
 _FROZEN_S = 30

@@ -20,7 +20,6 @@ from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm_workers.processes.lifetime import end_with_parent
 from farm_workers.processes.pool import Pool
-from farm_workers.service.batches import BatchRunner
 from farm_workers.service.heartbeat import Heartbeat
 from farm_workers.service.logs import start_logging
 from farm_workers.service.state import Stopping, WorkerState
@@ -40,8 +39,9 @@ def main() -> None:
     pool = Pool(slot.gpu, state.interrupt)
     with suppress(OSError):  # the health check will say why
         pool.start_server()
-    # Only now, so that Celery and torch load side by side.
+    # Only now, so that Celery, redis and torch load side by side.
     from farm.ledger.tasks import RUN_BATCH
+    from farm_workers.service.batches import BatchRunner
     from farm_workers.service.celery_app import make_app, make_controller
 
     ledger = Ledger(Address(os.environ["FARM_URL"]))
