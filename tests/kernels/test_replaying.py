@@ -51,6 +51,18 @@ def test_a_function_runs_twice_for_each_signature():
     assert len(runs) == 17
 
 
+def test_the_last_replay_takes_no_call_with_another_signature(monkeypatch):
+    ask = replayed(lambda x, other: (x.dtype, x.shape, x.stride(), x.device, x.requires_grad, is_aligned(x), other))
+    x = randn(4, 8)
+    others = [x.half(), x[:2], x[None], strided(x), misaligned(x), x.to("meta"), x.clone().requires_grad_()]
+    for args in [*((one, 1) for one in others), (x, 2), (x, True), (x, 1.0), (x, None)]:
+        thrice(ask, x, 1)
+        assert repr(ask(*args)) == repr(ask.__wrapped__(*args))
+    thrice(ask, x, 1)
+    monkeypatch.setattr(cache, "describe", None)  # the guard spares it
+    assert ask(x.clone(), 1) == ask.__wrapped__(x, 1)
+
+
 @pytest.mark.parametrize("setting", [torch.no_grad, functools.partial(torch.autocast, DEVICE)])
 def test_torchs_settings_are_in_the_signature(setting):
     ask, _ = counted(lambda x: (torch.is_grad_enabled(), torch.is_autocast_enabled(DEVICE)))

@@ -28,25 +28,18 @@ def _layer_norm(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor
         raise ValueError(f"eps must not be negative, and is {eps}")
     dtype = torch.float32 if x.is_cuda and autocast_dtype(x) is not None else x.dtype
     if torch.compiler.is_compiling():
-        return _LayerNorm.apply(x, weight, bias, float(eps), dtype, None)
+        return _CompiledLayerNorm.apply(x, weight, bias, (float(eps), dtype))
     # Launched out here, the kernel is part of this replay, and a call that trains finds one signature and not two.
     scales, shifts = (None if one is None else one.detach() for one in (weight, bias))
-    outputs = forward(x.detach(), scales, shifts, float(eps), dtype)
-    return apply(_LayerNorm, x, weight, bias, float(eps), dtype, outputs)
+    return apply(_LayerNorm, x, weight, bias, forward(x.detach(), scales, shifts, float(eps), dtype))
 
 
 class _LayerNorm(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        x: torch.Tensor,
-        weight: torch.Tensor | None,
-        bias: torch.Tensor | None,
-        eps: float,
-        dtype: torch.dtype,
-        outputs: tuple[torch.Tensor, torch.Tensor] | None,
+        ctx: Any, x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, outputs: tuple[Any, Any]
     ) -> torch.Tensor:
-        y, statistics = forward(x, weight, bias, eps, dtype) if outputs is None else outputs
+        y, statistics = outputs
         ctx.save_for_backward(x, weight, statistics)
         ctx.bias_dtype = None if bias is None else bias.dtype
         return y
@@ -55,7 +48,17 @@ class _LayerNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         x, weight, statistics = ctx.saved_tensors
-        _, wants_dw, wants_db, _, _, _ = ctx.needs_input_grad
+        _, wants_dw, wants_db, _ = ctx.needs_input_grad
         dw_dtype, db_dtype = weight.dtype if wants_dw else None, ctx.bias_dtype if wants_db else None
         dx, dw, db = backward(dy, x, weight, statistics, dw_dtype, db_dtype)
-        return dx, dw if wants_dw else None, db if wants_db else None, None, None, None
+        return dx, dw if wants_dw else None, db if wants_db else None, None
+
+
+class _CompiledLayerNorm(_LayerNorm):
+    """torch.compile must see the output made inside."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, options: tuple[Any, Any]
+    ) -> torch.Tensor:
+        return _LayerNorm.forward(ctx, x, weight, bias, forward(x, weight, bias, *options))

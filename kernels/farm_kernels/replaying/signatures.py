@@ -1,10 +1,13 @@
 """A call's signature: all that a replayed function may decide by. It holds no tensor."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+
+from farm_kernels.replaying.script import Script
+from farm_kernels.replaying.torch_internals import tensor_guard
 
 ALIGNMENT = 16  # bytes; Triton compiles for whether an address is a multiple, and the copy engine needs one
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -41,6 +44,28 @@ def describe(arguments: Iterable[Any], signature: list[Any], inputs: list[Any]) 
             inputs.append(one)
         else:
             raise NoSignatureError
+
+
+def guard_for(arguments: Sequence[Any]) -> Callable[..., tuple[Any, ...] | None] | None:
+    """A function that gives the inputs of arguments with this signature, and else None. It is quicker than `describe`.
+
+    There is one only for tensors and plain values.
+    """
+    script, conditions = Script(len(arguments)), []
+    tensors: dict[str, torch.Tensor] = {}
+    for name, one in zip(script.inputs, arguments, strict=True):
+        if type(one) in PLAIN_TENSORS:
+            tensors[name] = one
+            conditions.append(f"{name}.data_ptr() % {ALIGNMENT} == {one.data_ptr() % ALIGNMENT}")
+        elif one is None or type(one) in _VALUES:
+            conditions.append(f"type({name}) is {script.constant(type(one))} and {name} == {script.constant(one)}")
+        else:
+            return None
+    if not tensors or not (are_alike := tensor_guard(list(tensors.values()))):
+        return None
+    names = ", ".join(tensors)
+    conditions.insert(0, f"{script.constant(are_alike)}({names})")
+    return script.function("guard", (), f"({names},) if {' and '.join(conditions)} else None")
 
 
 def with_distinct_tensors(argument: Any, seen: set[int]) -> Any:

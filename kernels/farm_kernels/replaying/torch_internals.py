@@ -25,6 +25,16 @@ def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
+def tensor_guard(tensors: list[torch.Tensor]) -> Callable[..., bool] | None:
+    """Dynamo's test that as many other tensors have these types, dtypes, devices, shapes, strides and requires_grad."""
+    sizes, strides = [list(one.shape) for one in tensors], [list(one.stride()) for one in tensors]
+    try:
+        guards: Any = torch._C._dynamo.guards
+        return guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+    except (AttributeError, TypeError):
+        return None
+
+
 @functools.cache
 def bare_apply(function: Any) -> Callable[..., Any]:
     """An autograd function's `apply`, without the Python that prepares its arguments for `torch.func`."""
