@@ -24,7 +24,7 @@ from farm.measuring.checking import trees
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round
 
-_AUDITS, _MOST_AUDITS, _CALIBRATIONS = 3, 9, 7
+_AUDITS, _MOST_AUDITS, _CALIBRATIONS = 3, 9, 15
 # How much longer than its claim a call on new values may take, as a share and in µs. Its launches count then, and on a
 # CPU its threads wake to cold caches.
 _MARGINS = {"cuda": (1.2, 200), "cpu": (1.5, 1000)}
@@ -159,7 +159,8 @@ class ContestGroup:
         empty = self._remotes.get(None)
         try:
             empty.construct({"output_bytes": self._sizes[0]})
-            return statistics.median((empty(), empty.last_call_us)[1] for _ in range(_CALIBRATIONS))
+            # The least, since a busy host would otherwise excuse a candidate as much of its own time.
+            return min((empty(), empty.last_call_us)[1] for _ in range(_CALIBRATIONS))
         finally:
             self._remotes.end(None)
 
