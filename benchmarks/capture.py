@@ -1,6 +1,6 @@
 """How much of a training step `farm capture` replays, and how near the weighted total is to torch's profiler.
 
-python benchmarks/capture.py [MODEL ...] [--compile] [--keep FOLDER]
+python benchmarks/capture.py [MODEL ...] [--compile] [--caches cold warm] [--keep FOLDER]
 
 It needs `transformers`, and uses a GPU if there is one. The profiler's time is that of the step's kernels and copies,
 or on a CPU that of its ATen operators. An operator's time counts as covered only if all of its cases are `ok`.
@@ -77,7 +77,8 @@ def profile(step: Callable[[], None], operators: set[str]) -> dict[str, float]:
         if HAS_GPU:
             torch.cuda.synchronize()
     events, times = profiler.events(), Counter[str]()
-    for event in (one for one in events if one.device_type == DeviceType.CPU):
+    # Only operators: the driver's events, such as a wait for a full queue, may be given an operator's kernels too.
+    for event in (one for one in events if one.device_type == DeviceType.CPU and "::" in one.name):
         names, above = [], event
         while above:
             names.append(above.name)
@@ -87,10 +88,12 @@ def profile(step: Callable[[], None], operators: set[str]) -> dict[str, float]:
     if HAS_GPU:  # with whatever the profiler ties to no operator
         kernels = (one for one in events if one.device_type == DeviceType.CUDA and not one.is_user_annotation)
         times["other"] += sum(one.device_time_total for one in kernels) - times.total()
+        if times["other"] < -0.001 * times.total():
+            sys.exit("the profiler gives its operators more time than their kernels took")
     return {name: us / PROFILED_STEPS for name, us in times.items()}
 
 
-def measure(name: str, folder: Path, providers: list[str]) -> None:
+def measure(name: str, folder: Path, providers: list[str], caches: list[str]) -> None:
     # Without -P, transformers would take the kernels.py beside this file for the package of that name.
     matrix, train = folder / f"{name}.toml", [sys.executable, "-P", __file__, "--train", name]
     capture = [sys.executable, "-m", "farm", "capture", "--steps", str(WARM_STEPS + 1), "-o", str(matrix), "--"]
@@ -99,7 +102,7 @@ def measure(name: str, folder: Path, providers: list[str]) -> None:
     operator_of = {benchmark: f"{namespace}::{operator}" for benchmark, namespace, operator in definitions}
     profiled = subprocess.run([*train, "--profile", *operator_of.values()], check=True, stdout=subprocess.PIPE)
     by_profiler = Counter(json.loads(profiled.stdout.splitlines()[-1]))
-    for cache in ("cold", "warm") if HAS_GPU else ("warm",):
+    for cache in caches:
         timed = matrix.with_stem(f"{name}_{cache}")
         timed.write_text(f'{matrix.read_text()}\n[measure]\ncache = "{cache}"\n')
         workers = ["--gpus", "0"] if HAS_GPU else ["--cpus", "1"]
@@ -134,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", default=MODELS, help=", ".join(MODELS))
     parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes much longer")
+    parser.add_argument("--caches", nargs="+", choices=["cold", "warm"], default=["cold"], help="to time under")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the matrices and the result files")
     parser.add_argument("--train", choices=MODELS, help=argparse.SUPPRESS)
     parser.add_argument("--profile", nargs="+", help=argparse.SUPPRESS)
@@ -148,7 +152,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         for name in options.models:
-            measure(name, folder, ["torch", "compile"] if options.compile else ["torch"])
+            measure(name, folder, ["torch", "compile"] if options.compile else ["torch"], options.caches)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from farm.host.files import replacing, require_writable
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("case_ids", metavar="CASE_ID...", nargs=-1, required=True)
 @click.option("--save", type=click.Path(path_type=Path), metavar="FILE.ncu-rep", help="Fetch ncu's full report too.")
+@click.option("--unconfined", is_flag=True, help="Give the named candidates of `farm judge` your files and network.")
 @output_format("json")
 @options.gpus
 @options.priority
@@ -25,6 +26,7 @@ def profile(
     file: Path,
     case_ids: tuple[str, ...],
     save: Path | None,
+    unconfined: bool,
     output_format: str,
     gpus: str | None,
     priority: str,
@@ -49,7 +51,8 @@ def profile(
     if save or not all(map(profiling.has_counters, rows)):
         interrupt_on_signals()
         with options.open_client(url) as client:
-            planner = functools.partial(profiling.plan_profile, client.server, file, rows, bool(save), bool(gpus))
+            options_given = bool(save), bool(gpus), unconfined
+            planner = functools.partial(profiling.plan_profile, client.server, file, rows, *options_given)
             ended = run_to_end(client, planner, gpus, None, worker_timeout, progress=True, priority=priority)
             if ended.interruption:
                 raise ended.interruption

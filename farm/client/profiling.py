@@ -1,5 +1,6 @@
 """Plans a run that measures rows of a result file again, with counters."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -8,17 +9,19 @@ from pathlib import Path
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from farm.adapters.candidates import manifest
 from farm.client.repro import Notify, asked_timer_and_cache, find_case
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput
 from farm.ledger import runs
 from farm.matrix.plan import Plan, identity
+from farm.profiling import ncu
 from farm.records import Case, Measure, Suite, parsed
 from farm.results.columns import Row, config_of
 from farm.results.reading import ResultFile, find_row, rows_of
 from farm.routing import model_name
-from farm.sources.bundle import Bundle, contents_of
+from farm.sources.bundle import Bundle, contents_of, pack
 
 Frozen = tuple[Suite, dict[str, Bundle]]
 
@@ -46,6 +49,7 @@ def plan_profile(
     rows: Sequence[Row],
     keeps_profile: bool,
     any_model: bool,
+    unconfined: bool,
     meanwhile: Callable[[], None],
 ) -> Plan:
     plan, by_suite = Plan(f"{file.stem}-profile", "", []), defaultdict[tuple[object, ...], list[Row]](list)
@@ -53,6 +57,8 @@ def plan_profile(
         by_suite[row["run_id"], row["benchmark"], row["gpu_name"], *asked_timer_and_cache(row)].append(row)
     for own in by_suite.values():
         suite, bundles = _as_it_ran(server, own[0]) or _as_it_is_now(file, own[0], server.notify)
+        if suite.is_contest:
+            suite, bundles = _with_only({row["provider"] for row in own}, suite, bundles, unconfined)
         points = defaultdict[str, list[Case]](list)
         for row in own:
             points[row["params"]].append(Case(row["provider"], row["mode"], config_of(row), row["variant"] or ""))
@@ -104,6 +110,20 @@ def _as_it_ran(server: ServerConnection, row: Row) -> Frozen | None:
             digests = filter(None, (one.source.bundle for one in suite.every_variant))
             return suite, {digest: runs.read_bundle(server.ledger, run.id, digest) for digest in digests}
     return None
+
+
+def _with_only(names: set[str], suite: Suite, bundles: dict[str, Bundle], unconfined: bool) -> Frozen:
+    """A contest without its other candidates, which a worker would otherwise build ahead."""
+    files = contents_of(bundles[suite.source.bundle or ""])
+    contest = manifest.Manifest.decode(files[manifest.FILE])
+    problem = contest.problems[suite.attribute]
+    named = {name: one for name, one in problem.candidates.items() if name in names}
+    if named and contest.rules.is_confined and not unconfined:
+        raise BadInput(f"cannot profile {', '.join(named)}: {ncu.CONFINED}")
+    problems = {suite.attribute: dataclasses.replace(problem, candidates=named)}
+    rules = dataclasses.replace(contest.rules, is_confined=False)
+    bundle = pack(files | {manifest.FILE: manifest.Manifest(problems, rules).encode()})
+    return replace(suite, source=replace(suite.source, bundle=bundle.digest)), {bundle.digest: bundle}
 
 
 def _as_it_is_now(file: Path, row: Row, notify: Notify) -> Frozen:

@@ -15,6 +15,10 @@ from pathlib import Path
 from farm.measuring.cuda.names import LONGEST_NAME, demangled
 
 NOT_INSTALLED = "the worker has no `ncu` on its PATH or in CUDA_HOME; install Nsight Compute there"
+CONFINED = (
+    "ncu needs sockets and privileges that a confined candidate lacks; once you have read its code, use "
+    "`farm profile --unconfined`"
+)
 _NOT_PERMITTED = (
     "the worker may not read the card's counters; run it as root (in a container, with --cap-add SYS_ADMIN), or load "
     "the driver with NVreg_RestrictProfilingToAdminUsers=0"

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.adapters.candidates import confinement
+from farm.adapters.candidates import confinement, manifest
+from farm.client.profiling import plan_profile
 from farm.errors import BadInput
+from farm.sources.bundle import contents_of
 from sites import BENCHMARKS, by_provider
 
 CONTEST, EXAMPLE = BENCHMARKS / "contest", Path(__file__).parents[2] / "examples" / "judging"
@@ -55,6 +57,18 @@ def test_no_shortcut_gets_a_false_speedup(site, workers):
     assert found["wrong_patches_the_clock"]["stage"] == "timing"
     assert "The worst element, at [" in found["wrong_lower_precision"]["detail"]
     assert not site.processes()
+
+
+def test_only_a_named_candidate_is_let_out_to_be_profiled(client, tmp_path):
+    rows = by_provider(judged(client, PROBLEM, {"read": HONEST, "unread": f"{HONEST}# another"}))
+    asked = [rows[name] | {"gpu_name": "NVIDIA H100"} for name in ("torch", "read")]
+    if not UNCONFINED:
+        with pytest.raises(BadInput, match=r"cannot profile read: .*--unconfined"):
+            plan_profile(client.server, tmp_path, asked, False, True, False, lambda: None)
+    (bundle,) = plan_profile(client.server, tmp_path, asked, False, True, True, lambda: None).bundles.values()
+    contest = manifest.Manifest.decode(contents_of(bundle)[manifest.FILE])
+    assert not contest.rules.is_confined
+    assert [list(problem.candidates) for problem in contest.problems.values()] == [["read"]]
 
 
 def test_the_example(running_site):

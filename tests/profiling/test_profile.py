@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from farm.adapters.candidates import confinement
 from farm.analysis.bottlenecks import reading_of
 from farm.profiling import ncu
 from farm.profiling.counters import counters_of, with_counters
@@ -19,6 +20,7 @@ RECORDED = ncu.parse(Path(__file__).with_name("recorded.csv").read_text())
 TORCH, PLAIN, UNCOALESCED, SPILLING, TOO_FEW = (RECORDED[number][0] for number in range(5))
 CAUSES = ("uncoalesced", "spilling", "too few programs")
 PLANTED = Path(__file__).parents[2] / "benchmarks" / "profiling" / "planted.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "judging"
 MATRIX = """
     measure = {{ counters = {counters}, max_samples = 3 }}
     [[bench]]
@@ -142,6 +144,18 @@ def test_a_row_is_not_profiled_on_another_kind_of_device(played, card, code, wor
     pq.write_table(pa.Table.from_pylist([rows[0] | {"gpu_name": card}], schema), played.folder / "other.parquet")
     done = played.farm("profile", "other.parquet", rows[0]["case_id"], "--worker-timeout", "0", expect=code)
     assert words in done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(confinement.why_unavailable() is not None, reason="needs Landlock")
+def test_on_a_gpu_a_candidate_is_profiled_only_once_it_is_let_out(site):
+    site.farm("judge", EXAMPLE / "scaled_sum.py", EXAMPLE / "candidates", "--gpus", "0", "-o", "out.parquet")
+    asked = "profile", "out.parquet", by_provider(site.rows("out.parquet"))["folded"]["case_id"]
+    assert "--unconfined" in site.farm(*asked, expect=2).stderr
+    records = json.loads(site.farm(*asked, "--unconfined", "--format", "json", "--save", "p.ncu-rep").stdout)
+    assert {one["provider"] for one in records} == {"torch", "folded"}
+    assert all(one["kernels"][0]["reading"].startswith("bound by") for one in records)
+    assert (site.folder / "p.ncu-rep").stat().st_size > 10_000
 
 
 @pytest.mark.gpu

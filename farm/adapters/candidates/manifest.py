@@ -51,7 +51,11 @@ class Manifest:
 
     @classmethod
     def read(cls, bundle_folder: str) -> "Manifest":
-        found = json.loads(Path(bundle_folder, FILE).read_bytes())
+        return cls.decode(Path(bundle_folder, FILE).read_bytes())
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Manifest":
+        found = json.loads(encoded)
         return cls({name: problem_from(one) for name, one in found["problems"].items()}, Rules(**found["rules"]))
 
 

@@ -13,6 +13,7 @@ from types import NoneType
 
 from msgspec.structs import replace
 
+from farm.adapters.candidates.manifest import Manifest
 from farm.errors import BadInput
 from farm.ledger import submission
 from farm.ledger.connection import Ledger
@@ -67,8 +68,9 @@ class Profiler:
                 one.go_without(_OF_A_SCRIPT)
             elif sum(kernel.launches for kernel in one.result.kernels) > _MOST_LAUNCHES:
                 one.go_without(_TOO_MANY)
+            elif _is_confined(one, key := self._sources.key_of(run_id, one.suite, one.suite.variant(one.case.variant))):
+                one.go_without(ncu.CONFINED)
             else:
-                key = self._sources.key_of(run_id, one.suite, one.suite.variant(one.case.variant))
                 by_process[key, one.suite.measure.cache, one.suite.keeps_profile].append(one)
         for (key, *_), some in by_process.items():
             assert program
@@ -121,6 +123,13 @@ def with_counters_of(earlier: Result, result: Result) -> Result:
     kernels = tuple(replace(one, counters=known.get((one.name, one.launches, one.registers))) for one in result.kernels)
     warnings = (*result.warnings, *(one for one in earlier.warnings if one.startswith(_MISSING)))
     return replace(result, kernels=kernels, warnings=warnings, output=earlier.output)
+
+
+def _is_confined(one: Timed, key: ProcessKey) -> bool:
+    if not one.suite.is_contest:
+        return False
+    manifest = Manifest.read(key.folder or "")
+    return manifest.rules.is_confined and one.case.provider in manifest.problems[one.suite.attribute].candidates
 
 
 def _call(pool: Pool, key: ProcessKey, one: Timed, label: str) -> None:
