@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 
 def _order(item):
     """Long tests come first, and those that mostly wait, so that no core is idle at the end."""
-    is_long = item.path.stem == "test_faults" or item.path.stem.endswith("_compiling")
+    is_long = item.path.stem in ("test_faults", "test_newest_triton") or item.path.stem.endswith("_compiling")
     return not is_long, "module_site" not in item.fixturenames, "site" not in item.fixturenames
 
 

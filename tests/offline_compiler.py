@@ -10,13 +10,14 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import triton
 from triton.backends.compiler import GPUTarget
 
-from allocation import Allocated, stop_after_allocation
+from allocation import Allocated, compile_once_each, stopping_after_allocation
 from descriptors import products_with_unset_descriptors
 from machine_code import branch_target, instructions, with_addresses_for_labels
 from operand_registers import writes_to_running_operands
@@ -59,8 +60,8 @@ def fits(kernel, capability):
 def printed_by(script, *arguments, first_on_path=None, goal="optimised"):
     """The JSON that a script of tests/kernels prints.
 
-    The `goal` is `optimised` machine code; `assembled` code, which ptxas optimises only where spills are located; or
-    `allocated` memory, with no code.
+    The `goal` is `optimised` machine code, or that it `fits`. Then each kernel's first launch is assembled without
+    optimising, and the others stop once their memory is allocated.
     """
     tests = Path(__file__).parent
     paths = os.pathsep.join(filter(None, [first_on_path, str(tests), os.environ.get("PYTHONPATH")]))
@@ -82,15 +83,16 @@ def pretend_card(capability, locates_spills_in=()):
 
     usage = functools.cache(functools.partial(_usage, locates_spills_in=locates_spills_in))
 
-    goal = os.environ.get("COMPILING_GOAL")
-    if goal == "allocated":
-        stop_after_allocation()
+    compile_once_each()
 
     def compile_only(function, *args, **kwargs):
-        if goal == "assembled" and not function.__name__.startswith(locates_spills_in):
-            kwargs["ptx_options"] = "--opt-level=0"
+        if os.environ.get("COMPILING_GOAL") != "fits":
+            return launched.append(usage(function.run(*args, warmup=True, **kwargs)))
+        is_first = all(one.name != function.__name__ for one in launched)
         try:
-            launched.append(usage(function.run(*args, warmup=True, **kwargs)))
+            with nullcontext() if is_first else stopping_after_allocation():
+                made = function.run(*args, warmup=True, ptx_options="--opt-level=0", **kwargs).metadata
+            launched.append(Compiled(function.__name__, made.shared, made.tmem_size or 0))
         except Allocated as stop:
             launched.append(Compiled(function.__name__, stop.shared_bytes, stop.tensor_memory_columns))
 

@@ -18,10 +18,18 @@ from offline_compiler import SHARED_MEMORY_BYTES, fits, printed_by
 
 VERSIONS = ["3.6.0", "3.7.1", "3.8.0", "3.9.0"]
 MOST_SWIGLU_SPILLS = 16
-TESTS = [
+_AHEAD = "tests/workers/test_compiling_ahead.py"
+OF_HOOKS = [  # which CI runs
     "tests/cli/test_commands.py::test_the_small_matrix_checks_every_family",
+    "tests/kernels/test_interpreter.py",
+    "tests/kernels/test_replaying.py::test_the_driver_gets_the_same_launches_from_a_replay",
+    f"{_AHEAD}::test_later_cases_candidates_and_backward_passes_compile_on_other_cores",
+    f"{_AHEAD}::test_cases_that_share_one_tuning_compile_only_the_winner_ahead",
+]
+TESTS = [
+    OF_HOOKS[0],
     "tests/search/test_search.py::test_the_example_is_checked_in_the_interpreter",
-    "tests/workers/test_compiling_ahead.py",
+    _AHEAD,
     "tests/kernels",
 ]
 
@@ -36,17 +44,10 @@ def installed(version, folder):
 
 def problems_of(triton_folder, card, goal):
     """And the number of kernels that compiled."""
-    readers = {
-        "compile_layers.py": list,
-        "compile_sparse.py": lambda printed: printed[str(card)],
-        "compile_einsum.py": dict.values,
-    }
-    kernels, problems = [], []
-    for script, read in readers.items():
-        try:
-            kernels += read(printed_by(script, str(card), first_on_path=triton_folder, goal=goal))
-        except subprocess.CalledProcessError:
-            problems.append(f"{script} fails")
+    try:
+        kernels, problems = printed_by("compile_families.py", str(card), first_on_path=triton_folder, goal=goal), []
+    except subprocess.CalledProcessError:
+        kernels, problems = [], ["a kernel does not compile"]
     for kernel in kernels:
         name, spills = kernel["name"], kernel["spills_beside_products"]
         if not fits(kernel, card):
@@ -58,9 +59,9 @@ def problems_of(triton_folder, card, goal):
     return problems, len(kernels)
 
 
-def tests_pass(triton_folder):
+def tests_pass(triton_folder, tests):
     paths = os.pathsep.join(filter(None, [triton_folder, os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", "pytest", "--quiet", "--ignore-glob=tests/kernels/*_compiling.py", *TESTS]
+    command = [sys.executable, "-m", "pytest", "--quiet", "--ignore-glob=tests/kernels/*_compiling.py", *tests]
     return not subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | {"PYTHONPATH": paths}).returncode
 
 
@@ -70,14 +71,14 @@ def main():
     parser.add_argument("--cards", nargs="*", type=int, default=[*SHARED_MEMORY_BYTES], choices=[*SHARED_MEMORY_BYTES])
     parser.add_argument("--folder", type=Path, default=platformdirs.user_cache_path("farm-triton-versions"))
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="pairs to compile at once")
-    parser.add_argument("--fit-only", action="store_true", help="stop once memory is allocated, before LLVM and ptxas")
+    parser.add_argument("--fit-only", action="store_true", help="make machine code for only one launch of each kernel")
     parser.add_argument("--tests", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
     folders = {version: installed(version, options.folder.resolve()) for version in options.versions}
 
     def passes(pair):
         version, card = pair
-        problems, count = problems_of(folders[version], card, "allocated" if options.fit_only else "optimised")
+        problems, count = problems_of(folders[version], card, "fits" if options.fit_only else "optimised")
         success = f"{count} launches {'fit' if options.fit_only else 'compile and fit'}"
         print(f"Triton {version}, sm_{card}: {'; '.join(problems) or success}", flush=True)
         return not problems
@@ -85,7 +86,7 @@ def main():
     with ThreadPoolExecutor(options.jobs) as pool:
         outcomes = list(pool.map(passes, [(version, card) for card in options.cards for version in folders]))
     if options.tests:
-        outcomes.append(tests_pass(folders[options.versions[-1]]))
+        outcomes.append(tests_pass(folders[options.versions[-1]], TESTS))
     return 0 if all(outcomes) else 1
 
 

@@ -1,6 +1,6 @@
 """What the interpreter cannot show: that the sparse kernels compile for real cards, and fit them."""
 
-from offline_compiler import SHARED_MEMORY_BYTES, fits, printed_by
+from offline_compiler import SHARED_MEMORY_BYTES, printed_by
 
 
 def test_the_kernels_compile_and_fit():
@@ -11,9 +11,3 @@ def test_the_kernels_compile_and_fit():
     # Two programs must share a multiprocessor, for one to split its operands while the other multiplies.
     assert [kernel for kernel in hopper if 2 * kernel["shared_bytes"] > SHARED_MEMORY_BYTES[90]] == []
     assert [kernel for kernel in hopper + ampere if kernel["spilled_bytes"] or kernel["miscompiled_products"]] == []
-
-
-def test_the_kernels_fit_a_card_with_tensor_memory():
-    kernels = printed_by("compile_sparse.py", "100", goal="allocated")["100"]
-    assert any(kernel["tensor_memory_columns"] for kernel in kernels)
-    assert [kernel for kernel in kernels if not fits(kernel, 100)] == []
