@@ -27,7 +27,7 @@ _AGAIN_S = 0.01
 def conclude_whole_run(ended: "Ended", output: Path | None, output_format: str = "text") -> tuple[ExitCode, Path]:
     """Raises whatever interrupted the run, once its file is written."""
     name = re.sub(r"[^\w.-]+", "_", ended.run.name)[:100]
-    file = output or Path(f"{name}-{ended.run.id}.parquet")
+    file = ended.file_for(output) if output else Path(f"{name}-{ended.run.id}.parquet")
     code = conclude(ended.run, file, output_format)
     if isinstance(ended.interruption, KeyboardInterrupt):
         notify(f"Interrupted. `farm retry {ended.run.id}` queues the rest again.")

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from farm import routing
@@ -15,7 +16,7 @@ from farm.client.devices import Gpus, choose_devices, spell_gpus
 from farm.client.judging import Planner
 from farm.client.polling import WORKER_TIMEOUT_S
 from farm.client.run import Run, result_path
-from farm.errors import Unavailable, raising_farm_errors, require
+from farm.errors import BadInput, Unavailable, raising_farm_errors, require
 from farm.host.gpus import visible_gpus
 from farm.ledger import submission
 from farm.ledger.roster import live_workers
@@ -53,8 +54,8 @@ def run(
 ) -> "pyarrow.Table":
     """Runs a matrix as `farm run` does, and returns a row for each case. A case that fails is a row, not an error.
 
-    It uses the workers that are running, and stops what it started. `output` names a result file to write too, which
-    also gets what is done if the run is interrupted. `progress` prints a bar and notices on standard error.
+    It uses the workers that are running, and stops what it started. `output` names a result file to write too, even
+    if the run is interrupted. `progress` prints a bar and notices on standard error.
     """
     script = ScriptOptions(args, timed_by, timeout)
     request = Request(matrix, overrides_from(set), files or {}, against, spell_gpus(gpus), script)
@@ -67,7 +68,7 @@ def run(
         planner = functools.partial(plan_run, request, client.notify, head_start=client.head_start)
         ended = run_to_end(client, planner, request.gpus, cpus, worker_timeout, progress, priority)
         if output is not None:
-            ended.run.save(output, wait=False, force=True)
+            ended.run.save(ended.file_for(Path(output)), wait=False, force=True)
         if ended.interruption:
             raise ended.interruption
         return ended.run.table(wait=False)
@@ -77,6 +78,14 @@ def run(
 class Ended:
     run: Run
     interruption: KeyboardInterrupt | Unavailable | None  # the first has cancelled the run
+
+    def file_for(self, output: Path) -> Path:
+        """An unfinished run is written beside another run's finished file, and not over it."""
+        try:
+            self.run.require_nothing_lost(output)
+        except BadInput:
+            return output.with_stem(f"{output.stem}-{self.run.id}")
+        return output
 
 
 def run_to_end(

@@ -101,15 +101,19 @@ def test_run_returns_the_files_table_and_leaves_the_process_as_it_was(site, monk
     assert not site.processes()
 
 
-def test_an_interrupted_run_is_cancelled_and_written(site, monkeypatch):
+def test_an_interrupted_run_is_cancelled_and_written_but_not_over_a_finished_one(site, monkeypatch):
     enter(site, monkeypatch)
     site.write("hold-2", "")
+    finished = (Path(__file__).parents[1] / "stored/format-4/plain.parquet").read_bytes()
+    (site.folder / "out.parquet").write_bytes(finished)
     script = f"import farm; farm.run({naps(1, 2, 3)}, cpus=1, output='out.parquet')"
     child = subprocess.Popen([sys.executable, "-c", script], env=site.env, stderr=subprocess.PIPE, text=True)
     until(lambda: len(visits(site)) == 2)
     child.send_signal(signal.SIGINT)
     assert child.communicate()[1].endswith("KeyboardInterrupt\n")
-    assert [row["status"] for row in site.rows("out.parquet")] == ["ok", "cancelled", "cancelled"]
+    (beside,) = site.folder.glob("out-*.parquet")
+    assert [row["status"] for row in site.rows(beside.name)] == ["ok", "cancelled", "cancelled"]
+    assert (site.folder / "out.parquet").read_bytes() == finished
     assert not site.processes()
 
 
