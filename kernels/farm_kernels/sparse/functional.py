@@ -1,12 +1,25 @@
+import math
+
 import torch
 
 from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_tensor
 from farm_kernels.replaying import apply, replayed
 from farm_kernels.sparse import gradients
+from farm_kernels.sparse.attending.passes import WIDEST_HEAD, Attention
 from farm_kernels.sparse.pattern import Pattern
 
 SDDMM_SCHEDULES = ("rows", "entries", "tiles")
 SPMM_SCHEDULES = ("rows", "tiles")
+
+
+def attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, pattern: Pattern, scale: float | None = None
+) -> torch.Tensor:
+    """Softmax attention of q [B, M, K] on k [B, N, K] and v [B, N, V] at the stored positions, as [B, M, V].
+
+    All may have an axis of heads after B. `scale` is 1 / √K by default. An empty row gives zeros.
+    """
+    return _attention(q, k, v, pattern, scale)
 
 
 def sddmm(a: torch.Tensor, b: torch.Tensor, pattern: Pattern, *, schedule: str | None = None) -> torch.Tensor:
@@ -39,6 +52,28 @@ def spmm(values: torch.Tensor, pattern: Pattern, dense: torch.Tensor, *, schedul
     `schedule` is `rows` or `tiles`, for the forward pass. The default picks one.
     """
     return _spmm(values, pattern, dense, schedule)
+
+
+@replayed
+def _attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, pattern: Pattern, scale: float | None
+) -> torch.Tensor:
+    _require_pattern(pattern)
+    require_tensor("q", q)
+    q = _operand("q", q, (*(("B", "H") if q.ndim > 3 else ("B",)), pattern.shape[0], "K"), pattern.device)
+    k = _operand("k", k, (*q.shape[:-2], pattern.shape[1], q.shape[-1]), q.device, q.dtype)
+    v = _operand("v", v, (*k.shape[:-1], "V"), q.device, q.dtype)
+    for name, size in (("q", q.shape[-1]), ("v", v.shape[-1])):
+        if not 0 < size <= WIDEST_HEAD:
+            raise ValueError(f"{name} has heads of size {size}; it must be from 1 to {WIDEST_HEAD}")
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    if not (isinstance(scale, int | float) and -math.inf < scale < math.inf):
+        raise ValueError(f"scale is {scale!r}; it must be a finite number or None")
+    if scale <= 0:  # the kernels find a row's largest score before they scale it
+        q, scale = (-q, -scale) if scale else (q * 0, 1)
+    if q.ndim == 4:
+        return apply(Attention, q, k, v, pattern, float(scale))
+    return apply(Attention, q[:, None], k[:, None], v[:, None], pattern, float(scale))[:, 0]
 
 
 @replayed

@@ -1,0 +1,1 @@
+"""Fused attention: tiles on tensor cores, and then the scattered entries by gathering."""
