@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 Row = dict[str, Any]
 
 OURS = {"triton", "cuda", "chunk", "fused_chunk", "fused_recurrent", "parallel", "packed", "fused"}
-OURS |= {"default", "rows", "entries", "tiles", "chained"}
+OURS |= {"default", "rows", "entries", "tiles"}
 TORCH_SPARSE = ["coo", "coo_gather", "coo_hybrid", "csr", "csr_batched"]
 
 

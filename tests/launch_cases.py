@@ -66,6 +66,13 @@ def _sparse_attention(dtype, rows):
     return compute, _tensors(dtype, *[(2, rows, 32)] * 3)
 
 
+def _fused_attention(dtype, rows):
+    mask = torch.eye(rows, dtype=torch.bool, device=DEVICE)
+    mask[0] = True
+    pattern = sparse.Pattern.from_mask(mask)
+    return lambda q, k, v: (sparse.attention(q, k, v, pattern),), _tensors(dtype, *[(2, rows, 32)] * 3)
+
+
 CASES = {
     "layer_norm": _layer_norm,
     "product": _product,
@@ -76,6 +83,7 @@ CASES = {
     "retention": _retention,
     "decoding": _decoding,
     "sparse_attention": _sparse_attention,
+    "fused_attention": _fused_attention,
 }
 
 

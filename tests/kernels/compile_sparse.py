@@ -9,7 +9,7 @@ import sys
 import torch
 
 import offline_compiler
-from farm_kernels.sparse import Pattern, masked_matmul, sddmm, softmax, spmm
+from farm_kernels.sparse import Pattern, attention, masked_matmul, sddmm, softmax, spmm
 
 offline_compiler.pretend_card(90)  # so that CPU tensors are taken
 wide = Pattern.from_mask((torch.arange(1024) % 32 == 0).expand(1024, -1))
@@ -34,8 +34,18 @@ def on_ampere():
     masked_matmul(half[:, :64], half[:, :64].mT, mask[:64, :64])
 
 
+def fused():
+    """Its kernels spill a little, and may have a multiprocessor to themselves."""
+    mask = torch.ones(1000, 1000, dtype=torch.bool).tril().triu(-600)
+    mask[5, 900] = True
+    for size, dtype in [(128, torch.bfloat16), (256, torch.half), (256, torch.float32)]:
+        inputs = [torch.empty(2, 1000, size, dtype=dtype, requires_grad=True) for _ in range(3)]
+        o = attention(*inputs, Pattern.from_mask(mask))
+        torch.autograd.grad(o, inputs, o.detach())
+
+
 report = {}
-cases = {int(sys.argv[1]): [on_hopper, on_ampere]} if sys.argv[1:] else {90: [on_hopper], 86: [on_ampere]}
+cases = {int(sys.argv[1]): [on_hopper, on_ampere, fused]} if sys.argv[1:] else {90: [on_hopper], 86: [on_ampere]}
 for capability, launches in cases.items():
     launched = offline_compiler.pretend_card(capability)
     for launch in launches:

@@ -65,7 +65,7 @@ def test_masks_have_the_entries_that_their_names_say():
             mask_of(size=8, **bad)
 
 
-@pytest.mark.parametrize("name", ["chained", "sdpa", "sdpa_cudnn"])
+@pytest.mark.parametrize("name", ["fused", "sdpa", "sdpa_cudnn"])
 def test_attention_providers_match_the_definition(name):
     with DEVICE:
         inputs = sparse_attention(1, 12, 2, 16, "blocks", True, block=4, picks=1, dtype=torch.float32, model="a").args

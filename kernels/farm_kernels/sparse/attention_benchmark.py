@@ -11,7 +11,7 @@ from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex
 import farm
 from farm_kernels.labels import labelled
 from farm_kernels.peers import autotuning_mode
-from farm_kernels.sparse import Pattern, sddmm, softmax, spmm
+from farm_kernels.sparse import Pattern, attention
 from farm_kernels.sparse.attention_masks import AttentionMask, make_attention_mask
 
 _FLEX_TILE, _FINE_TILE = 128, 64
@@ -43,14 +43,14 @@ def sparse_attention(
 
 
 def _with_pattern(q: Tensor, k: Tensor, v: Tensor, mask: AttentionMask) -> tuple[Any, ...]:
-    return q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), Pattern.from_mask(mask.dense(q.device))
+    if mask.chosen is None:
+        return q, k, v, Pattern.band(mask.size, mask.reach, 0 if mask.causal else mask.reach, device=q.device)
+    if mask.block == 1:
+        return q, k, v, Pattern.from_mask(mask.dense(q.device))
+    return q, k, v, Pattern.from_blocks(mask.chosen, mask.block, shape=mask.size, causal=mask.causal)
 
 
-@sparse_attention.provider("chained", prepare=_with_pattern, finish=lambda o, q, *_: o.view_as(q))
-def chained(q: Tensor, k: Tensor, v: Tensor, pattern: Pattern) -> Tensor:
-    """In fp32, since scores that are stored in bf16 are less accurate than fused attention's."""
-    scores = sddmm(q.float() * q.shape[2] ** -0.5, k.float(), pattern)
-    return spmm(softmax(scores, pattern), pattern, v.float()).to(q.dtype)
+sparse_attention.provider("fused", prepare=_with_pattern)(attention)
 
 
 def _with_bias(q: Tensor, k: Tensor, v: Tensor, mask: AttentionMask) -> tuple[Tensor, ...]:

@@ -6,11 +6,11 @@ import torch
 from farm_kernels.arguments import require_tensor
 from farm_kernels.launching import INTERPRETED, cdiv
 from farm_kernels.replaying import Frozen
-from farm_kernels.sparse.attending import from_entries, from_regions
-from farm_kernels.sparse.attending.from_regions import Region
-from farm_kernels.sparse.attending.tiling import Tiling, tiled_entries
 from farm_kernels.sparse.layout import Layout
 from farm_kernels.sparse.planning import plan
+from farm_kernels.sparse.tilings import from_entries, from_regions
+from farm_kernels.sparse.tilings.from_regions import Region
+from farm_kernels.sparse.tilings.tiling import Tiling, tiled_entries
 
 # Kernels count entries, rows and columns in int32, and step a little past the last.
 MOST = 2**31 - 2**20

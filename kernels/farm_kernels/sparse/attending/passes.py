@@ -8,8 +8,8 @@ from torch import Tensor
 from farm_kernels.launching import card_of, cdiv, launcher, next_power_of_2
 from farm_kernels.replaying import launch, once_differentiable, replayed
 from farm_kernels.sparse.attending import configs, gathers, tiles
-from farm_kernels.sparse.attending.tiling import SIDE, Tiling, flatten, unflatten
 from farm_kernels.sparse.pattern import Pattern
+from farm_kernels.sparse.tilings.tiling import SIDE, Tiling, flatten, unflatten
 
 WIDEST_HEAD = 256
 _NARROWEST_BLOCK = 16  # of a product

@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 from farm_kernels.primitives import LOG2_E
-from farm_kernels.sparse.attending import tiling
 from farm_kernels.sparse.attending.access import LOWEST, load_rows, start_of, store_rows
+from farm_kernels.sparse.tilings import tiling
 
 SIDE = tl.constexpr(tiling.SIDE)
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from farm_kernels.launching import cdiv
-from farm_kernels.sparse.attending.tiling import SIDE, Tiles, Tiling, assemble
 from farm_kernels.sparse.layout import Layout
+from farm_kernels.sparse.tilings.tiling import SIDE, Tiles, Tiling, assemble
 
 _FEWEST_IN_A_TILE = 80  # gathering this many takes about as long as a masked tile
 _MOST_IN_A_ROW = 16  # of a tile, since one row's entries are gathered one after another

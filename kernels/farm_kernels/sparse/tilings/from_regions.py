@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from farm_kernels.sparse.attending.tiling import SIDE, Tiles, Tiling, assemble
+from farm_kernels.sparse.tilings.tiling import SIDE, Tiles, Tiling, assemble
 
 _TILES_AT_ONCE = 4096
 

@@ -1,0 +1,1 @@
+"""How a pattern is divided into tiles and scattered entries, for fused attention."""
