@@ -27,10 +27,17 @@ def require_tensor(
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}; it must be [{', '.join([str(one) for one in shape])}]"
         )
+    if has_negative_bit(tensor):
+        raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
     if device is not None and tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}; it must be on {device}")
-    if needs_triton and not tensor.is_cuda and not INTERPRETED:
+    if needs_triton and not tensor.is_cuda and not (INTERPRETED and tensor.is_cpu):
         raise ValueError(f"{name} is on {tensor.device}; it must be on a CUDA device, unless TRITON_INTERPRET=1")
+
+
+def has_negative_bit(tensor: torch.Tensor) -> bool:
+    """A kernel would read it with the wrong sign. Under torch.compile, the operator's dispatch resolves it."""
+    return not torch.compiler.is_compiling() and tensor.is_neg()
 
 
 def require_last_axis(name: str, tensor: torch.Tensor) -> None:

@@ -134,6 +134,16 @@ def test_layers_that_only_look_alike_are_left_with_a_reason():
     assert ([type(one) for one in model], report.changed) == (classes, {})
 
 
+@pytest.mark.parametrize("own_class", [nn.LayerNorm, nn.Linear, nn.SiLU, Mlp])
+def test_a_forward_that_is_replaced_on_its_class_counts_before_or_after(own_class, monkeypatch):
+    original, after = pair()
+    forward, x = own_class.forward, randn(3, 8)
+    monkeypatch.setattr(own_class, "forward", lambda self, x: 2 * forward(self, x))
+    before = copy.deepcopy(original)
+    assert len(farm_kernels.patch(before).left) == 1
+    assert max(error(one(x), original(x)) for one in (before, after)) < 1e-5
+
+
 def test_calls_that_the_kernels_do_not_take_go_to_the_layers_own_code(calls, monkeypatch):
     original, patched = pair()
     x = randn(3, 8)
@@ -176,8 +186,13 @@ def test_a_layers_calls_reach_our_functions_unless_they_ask_for_more():
 import torch
 def fused_recurrent_gla(**arguments):
     return "theirs", None
+def fused_chunk_gla(**arguments):
+    return "theirs"
+fused_chunk_gla.__module__ = "fla.ops.gla"
 class GatedLinearAttention(torch.nn.Module):
-    def forward(self, x, **more):
+    def forward(self, x, is_deprecated=False, **more):
+        if is_deprecated:
+            return fused_chunk_gla(q=x, k=x, v=x, g=-x)
         return fused_recurrent_gla(q=x, k=x, v=x, gk=-x, state_v_first=True, **more)[0]
 """
     exec(source, names := {"__name__": "fla.layers.gla"})
@@ -186,4 +201,4 @@ class GatedLinearAttention(torch.nn.Module):
     names["fused_recurrent_gla"].__module__ = "fla.ops.gla"
     assert farm_kernels.patch(layer).changed == {"": "linear_attention"}
     assert error(layer(x), x.square().sum() * x / 2) < 1e-6
-    assert [other(x), layer(x.double()), layer(x, gv=x), layer(x, unknown=1)] == ["theirs"] * 4
+    assert [other(x), layer(x.double()), layer(x, gv=x), layer(x, unknown=1), layer(x, True)] == ["theirs"] * 5

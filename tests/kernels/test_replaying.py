@@ -168,11 +168,25 @@ def test_another_pattern_of_the_same_size_gets_its_own_replay():
         assert thrice(sparse.softmax, values, sparse.Pattern.from_mask(part))[0, 0].item() == pytest.approx(first)
 
 
-def test_a_tangent_is_not_dropped_in_silence():
-    x = randn(2, 8)
-    thrice(layer_norm, x)
+@pytest.mark.parametrize(
+    "function",
+    [
+        layer_norm,
+        lambda x: einsum("mk,kn->mn", x, x),
+        lambda x: swiglu(x, x, None, x, None, x, None),
+        lambda x: linear_attention.fused_recurrent_retention(*[x[None, :, None]] * 3)[0],
+        lambda x: sparse.masked_matmul(x[None], x[None]),
+    ],
+)
+def test_what_a_kernel_cannot_see_is_refused_and_not_dropped(function):
+    x = randn(4, 4)
+    thrice(function, x)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        layer_norm(forward_ad.make_dual(x, x))
+        function(forward_ad.make_dual(x, x))
+    with pytest.raises(ValueError, match="negated"):
+        function(torch._neg_view(x))
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.grad(function(x.requires_grad_()).sum(), x, create_graph=True)
 
 
 def test_an_unknown_triton_is_launched_in_the_ordinary_way(monkeypatch):

@@ -8,7 +8,7 @@ from farm_kernels.einsum.extents import find_extents
 from farm_kernels.einsum.running import contract
 from farm_kernels.einsum.spec import parse
 from farm_kernels.launching import launcher
-from farm_kernels.replaying import apply, once_differentiable, replayed
+from farm_kernels.replaying import apply, is_differentiated, once_differentiable, replayed
 
 INTEGER_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
@@ -47,7 +47,7 @@ def _einsum(
     if dtype is not None:
         a, b = a.to(dtype), b.to(dtype)
     arguments = a, b, spec, sizes, " ".join(tables), list(tables.values())
-    if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
+    if is_differentiated(a, b):
         return apply(_Einsum, *arguments)
     return _forward(*arguments)
 

@@ -24,8 +24,8 @@ def _layer_norm(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
             require_tensor(name, parameter, shape=x.shape[-1:], device=x.device)
-    if not eps >= 0:
-        raise ValueError(f"eps must not be negative, and is {eps}")
+    if eps is None or isinstance(eps, str) or not eps >= 0:
+        raise ValueError(f"eps must be a number that is not negative, and is {eps!r}")
     dtype = torch.float32 if x.is_cuda and autocast_dtype(x) is not None else x.dtype
     if torch.compiler.is_compiling():
         return _CompiledLayerNorm.apply(x, weight, bias, (float(eps), dtype))

@@ -1,11 +1,12 @@
 """When our kernels compute just what a layer does. A model may be moved or wrapped later, so each call asks again."""
 
 import functools
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from farm_kernels.arguments import FLOAT_DTYPES
+from farm_kernels.arguments import FLOAT_DTYPES, has_negative_bit
 from farm_kernels.launching import INTERPRETED
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
@@ -26,22 +27,17 @@ def kernels_run_on(device: torch.device) -> bool:
     return INTERPRETED and device.type == "cpu"
 
 
-def refuse_second_derivative(output: torch.Tensor) -> torch.Tensor:
-    """Otherwise `torch.autograd.grad` of a gradient could leave out this layer's terms, with no error."""
-    if not torch.compiler.is_compiling() and output.grad_fn is not None:
-        output.grad_fn.register_prehook(_refuse_create_graph)
-    return output
-
-
-def _refuse_create_graph(_: object) -> None:
-    if torch.is_grad_enabled():
-        raise NotImplementedError("a layer that farm_kernels.patch changed has no second derivative (create_graph)")
+@torch.compiler.assume_constant_result
+def has_its_own_forward(own_class: Any) -> bool:
+    """As its module defines it, where no other has put a function in its place."""
+    return getattr(own_class.forward, "__globals__", {}).get("__name__") == own_class.__module__
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
     if type(tensor) not in PLAIN_TENSORS or tensor.layout != torch.strided or tensor.is_nested:
         return False
-    return tensor.dtype in FLOAT_DTYPES and forward_ad.unpack_dual(tensor).tangent is None
+    is_dual = forward_ad.unpack_dual(tensor).tangent is not None
+    return tensor.dtype in FLOAT_DTYPES and not (is_dual or has_negative_bit(tensor))
 
 
 @torch.compiler.assume_constant_result

@@ -9,9 +9,10 @@ import torch
 
 from farm_kernels import linear_attention
 from farm_kernels.arguments import autocast_dtype
-from farm_kernels.patching.conditions import kernels_take, refuse_second_derivative
+from farm_kernels.patching.conditions import kernels_take
 
 _LAYERS = {("fla.layers.gla", "GatedLinearAttention"), ("fla.layers.multiscale_retention", "MultiScaleRetention")}
+_DEAD = "fused_chunk_gla"  # FLA's raises, so the layer's call of it has come to lack the sequences' bounds
 
 
 def _is_a_layer(own_class: type) -> bool:
@@ -37,7 +38,7 @@ def _functions_called_by(forward: Any) -> list[str]:
     """Those that are FLA's own. Ours of the same name need not compute what someone has put in their place."""
     if not isinstance(forward, FunctionType):
         return []
-    named = [name for name in linear_attention.__all__ if name in forward.__code__.co_names]
+    named = [name for name in linear_attention.__all__ if name in forward.__code__.co_names and name != _DEAD]
     return [name for name in named if getattr(forward.__globals__.get(name), "__module__", "").startswith("fla.ops.")]
 
 
@@ -60,10 +61,9 @@ def _replacing(name: str, theirs: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not args and all(keyword in keywords for keyword in kwargs) and _has_tensors_for_us(kwargs):
             try:
-                o, state = ours(**kwargs)
+                return ours(**kwargs)
             except NotImplementedError:
                 return theirs(**kwargs)
-            return refuse_second_derivative(o), state
         return theirs(*args, **kwargs)
 
     return call

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from farm_kernels.layernorm import layer_norm
-from farm_kernels.patching.conditions import PLAIN_TENSORS, kernels_take, refuse_second_derivative
+from farm_kernels.patching.conditions import PLAIN_TENSORS, has_its_own_forward, kernels_take
 
 
 def resembles(module: torch.nn.Module) -> bool:
@@ -16,6 +16,8 @@ def resembles(module: torch.nn.Module) -> bool:
 def objection(module: Any) -> str | None:
     if type(module) is not torch.nn.LayerNorm:
         return f"{type(module).__name__} is a subclass of torch's LayerNorm"
+    if not has_its_own_forward(torch.nn.LayerNorm):
+        return "something else has replaced its forward"
     if len(module.normalized_shape) != 1:
         return "it normalises more than the last axis"
     if module.weight is not None and type(module.weight) not in PLAIN_TENSORS:
@@ -27,7 +29,7 @@ def new_forward(original: Any) -> Callable[..., torch.Tensor]:
     def forward(self: Any, input: torch.Tensor) -> torch.Tensor:
         weight, bias = self.weight, self.bias
         if kernels_take(input, weight, bias) and input.shape[-1:] == self.normalized_shape:
-            return refuse_second_derivative(layer_norm(input, weight, bias, self.eps))
+            return layer_norm(input, weight, bias, self.eps)
         return original.forward(self, input)
 
     return forward

@@ -10,7 +10,7 @@ import torch
 from torch.nn.modules import module as torch_module
 
 from farm_kernels.arguments import autocast_dtype
-from farm_kernels.patching.conditions import PLAIN_TENSORS, kernels_take, refuse_second_derivative
+from farm_kernels.patching.conditions import PLAIN_TENSORS, has_its_own_forward, kernels_take
 from farm_kernels.swiglu import swiglu
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
@@ -59,6 +59,8 @@ def _objection_to_parts(module: Any) -> str | None:
             return f"the weight of its {name} is a {type(part.weight).__name__}"
     for name in (*_PROJECTIONS, "act_fn"):
         part = getattr(module, name)
+        if not has_its_own_forward(type(part)):
+            return f"something else has replaced the forward of its {name}"
         if "forward" in part.__dict__ or any(getattr(part, hooks) for hooks in _HOOKS):
             return f"its {name} has hooks, which would not be called"
     if any(getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS):
@@ -73,7 +75,7 @@ def new_forward(original: Any) -> Callable[..., torch.Tensor]:
             parameters = (gate.weight, gate.bias, up.weight, up.bias, down.weight, down.bias)
             if kernels_take(x, *parameters) and _fit_together(x, parameters):
                 y = swiglu(x.flatten(0, -2), *parameters)
-                return refuse_second_derivative(y).view(*x.shape[:-1], y.shape[1])
+                return y.view(*x.shape[:-1], y.shape[1])
         return original.forward(self, *args, **kwargs)
 
     return forward

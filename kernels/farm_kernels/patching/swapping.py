@@ -55,12 +55,18 @@ def _weights(module: torch.nn.Module) -> list[torch.Tensor]:
 
 
 @functools.cache
-def _patched_class(original: type, family: str) -> type:
+def _patched_class(original: Any, family: str) -> type:
     def reduce(self: torch.nn.Module, _protocol: int) -> tuple[Any, ...]:
         """For `pickle` and `copy`, which cannot find this class by its name."""
         return _new_patched, (original, family), self.__getstate__()
 
-    members = {"forward": _KINDS[family].new_forward(original), "__reduce_ex__": reduce, "__module__": __name__}
+    ours, theirs = _KINDS[family].new_forward(original), original.forward
+
+    @functools.wraps(ours)
+    def forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return (ours if original.forward is theirs else original.forward)(self, *args, **kwargs)
+
+    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": __name__}
     patched = type(original.__name__, (original,), members)
     _PATCHED_CLASSES.add(patched)
     return patched

@@ -15,7 +15,7 @@ def apply(function: Any, *args: Any) -> Any:
     """`function.apply(*args)`, which is one step of a replay. Where no gradient is wanted, only its forward pass."""
     if torch.compiler.is_compiling() or is_transforming():
         return function.apply(*args)
-    if not (torch.is_grad_enabled() and any(isinstance(one, torch.Tensor) and one.requires_grad for one in args)):
+    if not is_differentiated(*args):
         return function.forward(FunctionCtx(), *args)
     result = unrecorded(function.apply, *args)
     if thread.recorder is not None:
@@ -23,12 +23,20 @@ def apply(function: Any, *args: Any) -> Any:
     return result
 
 
+def is_differentiated(*args: Any) -> bool:
+    """Also in forward mode, which an autograd function refuses, and a plain launch would ignore."""
+    if not torch.compiler.is_compiling() and is_transforming():
+        return True
+    return torch.is_grad_enabled() and any(isinstance(one, torch.Tensor) and one.requires_grad for one in args)
+
+
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """torch's, which has nothing to do unless the backward pass is itself being differentiated."""
-    guarded = torch.autograd.function.once_differentiable(backward)
+    """With torch's own, a derivative of the gradient may leave out this function's terms, with no error."""
 
     @functools.wraps(backward)
     def call(ctx: Any, *gradients: Any) -> Any:
-        return guarded(ctx, *gradients) if torch.is_grad_enabled() else backward(ctx, *gradients)
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            raise NotImplementedError("farm's kernels have no second derivative (create_graph)")
+        return backward(ctx, *gradients)
 
     return call

@@ -22,7 +22,7 @@ from farm_kernels.replaying.signatures import ALIGNMENT, Frozen
 
 DECLINED = object()  # a replay returns this, having done nothing, if the call must run as it is written
 _QUESTIONS = frozenset(
-    {"__get__", "__len__", "dim", "element_size", "get_device", "is_contiguous", "numel", "size", "stride"}
+    {"__get__", "__len__", "dim", "element_size", "get_device", "is_contiguous", "is_neg", "numel", "size", "stride"}
 )
 _ALLOCATIONS = frozenset({"empty_like", "new_empty"})
 

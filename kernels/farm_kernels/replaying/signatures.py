@@ -26,7 +26,7 @@ def describe(arguments: Iterable[Any], signature: list[Any], inputs: list[Any]) 
     """Adds to the signature, and adds the tensors and `Frozen` objects to `inputs`."""
     for one in arguments:
         kind = type(one)
-        if kind in PLAIN_TENSORS:
+        if kind in PLAIN_TENSORS and not one.is_neg():
             signature += (one.dtype, one.shape, one.stride(), one.device, one.requires_grad, one.data_ptr() % ALIGNMENT)
             inputs.append(one)
         elif one is None:

@@ -3,7 +3,7 @@ import math
 import torch
 
 from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_last_axis, require_tensor
-from farm_kernels.replaying import apply, replayed
+from farm_kernels.replaying import apply, is_differentiated, replayed
 from farm_kernels.swiglu.passes import SwiGLUFunction, infer
 
 
@@ -74,10 +74,9 @@ def _run(
         _require_like_x("b3", b3, w3.shape[:1], x)
     rows = x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     operands = (rows, w1, b1, w2, b2, w3, b3)
-    trains = torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in operands)
     cast = autocast_dtype(x)
     dtype = x.dtype if cast is None else cast
-    y = apply(SwiGLUFunction, *operands, dtype) if trains else infer(operands, dtype)
+    y = apply(SwiGLUFunction, *operands, dtype) if is_differentiated(*operands) else infer(operands, dtype)
     return y if x.ndim == 2 else y.view(*x.shape[:-1], w3.shape[0])
 
 
