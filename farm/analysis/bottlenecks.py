@@ -61,8 +61,11 @@ def reading_of(counters: Counters) -> str:
 
 
 def counter_changes(base: Sequence[Mapping[str, Any]], new: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """For each kernel that both rows have counters of."""
+    """For each kernel that both rows have counters of. If just one has given way to another, for those two."""
     before, after = ({one["name"]: one["counters"] for one in side if one["counters"]} for side in (base, new))
+    gone, come = [name for name in before if name not in after], [name for name in after if name not in before]
+    if len(gone) == len(come) == 1:
+        before[come[0]] = before.pop(gone[0])
     for name in filter(after.__contains__, before):
         if moved := list(_moved(before[name], after[name])):
             yield f"{shortened(name, _LONGEST_NAME)}: {', '.join(moved)}"

@@ -38,6 +38,7 @@ class Part:
     best_saving_us: float = 0  # with the fastest provider at each point
     ceiling_saving_us: float | None = None
     rows: Sequence[Row] = ()  # of a point
+    case_id: str = ""  # of a point's baseline
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ def _fastest(rows: list[Row]) -> dict[str, Row]:
 
 
 def _fill(part: Part, base: Row, rivals: dict[str, Row]) -> None:
-    part.time_us = part.weight * base["median_us"]
+    part.time_us, part.case_id = part.weight * base["median_us"], base["case_id"] or ""
     part.savings_us = {name: max(part.time_us - part.weight * row["median_us"], 0) for name, row in rivals.items()}
     part.best_saving_us = max(part.savings_us.values(), default=0)
     if reached := max(base["bandwidth_share"] or 0, base["flops_share"] or 0):

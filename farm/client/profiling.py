@@ -13,20 +13,22 @@ from farm.adapters.candidates import manifest
 from farm.client.repro import Notify, asked_timer_and_cache, find_case
 from farm.client.run import Run
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput
+from farm.errors import BadInput, Unavailable
+from farm.host.gpus import visible_gpus
 from farm.ledger import runs
+from farm.ledger.roster import live_workers
 from farm.matrix.plan import Plan, identity
 from farm.profiling import ncu
 from farm.records import Case, Measure, Suite, parsed
 from farm.results.columns import Row, config_of
 from farm.results.reading import ResultFile, find_row, rows_of
-from farm.routing import model_name
+from farm.routing import model_name, routes_of, target_of
 from farm.sources.bundle import Bundle, contents_of, pack
 
 Frozen = tuple[Suite, dict[str, Bundle]]
 
 
-def rows_with_rivals(files: Sequence[ResultFile], named: Path, case_ids: Sequence[str]) -> list[Row]:
+def rows_with_rivals(files: Sequence[ResultFile], named: Path, case_ids: Sequence[str], notify: Notify) -> list[Row]:
     """The rivals are the same point's timed rows, but not candidates, of which there may be thousands."""
     chosen: dict[str, Row] = {}
     for start in case_ids:
@@ -35,12 +37,28 @@ def rows_with_rivals(files: Sequence[ResultFile], named: Path, case_ids: Sequenc
             raise BadInput(f"the case {row['case_id']} is {row['status']}, with no time to explain; see `farm repro`")
         if not row["gpu_name"]:
             raise BadInput(f"the case {row['case_id']} ran on a CPU, and only a GPU has these counters")
+        if len(files) > 1:
+            notify(f"Case {row['case_id']} is the one of run {row['run_id']}, the last in {named} that has it.")
         chosen |= {one["case_id"]: one for one in (row, *_rivals(row, found))}
     return list(chosen.values())
 
 
 def has_counters(row: Row) -> bool:
-    return any(kernel["counters"] for kernel in row["kernels"] or ())
+    """For every kernel. A copy has neither registers nor counters."""
+    kernels = [one for one in row["kernels"] or () if one["registers"] is not None]
+    return bool(kernels) and all(one["counters"] for one in kernels)
+
+
+def require_cards(server: ServerConnection, rows: Sequence[Row]) -> None:
+    """Else the run would wait for a worker, and be left in the queue."""
+    workers = live_workers(server.ledger) if server.may_have_runs else []
+    names = [*(gpu.name for gpu in visible_gpus()), *(worker.gpu_name for worker in workers)]
+    routes = {route for name in names for route in routes_of(name)}
+    if lacking := sorted({row["gpu_name"] for row in rows if target_of(row["gpu_name"]) not in routes}):
+        raise Unavailable(
+            f"neither this host nor a worker of the farm has {lacking[0]}. Set FARM_URL to a farm that has one, "
+            "or profile on a card of this host with --gpus."
+        )
 
 
 def plan_profile(
@@ -50,13 +68,15 @@ def plan_profile(
     keeps_profile: bool,
     any_model: bool,
     unconfined: bool,
+    benchmark: str | None,
     meanwhile: Callable[[], None],
 ) -> Plan:
     plan, by_suite = Plan(f"{file.stem}-profile", "", []), defaultdict[tuple[object, ...], list[Row]](list)
     for row in rows:
         by_suite[row["run_id"], row["benchmark"], row["gpu_name"], *asked_timer_and_cache(row)].append(row)
     for own in by_suite.values():
-        suite, bundles = _as_it_ran(server, own[0]) or _as_it_is_now(file, own[0], server.notify)
+        as_it_ran = None if benchmark else _as_it_ran(server, own[0])
+        suite, bundles = as_it_ran or _as_it_is_now(file, own[0], benchmark, server.notify)
         if suite.is_contest:
             suite, bundles = _with_only({row["provider"] for row in own}, suite, bundles, unconfined)
         points = defaultdict[str, list[Case]](list)
@@ -93,7 +113,8 @@ def _rivals(row: Row, found: ResultFile) -> list[Row]:
     point = itemgetter("run_id", "benchmark", "mode", "gpu_model")
     alike = rows_of(found.table.filter(pc.equal(found.table["params"], row["params"])), found.table.column_names)
     timed = (one for one in alike if one["status"] == "ok" and one["median_us"])
-    return [one for one in timed if one["finalist"] is None and point(one) == point(row)]
+    entry = itemgetter("provider", "config")  # the same in another variant
+    return [one for one in timed if (one["finalist"] is None or entry(one) == entry(row)) and point(one) == point(row)]
 
 
 def _as_it_ran(server: ServerConnection, row: Row) -> Frozen | None:
@@ -126,13 +147,13 @@ def _with_only(names: set[str], suite: Suite, bundles: dict[str, Bundle], unconf
     return replace(suite, source=replace(suite.source, bundle=bundle.digest)), {bundle.digest: bundle}
 
 
-def _as_it_is_now(file: Path, row: Row, notify: Notify) -> Frozen:
+def _as_it_is_now(file: Path, row: Row, benchmark: str | None, notify: Notify) -> Frozen:
     if row["variant"] or row["requirements"] or row["build"] or row["own_kernel_share"] is not None:
         raise BadInput(
             f"the server no longer has run {row['run_id']}, with the code and environment of case {row['case_id']}. "
             "Run it again, with counters = true under [measure]."
         )
-    found = find_case(file, row["case_id"], None, notify)
+    found = find_case(file, row["case_id"], benchmark, notify)
     if found.code.source.invocation:
         raise BadInput(f"the case {row['case_id']} is of a script, which only `farm repro --under ncu` can profile")
     measure = Measure(*asked_timer_and_cache(row), seed=row["seed"] or 0)

@@ -25,8 +25,8 @@ def profile_lines(screen: Screen, rows: Sequence[Row], order: Sequence[str]) -> 
         yield from [""] * bool(number)
         title = f"{benchmark} {mode} {spell_point(parsed(params), order)}".rstrip()
         yield from screen.wrap(f"{title}, on {card}" if card else title, "bold")
-        if profiled := [row for row in rivals if _profiled(row)]:
-            yield from _side_by_side(profiled).lines(screen)
+        if timed := [row for row in rivals if row["kernels"]]:
+            yield from _side_by_side(timed).lines(screen)
         for row in rivals:
             yield from _readings(screen, row)
 
@@ -45,9 +45,8 @@ def with_readings(row: Row) -> list[dict[str, Any]]:
     return [one | {"reading": one["counters"] and reading_of(one["counters"])} for one in row["kernels"] or ()]
 
 
-def _profiled(row: Row) -> list[Kernel]:
-    """The longest first."""
-    return sorted((one for one in row["kernels"] or () if one["counters"]), key=lambda one: -one["time_us"])
+def _longest_first(row: Row) -> list[Kernel]:
+    return sorted(row["kernels"] or (), key=lambda one: -one["time_us"])
 
 
 def _name(row: Row) -> str:
@@ -61,9 +60,11 @@ def _side_by_side(rows: Sequence[Row]) -> Table:
 
 
 def _facts(row: Row) -> dict[str, str]:
-    kernels = _profiled(row)
-    longest, counters = kernels[0], kernels[0]["counters"]
-    amounts = {words: [one["counters"][key] for one in kernels] for key, words in AMOUNTS.items()}
+    longest, *_ = kernels = _longest_first(row)
+    unknown = defaultdict[str, Any](lambda: None)
+    counters = longest["counters"] or unknown
+    each_kernels = [one["counters"] or unknown for one in kernels if one["registers"] is not None] or [unknown]
+    amounts = {words: [one[key] for one in each_kernels] for key, words in AMOUNTS.items()}
     return {
         "µs": figure(row["median_us"]),
         "launches": f"{sum(one['launches'] for one in row['kernels']):,}",
@@ -71,13 +72,13 @@ def _facts(row: Row) -> dict[str, str]:
         "its longest kernel, µs": figure(longest["time_us"]),
         **{GAP + words: "-" if counters[key] is None else f"{counters[key]:.0%}" for key, words in SHARES.items()},
         f"{GAP}occupancy limited by": counters["occupancy_limit"] or "-",
-        f"{GAP}registers": str(longest["registers"]),
+        f"{GAP}registers": str(longest["registers"] or "-"),
         f"{GAP}programs": "-" if counters["programs"] is None else f"{counters['programs']:,}",
     }
 
 
 def _readings(screen: Screen, row: Row) -> Iterator[str]:
-    kernels = _profiled(row)
+    kernels = _longest_first(row)
     total = sum(one["time_us"] for one in kernels)
     shown = [one for one in kernels[:_MOST_KERNELS] if one is kernels[0] or one["time_us"] >= _LEAST_SHARE * total]
     yield ""
@@ -86,6 +87,9 @@ def _readings(screen: Screen, row: Row) -> Iterator[str]:
         yield from screen.wrap(f"{row['status']}: {cause(row['detail'])}", "bad", GAP)
     for kernel in shown:
         yield from screen.wrap(f"{shortened(kernel['name'], _LONGEST_NAME)}, {figure(kernel['time_us'])} µs", "", GAP)
+        if not kernel["counters"]:
+            yield from screen.wrap("it has no counters", "dim", 2 * GAP)
+            continue
         yield from screen.wrap(reading_of(kernel["counters"]), "", 2 * GAP)
         stalls = [
             f"{STALLS.get(one['reason'], one['reason'])} {one['share']:.0%}" for one in kernel["counters"]["stalls"]

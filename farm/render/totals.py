@@ -13,6 +13,7 @@ from farm.text.words import counted, figure, shortened, some_of, spell_point
 
 _MOST_LINES = 15
 _SHORTEST_LABEL = 40
+_ID_LENGTH = 8
 
 
 class Figure(NamedTuple):
@@ -84,6 +85,8 @@ def terminal_lines(screen: Screen, totals: Sequence[Total], order: Sequence[str]
             columns = [
                 Column(one.heading.rsplit(" ", 1), [one.text(part) for _, part in lines]) for one in figures_of(total)
             ]
+            if any(ids := [part.case_id[:_ID_LENGTH] for _, part in lines]):
+                columns.append(Column("case", ids))
             room = max(screen.width - Table(columns).width - len(GAP), _SHORTEST_LABEL)
             labels = Column(heading, [shortened(label, room) for label, _ in lines], is_left_aligned=True)
             table = Table([*columns, labels])
@@ -93,6 +96,8 @@ def terminal_lines(screen: Screen, totals: Sequence[Total], order: Sequence[str]
             yield ""
         for remark in remarks_of(total):
             yield from screen.wrap(remark, "dim")
+        if total.points:
+            yield from screen.wrap("`farm profile FILE CASE` says what bounds a case on a GPU.", "dim")
 
 
 def markdown_lines(totals: Sequence[Total], order: Sequence[str]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,12 @@ import pytest
 
 from farm.adapters.candidates import confinement
 from farm.analysis.bottlenecks import reading_of
+from farm.client.profiling import has_counters
 from farm.profiling import ncu
 from farm.profiling.counters import counters_of, with_counters
 from farm.records import Kernel
+from farm.render.profile import profile_lines
+from farm.render.screen import Screen
 from sites import by_provider, with_eight_gpus
 
 RECORDED = ncu.parse(Path(__file__).with_name("recorded.csv").read_text())
@@ -86,6 +90,15 @@ def test_a_kernel_that_was_launched_otherwise_gets_no_counters():
     assert [one.counters is not None for one in with_counters([same, *others], [PLAIN])] == [True, False, False, False]
 
 
+def test_a_longest_kernel_without_counters_is_not_passed_over():
+    kernels = with_counters([Kernel("main", 990.0, 1, 168), Kernel(PLAIN.name, 10.0, 1, registers_of(PLAIN))], [PLAIN])
+    row = defaultdict(lambda: None, benchmark="b", mode="fwd", params="{}", provider="mine", status="ok", median_us=1e3)
+    row["kernels"] = [msgspec.to_builtins(msgspec.structs.asdict(one)) for one in kernels]
+    printed = " ".join(" ".join(profile_lines(Screen.standard_output(), [row], [])).split())
+    assert not has_counters(row)
+    assert all(words in printed for words in ("bytes moved -", "kernel, µs 990", "main, 990.0 µs it has no counters"))
+
+
 def test_a_run_is_profiled_in_one_process_and_a_case_that_fails_there_keeps_its_time(played):
     rows = run(played, ["torch", "dies", "mine", "wrong", "fickle"])
     assert len((played.folder / "ncu.log").read_text().splitlines()) == 1
@@ -111,6 +124,10 @@ def test_profile_measures_the_code_that_ran_beside_its_rivals_and_fetches_the_re
     assert not (played.folder / "ncu.log").exists()
     spilling = next(row for row in rows if row["config"] == '{"played":3}')
     played.write("profiled.py", "raise RuntimeError('edited since')")
+    assert (
+        ".ncu-rep"
+        in played.call("profile", "out.parquet", "--save", "out.parquet", spilling["case_id"], expect=2).stderr
+    )
     printed = played.farm("profile", "out.parquet", spilling["case_id"], "--save", "p.ncu-rep").stdout
     assert causes_in(printed) == ["spilling"]
     assert {"mine played=3", "torch"} <= {one.strip() for one in printed.splitlines()[1].split("  ")}
@@ -128,7 +145,7 @@ def test_a_file_whose_run_is_gone_is_profiled_from_todays_files(played):
 
 def test_compare_says_which_counters_moved_and_profile_only_prints_them(played):
     rows = run(played, ["mine"], file="base.parquet")
-    spilling = rows[0]["kernels"][0] | {"counters": msgspec.to_builtins(counters_of([SPILLING]))}
+    spilling = rows[0]["kernels"][0] | {"name": "renamed", "counters": msgspec.to_builtins(counters_of([SPILLING]))}
     schema = pq.read_schema(played.folder / "base.parquet")
     changed = pa.Table.from_pylist([row | {"kernels": [spilling]} for row in rows], schema)
     pq.write_table(changed, played.folder / "new.parquet")
@@ -144,6 +161,7 @@ def test_a_row_is_not_profiled_on_another_kind_of_device(played, card, code, wor
     pq.write_table(pa.Table.from_pylist([rows[0] | {"gpu_name": card}], schema), played.folder / "other.parquet")
     done = played.farm("profile", "other.parquet", rows[0]["case_id"], "--worker-timeout", "0", expect=code)
     assert words in done.stderr
+    assert "other-profile" not in played.call("status").stdout
 
 
 @pytest.mark.gpu
