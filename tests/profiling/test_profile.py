@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,9 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from farm.adapters.candidates import confinement
+from farm.adapters.candidates import confinement, inside
+from farm.adapters.candidates.remote import read_round
 from farm.analysis.bottlenecks import reading_of
 from farm.client.profiling import has_counters
+from farm.measuring.protocol import KernelTime, Round
 from farm.profiling import ncu
 from farm.profiling.counters import counters_of, with_counters
 from farm.records import Kernel
@@ -88,6 +91,18 @@ def test_a_kernel_that_was_launched_otherwise_gets_no_counters():
     same = Kernel(PLAIN.name, 1.0, 1, registers_of(PLAIN))
     others = [msgspec.structs.replace(same, **change) for change in ({"launches": 2}, {"registers": 9}, {"name": "x"})]
     assert [one.counters is not None for one in with_counters([same, *others], [PLAIN])] == [True, False, False, False]
+
+
+def test_a_candidates_kernels_come_out_of_its_sandbox_whole_and_get_their_counters():
+    timed = [KernelTime(PLAIN.name, 9.0, 1, registers_of(PLAIN), 0), KernelTime("Memset", 1.0, 2)]
+    taken = Round("gpu", "cold", [10.0], [20.0], timed, peak_memory_bytes=512)
+    own, sandboxes = socket.socketpair()
+    with own, sandboxes:
+        inside.send(sandboxes, vars(taken))
+        read = read_round(json.loads(own.recv(4096)), 1)
+    assert read == taken
+    kernels = with_counters([Kernel(**vars(one)) for one in read.kernels], [PLAIN])
+    assert [one.counters for one in kernels] == [counters_of([PLAIN]), None]
 
 
 def test_a_longest_kernel_without_counters_is_not_passed_over():

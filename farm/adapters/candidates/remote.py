@@ -18,6 +18,7 @@ from farm.adapters.candidates.shared_memory import SharedMemory
 from farm.adapters.modules import Location
 from farm.api import Skip
 from farm.measuring import warning_texts
+from farm.measuring.cuda.names import LONGEST_NAME
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Failure, KernelTime, Round
 
@@ -100,21 +101,7 @@ class RemoteFunction:
         said = self._sandbox.ask(
             "sample", timer=timer, cache=cache, count=count, seconds=seconds, restores=self._changes_inputs
         )
-        with _distrusted():
-            samples, host = ([_duration(one) for one in said[key][:count]] for key in ("samples_us", "host_us"))
-            if said["timer"] not in ("gpu", "events", "wall") or len(host) < len(samples):
-                raise ValueError
-            kernels = [
-                KernelTime(str(one["name"])[:300], _duration(one["time_us"]), int(one["launches"]) % 2**31)
-                for one in said["kernels"][:64]
-            ]
-            warnings, peak = [one for one in _WARNINGS if one in said["warnings"]], said["peak_memory_bytes"]
-            taken = Round(
-                said["timer"], "cold" if said["cache"] == "cold" else "warm", samples, host, kernels, warnings
-            )
-            return replace(
-                taken, peak_memory_bytes=peak and int(peak) % 2**63, waits_for_gpu=bool(said["waits_for_gpu"])
-            )
+        return read_round(said, count)
 
     def profile(self, label: str) -> None:
         assert self._first_inputs
@@ -136,6 +123,24 @@ class RemoteFunction:
             shared.copy_(own)
         self._setting.device.synchronize()
         return pairs
+
+
+def read_round(said: dict[str, Any], count: int) -> Round:
+    """A sandbox's round of at most `count` samples, with every field bounded."""
+    with _distrusted():
+        samples, host = ([_duration(one) for one in said[key][:count]] for key in ("samples_us", "host_us"))
+        if said["timer"] not in ("gpu", "events", "wall") or len(host) < len(samples):
+            raise ValueError
+        kernels = [_kernel(one) for one in said["kernels"][:64]]
+        warnings, peak = [one for one in _WARNINGS if one in said["warnings"]], said["peak_memory_bytes"]
+        taken = Round(said["timer"], "cold" if said["cache"] == "cold" else "warm", samples, host, kernels, warnings)
+        return replace(taken, peak_memory_bytes=peak and int(peak) % 2**63, waits_for_gpu=bool(said["waits_for_gpu"]))
+
+
+def _kernel(said: dict[str, Any]) -> KernelTime:
+    sizes = (None if said[key] is None else int(said[key]) % 2**31 for key in ("registers", "shared_memory_bytes"))
+    name, launches = str(said["name"])[:LONGEST_NAME], int(said["launches"]) % 2**31
+    return KernelTime(name, _duration(said["time_us"]), launches, *sizes)
 
 
 def _duration(value: Any) -> float:

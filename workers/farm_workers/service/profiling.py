@@ -152,5 +152,6 @@ def _call(pool: Pool, key: ProcessKey, one: Timed, label: str) -> None:
 def _add(one: Timed, launches: list[Launch], stored: str | None) -> None:
     kernels = with_counters(one.result.kernels, launches)
     one.result = replace(one.result, kernels=kernels, output=stored)
-    if not kernels or any(kernel.registers is not None and kernel.counters is None for kernel in kernels):
+    launched = [kernel for kernel in kernels if kernel.registers is not None]  # the rest are copies
+    if not launched or any(kernel.counters is None for kernel in launched):
         one.go_without(_OTHER_KERNELS)
