@@ -14,7 +14,7 @@ KINDS = {
     "einsum_product": ("Products", "cublas"),
     "einsum_attention": ("Relative attention", "torch"),
     "einsum_convolution": ("Convolution", "cudnn"),
-    "einsum_shift_convolution": ("WorkerState convolution", "cudnn"),
+    "einsum_shift_convolution": ("Shift convolution", "cudnn"),
 }
 YARDSTICKS = ["matmul", "channels_last"]
 
