@@ -116,6 +116,11 @@ class Site:
                     found.append(process)
         return found
 
+    def runs_only_the_server(self):
+        with suppress(psutil.NoSuchProcess):  # it ended after it was listed
+            return [process.name() for process in self.processes()] in (["redis-server"], ["valkey-server"])
+        return False
+
     def close(self):
         while processes := self.processes():
             for process in processes:

@@ -130,7 +130,7 @@ def test_workers_outlive_the_thread_that_started_them_but_not_the_process(site):
     site.copy("naps.py")
     done = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=site.env, cwd=site.folder)
     assert done == b"{'ok': 1}\n"
-    until(lambda: [process.name() for process in site.processes()] in (["redis-server"], ["valkey-server"]))
+    until(site.runs_only_the_server)
 
 
 def test_a_run_with_no_worker_is_kept_for_a_later_client(site, monkeypatch):

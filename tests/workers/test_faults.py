@@ -67,7 +67,7 @@ def test_a_frozen_worker_is_replaced(site):
 def test_when_the_supervisor_ends_the_work_is_handed_back(site, how):
     run, worker, _ = stuck_at_case_2(site)
     worker.parent().send_signal(how)
-    until(lambda: [process.name() for process in site.processes()] in (["redis-server"], ["valkey-server"]))
+    until(site.runs_only_the_server)
     with site.ledger().redis() as client:
         assert client.zcard(keys.LEASES) == 0
     assert site.workers() == []

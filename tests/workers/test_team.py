@@ -113,7 +113,7 @@ def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, mo
     (site.folder / "hold").unlink()
     assert draining.wait(60) == 0
     assert laptop.status(low)["counts"].get("ok") == len(visits(site)) - 4  # no case that began was dropped
-    until(lambda: [process.name() for process in site.processes()] in (["redis-server"], ["valkey-server"]))
+    until(site.runs_only_the_server)
 
 
 def test_a_worker_whose_host_does_not_answer_is_reported(site, laptop, monkeypatch):
