@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from farm_kernels.launching import card_of
 from farm_kernels.layernorm import LayerNorm, layer_norm
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
@@ -44,6 +45,12 @@ def assert_right(*arguments, dy=None, function=layer_norm):
 )
 def test_output_and_gradients_match_the_definition(shape, dtype):
     assert_right(*inputs(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [5, 96, 384, 1275, 4544])
+def test_rows_enough_to_be_cut_into_several_chunks(width, dtype):
+    assert_right(*inputs(2 * card_of(torch.device(DEVICE)).multiprocessors + 3, width, dtype=dtype))
 
 
 @pytest.mark.parametrize("width", [760, 20000])

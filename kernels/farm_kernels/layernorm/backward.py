@@ -4,6 +4,8 @@ Each program keeps its share of dw and db in registers, in fp32, so there are no
 and the same bits come out every time.
 """
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -14,11 +16,25 @@ from farm_kernels.layernorm.tiles import (
     STREAMED_BLOCK,
     WIDEST_RESIDENT_ROW,
     as_rows,
-    head_and_tail,
     load_parameter,
     load_tile,
+    threads_to_a_row,
 )
 from farm_kernels.replaying import launch
+
+_VECTOR = 8  # elements, in any dtype, since each takes five registers or more
+_MOST_VECTORS = 3  # to a thread
+_FEWEST_THREADS = 128  # in a program
+_RESIDENT_WARPS = 8
+_WIDEST_HELD_WEIGHT = 8192  # a wider one does not fit in registers too
+
+
+class Config(NamedTuple):
+    rows: int
+    chunk: int
+    chunks: int
+    warps: int
+    resident: int  # programs on a multiprocessor
 
 
 def _empty_outputs(
@@ -52,11 +68,12 @@ def backward(
     inputs = (x, dy, weight, statistics, x.stride(0), dy.stride(0), rows, width)
 
     is_streamed = width > WIDEST_RESIDENT_ROW
-    head, tail = (STREAMED_BLOCK, 0) if is_streamed else head_and_tail(width)
-    tile_rows, warps, resident, hold_weight = _config(head + tail)
+    config = config_for(STREAMED_BLOCK if is_streamed else width)
+    tile_rows, resident, block = config.rows, config.resident, config.chunks * config.chunk
+    hold_weight = block <= _WIDEST_HELD_WEIGHT
     loaded = [x, dy] if hold_weight or weight is None else [x, dy, weight]
-    stages = _stages(resident * tile_rows * (head + tail) * sum(one.element_size() for one in loaded), card)
-    blocks = cdiv(width, head + tail)
+    stages = _stages(resident * tile_rows * block * sum(one.element_size() for one in loaded), card)
+    blocks = cdiv(width, block)
     programs = min(cdiv(rows, tile_rows), max(1, resident * card.multiprocessors // blocks))
     means = x.new_empty((rows, 2), dtype=torch.float32) if is_streamed else None
     partial = x.new_empty((programs, 2, width), dtype=torch.float32) if dw_dtype or db_dtype else None
@@ -64,12 +81,12 @@ def backward(
     early = card.is_hopper_or_later
 
     if is_streamed:
-        launch(layer_norm_row_means, (rows,), *inputs, means, head, num_warps=16)
+        launch(layer_norm_row_means, (rows,), *inputs, means, block, num_warps=16)
     launch(
         layer_norm_backward,
         (blocks, programs),
-        *(*inputs, means, dx, partial, tile_rows, head, tail, stages, hold_weight, early),
-        num_warps=warps,
+        *(*inputs, means, dx, partial, tile_rows, config.chunk, config.chunks, stages, hold_weight, early),
+        num_warps=config.warps,
         launch_pdl=early,
         enable_fp_fusion=width > 1,  # a row of one has no gradient, and a fused product would leave its rounding
     )
@@ -87,13 +104,12 @@ def backward(
     return dx, dw, db
 
 
-def _config(columns: int) -> tuple[int, int, int, bool]:
-    """Rows in a tile, warps, programs for each multiprocessor, and whether the weight fits in registers too."""
-    if columns <= 512:
-        return 1024 // columns, 2, 2, True
-    if columns <= 2048:
-        return 2048 // columns, 4, 2, True
-    return 1, 8, 1, columns <= 8192
+def config_for(columns: int) -> Config:
+    vectors = cdiv(columns, _VECTOR)
+    threads = threads_to_a_row(vectors, _MOST_VECTORS)
+    tile_rows = max(1, _FEWEST_THREADS // threads)
+    warps = tile_rows * threads // 32
+    return Config(tile_rows, threads * _VECTOR, cdiv(vectors, threads), warps, _RESIDENT_WARPS // warps)
 
 
 def _stages(bytes_per_stage: int, card: Card) -> int:
@@ -116,8 +132,8 @@ def layer_norm_backward(
     dx_ptr: tl.tensor,
     partial_ptr: tl.tensor,
     ROWS: tl.constexpr,
-    HEAD: tl.constexpr,
-    TAIL: tl.constexpr,
+    CHUNK: tl.constexpr,
+    CHUNKS: tl.constexpr,
     STAGES: tl.constexpr,
     HOLD_WEIGHT: tl.constexpr,
     LAUNCHED_EARLY: tl.constexpr,
@@ -127,56 +143,48 @@ def layer_norm_backward(
         gdc_wait()
         gdc_launch_dependents()
     program = tl.program_id(1)
-    head_columns = tl.program_id(0) * HEAD + tl.arange(0, HEAD)[None, :]
-    if HOLD_WEIGHT:
-        head_weight = load_parameter(weight_ptr, head_columns.broadcast_to(ROWS, HEAD), width, 1.0)
-    head_dw = tl.zeros([ROWS, HEAD], tl.float32)
-    head_db = tl.zeros([ROWS, HEAD], tl.float32)
-    if TAIL:
-        tail_columns = HEAD + tl.arange(0, TAIL)[None, :]
+    first = 0 if means_ptr is None else tl.program_id(0) * CHUNKS * CHUNK
+    in_chunk = first + tl.arange(0, CHUNK)[None, :]
+    weights: tl.tuple = ()
+    sums: tl.tuple = ()  # of dw and db
+    for index in tl.static_range(CHUNKS):
         if HOLD_WEIGHT:
-            tail_weight = load_parameter(weight_ptr, tail_columns.broadcast_to(ROWS, TAIL), width, 1.0)
-        tail_dw = tl.zeros([ROWS, TAIL], tl.float32)
-        tail_db = tl.zeros([ROWS, TAIL], tl.float32)
+            weights += (load_parameter(weight_ptr, index * CHUNK + in_chunk.broadcast_to(ROWS, CHUNK), width, 1.0),)
+        sums += ((tl.zeros([ROWS, CHUNK], tl.float32), tl.zeros([ROWS, CHUNK], tl.float32)),)
 
     tiles = tl.cdiv(rows, ROWS)
     for step in tl.range(program, tiles, tl.num_programs(1), num_stages=STAGES):
         # Last rows first: the kernel that ran before has left those in the L2 cache.
         row = tl.cast(tiles - 1 - step, tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
         live = row < rows
-        x_rows, dy_rows = x_ptr + row * x_stride, dy_ptr + row * dy_stride
         origin, mean, rstd = _load_statistics(statistics_ptr, row, live)
-
-        head = (load_tile(x_rows, live, head_columns, width) - origin - mean) * rstd
-        head_dy = load_tile(dy_rows, live, head_columns, width)
-        head_dw += head_dy * head
-        head_db += head_dy
-        head_dy *= head_weight if HOLD_WEIGHT else load_parameter(weight_ptr, head_columns, width, 1.0)
-        if TAIL:
-            tail = (load_tile(x_rows, live, tail_columns, width) - origin - mean) * rstd
-            tail_dy = load_tile(dy_rows, live, tail_columns, width)
-            tail_dw += tail_dy * tail
-            tail_db += tail_dy
-            tail_dy *= tail_weight if HOLD_WEIGHT else load_parameter(weight_ptr, tail_columns, width, 1.0)
+        slopes, levels = tl.zeros([ROWS, CHUNK], tl.float32), tl.zeros([ROWS, CHUNK], tl.float32)
+        chunks: tl.tuple = ()
+        new_sums: tl.tuple = ()
+        for index in tl.static_range(CHUNKS):
+            columns = index * CHUNK + in_chunk
+            normal = (load_tile(x_ptr + row * x_stride, live, columns, width) - origin - mean) * rstd
+            dy = load_tile(dy_ptr + row * dy_stride, live, columns, width)
+            new_sums += ((sums[index][0] + dy * normal, sums[index][1] + dy),)
+            dy *= weights[index] if HOLD_WEIGHT else load_parameter(weight_ptr, columns, width, 1.0)
+            slopes, levels = slopes + dy * normal, levels + dy
+            chunks += ((normal, dy),)
+        sums = new_sums
 
         if means_ptr is None:
-            slope, level = _row_sums(head_dy * head, head_dy)
-            if TAIL:
-                tail_slope, tail_level = _row_sums(tail_dy * tail, tail_dy)
-                slope, level = slope + tail_slope, level + tail_level
+            slope, level = _row_sums(slopes, levels)
             slope, level = slope / width, level / width
         else:
             slope, level = tl.load(means_ptr + 2 * row, live), tl.load(means_ptr + 2 * row + 1, live)
-        dx_rows = dx_ptr + row * width
-        tl.store(dx_rows + head_columns, (head_dy - head * slope - level) * rstd, live & (head_columns < width))
-        if TAIL:
-            tl.store(dx_rows + tail_columns, (tail_dy - tail * slope - level) * rstd, live & (tail_columns < width))
+        for index in tl.static_range(CHUNKS):
+            columns = index * CHUNK + in_chunk
+            normal, dy = chunks[index]
+            tl.store(dx_ptr + row * width + columns, (dy - normal * slope - level) * rstd, live & (columns < width))
 
     if partial_ptr is not None:
-        own_partial = partial_ptr + program.to(tl.int64) * 2 * width
-        _store_partial(own_partial, head_columns, width, head_dw, head_db)
-        if TAIL:
-            _store_partial(own_partial, tail_columns, width, tail_dw, tail_db)
+        for index in tl.static_range(CHUNKS):
+            own_partial = partial_ptr + program.to(tl.int64) * 2 * width
+            _store_partial(own_partial, index * CHUNK + in_chunk, width, sums[index][0], sums[index][1])
 
 
 @triton.jit

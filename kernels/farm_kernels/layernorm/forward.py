@@ -5,21 +5,34 @@ element keeps a spread of 1 exact around a mean of 40,000, where an fp32 mean wo
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import cdiv, launcher
+from farm_kernels.launching import Card, card_of, cdiv, launcher
 from farm_kernels.layernorm.tiles import (
     STREAMED_BLOCK,
     WIDEST_RESIDENT_ROW,
     as_rows,
-    head_and_tail,
     load_offset_tile,
     load_parameter,
+    most_threads_to_a_row,
+    threads_to_a_row,
 )
 from farm_kernels.replaying import launch
+
+_VECTOR_BYTES = 16
+_MOST_VECTORS = 6  # to a thread; with more, too few programs fit on a multiprocessor
+_FEWEST_THREADS = 64  # in a program
+
+
+class Config(NamedTuple):
+    rows: int
+    chunk: int
+    warps: int
+    preloads: bool  # weight and bias come with x, which hides their latency but costs registers
 
 
 def _empty_outputs(
@@ -42,19 +55,23 @@ def forward(
     if width > WIDEST_RESIDENT_ROW:
         launch(layer_norm_forward_streamed, (rows,), *arguments, STREAMED_BLOCK, num_warps=16)
     else:
-        head, tail = head_and_tail(width)
-        tile_rows, warps, preload = _config(head + tail, x.element_size())
+        config = config_for(rows, width, x.element_size(), card_of(x.device))
         launch(
-            layer_norm_forward, (cdiv(rows, tile_rows),), *arguments, tile_rows, head, tail, preload, num_warps=warps
+            layer_norm_forward,
+            (cdiv(rows, config.rows),),
+            *(*arguments, config.rows, config.chunk, config.preloads),
+            num_warps=config.warps,
         )
     return y, statistics
 
 
-def _config(columns: int, element_bytes: int) -> tuple[int, int, bool]:
-    """Rows in a tile, warps, and whether to load weight and bias first, which hides latency but costs registers."""
-    if columns <= 512:
-        return 1024 // columns, 2, True
-    return 1, 4 if columns <= 2048 else 8, element_bytes == 4 and columns <= 8192
+def config_for(rows: int, width: int, element_bytes: int, card: Card) -> Config:
+    vector = _VECTOR_BYTES // element_bytes
+    vectors, are_few = cdiv(width, vector), rows <= 2 * card.multiprocessors  # so the time is that of one row
+    threads = most_threads_to_a_row(vectors) if are_few else threads_to_a_row(vectors, _MOST_VECTORS)
+    tile_rows = max(1, _FEWEST_THREADS // threads)
+    preloads = width <= (8192 if are_few or element_bytes == 4 else 512)
+    return Config(tile_rows, threads * vector, tile_rows * threads // 32, preloads)
 
 
 @triton.jit
@@ -69,39 +86,38 @@ def layer_norm_forward(
     width: tl.constexpr,
     eps: tl.tensor,
     ROWS: tl.constexpr,
-    HEAD: tl.constexpr,
-    TAIL: tl.constexpr,
+    CHUNK: tl.constexpr,
     PRELOAD: tl.constexpr,
 ) -> None:
+    CHUNKS: tl.constexpr = (width + CHUNK - 1) // CHUNK
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = row < rows
-    x_rows = x_ptr + row * x_stride
-    origin = tl.load(x_rows, live, other=0.0).to(tl.float32)
-    head_columns = tl.arange(0, HEAD)[None, :]
-    if PRELOAD:
-        weight, bias = _load_affine(weight_ptr, bias_ptr, head_columns.broadcast_to(ROWS, HEAD), width)
-    head = load_offset_tile(x_rows, live, head_columns, width, origin)
-    if TAIL:
-        tail_columns = HEAD + tl.arange(0, TAIL)[None, :]
-        tail = load_offset_tile(x_rows, live, tail_columns, width, origin)
+    # Rows past the end read the last one again, so that loads need no mask for them.
+    x_rows = x_ptr + tl.minimum(row, rows - 1) * x_stride
+    origin = tl.load(x_rows).to(tl.float32)
+    columns = tl.arange(0, CHUNK)[None, :].broadcast_to(ROWS, CHUNK)
+    chunks: tl.tuple = ()
+    affines: tl.tuple = ()
+    for index in tl.static_range(CHUNKS):
+        chunks += (load_offset_tile(x_rows, True, index * CHUNK + columns, width, origin),)
+        if PRELOAD:
+            affines += (_load_affine(weight_ptr, bias_ptr, index * CHUNK + columns, width),)
 
-    total = tl.sum(head, 1, keep_dims=True)
-    if TAIL:
-        total += tl.sum(tail, 1, keep_dims=True)
-    mean = total / width
-    head = tl.where(head_columns < width, head - mean, 0.0)
-    squares = tl.sum(head * head, 1, keep_dims=True)
-    if TAIL:
-        tail = tl.where(tail_columns < width, tail - mean, 0.0)
-        squares += tl.sum(tail * tail, 1, keep_dims=True)
-    rstd = tl.rsqrt(squares / width + eps)
+    total = chunks[0]
+    for index in tl.static_range(1, CHUNKS):
+        total += chunks[index]
+    mean = tl.sum(total, 1, keep_dims=True) / width
+    centred: tl.tuple = ()
+    squares = tl.zeros([ROWS, CHUNK], tl.float32)
+    for index in tl.static_range(CHUNKS):
+        centred += (tl.where(index * CHUNK + columns < width, chunks[index] - mean, 0.0),)
+        squares += centred[index] * centred[index]
+    rstd = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) / width + eps)
 
-    if not PRELOAD:
-        weight, bias = _load_affine(weight_ptr, bias_ptr, head_columns.broadcast_to(ROWS, HEAD), width)
-    tl.store(y_ptr + row * width + head_columns, head * rstd * weight + bias, live & (head_columns < width))
-    if TAIL:
-        weight, bias = _load_affine(weight_ptr, bias_ptr, tail_columns.broadcast_to(ROWS, TAIL), width)
-        tl.store(y_ptr + row * width + tail_columns, tail * rstd * weight + bias, live & (tail_columns < width))
+    for index in tl.static_range(CHUNKS):
+        own = index * CHUNK + columns
+        weight, bias = affines[index] if PRELOAD else _load_affine(weight_ptr, bias_ptr, own, width)
+        tl.store(y_ptr + row * width + own, centred[index] * rstd * weight + bias, live & (own < width))
     _store_statistics(statistics_ptr, row, live, origin, mean, rstd)
 
 

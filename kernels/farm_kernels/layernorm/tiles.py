@@ -1,20 +1,28 @@
-"""How rows are laid over a program, in both directions."""
+"""How rows are laid over a program, in both directions.
+
+A row is cut into chunks, of which each thread has one vector. A thread adds its chunks up by itself, so at any width a
+sum takes one exchange between threads.
+"""
 
 import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import next_power_of_2
+from farm_kernels.launching import cdiv, next_power_of_2
 
 WIDEST_RESIDENT_ROW = 16384  # a wider row does not fit in a multiprocessor's registers, and is streamed
 STREAMED_BLOCK = 4096
+_THREADS = (256, 128, 64, 32, 16, 8, 4)  # a tie goes to the first
 
 
-def head_and_tail(width: int) -> tuple[int, int]:
-    """Two powers of two that cover a row. Padding 12,288 to one would waste a quarter of the registers."""
-    whole = next_power_of_2(width)
-    tail = max(512, next_power_of_2(width - whole // 2))
-    return (whole // 2, tail) if tail < whole // 2 else (whole, 0)
+def threads_to_a_row(vectors: int, most_to_a_thread: int) -> int:
+    """The count that pads the row least. A thread gets two vectors or more, or too few loads would be under way."""
+    fair = [threads for threads in _THREADS if 2 <= cdiv(vectors, threads) <= most_to_a_thread]
+    return min(fair, key=lambda threads: cdiv(vectors, threads) * threads, default=most_threads_to_a_row(vectors))
+
+
+def most_threads_to_a_row(vectors: int) -> int:
+    return min(next_power_of_2(vectors), _THREADS[0])
 
 
 def as_rows(tensor: torch.Tensor) -> torch.Tensor:
