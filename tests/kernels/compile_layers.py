@@ -19,8 +19,8 @@ def both_passes(function, *shapes_and_dtypes, **options):
     torch.autograd.grad(output, inputs, torch.empty_like(output))
 
 
-for width, dtype in [(512, torch.half), (8192, torch.float32), (12288, torch.bfloat16), (100_000, torch.half)]:
-    both_passes(layernorm.layer_norm, ((64, width), dtype), (width, dtype), (width, dtype))
+for width, dtype in [(384, torch.half), (8192, torch.float32), (12288, torch.bfloat16), (100_000, torch.half)]:
+    both_passes(layernorm.layer_norm, ((300, width), dtype), (width, dtype), (width, dtype))
 shape = (1, 64, 8, 256)
 # An older card is checked for room, of which bf16 gates take the least.
 dtypes = [(torch.bfloat16, torch.float32), (torch.float32,) * 2] + [(torch.bfloat16,) * 2] * (capability in (90, 100))
@@ -45,4 +45,7 @@ for rows, i, h, dtype in [(17_000, 512, 64, torch.bfloat16), (64, 123, 431, torc
         given = torch.float32 if dtype == torch.half else dtype
         shapes = [(rows, i), (2, h, i), (2, h), (i, h), (i,)]
         both_passes(swiglu.swiglu_packed, *[(shape, given) for shape in shapes])
+swiglu.swiglu_packed(
+    *[torch.empty(shape, dtype=torch.half) for shape in [(64, 512), (2, 9000, 512), (2, 9000), (8, 9000), 8]]
+)
 print(json.dumps([vars(kernel) for kernel in launched]))

@@ -6,7 +6,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from farm_kernels import launching
-from farm_kernels.swiglu import SwiGLU, benchmark, configs, passes, product, swiglu, swiglu_packed
+from farm_kernels.swiglu import SwiGLU, benchmark, configs, forward, passes, product, swiglu, swiglu_packed
 from farm_kernels.swiglu.reference import decomposed_swiglu, eager_swiglu
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
@@ -187,7 +187,7 @@ def small_hopper(monkeypatch):
     card = launching.Card(4, 227 * 1024, is_hopper_or_later=True)
     if DEVICE == "cuda" and not launching.card_of(torch.device(DEVICE, 0)).is_hopper_or_later:
         pytest.skip("needs Hopper, or the interpreter")
-    for module in (launching, product):
+    for module in (launching, forward, product):
         monkeypatch.setattr(module, "card_of", lambda device: card)
     monkeypatch.setattr(configs, "IS_NEW_COMPILER", False)
     tilings = []
@@ -203,12 +203,26 @@ def small_hopper(monkeypatch):
         ((600, 520, 88, 520), True, [(True, 4), (True, 4)]),
         ((300, 584, 264, 520), False, [(True, 4), (True, 2)]),
         ((100, 64, 840, 64), True, [(False, 1), (False, 1)]),
-        ((1, 520, 40, 520), True, [(True, 4), (True, 4)]),
+        ((65, 520, 136, 520), True, [(True, 2), (True, 4)]),
     ],
 )
 def test_hoppers_tiles_are_deferred_and_its_last_wave_is_cut_up(small_hopper, shape, bias, schedules):
     assert_right(inputs(*shape, torch.float16, bias))
     assert [(tiling.deferred, tiling.pieces) for tiling in small_hopper] == schedules
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile"),
+    [
+        ((1, 520, 40, 24), (16, 16)),
+        ((30, 136, 104, 24), (32, 32)),
+        ((64, 72, 776, 24), (64, 64)),
+        ((100, 72, 8, 24), (64, 16)),
+    ],
+)
+def test_few_rows_get_tiles_enough_for_every_multiprocessor(small_hopper, shape, tile):
+    assert_right(inputs(*shape, torch.float16))
+    assert (small_hopper[0].rows, small_hopper[0].columns) == tile
 
 
 def test_newer_compilers_sum_the_biases_in_narrower_chunks(small_hopper, monkeypatch):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from farm_kernels.launching import Card
+from farm_kernels.launching import Card, cdiv, next_power_of_2
 from farm_kernels.swiglu.registers import IS_NEW_COMPILER
 
 
@@ -33,10 +33,32 @@ BY_ENGINE = {
 _BY_POINTERS = Config(128, 128, 32, warps=8, stages=4, chunks=4, resident=2, group=8)
 _FP32 = Config(64, 64, 32, warps=4, stages=3, chunks=1, resident=2, group=8)
 _UNFUSED = Config(128, 64, 0, warps=8, stages=1, chunks=1, fused=False)
+_FEW_ROWS = 64
+_MOST_STAGES = 8
+_SPARE_SHARED_BYTES = 10 * 1024  # of each program, for its epilogue and barriers
 
 
 def suits_engine(dtype: torch.dtype, card: Card) -> bool:
     return dtype.itemsize == 2 and card.has_hoppers_shared_memory
+
+
+def forward_config(rows: int, width: int, dtype: torch.dtype, by_engine: bool, trains: bool, card: Card) -> Config:
+    config = config_for("forward" if trains else "inference", dtype, by_engine)
+    tiles = cdiv(rows, config.rows) * cdiv(2 * width, config.columns)
+    is_small = rows <= _FEW_ROWS or 2 * tiles < card.multiprocessors
+    return _for_few_rows(rows, width, card) if by_engine and is_small else config
+
+
+def _for_few_rows(rows: int, width: int, card: Card) -> Config:
+    """The time is that of reading the weights, so every multiprocessor gets a tile, and loads far ahead for it."""
+    height = min(max(next_power_of_2(rows), 16), _FEW_ROWS)
+    tiles = {columns: cdiv(rows, height) * cdiv(2 * width, columns) for columns in (128, 64, 32)}
+    columns = next((columns for columns, count in tiles.items() if count >= card.multiprocessors), min(tiles))
+    resident = 1 if tiles[columns] <= card.multiprocessors else 2
+    depth = 64 if height + columns > 96 else 128
+    room = card.shared_memory_bytes // resident - _SPARE_SHARED_BYTES
+    stages = min(room // (2 * (height + columns) * depth), _MOST_STAGES)
+    return Config(height, columns, depth, warps=4, stages=stages, chunks=1, resident=resident)
 
 
 def config_for(kernel: str, dtype: torch.dtype, by_engine: bool, sums_biases: bool = False) -> Config:

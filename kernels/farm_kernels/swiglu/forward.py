@@ -8,10 +8,10 @@ import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import INTERPRETED, launcher
+from farm_kernels.launching import INTERPRETED, card_of, launcher
 from farm_kernels.primitives import LOG2_E
 from farm_kernels.replaying import bytes_between
-from farm_kernels.swiglu.configs import config_for
+from farm_kernels.swiglu.configs import forward_config
 from farm_kernels.swiglu.product import engine_loads, launch_product, multiply
 
 _LONGEST_ENGINE_STRIDE = 2**40  # bytes
@@ -40,7 +40,7 @@ def hidden_and_slopes(
         w1, w2 = torch.stack((w1, w2))
         distance = w1.nbytes
     by_engine = engine_loads(x, [w1, w2], w1.shape[0])
-    config = config_for("forward" if trains else "inference", x.dtype, by_engine)
+    config = forward_config(x.shape[0], w1.shape[0], x.dtype, by_engine, trains, card_of(x.device))
     first, band_stride = w2 if distance < 0 else w1, abs(distance) // x.itemsize
     outputs = (hidden, slopes if trains else None)
     launch_product(swiglu_forward, config, by_engine, x, first, band_stride, b1, b2, *outputs, int(distance < 0))
