@@ -9,7 +9,7 @@ import offline_compiler
 from farm_kernels import layernorm, linear_attention, swiglu
 
 capability = int(sys.argv[1])
-launched = offline_compiler.pretend_card(capability, locates_spills_in="swiglu")
+launched = offline_compiler.pretend_card(capability, locates_spills_in=("swiglu", "wide_scan"))
 
 
 def both_passes(function, *shapes_and_dtypes, **options):
@@ -28,6 +28,9 @@ for dtype, gate_dtype in dtypes:
     both_passes(linear_attention.chunk_gla, *[(shape, dtype)] * 3, (shape, gate_dtype))
     both_passes(linear_attention.chunk_retention, *[(shape, dtype)] * 3)
     both_passes(linear_attention.parallel_retention, *[(shape, dtype)] * 3)
+if capability == 90:  # where the heads above take the wide scan, if they are bf16
+    both_passes(linear_attention.chunk_gla, *[((1, 64, 8, 128), torch.bfloat16)] * 4)
+    both_passes(linear_attention.chunk_retention, *[((1, 64, 8, 128), torch.bfloat16)] * 3)
 bounds = torch.tensor([0, 64])
 for function in (linear_attention.chunk_gla, linear_attention.fused_recurrent_gla):
     both_passes(function, *[((1, 1024, 1, 128), torch.bfloat16)] * 4, cu_seqlens=bounds)

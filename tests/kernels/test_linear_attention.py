@@ -8,7 +8,7 @@ import torch
 
 from farm_kernels import launching
 from farm_kernels import linear_attention as ours
-from farm_kernels.linear_attention import chunk_scan, configs, decoding, reference
+from farm_kernels.linear_attention import configs, decoding, reference, scans
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
 ALLOWED = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -141,10 +141,10 @@ def test_each_sequence_has_its_own_state(name, bounds):
 @pytest.mark.parametrize("bounds", [None, [0, 530, 530, 900]])
 @pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
 def test_few_heads_and_long_sequences_run_in_spans(name, bounds, monkeypatch):
-    large_card = dataclasses.replace(chunk_scan.card_of(torch.device(DEVICE)), multiprocessors=132)
-    monkeypatch.setattr(chunk_scan, "card_of", lambda device: large_card)
+    large_card = dataclasses.replace(scans.card_of(torch.device(DEVICE)), multiprocessors=132)
+    monkeypatch.setattr(scans, "card_of", lambda device: large_card)
     launched = []
-    monkeypatch.setattr(chunk_scan.carry_over_spans, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
+    monkeypatch.setattr(scans.carry_over_spans, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
     tensors = inputs(name, t=900, h=1, states=3 if bounds else 1)
     if name in GATED:
         tensors["g"] *= 0.01
@@ -197,7 +197,7 @@ def test_what_is_not_computed_is_refused_by_name(name, argument):
 
 
 def test_fused_chunk_never_splits(monkeypatch):
-    monkeypatch.setattr(chunk_scan, "carry_over_spans", None)
+    monkeypatch.setattr(scans, "carry_over_spans", None)
     assert_right("fused_chunk_gla", inputs("fused_chunk_gla", b=1, t=600, h=1))
 
 
@@ -334,5 +334,49 @@ def test_a_cuda_graph_replays_the_same_bits(name):
 def test_the_copy_engines_coordinates_in_the_interpreter(monkeypatch):
     hopper = dataclasses.replace(launching.card_of(torch.device(DEVICE)), is_hopper_or_later=True)
     monkeypatch.setattr(launching, "card_of", lambda device: hopper)
-    monkeypatch.setattr(chunk_scan, "config_for", lambda *_: configs.Config(16, 16, 4, 2, by_engine=True))
+    monkeypatch.setattr(scans, "config_for", lambda *_: configs.Config(16, 16, 4, 2, by_engine=True))
     assert_right("chunk_gla", inputs("chunk_gla", b=2, t=45, k=24, v=20, states=2))
+
+
+@pytest.fixture
+def wide(monkeypatch):
+    """Makes inputs whose heads are so many tiles wide, and checks that they took the wide scan."""
+    tile, taken = 128 if DEVICE == "cuda" else 16, []
+    card = dataclasses.replace(launching.card_of(torch.device(DEVICE)), multiprocessors=132)
+    monkeypatch.setattr(scans, "card_of", lambda device: card)
+    if DEVICE != "cuda":
+        monkeypatch.setattr(launching, "card_of", lambda device: dataclasses.replace(card, is_hopper_or_later=True))
+        small = configs.Config(tile, tile, 4, 3, by_engine=True)
+        monkeypatch.setattr(
+            scans, "wide_config", lambda k, *_, **__: dataclasses.replace(small, tiles=1 + (k.shape[3] > tile))
+        )
+    elif not card.has_hoppers_shared_memory or card.has_tensor_memory:
+        pytest.skip("needs Hopper, or the interpreter")
+    monkeypatch.setattr(scans.wide_scan, "pre_run_hooks", [lambda *_, **__: taken.append(None)])
+    yield lambda name, keys, values, **others: inputs(name, k=int(keys * tile), v=int(values * tile), **others)
+    assert taken
+
+
+@pytest.mark.parametrize(("keys", "values"), [(1, 2), (1.5, 1.25), (2.5, 0.75)])
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_wide_heads(wide, name, keys, values):
+    assert_right(name, wide(name, keys, values, b=2, t=70, h=1 + (keys == 1), states=2), scale=-0.3)
+
+
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_wide_heads_run_in_spans(wide, name, monkeypatch):
+    launched = []
+    monkeypatch.setattr(scans.carry_over_spans, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
+    tensors = wide(name, 2, 1, t=600 if DEVICE == "cuda" else 300, h=1, states=1)
+    if name in GATED:
+        tensors["g"] *= 0.01
+    assert_right(name, tensors)
+    assert len(launched) >= 3
+
+
+@pytest.mark.parametrize("gate", [-5, -1e30, -math.inf])
+def test_strong_gates_in_one_chunk_of_a_wide_head(wide, gate):
+    tensors = wide("chunk_gla", 2, 1, t=130, h=1, states=1)
+    tensors["g"] *= 0.1
+    tensors["g"][:, 64 : 96 if gate == -5 else 65, :, 3:] = gate
+    assert_right("chunk_gla", tensors)

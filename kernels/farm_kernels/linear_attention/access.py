@@ -84,6 +84,21 @@ def store_state(target: tl.tensor, place: tl.tuple, K: tl.constexpr, V: tl.const
 
 
 @triton.jit
+def chunk_at(whole: tl.tuple, step: tl.tensor, CHUNK: tl.constexpr, REVERSE: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """Of the span whose place is `whole`: the place of a step's chunk, and its number."""
+    chunk = tl.cdiv(whole[3], CHUNK) - 1 - step if REVERSE else step
+    tokens = tl.minimum(whole[3] - chunk * CHUNK, CHUNK)
+    return (whole[0], whole[1], whole[2] + chunk * CHUNK, tokens, whole[4], whole[5]), chunk
+
+
+@triton.jit
+def store_output(
+    target: tl.tensor, output: tl.tuple, place: tl.tuple, value: tl.tensor, V: tl.constexpr, o: tl.tensor
+) -> None:
+    store_tokens(target, (output[0], output[1], place[2], place[3], place[4], place[5]), value, V, o.T)
+
+
+@triton.jit
 def _coordinates(place: tl.tuple, column: tl.tensor) -> list[tl.tensor]:
     sequence, _, offset, _, head, _ = place
     return [sequence.to(tl.int32), tl.cast(offset, tl.int32), head, tl.cast(column, tl.int32)]

@@ -1,6 +1,6 @@
 """The tile sizes of each kernel. They are chosen, not autotuned, so that a first call compiles only what it runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -14,6 +14,7 @@ class Config:
     warps: int
     stages: int
     by_engine: bool = False
+    tiles: int = 1  # of `keys` each, that a program of the wide scan holds
 
     @property
     def resident(self) -> int:
@@ -26,10 +27,25 @@ _ROOMY = {
     "gated": Config(128, 128, 8, 3, by_engine=True),
     "gated with states": Config(128, 128, 8, 2, by_engine=True),
     "states": Config(128, 128, 8, 3, by_engine=True),
+    "operands": Config(64, 64, 4, 3, by_engine=True),
     "gradients": Config(64, 64, 4, 2),
+    "gradients of wide values": Config(64, 64, 4, 3),  # with two stages, no load overlaps a product
     "retention": Config(128, 128, 8, 3, by_engine=True),
     "parallel": Config(128, 128, 8, 3),
 }
+_WIDE = Config(128, 128, 8, 3, by_engine=True, tiles=2)
+
+
+def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | None:
+    """For the wide scan, if that is the one to take. Retention repeats little work for each block of values."""
+    card, key_size, value_size = card_of(k.device), k.shape[-1], v.shape[-1]
+    if k.dtype != torch.bfloat16 or not card.has_hoppers_shared_memory or card.has_tensor_memory:
+        return None
+    if 2 * key_size <= _WIDE.keys or 2 * value_size <= _WIDE.values:  # its tiles would be half empty
+        return None
+    if key_size > _WIDE.keys:
+        return _WIDE
+    return replace(_WIDE, tiles=1) if is_gated and value_size > _WIDE.values else None
 
 
 def chunk_size(dtype: torch.dtype) -> int:
@@ -46,7 +62,8 @@ def config_for(kernel: str, k: torch.Tensor, v: torch.Tensor, g: torch.Tensor | 
     elif not card.has_hoppers_shared_memory:
         config = Config(64 if kernel == "gradients" or (g is not None and g.itemsize > 2) else 128, 64, 4, 2)
     else:
-        config = _ROOMY[kernel]
+        is_wide = kernel == "gradients" and v.shape[-1] > _WIDE.values
+        config = _ROOMY["gradients of wide values" if is_wide else kernel]
     keys, values = (
         min(max(next_power_of_2(tokens.shape[-1]), 16), most) for tokens, most in ((k, config.keys), (v, config.values))
     )

@@ -63,7 +63,7 @@ def gated_step(
     # No else, and no product with v inside: Triton 3.6's ptxas may set a descriptor in one arm and use it in the other.
     if not is_mild(half_total):
         gates = finite(g)
-        scores = _masked(_exact_scores(q, k, gates, REVERSE, PRECISION) * (scale if REVERSE else 1), REVERSE, PRECISION)
+        scores = _masked(exact_scores(q, k, gates, REVERSE, PRECISION) * (scale if REVERSE else 1), REVERSE, PRECISION)
         queries = operand(q * edge_decay(gates, not REVERSE, PRECISION), PRECISION)
         keys = _entering(k, gates, scale, REVERSE, PRECISION)
         when_read = tl.full(when_read.shape, 1, tl.float32)
@@ -75,9 +75,7 @@ def gated_step(
 
 
 @triton.jit
-def _exact_scores(
-    q: tl.tensor, k: tl.tensor, g: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr
-) -> tl.tensor:
+def exact_scores(q: tl.tensor, k: tl.tensor, g: tl.tensor, REVERSE: tl.constexpr, PRECISION: tl.constexpr) -> tl.tensor:
     CHUNK: tl.constexpr = q.shape[1]
     scores = product(k.T, q, None, PRECISION)  # only its diagonal is kept
     half = 1

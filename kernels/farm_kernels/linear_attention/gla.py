@@ -13,10 +13,10 @@ from torch import Tensor
 from farm_kernels.arguments import require_tensor
 from farm_kernels.launching import launcher
 from farm_kernels.linear_attention import chunk_gradients, recurrent
-from farm_kernels.linear_attention.chunk_scan import Scan
 from farm_kernels.linear_attention.configs import chunk_size
 from farm_kernels.linear_attention.dispatch import attend
 from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse
+from farm_kernels.linear_attention.scans import scan_of
 from farm_kernels.linear_attention.sequences import Sequences
 from farm_kernels.replaying import once_differentiable, replayed
 
@@ -154,7 +154,7 @@ def _forward(
     wanted_final = final if wants_final else None
     if schedule == "fused_recurrent":
         return recurrent.outputs((q, k, v, g), initial, wanted_final, sequences, scale), final
-    return Scan(k, v, g, initial, sequences, scale, schedule == "chunk").outputs(q, wanted_final), final
+    return scan_of((q, k, v, g), initial, sequences, scale, schedule == "chunk").outputs(wanted_final), final
 
 
 @launcher(
@@ -187,8 +187,9 @@ def _backward(
         shape = (sequences.slots(chunk_size(q.dtype)), *q.shape[2:], v.shape[3])
         dtype = torch.bfloat16 if q.dtype == torch.bfloat16 else torch.float32
         states, state_gradients = (q.new_empty(shape, dtype=dtype) for _ in range(2))
-        Scan(k, v, g, initial, sequences, scale, schedule == "chunk").record_states(states)
-        flowing_back = Scan(q, do, g, dfinal, sequences, scale, schedule == "chunk", reverse=True)
-        dv = flowing_back.outputs(k, wanted_dinitial, state_gradients)
+        scan = scan_of((q, k, v, g), initial, sequences, scale, schedule == "chunk")
+        scan.record_states(states)
+        dv = scan.flowing_back(do, dfinal).outputs(wanted_dinitial, state_gradients)
+        del scan  # and its decayed operands, whose memory the gradients can take
         dq, dk, dg = chunk_gradients.key_gradients((q, k, v, g), do, states, state_gradients, sequences, scale)
     return dq, dk, dv, dg, dinitial

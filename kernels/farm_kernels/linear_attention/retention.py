@@ -10,10 +10,10 @@ from torch import Tensor
 
 from farm_kernels.launching import launcher
 from farm_kernels.linear_attention import parallel, recurrent
-from farm_kernels.linear_attention.chunk_scan import Scan
 from farm_kernels.linear_attention.dispatch import attend
 from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse, transposed
 from farm_kernels.linear_attention.reference import retention_gates
+from farm_kernels.linear_attention.scans import scan_of
 from farm_kernels.linear_attention.sequences import Sequences
 from farm_kernels.replaying import once_differentiable, replayed
 
@@ -178,5 +178,5 @@ def _retain(
     wanted_final = final if wants_final else None
     if schedule == "fused_recurrent":
         return recurrent.outputs((q, k, v, None), initial, wanted_final, sequences, scale, reverse), final
-    scan = Scan(k, v, None, initial, sequences, scale, may_split=schedule == "chunk", reverse=reverse)
-    return scan.outputs(q, wanted_final), final
+    scan = scan_of((q, k, v, None), initial, sequences, scale, may_split=schedule == "chunk", reverse=reverse)
+    return scan.outputs(wanted_final), final

@@ -31,7 +31,7 @@ def retention_output(
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
     scores = product(k, q, None, PRECISION) * weights
-    decay = _edge_decay(gate, tokens, scale, k.shape[0], not REVERSE)
+    decay = retention_edge_decay(gate, tokens, scale, k.shape[0], not REVERSE)
     return product(v, scores, product(state, q, None, PRECISION) * decay, PRECISION)
 
 
@@ -46,12 +46,12 @@ def retention_state_step(
     REVERSE: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    decay = _edge_decay(gate, tokens, scale, k.shape[0], REVERSE)
+    decay = retention_edge_decay(gate, tokens, scale, k.shape[0], REVERSE)
     return product(v * decay, k, state * exp(gate * tokens), PRECISION)
 
 
 @triton.jit
-def _edge_decay(
+def retention_edge_decay(
     gate: tl.tensor, tokens: tl.tensor, scale: tl.tensor, CHUNK: tl.constexpr, FROM_START: tl.constexpr
 ) -> tl.tensor:
     token = tl.arange(0, CHUNK)[None, :]

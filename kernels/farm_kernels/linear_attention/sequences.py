@@ -35,9 +35,10 @@ class Sequences:
         return self.length // span + self.count
 
     def new_output(self, like: torch.Tensor, parts: int = 1) -> torch.Tensor:
-        """Several parts are fp32, to be summed. Tokens that `cu_seqlens` leaves out get zeros."""
+        """Several parts are to be summed, and could overflow fp16. Tokens that `cu_seqlens` leaves out get zeros."""
         make = like.new_empty if self.bounds is None else like.new_zeros
-        return make(like.shape) if parts == 1 else make((parts, *like.shape), dtype=torch.float32)
+        dtype = torch.float32 if like.dtype == torch.float16 else like.dtype
+        return make(like.shape) if parts == 1 else make((parts, *like.shape), dtype=dtype)
 
 
 def sum_of_parts(output: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

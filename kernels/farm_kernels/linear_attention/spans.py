@@ -8,7 +8,7 @@ and the program's first key and value. Each walk takes and returns the state as 
 import triton
 import triton.language as tl
 
-from farm_kernels.linear_attention.access import load_tokens, store_state, store_tokens
+from farm_kernels.linear_attention.access import chunk_at, load_tokens, store_output, store_state
 from farm_kernels.linear_attention.decay import centred_exponents, exp, finite
 from farm_kernels.linear_attention.gated_steps import fast_operands, fast_step, gated_state_step, gated_step
 from farm_kernels.linear_attention.retention_steps import retention_output, retention_state_step, retention_weights
@@ -35,7 +35,7 @@ def walk_retention(
     weights = retention_weights(gate, scale, CHUNK, REVERSE)
     turned = state.T
     for step in tl.range(tl.cdiv(whole[3], CHUNK), num_stages=STAGES):
-        place, _chunk = _chunk_at(whole, step, CHUNK, REVERSE)
+        place, _chunk = chunk_at(whole, step, CHUNK, REVERSE)
         k = load_tokens(k_source, place, key, K, CHUNK, BK)
         v = load_tokens(v_source, place, value, V, CHUNK, BV).T
         if q_source is not None:
@@ -43,7 +43,7 @@ def walk_retention(
             o = retention_output(q, k, v, gate, weights, place[3], turned, scale, REVERSE, PRECISION)
         turned = retention_state_step(k, v, gate, place[3], turned, scale, REVERSE, PRECISION)
         if q_source is not None:
-            _store_output(o_target, output, place, value, V, o)
+            store_output(o_target, output, place, value, V, o)
     return turned.T
 
 
@@ -69,7 +69,7 @@ def walk_mildly_gated(
     owed, strongest = tl.zeros([BK], tl.float32), tl.zeros([BK], tl.float32)
     turned = state.T
     for step in tl.range(tl.cdiv(whole[3], CHUNK), num_stages=STAGES):
-        place, chunk = _chunk_at(whole, step, CHUNK, REVERSE)
+        place, chunk = chunk_at(whole, step, CHUNK, REVERSE)
         if states_target is not None:
             entering = (turned * exp(owed)[None, :]).T
             store_state(states_target, ((first_chunk + chunk) * whole[5] + whole[4], key, value), K, V, entering)
@@ -82,7 +82,7 @@ def walk_mildly_gated(
         v = load_tokens(v_source, place, value, V, CHUNK, BV).T
         o, turned = fast_step(operands, v, turned, scale, REVERSE, PRECISION)
         owed, strongest = half_total, tl.minimum(strongest, half_total)
-        _store_output(o_target, output, place, value, V, o)
+        store_output(o_target, output, place, value, V, o)
     return (turned * exp(owed)[None, :]).T, strongest
 
 
@@ -107,7 +107,7 @@ def walk_gated(
     span_decay = tl.zeros([BK], tl.float32)
     # Hoisted out of the loop, the exact form's masks would push the fast form's values out of the registers.
     for step in tl.range(tl.cdiv(whole[3], CHUNK), num_stages=STAGES, disable_licm=q_source is not None):
-        place, chunk = _chunk_at(whole, step, CHUNK, REVERSE)
+        place, chunk = chunk_at(whole, step, CHUNK, REVERSE)
         if states_target is not None:
             store_state(states_target, ((first_chunk + chunk) * whole[5] + whole[4], key, value), K, V, state)
         k = load_tokens(k_source, place, key, K, CHUNK, BK).T
@@ -116,25 +116,10 @@ def walk_gated(
             q = load_tokens(q_source, place, key, K, CHUNK, BK).T
             g = load_tokens(g_source, place, key, K, CHUNK, BK).T
             o, state = gated_step(q, k, v, g, state, scale, REVERSE, PRECISION)
-            _store_output(o_target, output, place, value, V, o)
+            store_output(o_target, output, place, value, V, o)
         else:
             g = finite(load_tokens(g_source, place, key, K, CHUNK, BK).T)
             total = tl.sum(g.to(tl.float32), 1)
             span_decay += total
             state = gated_state_step(k, v, g, total, state, scale, REVERSE, PRECISION)
     return state, span_decay
-
-
-@triton.jit
-def _chunk_at(whole: tl.tuple, step: tl.tensor, CHUNK: tl.constexpr, REVERSE: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """Its place, and its number in the span."""
-    chunk = tl.cdiv(whole[3], CHUNK) - 1 - step if REVERSE else step
-    tokens = tl.minimum(whole[3] - chunk * CHUNK, CHUNK)
-    return (whole[0], whole[1], whole[2] + chunk * CHUNK, tokens, whole[4], whole[5]), chunk
-
-
-@triton.jit
-def _store_output(
-    target: tl.tensor, output: tl.tuple, place: tl.tuple, value: tl.tensor, V: tl.constexpr, o: tl.tensor
-) -> None:
-    store_tokens(target, (output[0], output[1], place[2], place[3], place[4], place[5]), value, V, o.T)

@@ -1,0 +1,141 @@
+"""Launching a scan. Every chunked pass, forward or backward, is one.
+
+With few heads and long sequences there are too few programs, so sequences are cut into spans. One pass finds
+what each span adds to the state, a small one carries the state over the spans, and then the spans run in parallel.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from farm_kernels.launching import INTERPRETED, card_of, cdiv
+from farm_kernels.linear_attention.access import (
+    engine_serves,
+    state_source,
+    token_source,
+)
+from farm_kernels.linear_attention.chunk_scan import carry_over_spans, chunk_scan
+from farm_kernels.linear_attention.configs import Config, chunk_size, config_for, wide_config
+from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
+from farm_kernels.linear_attention.tiles import precision_of
+from farm_kernels.linear_attention.wide_operands import wide_operands
+from farm_kernels.linear_attention.wide_scan import wide_scan
+from farm_kernels.replaying import launch
+
+_FEWEST_CHUNKS_IN_SPAN = 4
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Keys and values entering a state that decays by `g`, or with no `g`, as retention does. `scan_of` makes one."""
+
+    q: torch.Tensor
+    k: torch.Tensor
+    v: torch.Tensor
+    g: torch.Tensor | None  # in a wide scan, this and q, k and `scores` are those of `Operands`
+    initial: torch.Tensor | None
+    sequences: Sequences
+    scale: float
+    may_split: bool
+    reverse: bool
+    wide: Config | None
+    scores: torch.Tensor | None = None
+
+    def flowing_back(self, do: torch.Tensor, dfinal: torch.Tensor | None) -> "Scan":
+        """The scan whose outputs are the gradients of v."""
+        return replace(self, q=self.k, k=self.q, v=do, initial=dfinal, reverse=True)
+
+    def outputs(self, final: torch.Tensor | None = None, states: torch.Tensor | None = None) -> torch.Tensor:
+        """Also fills in the final state, and the state on entering each chunk, if they are given."""
+        kernel = "retention" if self.g is None else "gated" if states is None else "gated with states"
+        config = self.wide or config_for(kernel, self.k, self.v, self.g)
+        o = self.sequences.new_output(self.v, parts=cdiv(self.k.shape[-1], config.tiles * config.keys))
+        self._run(config, final, q=self.q, o=o, states=states)
+        return sum_of_parts(o, self.v)
+
+    def record_states(self, states: torch.Tensor) -> None:
+        self._run(self._states_config(), None, states=states)
+
+    def _states_config(self) -> Config:
+        """With no outputs, a program need not see all keys."""
+        if self.wide:
+            return replace(self.wide, tiles=1)
+        return config_for("retention" if self.g is None else "states", self.k, self.v, self.g)
+
+    def _run(self, config: Config, final: torch.Tensor | None, **tensors: torch.Tensor | None) -> None:
+        chunk, length = chunk_size(self.k.dtype), self.sequences.length
+        room = config.resident * card_of(self.k.device).multiprocessors
+        spans_wanted = max(1, room // (self.sequences.count * self._programs_in_span(config)))
+        span = max(cdiv(length, chunk * spans_wanted), _FEWEST_CHUNKS_IN_SPAN) * chunk
+        if self.may_split and length > 2 * span:  # with fewer spans, the extra pass costs more than it gains
+            self._launch(config, span, initial=self._span_starts(span, final), **tensors)
+        else:
+            self._launch(config, (length // chunk + 1) * chunk, initial=self.initial, final=final, **tensors)
+
+    def _programs_in_span(self, config: Config) -> int:
+        heads, key_size, value_size = *self.k.shape[2:], self.v.shape[3]
+        return heads * cdiv(key_size, config.tiles * config.keys) * cdiv(value_size, config.values)
+
+    def _span_starts(self, span: int, final: torch.Tensor | None) -> torch.Tensor:
+        heads, key_size, value_size = shape = (*self.k.shape[2:], self.v.shape[3])
+        states = self.k.new_empty((self.sequences.slots(span), *shape), dtype=torch.float32)
+        decays = states.new_empty(states.shape[:-1])
+        self._launch(self._states_config(), span, final=states, decays=decays)
+        launch(
+            carry_over_spans,
+            (self.sequences.count * heads * cdiv(key_size * value_size, 512),),
+            *(states, decays, self.initial, final, *self.sequences.arguments, span, *shape, 512, self.reverse),
+        )
+        return states
+
+    def _launch(
+        self,
+        config: Config,
+        span: int,
+        q: torch.Tensor | None = None,
+        o: torch.Tensor | None = None,
+        initial: torch.Tensor | None = None,
+        final: torch.Tensor | None = None,
+        states: torch.Tensor | None = None,
+        decays: torch.Tensor | None = None,
+    ) -> None:
+        batch, _, heads, key_size = self.k.shape
+        chunk = chunk_size(self.k.dtype)
+        by_engine = config.by_engine and engine_serves((q, self.k, self.v, self.g), self.sequences.bounds)
+        keyed = [token_source(one, chunk, config.keys, by_engine) for one in (q, self.k)]
+        valued = (token_source(one, chunk, config.values, by_engine) for one in (self.v, o))
+        if self.wide:
+            kernel, last = wide_scan, config.tiles
+            decaying = [self.g, token_source(None if q is None else self.scores, chunk, chunk, by_engine)]
+        else:
+            # With Triton 3.6 on Hopper, the fast walk's outputs come out wrong in TF32.
+            kernel, last = chunk_scan, self.k.dtype == torch.bfloat16 or INTERPRETED
+            decaying = [token_source(self.g, chunk, config.keys, by_engine)]
+        launch(
+            kernel,
+            (self.sequences.slots(span) * self._programs_in_span(config),),
+            *(*keyed, *decaying, *valued, state_source(states, config.keys, config.values, by_engine)),
+            *(initial, final, decays, *self.sequences.arguments, span, batch, self.scale),
+            *(heads, key_size, self.v.shape[3], chunk, config.keys, config.values, self.reverse),
+            *(precision_of(self.k.dtype), config.stages, last),
+            num_warps=config.warps,
+        )
+
+
+def scan_of(
+    inputs: tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None],
+    initial: torch.Tensor | None,
+    sequences: Sequences,
+    scale: float,
+    may_split: bool,
+    reverse: bool = False,
+) -> Scan:
+    """The wide scan has no registers for pointers, so it needs the engine."""
+    q, k, v, g = inputs
+    wide = wide_config(k, v, is_gated=g is not None) if engine_serves(inputs, sequences.bounds) else None
+    if wide is None:
+        return Scan(q, k, v, g, initial, sequences, scale, may_split, reverse, None)
+    # In reverse the keys are the later tokens.
+    made = wide_operands(*((k, q) if reverse else (q, k)), g, sequences, scale)
+    q, k = (made.k, made.q) if reverse else (made.q, made.k)
+    return Scan(q, k, v, made.decays, initial, sequences, scale, may_split, reverse, wide, made.scores)
