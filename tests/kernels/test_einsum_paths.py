@@ -160,3 +160,10 @@ def test_generated_source_can_be_inspected_and_holds_nothing_of_the_spec():
     first = kernel("c(w + os[c]),ck->kw", "os")
     assert "tl.dot(" in inspect.getsource(first.fn)
     assert kernel("X(Y + exec[X]),XZ->ZY", "exec") is first
+
+
+def test_a_long_sum_is_split_over_several_waves_if_its_tiles_fill_half_of_one(monkeypatch):
+    monkeypatch.setattr(running, "card_of", lambda _: launching.Card(132, 227 * 1024, True))
+    a, b = (torch.empty(12_000, side, dtype=torch.half, device="meta") for side in (3072, 768))
+    product = running.prepare("mk,mn->kn", a, b, None, {})[1].plan.product
+    assert product.programs < 132 < product.programs * product.config.splits

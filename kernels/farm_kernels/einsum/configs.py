@@ -23,6 +23,7 @@ _DEEPEST_HELD = 128  # a sum with look-ups that is this short takes one step, so
 _SIDES = (256, 128, 64, 32, 16)
 _LARGEST_AREA = 128 * 256  # 128 accumulators for each thread of 8 warps
 _MOST_STAGES = 6
+_MOST_SPLITS_OVER_WAVES, _FEWEST_STEPS_OVER_WAVES = 5, 32
 _RESERVED_BYTES = 512  # for barriers
 _BYTES_BETWEEN_PROGRAMS = 1024
 
@@ -190,7 +191,7 @@ def _depth(work: Work, breadth: int) -> int:
 def configs_for(work: Work, cut: Cut, forced: Overrides) -> Iterator[Config]:
     """With the sum whole, and split to fill the card; with a program for each tile, and with persistent ones."""
     filling = max(1, min(work.card.multiprocessors // cut.tiles, cut.steps // 2))
-    for wanted in _choices(forced.splits, sorted({1, filling})):
+    for wanted in _choices(forced.splits, sorted({1, filling, *_splits_over_waves(work, cut)})):
         splits = cdiv(cut.steps, cdiv(cut.steps, wanted))  # so that none is empty
         waves = count_waves(work, cut, splits)
         may_persist = waves > 1 and (cut.is_by_engine or _can_hold_left(work, cut))
@@ -198,6 +199,12 @@ def configs_for(work: Work, cut: Cut, forced: Overrides) -> Iterator[Config]:
         for persistent in persistences if splits == 1 else [False]:
             for resident in _choices(forced.resident, _residencies(work, cut, waves, persistent)):
                 yield _config(work, cut, splits, persistent, resident, forced)
+
+
+def _splits_over_waves(work: Work, cut: Cut) -> range:
+    """Where tiles fill a little over half a wave, or a little over one, shorter programs would fill several."""
+    is_few = work.card.multiprocessors // 3 < cut.tiles < 2 * work.card.multiprocessors
+    return range(2, min(_MOST_SPLITS_OVER_WAVES, cut.steps // _FEWEST_STEPS_OVER_WAVES) + 1 if is_few else 0)
 
 
 def count_waves(work: Work, cut: Cut, splits: int) -> int:

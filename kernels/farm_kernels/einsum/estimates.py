@@ -39,6 +39,8 @@ def estimate_ns(work: Work, cut: Cut, config: Config) -> float:
     start = _START_NS + (_ENGINE_START_NS if has_engine else 0)
     if config.splits > 1:
         end = cut.area * 4 / _LAST_PARTIAL_BYTES + _REDUCTION_NS
+        # The terms above cover one wave's partial results. Those of the others are stored and read too.
+        end += (waves - 1) * cut.area * 4 * (1 / _LAST_PARTIAL_BYTES + work.card.multiprocessors / _MEMORY_BYTES)
     else:
         end = cut.area * work.itemsize / _LAST_BYTES
     return start + math.hypot(busy, work.bytes / _MEMORY_BYTES) + end
