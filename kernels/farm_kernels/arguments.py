@@ -23,6 +23,8 @@ def require_tensor(
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dtype not in dtypes:
         raise ValueError(f"{name} has dtype {tensor.dtype}; it must be {' or '.join([str(one) for one in dtypes])}")
+    if tensor.layout != torch.strided:
+        raise ValueError(f"{name} has the layout {tensor.layout}; pass {name}.to_dense()")
     if shape is not None and not _fits(tensor.shape, shape):
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}; it must be [{', '.join([str(one) for one in shape])}]"

@@ -1,6 +1,7 @@
 """What every family needs to launch Triton kernels: facts about the card, and a way through torch.compile."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
@@ -54,6 +55,11 @@ def copy_engine_serves(tensors: Sequence[torch.Tensor]) -> bool:
     if tensors[0].is_cuda:
         ensure_context()
     return True
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    """A contiguous tensor's own may be anything on an axis of size 1."""
+    return [math.prod(shape[number + 1 :]) for number in range(len(shape))]
 
 
 def launcher(

@@ -67,6 +67,14 @@ def test_a_large_mean_does_not_drown_the_spread(width):
     assert_right((x.detach() + 40000).requires_grad_(), weight, bias)
 
 
+@pytest.mark.parametrize("width", [1000, 1600, 20000])
+def test_a_row_of_a_masks_fill_has_the_gradients_of_any_constant_row(width):
+    _, weight, bias = inputs(2, width)
+    filled, zeros = (torch.full((2, width), one, device=DEVICE, requires_grad=True) for one in (-3e38, 0.0))
+    dy = randn(2, width)
+    assert all(map(torch.equal, *(results(layer_norm, (x, weight, bias), dy) for x in (filled, zeros))))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_constant_row_gives_the_bias(dtype):
     _, weight, bias = inputs(3, 760, dtype=dtype)

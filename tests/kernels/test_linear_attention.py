@@ -380,3 +380,12 @@ def test_strong_gates_in_one_chunk_of_a_wide_head(wide, gate):
     tensors["g"] *= 0.1
     tensors["g"][:, 64 : 96 if gate == -5 else 65, :, 3:] = gate
     assert_right("chunk_gla", tensors)
+
+
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_the_engine_takes_any_stride_on_an_axis_of_size_1(wide, name):
+    def oddly_strided(tensor):
+        return tensor.as_strided(tensor.shape, (*tensor.stride()[:2], 1, 1))
+
+    tensors = {part: oddly_strided(one) for part, one in wide(name, 2, 1, t=5, h=1).items()}
+    assert_right(name, tensors, {"o": oddly_strided(randn(*tensors["v"].shape, dtype=MAIN))})

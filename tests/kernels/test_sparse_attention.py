@@ -182,3 +182,8 @@ def test_large_inputs_are_right_and_the_same_every_time(size):
         return o, *torch.autograd.grad(o, leaves, inputs[0].detach())
 
     assert_replays_the_same_bits(both_passes)
+
+
+def test_a_mask_in_a_sparse_layout_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"mask\.to_dense\(\)"):
+        Pattern.from_mask(torch.eye(4, dtype=torch.bool, device=DEVICE).to_sparse())

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from farm_kernels.einsum import configs
 from farm_kernels.einsum.tiles import VECTOR_BYTES, Access, Means, Span, can_realign, span_of
-from farm_kernels.einsum.views import Axis, Extents, View, dense_strides, merge_letters
-from farm_kernels.launching import cdiv
+from farm_kernels.einsum.views import Axis, Extents, View, merge_letters
+from farm_kernels.launching import cdiv, dense_strides
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from farm_kernels.einsum.reduction import add_partials
 from farm_kernels.einsum.repacking import Repack
 from farm_kernels.einsum.spec import parse
 from farm_kernels.einsum.tiles import Access
-from farm_kernels.einsum.views import Memory, dense_strides, view_of
-from farm_kernels.launching import Card, card_of
+from farm_kernels.einsum.views import Memory, view_of
+from farm_kernels.launching import Card, card_of, dense_strides
 from farm_kernels.replaying import descriptor, is_aligned, launch
 from farm_kernels.replaying.torch_internals import ensure_context
 

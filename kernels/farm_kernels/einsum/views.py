@@ -102,10 +102,6 @@ def view_of(indices: Sequence[Index], memory: Memory, extents: Extents, tables: 
     return View(tuple(sorted(axes, key=lambda axis: -axis.stride)), memory.is_aligned)
 
 
-def dense_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[number + 1 :]) for number in range(len(shape))]
-
-
 def merge_letters(extents: Extents, views: Sequence[View]) -> tuple[dict[str, int], list[View]]:
     """Makes one letter of any two that follow each other in the memory of every view that has either."""
     mentioned = {letter for view in views for letter in view.mentions}

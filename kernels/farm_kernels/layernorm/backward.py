@@ -16,6 +16,7 @@ from farm_kernels.layernorm.tiles import (
     STREAMED_BLOCK,
     WIDEST_RESIDENT_ROW,
     as_rows,
+    load_offset_tile,
     load_parameter,
     load_tile,
     threads_to_a_row,
@@ -118,7 +119,7 @@ def _stages(bytes_per_stage: int, card: Card) -> int:
     return min(4, 1 + room // bytes_per_stage)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def layer_norm_backward(
     x_ptr: tl.tensor,
     dy_ptr: tl.tensor,
@@ -163,7 +164,7 @@ def layer_norm_backward(
         new_sums: tl.tuple = ()
         for index in tl.static_range(CHUNKS):
             columns = index * CHUNK + in_chunk
-            normal = (load_tile(x_ptr + row * x_stride, live, columns, width) - origin - mean) * rstd
+            normal = (load_offset_tile(x_ptr + row * x_stride, live, columns, width, origin) - mean) * rstd
             dy = load_tile(dy_ptr + row * dy_stride, live, columns, width)
             new_sums += ((sums[index][0] + dy * normal, sums[index][1] + dy),)
             dy *= weights[index] if HOLD_WEIGHT else load_parameter(weight_ptr, columns, width, 1.0)
@@ -187,7 +188,7 @@ def layer_norm_backward(
             _store_partial(own_partial, index * CHUNK + in_chunk, width, sums[index][0], sums[index][1])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def layer_norm_row_means(
     x_ptr: tl.tensor,
     dy_ptr: tl.tensor,
@@ -208,13 +209,13 @@ def layer_norm_row_means(
     for start in range(0, width, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         dy = load_tile(dy_ptr + row * dy_stride, live, columns, width) * load_parameter(weight_ptr, columns, width, 1.0)
-        slope += dy * ((load_tile(x_ptr + row * x_stride, live, columns, width) - origin - mean) * rstd)
+        slope += dy * ((load_offset_tile(x_ptr + row * x_stride, live, columns, width, origin) - mean) * rstd)
         level += dy
     tl.store(means_ptr + 2 * row, tl.sum(slope) / width)
     tl.store(means_ptr + 2 * row + 1, tl.sum(level) / width)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["programs"])
 def layer_norm_sum_partials(
     partial_ptr: tl.tensor,
     dw_ptr: tl.tensor,

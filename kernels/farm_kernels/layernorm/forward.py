@@ -74,7 +74,7 @@ def config_for(rows: int, width: int, element_bytes: int, card: Card) -> Config:
     return Config(tile_rows, threads * vector, tile_rows * threads // 32, preloads)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def layer_norm_forward(
     x_ptr: tl.tensor,
     weight_ptr: tl.tensor,
@@ -121,7 +121,7 @@ def layer_norm_forward(
     _store_statistics(statistics_ptr, row, live, origin, mean, rstd)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def layer_norm_forward_streamed(
     x_ptr: tl.tensor,
     weight_ptr: tl.tensor,

@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from farm_kernels.launching import copy_engine_serves
+from farm_kernels.launching import copy_engine_serves, dense_strides
+from farm_kernels.primitives import HAS_ASSEMBLY
 from farm_kernels.replaying import descriptor
 
 Source: TypeAlias = torch.Tensor | TensorDescriptor | None
@@ -27,7 +28,7 @@ def token_source(tensor: torch.Tensor | None, tokens: int, columns: int, by_engi
     if tensor is None or not by_engine:
         return tensor
     tensor = tensor.flatten(0, -4)
-    return descriptor(tensor, tensor.shape, tensor.stride(), [1, tokens, 1, columns])
+    return descriptor(tensor, tensor.shape, dense_strides(tensor.shape), [1, tokens, 1, columns])
 
 
 def state_source(tensor: torch.Tensor | None, keys: int, values: int, by_engine: bool) -> Source:
@@ -35,7 +36,7 @@ def state_source(tensor: torch.Tensor | None, keys: int, values: int, by_engine:
     if tensor is None or not by_engine:
         return tensor
     tensor = tensor.flatten(0, 1)
-    return descriptor(tensor, tensor.shape, tensor.stride(), [1, keys, values])
+    return descriptor(tensor, tensor.shape, dense_strides(tensor.shape), [1, keys, values])
 
 
 @triton.jit
@@ -63,6 +64,14 @@ def store_tokens(target: tl.tensor, place: tl.tuple, column: tl.tensor, WIDTH: t
     else:
         pointers, inside = _token_pointers(target, place, column, WIDTH, tile.shape[0], tile.shape[1])
         tl.store(pointers, tile, inside)
+
+
+@triton.jit
+def finish_stores(target: tl.tensor) -> None:
+    """Before the same places are written again. Triton waits only until the engine has read what it is to store."""
+    if HAS_ASSEMBLY and isinstance(target, tl.tensor_descriptor):
+        tl.inline_asm_elementwise("cp.async.bulk.wait_group 0; mov.u32 $0, 0;", "=r", [], tl.int32, False, 1)
+    tl.debug_barrier()
 
 
 @triton.jit

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from farm_kernels.linear_attention.access import (
+    finish_stores,
     load_state,
     load_tokens,
     store_state,
@@ -70,7 +71,8 @@ def chunk_scan(
             if final_ptr is not None:
                 store_state(final_ptr, own_state, K, V, tried)
             is_done = is_mild(strongest)
-            tl.debug_barrier()  # a second walk writes to the same places, from other threads
+            if not is_done:
+                finish_stores(o_target)
     if not is_done:
         state = _initial_state(initial_ptr, own_state, K, V, BK, BV)
         if g_source is None:

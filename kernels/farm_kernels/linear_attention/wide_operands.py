@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.linear_attention.access import load_tokens, store_tokens, token_source
+from farm_kernels.linear_attention.access import finish_stores, load_tokens, store_tokens, token_source
 from farm_kernels.linear_attention.configs import chunk_size, config_for
 from farm_kernels.linear_attention.decay import (
     centred_exponents,
@@ -92,7 +92,7 @@ def chunk_operands(
         tensors = (q_source, k_source, g_source, q_target, k_target, scores_target, own_decays)
         # As in the scan, the fast form is tried first, since a branch in the loop would cost it its registers.
         if not is_mild(_decay(tensors, place, scale, K, CHUNK, BK, PRECISION, STAGES, IS_EXACT=False)):
-            tl.debug_barrier()
+            finish_stores(q_target)
             _decay(tensors, place, scale, K, CHUNK, BK, PRECISION, STAGES, IS_EXACT=True)
 
 
