@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow.parquet as pq
 
-from ratios import OURS, Row, print_checks, speedup
+from ratios import OURS, Row, is_timed, print_checks, speedup
 
 Duel = tuple[Row, Row]
 PASSES = {"forward": ("fwd", "inference"), "`fwd_bwd`": ("fwd_bwd",)}
@@ -37,10 +37,6 @@ CONTESTS = [
     Contest("SwiGLU, packed", "swiglu", "packed", ((1.04, 0.98),) * 2),
     Contest("Products", "einsum_product", "triton", ((0.99, 0.9),)),
 ]
-
-
-def is_timed(row: Row) -> bool:
-    return row["status"] == "ok" and row["checked"]
 
 
 def points_of(rows: Sequence[Row], contest: Contest, modes: Sequence[str]) -> list[list[Row]]:

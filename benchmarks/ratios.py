@@ -33,9 +33,13 @@ def measured(matrix: str, file: Path, *options: str) -> list[Row]:
     return rows
 
 
+def is_timed(row: Row) -> bool:
+    return row["status"] == "ok" and row["checked"]
+
+
 def print_checks(rows: Iterable[Row]) -> None:
     own = [row for row in rows if row["provider"] in OURS]
-    errors = [row["rel_error"] for row in own if row["status"] == "ok" and row["checked"]]
+    errors = [row["rel_error"] for row in own if is_timed(row)]
     print(f"{len(errors)} of our {len(own)} rows are ok and checked, with errors up to {max(errors, default=0):.1e}")
 
 
@@ -47,7 +51,7 @@ def duels(rows: Iterable[Row], mode: str, ours: Sequence[str], peers: Sequence[s
             points[row["benchmark"], row["params"]].append(row)
 
     def fastest(rivals: list[Row], names: Sequence[str]) -> Row:
-        timed = [row for row in rivals if row["provider"] in names and row["status"] == "ok" and row["checked"]]
+        timed = [row for row in rivals if row["provider"] in names and is_timed(row)]
         if not timed:
             sys.exit(f"none of {', '.join(names)} is timed at {json.loads(rivals[0]['params'])}")
         return min(timed, key=lambda row: row["median_us"])

@@ -183,8 +183,8 @@ def layer_norm_backward(
             tl.store(dx_ptr + row * width + columns, (dy - normal * slope - level) * rstd, live & (columns < width))
 
     if partial_ptr is not None:
+        own_partial = partial_ptr + program.to(tl.int64) * 2 * width
         for index in tl.static_range(CHUNKS):
-            own_partial = partial_ptr + program.to(tl.int64) * 2 * width
             _store_partial(own_partial, index * CHUNK + in_chunk, width, sums[index][0], sums[index][1])
 
 

@@ -3,14 +3,9 @@
 import triton
 import triton.language as tl
 
-from farm_kernels.linear_attention.access import (
-    finish_stores,
-    load_state,
-    load_tokens,
-    store_state,
-)
+from farm_kernels.linear_attention.access import finish_stores, load_state, load_tokens, store_state
 from farm_kernels.linear_attention.decay import is_mild, retention_gate
-from farm_kernels.linear_attention.sequences import UNSPECIALISED, extent, first_slot, locate
+from farm_kernels.linear_attention.sequences import UNSPECIALISED, extent, first_slot, share_of_program
 from farm_kernels.linear_attention.spans import walk_gated, walk_mildly_gated, walk_retention
 
 
@@ -42,17 +37,9 @@ def chunk_scan(
     STAGES: tl.constexpr,
     TRIES_FAST: tl.constexpr,
 ) -> None:
-    # Programs that read the same keys are neighbours, so that the second finds them in the L2 cache.
-    program = tl.program_id(0)
-    value_block, program = program % tl.cdiv(V, BV), program // tl.cdiv(V, BV)
-    key_block, program = program % tl.cdiv(K, BK), program // tl.cdiv(K, BK)
-    head, slot = program % H, program // H
-    sequence, begin, offset, tokens = locate(bounds_ptr, sequences, length, span, slot)
-    key, value = key_block * BK, value_block * BV
-    first_chunk = first_slot(bounds_ptr, length, sequence, begin, CHUNK) + offset // CHUNK
-    part = key_block * batch  # each block of keys writes an output of its own
-    output = (part + sequence, part.to(tl.int64) * length + begin)
-    own_span = ((sequence, begin, offset, tokens, head, H), output, first_chunk, key, value)
+    own_span, program = share_of_program(bounds_ptr, sequences, length, span, batch, H, K, V, CHUNK, BK, BV)
+    whole, _output, _first_chunk, key, value = own_span
+    tokens, head = whole[3], whole[4]
     own_state = (program, key, value)
     tensors = (q_source, k_source, g_source, v_source, o_target, states_target)
     scale = tl.cast(scale, tl.float32)
@@ -61,7 +48,7 @@ def chunk_scan(
     # tried on the whole span. If some chunk then turns out too strong for it, the span is walked again.
     is_done = False
     if g_source is not None and q_source is not None and TRIES_FAST:
-        first_gates = load_tokens(g_source, (sequence, begin, offset, tokens, head, H), key, K, CHUNK, BK)
+        first_gates = load_tokens(g_source, whole, key, K, CHUNK, BK)
         is_done = is_mild(tl.sum(first_gates.to(tl.float32), 0) / 2)
         if is_done:
             tried = _initial_state(initial_ptr, own_state, K, V, BK, BV)
@@ -85,7 +72,7 @@ def chunk_scan(
             store_state(final_ptr, own_state, K, V, state)
         if decays_ptr is not None:
             keys = key + tl.arange(0, BK)
-            tl.store(decays_ptr + program.to(tl.int64) * K + keys, span_decay, (keys < K) & (value_block == 0))
+            tl.store(decays_ptr + program.to(tl.int64) * K + keys, span_decay, (keys < K) & (value == 0))
 
 
 @triton.jit

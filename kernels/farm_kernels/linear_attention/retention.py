@@ -178,5 +178,6 @@ def _retain(
     wanted_final = final if wants_final else None
     if schedule == "fused_recurrent":
         return recurrent.outputs((q, k, v, None), initial, wanted_final, sequences, scale, reverse), final
-    scan = scan_of((q, k, v, None), initial, sequences, scale, may_split=schedule == "chunk", reverse=reverse)
-    return scan.outputs(wanted_final), final
+    later, earlier = (k, q) if reverse else (q, k)
+    scan = scan_of((later, earlier, v, None), initial, sequences, scale, may_split=schedule == "chunk")
+    return (scan.flowing_back(v, initial) if reverse else scan).outputs(wanted_final), final

@@ -9,11 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from farm_kernels.launching import INTERPRETED, card_of, cdiv
-from farm_kernels.linear_attention.access import (
-    engine_serves,
-    state_source,
-    token_source,
-)
+from farm_kernels.linear_attention.access import engine_serves, state_source, token_source
 from farm_kernels.linear_attention.chunk_scan import carry_over_spans, chunk_scan
 from farm_kernels.linear_attention.configs import Config, chunk_size, config_for, wide_config
 from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
@@ -37,9 +33,9 @@ class Scan:
     sequences: Sequences
     scale: float
     may_split: bool
-    reverse: bool
-    wide: Config | None
+    wide: Config | None = None
     scores: torch.Tensor | None = None
+    reverse: bool = False
 
     def flowing_back(self, do: torch.Tensor, dfinal: torch.Tensor | None) -> "Scan":
         """The scan whose outputs are the gradients of v."""
@@ -105,11 +101,11 @@ class Scan:
         keyed = [token_source(one, chunk, config.keys, by_engine) for one in (q, self.k)]
         valued = (token_source(one, chunk, config.values, by_engine) for one in (self.v, o))
         if self.wide:
-            kernel, last = wide_scan, config.tiles
+            kernel, own = wide_scan, {"TILES": config.tiles}
             decaying = [self.g, token_source(None if q is None else self.scores, chunk, chunk, by_engine)]
         else:
             # With Triton 3.6 on Hopper, the fast walk's outputs come out wrong in TF32.
-            kernel, last = chunk_scan, self.k.dtype == torch.bfloat16 or INTERPRETED
+            kernel, own = chunk_scan, {"TRIES_FAST": self.k.dtype == torch.bfloat16 or INTERPRETED}
             decaying = [token_source(self.g, chunk, config.keys, by_engine)]
         launch(
             kernel,
@@ -117,7 +113,8 @@ class Scan:
             *(*keyed, *decaying, *valued, state_source(states, config.keys, config.values, by_engine)),
             *(initial, final, decays, *self.sequences.arguments, span, batch, self.scale),
             *(heads, key_size, self.v.shape[3], chunk, config.keys, config.values, self.reverse),
-            *(precision_of(self.k.dtype), config.stages, last),
+            *(precision_of(self.k.dtype), config.stages),
+            **own,
             num_warps=config.warps,
         )
 
@@ -128,14 +125,11 @@ def scan_of(
     sequences: Sequences,
     scale: float,
     may_split: bool,
-    reverse: bool = False,
 ) -> Scan:
     """The wide scan has no registers for pointers, so it needs the engine."""
     q, k, v, g = inputs
     wide = wide_config(k, v, is_gated=g is not None) if engine_serves(inputs, sequences.bounds) else None
     if wide is None:
-        return Scan(q, k, v, g, initial, sequences, scale, may_split, reverse, None)
-    # In reverse the keys are the later tokens.
-    made = wide_operands(*((k, q) if reverse else (q, k)), g, sequences, scale)
-    q, k = (made.k, made.q) if reverse else (made.q, made.k)
-    return Scan(q, k, v, made.decays, initial, sequences, scale, may_split, reverse, wide, made.scores)
+        return Scan(q, k, v, g, initial, sequences, scale, may_split)
+    made = wide_operands(q, k, g, sequences, scale)
+    return Scan(made.q, made.k, v, made.decays, initial, sequences, scale, may_split, wide, made.scores)

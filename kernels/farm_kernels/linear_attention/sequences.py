@@ -86,3 +86,30 @@ def locate(
     offset = (slot - first_slot(bounds_ptr, length, sequence, begin, span)) * span
     tokens = tl.where(offset < 0, 0, tl.minimum(tl.maximum(tokens - offset, 0), span))
     return sequence, begin, offset, tokens.to(tl.int32)
+
+
+@triton.jit
+def share_of_program(
+    bounds_ptr: tl.tensor,
+    sequences: tl.tensor,
+    length: tl.tensor,
+    span: tl.tensor,
+    batch: tl.tensor,
+    H: tl.constexpr,
+    K: tl.constexpr,
+    V: tl.constexpr,
+    CHUNK: tl.constexpr,
+    KEYS: tl.constexpr,
+    VALUES: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """Of a scan whose programs each hold KEYS × VALUES of a state: its span as in spans.py, and its state's number."""
+    # Programs that read the same keys are neighbours, so that the second finds them in the L2 cache.
+    program = tl.program_id(0)
+    value_block, program = program % tl.cdiv(V, VALUES), program // tl.cdiv(V, VALUES)
+    key_block, program = program % tl.cdiv(K, KEYS), program // tl.cdiv(K, KEYS)
+    sequence, begin, offset, tokens = locate(bounds_ptr, sequences, length, span, program // H)
+    first_chunk = first_slot(bounds_ptr, length, sequence, begin, CHUNK) + offset // CHUNK
+    part = key_block * batch  # each block of keys writes an output of its own
+    output = (part + sequence, part.to(tl.int64) * length + begin)
+    whole = (sequence, begin, offset, tokens, program % H, H)
+    return (whole, output, first_chunk, key_block * KEYS, value_block * VALUES), program

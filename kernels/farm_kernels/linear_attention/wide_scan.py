@@ -10,7 +10,7 @@ import triton.language as tl
 from farm_kernels.linear_attention.access import chunk_at, load_state, load_tokens, store_output, store_state
 from farm_kernels.linear_attention.decay import exp, retention_gate
 from farm_kernels.linear_attention.retention_steps import retention_edge_decay
-from farm_kernels.linear_attention.sequences import UNSPECIALISED, first_slot, locate
+from farm_kernels.linear_attention.sequences import UNSPECIALISED, share_of_program
 from farm_kernels.linear_attention.tiles import product
 
 
@@ -43,14 +43,9 @@ def wide_scan(
     STAGES: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    program = tl.program_id(0)
-    value_block, program = program % tl.cdiv(V, BV), program // tl.cdiv(V, BV)
-    key_block, program = program % tl.cdiv(K, TILES * BK), program // tl.cdiv(K, TILES * BK)
-    head, slot = program % H, program // H
-    sequence, begin, offset, tokens = locate(bounds_ptr, sequences, length, span, slot)
-    key, value = key_block * TILES * BK, value_block * BV
-    first_chunk = first_slot(bounds_ptr, length, sequence, begin, CHUNK) + offset // CHUNK
-    output = (key_block * batch + sequence, (key_block * batch).to(tl.int64) * length + begin)
+    own_span, program = share_of_program(bounds_ptr, sequences, length, span, batch, H, K, V, CHUNK, TILES * BK, BV)
+    whole, output, first_chunk, key, value = own_span
+    tokens, head = whole[3], whole[4]
     gate, scale = retention_gate(head), tl.cast(scale, tl.float32)
 
     state: tl.tuple = ()
@@ -64,7 +59,7 @@ def wide_scan(
 
     # A step takes one tile. Whole chunks would leave room for only two stages, and then no load overlaps a product.
     for step in tl.range(tl.cdiv(tokens, CHUNK) * TILES, num_stages=STAGES):
-        place, chunk = chunk_at((sequence, begin, offset, tokens, head, H), step // TILES, CHUNK, REVERSE)
+        place, chunk = chunk_at(whole, step // TILES, CHUNK, REVERSE)
         number, first = (first_chunk + chunk) * H + head, key + step % TILES * BK
         is_last = step % TILES == TILES - 1
         if states_target is not None:
@@ -75,7 +70,7 @@ def wide_scan(
             if chunk_decays_ptr is None:
                 o *= tl.where(is_last, retention_edge_decay(gate, place[3], scale, CHUNK, not REVERSE), 1.0)
             # The scores count once. For the other tiles, a load past their edge gives zeros.
-            column = tl.where(is_last & (key_block == 0), 0, CHUNK)
+            column = tl.where(is_last & (key == 0), 0, CHUNK)
             scores = load_tokens(scores_source, place, column, CHUNK, CHUNK, CHUNK)
             o = product(v, scores if REVERSE else scores.T, o, PRECISION)
             finished, o = o.to(v.dtype), tl.where(is_last, 0.0, o)
@@ -97,7 +92,7 @@ def wide_scan(
     if decays_ptr is not None:
         tl.static_assert(TILES == 1)
         own = key + tl.arange(0, BK)
-        tl.store(decays_ptr + program.to(tl.int64) * K + own, tl.log(span_decay), (own < K) & (value_block == 0))
+        tl.store(decays_ptr + program.to(tl.int64) * K + own, tl.log(span_decay), (own < K) & (value == 0))
 
 
 @triton.jit

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from farm_kernels.launching import cdiv
+
 KINDS = ("banded", "blocks", "bigbird", "uniform")
 
 
@@ -47,7 +49,7 @@ def make_attention_mask(
         return AttentionMask(size, causal, reach)
     if kind == "uniform":
         return AttentionMask(size, causal, chosen=(torch.rand(size, size) >= sparsity).fill_diagonal_(True))
-    count = -(-size // block)
+    count = cdiv(size, block)
     everything = torch.ones(count, count, dtype=torch.bool)
     if kind == "bigbird":
         fixed = everything.triu(-1).tril(1)

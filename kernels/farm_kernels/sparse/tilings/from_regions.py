@@ -56,6 +56,5 @@ def _count_blocks(region: Region, top: Tensor, bottom: Tensor, left: Tensor, rig
     """That each tile meets: the chosen ones, and all."""
     above, below, first, end = (one // region.block for one in (top, bottom + region.block, left, right + region.block))
     sums = torch.nn.functional.pad(region.chosen.cumsum(0).cumsum(1), (1, 0, 1, 0))
-    return sums[below, end] - sums[above, end] - sums[below, first] + sums[above, first], (below - above) * (
-        end - first
-    )
+    chosen = sums[below, end] - sums[above, end] - sums[below, first] + sums[above, first]
+    return chosen, (below - above) * (end - first)
