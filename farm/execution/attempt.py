@@ -71,7 +71,8 @@ class Attempt:
 
     def failed(self, failure: Failure, loaded: Loaded | None) -> Result:
         if self.case.is_tuned and failure.status == "error" and failure.detail.startswith("OutOfResources"):
-            failure = Failure("skipped", f"this config does not fit the card: {failure.detail}")
+            # Triton's figures go on a line of their own, so that summaries count these rows together.
+            failure = Failure("skipped", f"this config does not fit the card\n{failure.detail}")
         result = self._result(failure.status, loaded)
         if failure.status == "untimed":
             return replace(result, detail=failure.detail)

@@ -122,6 +122,13 @@ logged("does_not_compile")(lambda x, number: kernel[(1,)](x, -1, 1))
 logged("compiles_late")(lambda x, number: kernel[(1,)](x, 2000 + min(next(calls), 1), 1))
 
 
+@negation.provider("searched")
+def searched(x, number, block=1):
+    log("entered", block=block)
+    kernel[(1,)](x, number, block)
+    return -x
+
+
 @logged("needs_its_kernel")
 def needs_its_kernel(x, number):
     launches.clear()

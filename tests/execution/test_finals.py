@@ -115,7 +115,8 @@ def test_the_final_decides_and_no_failure_wins(site):
     tuned = {json.loads(row["config"])["size"]: row for row in rows[35:] if row["provider"] == "tuned"}
     assert list(tuned) == list(range(1, 35))  # whichever order they were taken in
     assert [tuned[size]["status"] for size in (3, 4, 5, 6)] == ["wrong", "crashed", "skipped", "error"]
-    assert "does not fit" in tuned[5]["detail"]
+    cause, figures, *_ = tuned[5]["detail"].splitlines()
+    assert cause == "this config does not fit the card" and "300000" in figures
     assert best[30]["config"] == {"size": 30, "dtype": "float16"}
     assert tuned[7]["finalist"] and tuned[7]["median_us"] >= 6000  # it was the quickest only at first
     finals = [row for row in tuned.values() if row["finalist"]]

@@ -59,6 +59,15 @@ def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):
     assert [event["nice"] for event in compiled if event["number"] > 2] == [19, 19]
 
 
+def test_every_generation_of_a_search_is_scouted(sweep):
+    blocks = "{ start = 1, stop = 2048, factor = 2 }"
+    rows, events = sweep(f'providers = "searched"\naxes.number = 1\nsearch.cases = 9\ntune.searched.block = {blocks}')
+    (measurer,) = set(pids(events, "launched"))
+    scouted = {one["block"] for one in events if one["event"] == "entered" and one["pid"] != measurer}
+    assert scouted == {json.loads(row["config"])["block"] for row in rows}
+    assert len(scouted) == 9
+
+
 def test_what_goes_wrong_ahead_reaches_no_other_row(sweep):
     rows, _ = sweep(
         'providers = ["needs_its_kernel", "does_not_compile", "plain"]\naxes.number = [1, 2]',

@@ -22,7 +22,7 @@ _CODES_REMEMBERED = 8
 log = logging.getLogger(__name__)
 
 _Provider = tuple[str, str, str]  # a benchmark, a provider and a mode
-_Group = tuple[int, str, int]  # a suite, parameters and a part
+_Group = tuple[int, str, int]  # a suite, parameters and a hash of the cases
 
 
 @dataclass
@@ -134,4 +134,4 @@ class Lookahead:
 
 
 def _name(group: Group) -> _Group:
-    return group.suite, group.params, group.part.index if group.part else 0
+    return group.suite, group.params, hash(group.cases)  # a part's index recurs in each generation of a search
