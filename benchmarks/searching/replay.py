@@ -1,9 +1,11 @@
 """The search against recordings of whole spaces: how many tries come within 2% of the best, beside random search.
 
+python benchmarks/searching/replay.py                      # those in recordings/, which are runs of spaces/
 python benchmarks/searching/replay.py grid.parquet ...     # each shape of a run that tried every config
 python benchmarks/searching/replay.py cache.json.gz ...    # Kernel Tuner's cache files
 
-Each search has a tenth of the space as its budget, and knows nothing of other shapes.
+A search's budget is a share of the space. It runs alone, and then after searches of the file's other shapes, with the
+same budget.
 """
 
 import argparse
@@ -12,12 +14,12 @@ import itertools
 import json
 import math
 import random
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import farm
+import pyarrow.parquet as pq
+
 from farm.matrix.spaces import Dimension, Space, Spaces, generation_size
 from farm.parameters import Parameter
 from farm.records import canonical_json, parsed
@@ -25,6 +27,7 @@ from farm.search.evidence import Times
 from farm.search.proposals import next_generation
 
 CLOSE = 1.02
+CHANCES = 0.5, 0.9
 
 
 class RecordedSpace(Space):
@@ -43,7 +46,7 @@ class RecordedSpace(Space):
 def recordings(path: Path) -> Iterator[tuple[str, Times]]:
     if path.suffix == ".parquet":
         shapes: dict[str, Times] = {}
-        for row in (row for row in farm.read(path).to_pylist() if row["config"] != "{}"):
+        for row in (row for row in pq.read_table(path).to_pylist() if row["config"] != "{}"):
             title = " ".join(row[name] for name in ("benchmark", "provider", "mode", "params"))
             shapes.setdefault(title, {})[row["config"]] = row["median_us"]
         yield from shapes.items()
@@ -54,16 +57,20 @@ def recordings(path: Path) -> Iterator[tuple[str, Times]]:
     yield f"{found['kernel_name']} on {found['device_name']}", dict(zip(configs, times, strict=True))
 
 
-def tries_needed(recording: Times, space: Space, seed: int) -> float:
+def generations(recording: Times, space: Space, budget: int, seed: int, neighbours: Sequence[Times]) -> Iterator[Times]:
+    """All that has been tried, after each one."""
+    rng, size = random.Random(seed), generation_size(budget)
+    tried = {config: recording[config] for config in itertools.islice(space.draws(rng), size)}
+    yield tried
+    while count := min(size, budget - len(tried)):
+        tried = tried | {one: recording[one] for one in next_generation(space, tried, neighbours, tried, count, rng)}
+        yield tried
+
+
+def tries_needed(recording: Times, steps: Iterator[Times]) -> float:
     """Counted in whole generations. It is infinite if the budget is not enough."""
-    budget, rng = len(recording) // 10, random.Random(seed)
     goal = CLOSE * min(filter(None, recording.values()))
-    tried = {config: recording[config] for config in itertools.islice(space.draws(rng), generation_size(budget))}
-    while not any(time and time <= goal for time in tried.values()):
-        if not (size := min(generation_size(budget), budget - len(tried))):
-            return math.inf
-        tried |= {config: recording[config] for config in next_generation(space, tried, [], tried, size, rng)}
-    return len(tried)
+    return next((len(tried) for tried in steps if any(time and time <= goal for time in tried.values())), math.inf)
 
 
 def random_tries(recording: Times, chance: float) -> int:
@@ -77,18 +84,34 @@ def random_tries(recording: Times, chance: float) -> int:
     raise AssertionError
 
 
+def summary(needed: list[float]) -> str:
+    enough = [sorted(needed)[math.ceil(chance * len(needed)) - 1] for chance in CHANCES]
+    tries = " and ".join(f"{one:,}" if math.isfinite(one) else "over the budget" for one in enough)
+    return f"{tries}; {sum(map(math.isfinite, needed))} of {len(needed)} seeds came close"
+
+
+def replay(shapes: dict[str, Times], share: float, seeds: range) -> None:
+    spaces = {title: RecordedSpace(recording) for title, recording in shapes.items()}
+
+    def search(title: str, seed: int, neighbours: Sequence[Times] = ()) -> Iterator[Times]:
+        return generations(shapes[title], spaces[title], int(share * len(shapes[title])), seed, neighbours)
+
+    for title, recording in shapes.items():
+        print(f"{title}, {len(recording):,} configs")
+        print(f"  Random search: {' and '.join(f'{random_tries(recording, one):,}' for one in CHANCES)}")
+        print(f"  Alone: {summary([tries_needed(recording, search(title, seed)) for seed in seeds])}", flush=True)
+        if others := [other for other in shapes if other != title]:
+            earlier = {seed: [list(search(other, seed))[-1] for other in others] for seed in seeds}
+            needed = [tries_needed(recording, search(title, seed, earlier[seed])) for seed in seeds]
+            print(f"  After the other shapes: {summary(needed)}", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("files", nargs="*", type=Path, default=sorted(Path(__file__).with_name("recordings").iterdir()))
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--share", type=float, default=0.1)
     arguments = parser.parse_args()
-    for title, recording in (one for path in arguments.files for one in recordings(path)):
-        space = RecordedSpace(recording)
-        needed = sorted(tries_needed(recording, space, 100 + seed) for seed in range(arguments.seeds))
-        found, nine_in_ten = sum(map(math.isfinite, needed)), needed[math.ceil(0.9 * len(needed)) - 1]
-        print(
-            f"{title}, {len(recording):,} configs: {found} of {len(needed)} seeds came close. "
-            f"Tries: {statistics.median(needed):,.0f} as a median and {nine_in_ten:,} for 9 in 10; "
-            f"random search needs {random_tries(recording, 0.5):,} and {random_tries(recording, 0.9):,}",
-            flush=True,
-        )
+    print("The tries after which half of the seeds, and 9 in 10, are within 2% of the best")
+    for path in arguments.files:
+        replay(dict(recordings(path)), arguments.share, range(100, 100 + arguments.seeds))

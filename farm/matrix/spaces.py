@@ -20,6 +20,7 @@ from farm.records import Search, canonical_json, parsed
 MOST_DRAWS = 200_000  # in looking for configs that `where` allows
 _LONGEST_LISTED = 1024
 _FEW_VALUES = 32
+_FEWEST_IN_GENERATION = 16  # about as many as a GPU host compiles at once
 _USUAL_CHANGE = 2  # as a place among the values around
 
 Config = dict[str, Any]
@@ -172,4 +173,4 @@ def generation_size(cases: int, workers: int = 1) -> int:
 
     A narrow generation leaves compilers and GPUs idle, and a wide one leaves the model few turns.
     """
-    return min(max(cases // 8, 8 * workers), 32 * workers, max(cases // 3, 2), cases)
+    return min(max(math.ceil(cases / 8), _FEWEST_IN_GENERATION, 8 * workers), 32 * workers, max(cases // 3, 2), cases)

@@ -16,7 +16,7 @@ from farm.ledger.leases import Entry, Lease, LeaseLost
 from farm.records import Case, Environment, Group, Part, Result, RunRecord, Suite
 from farm_workers.service.measurer import Measured, Measurer
 from farm_workers.service.profiling import Timed, with_counters_of
-from farm_workers.service.searching import read_candidates
+from farm_workers.service.searching import import_model_meanwhile, read_candidates
 from farm_workers.service.state import Stopping, WorkerState
 
 MAX_DEATHS = 3
@@ -57,6 +57,8 @@ class BatchRecorder:
             return
         group = self._lease.batch.groups[index]
         suite, upcoming = self._run.suites[group.suite], _Upcoming(self._lease, self._run.suites, index)
+        if suite.search:
+            import_model_meanwhile()
         attempts, last = [], None
         for number, case in cases:
             if (deaths := self._lease.deaths.get(number, 0)) < MAX_DEATHS:

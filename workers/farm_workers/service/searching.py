@@ -1,8 +1,10 @@
 """Whoever has the last result of a search's generation adds the next, so a search needs no process of its own."""
 
 import functools
+import importlib
 import math
 import random
+import threading
 from collections.abc import Sequence
 
 from farm import routing
@@ -39,6 +41,12 @@ def read_candidates(
                 generation = stored.generations.get(number, 0)
                 candidates.append(Candidate(case, result, name, stored.number, number, generation))
     return candidates
+
+
+@functools.cache
+def import_model_meanwhile() -> None:
+    """It takes seconds, which would otherwise come between the first generation and the second."""
+    threading.Thread(target=importlib.import_module, args=["farm.search.model"], daemon=True).start()
 
 
 class Searcher:
