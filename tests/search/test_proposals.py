@@ -4,10 +4,14 @@ import itertools
 import json
 import math
 import random
+import tomllib
 from pathlib import Path
 
+import pyarrow.parquet as pq
+import pytest
+
 from farm.matrix.axes import parse_axis
-from farm.matrix.spaces import Dimension, Space, Spaces
+from farm.matrix.spaces import Dimension, Space, Spaces, generation_size
 from farm.matrix.text import Place
 from farm.parameters import Parameter
 from farm.records import Result, canonical_json
@@ -55,6 +59,27 @@ def test_a_hundred_tries_come_close_in_a_million_and_learn_what_does_not_fit():
     winner = min(tried, key=lambda config: tried[config] or math.inf)
     unlucky = {config: None for config in tried if not tried[config]}
     assert next_generation(space, unlucky, [tried], unlucky, 4, rng)[0] == winner
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_recorded_matmul_is_tuned_in_a_twentieth_of_its_space(seed):
+    folder = Path(__file__).parents[2] / "benchmarks" / "searching"
+    (table,) = tomllib.loads((folder / "spaces" / "matmul.toml").read_text())["bench"]
+    shape = [("provider", "=", "triton"), ("params", "=", '{"k":2048,"m":2048,"n":2048}')]
+    rows = pq.read_table(folder / "recordings" / "matmul.parquet", filters=shape).to_pylist()
+    recorded = {row["config"]: row["median_us"] for row in rows}
+    space, rng, size = space_of(table["tune"]["triton"], table["where"]), random.Random(seed), generation_size(78)
+    tried = {config: recorded[config] for config in itertools.islice(space.draws(rng), size)}
+    while count := min(size, 78 - len(tried)):
+        tried |= {config: recorded[config] for config in next_generation(space, tried, [], tried, count, rng)}
+    assert min(filter(None, tried.values())) <= 1.02 * min(filter(None, recorded.values()))
+
+
+@pytest.mark.parametrize(
+    ("cases", "workers", "size"), [(9, 1, 3), (100, 1, 16), (156, 1, 20), (1000, 1, 32), (300, 8, 64), (1, 1, 1)]
+)
+def test_a_generation_fills_a_hosts_compilers_but_leaves_the_model_its_turns(cases, workers, size):
+    assert generation_size(cases, workers) == size
 
 
 def test_only_checked_times_count_and_models_are_compared_through_the_baseline():
