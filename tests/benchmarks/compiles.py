@@ -1,5 +1,6 @@
 """Triton kernels for a played GPU: they really compile, for sm_90, and their launches are only logged."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -15,6 +16,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 import farm
+from farm.host.cores import claim_core, spare_cores
 
 FOLDER = Path(os.environ["TEST_FOLDER"])
 SLOW_WARPS = 1
@@ -181,4 +183,6 @@ def compiled():
 
 @negation.provider("graph")
 def graph(x, number):
-    return -x * compiled()(torch.ones(1, number), torch.ones(number, 1))[0] / number
+    is_busy = os.nice(0) < 19 and number <= int(os.environ["CORES_BUSY_UNTIL"])
+    with (is_busy and claim_core(spare_cores())) or contextlib.nullcontext():
+        return -x * compiled()(torch.ones(1, number), torch.ones(number, 1))[0] / number

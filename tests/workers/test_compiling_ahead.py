@@ -104,11 +104,13 @@ def test_extensions_of_one_name_build_ahead_and_never_mix(sweep):
     assert [event["nice"] == 19 for event in events if event["event"] == "built"] == [True, True, False]
 
 
-def test_graphs_of_torch_compile_are_compiled_ahead(site, sweep):
+def test_graphs_of_torch_compile_are_compiled_ahead_once_a_core_is_free(site, sweep):
     rows, events = sweep(
-        'providers = ["torch", "graph"]\naxes.number = [1, 2, 3, 4, 5, 6]',
+        'providers = ["torch", "graph"]\naxes.number = [1, 2, 3, 4, 5, 6, 7]',
         TORCHINDUCTOR_CACHE_DIR=str(site.folder / "graphs"),
         FARM_COMPILE_JOBS="1",
+        CORES_BUSY_UNTIL="2",
     )
-    assert [(row["status"], row["checked"]) for row in rows] == [("ok", True)] * 12
-    assert [event["nice"] == 19 for event in events if event["event"] == "generated"] == [False] + [True] * 4 + [False]
+    assert [(row["status"], row["checked"]) for row in rows] == [("ok", True)] * 14
+    is_ahead = [event["nice"] == 19 for event in events if event["event"] == "generated"]
+    assert is_ahead == [False] * 2 + [True] * 4 + [False]

@@ -53,11 +53,17 @@ class GraphScouts:
         if len(known.missed_in) < 2:  # one new shape in a warm run says nothing of the others
             return
         cores = spare_cores()
+        most = min(len(cores), _MOST_SCOUTS)
         with ExitStack() as claims:
-            wanted = (one for one in groups if self._take(known, *one, claims))
-            waiting = deque(itertools.islice(wanted, _GROUPS_FOR_EACH * min(len(cores), _MOST_SCOUTS)))
-            most = min(len(waiting), _MOST_SCOUTS) if len(waiting) >= _FEWEST_GROUPS else 0
             held = [claims.enter_context(one) for _ in range(most) if (one := claim_core(cores))]
+            if 2 * len(held) < most:  # the rest are compiling other kernels, so this waits for the next miss
+                return
+            wanted = (one for one in groups if self._take(known, *one, claims))
+            waiting = deque(itertools.islice(wanted, _GROUPS_FOR_EACH * len(held)))
+            if len(waiting) < _FEWEST_GROUPS:
+                return
+            while len(held) > len(waiting):
+                held.pop().close()
             with ThreadPoolExecutor(_MOST_SCOUTS) as threads:
                 for scouting in [threads.submit(self._scout, known, waiting) for _ in held]:
                     scouting.result()
