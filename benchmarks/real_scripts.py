@@ -1,0 +1,86 @@
+"""Unchanged benchmark scripts under `python` and under `farm run`, each as a whole command.
+
+python benchmarks/real_scripts.py FOLDER SCRIPT... [--cpu]
+
+A cold run starts with empty caches for Triton and torch.compile, and a warm one has what that side's cold run left.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+FARM = [sys.executable, "-m", "farm"]
+CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FARM_HOME")
+
+
+class Side:
+    """Has a working folder and caches of its own."""
+
+    def __init__(self, folder: Path, log: Path) -> None:
+        self._folder, self._log = folder, log
+        self._env = os.environ | {name: str(folder / str(number)) for number, name in enumerate(CACHES)}
+
+    def seconds(self, *command: object, allowed: tuple[int, ...] = (0,)) -> float:
+        with self._log.open("a") as log:
+            started = time.perf_counter()
+            code = subprocess.call(list(map(str, command)), cwd=self._folder, env=self._env, stdout=log, stderr=log)
+        if code not in allowed:
+            sys.exit(f"{' '.join(map(str, command))} exited with {code}; see {self._log}")
+        return time.perf_counter() - started
+
+
+@contextmanager
+def side(log: Path) -> Iterator[Side]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Side(Path(folder), log)
+
+
+def by_farm(script: Path, folder: Path, device: list[str]) -> dict[str, float]:
+    with side(folder / f"{script.stem}-farm.log") as own:
+
+        def run(kind: str, *options: str) -> float:
+            file = folder / f"{script.stem}-{kind}.parquet"
+            seconds = own.seconds(*FARM, "run", script, "-o", file, *options, allowed=(0, 1))
+            statuses = Counter(pq.read_table(file, columns=["status"])["status"].to_pylist())
+            print(f"  farm, {kind}: {seconds:.1f} s, {dict(statuses)}", flush=True)
+            return seconds
+
+        seconds = {kind: run(kind, *device) for kind in ("cold", "warm")}
+        own.seconds(*FARM, "workers", "start", *device)
+        try:
+            run("first")  # from which the workers learn what to keep imported
+            return seconds | {"up": run("up")}
+        finally:
+            own.seconds(*FARM, "workers", "stop")
+            own.seconds(*FARM, "server", "stop")
+
+
+def compare(script: Path, folder: Path, device: list[str]) -> None:
+    print(script.name)
+    ours = by_farm(script, folder, device)
+    with side(folder / f"{script.stem}-python.log") as own:
+        cold, warm = (own.seconds(sys.executable, script) for _ in range(2))
+    print(f"  python: {cold:.1f} s cold, {warm:.1f} s warm")
+    print(
+        f"  {cold / ours['cold']:.1f}× cold, {warm / ours['warm']:.1f}× warm, {warm / ours['up']:.1f}× with workers up"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("scripts", nargs="+", type=Path)
+    parser.add_argument("--cpu", action="store_true")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for one in options.scripts:
+        compare(one.resolve(), options.folder.resolve(), ["--cpus", "1"] if options.cpu else ["--gpus", "0"])
