@@ -19,6 +19,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 FARM = [sys.executable, "-m", "farm"]
+LONGEST_WAIT_S = 40
 CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FARM_HOME")
 
 
@@ -36,6 +37,14 @@ class Side:
         if code not in allowed:
             sys.exit(f"{' '.join(map(str, command))} exited with {code}; see {self._log}")
         return time.perf_counter() - started
+
+    def wait_for_libraries(self) -> None:
+        """An idle worker imports those of its last script, as it would while the user edits."""
+        deadline, command = time.monotonic() + LONGEST_WAIT_S, [*FARM, "workers", "logs"]
+        while time.monotonic() < deadline and b"keeping the libraries" not in subprocess.check_output(
+            command, env=self._env
+        ):
+            time.sleep(0.5)
 
 
 @contextmanager
@@ -57,7 +66,8 @@ def by_farm(script: Path, folder: Path, device: list[str]) -> dict[str, float]:
         seconds = {kind: run(kind, *device) for kind in ("cold", "warm")}
         own.seconds(*FARM, "workers", "start", *device)
         try:
-            run("first")  # from which the workers learn what to keep imported
+            run("first")
+            own.wait_for_libraries()
             return seconds | {"up": run("up")}
         finally:
             own.seconds(*FARM, "workers", "stop")

@@ -1,5 +1,6 @@
 """The library's way to a farm: its server, its workers and its runs."""
 
+import functools
 import logging
 import os
 import time
@@ -25,6 +26,7 @@ from farm.ledger.summaries import Summary
 from farm.matrix.contests.planning import ContestRequest, Paths
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
+from farm.matrix.readers import Offered
 from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
 from farm.records import Suite
 from farm.sources.bundle import Bundle
@@ -132,13 +134,17 @@ class Client:
         )
         return self._start(contest_planner(self.server, request)(lambda: None), priority)
 
-    def head_start(self, suite: Suite, bundle: Bundle) -> str | None:
+    def head_start(self, suite: Suite, bundle: Bundle, circumstances: str) -> Offered | None:
         """As `plan_run` takes it. Whatever is wrong with the server is reported once the plan is known to be right."""
         with suppress(Unavailable):
             on_gpus = {one.id: one.device != "cpu" for one in live_workers(self.server.ledger)}
-            on_gpus |= {slot.id: slot.gpu is not None for slot in self.local_workers.slots}
+            own = {slot.id: slot.gpu is not None for slot in self.local_workers.slots}
+            were_up = bool(on_gpus) and not own  # new ones would import no sooner than this process
+            on_gpus |= own
             route = routing.ANY_GPU if any(on_gpus.values()) else routing.CPU
-            return head_starts.offer(self.server.ledger, suite, bundle, route, sum(on_gpus.values()) or len(on_gpus))
+            ledger, count = self.server.ledger, sum(on_gpus.values()) or len(on_gpus)
+            run = head_starts.offer(ledger, suite, bundle, route, count, asks_for_plots=were_up)
+            return Offered(run, functools.partial(head_starts.take_plots, ledger, run, circumstances))
         return None
 
     def submit_request(self, request: Request, priority: str = routing.NORMAL) -> Run:

@@ -12,10 +12,11 @@ from farm.records import Suite
 from farm.sources.bundle import Bundle
 
 _TARGET = "head-start"
+_WITH_PLOTS = "plots"
 _KEPT_S = 120
 
 
-def offer(ledger: Ledger, suite: Suite, bundle: Bundle, route: str, workers: int) -> str:
+def offer(ledger: Ledger, suite: Suite, bundle: Bundle, route: str, workers: int, asks_for_plots: bool) -> str:
     """Returns the id that the run must have, for their processes to serve it."""
     run = submission.new_run_id()
     with ledger.redis() as client:
@@ -24,12 +25,28 @@ def offer(ledger: Ledger, suite: Suite, bundle: Bundle, route: str, workers: int
             client.pipeline().hset(key, number, piece).expire(key, 2 * _KEPT_S).execute()
         client.set(keys.HEAD_START.format(run), msgspec.json.encode(suite), ex=_KEPT_S)
     priority = routing.PRIORITIES[routing.NORMAL]
-    ledger.publish([Task(f"{run}/{_TARGET}/{number}", route, priority) for number in range(workers)])
+    names = (_WITH_PLOTS if asks_for_plots and not number else number for number in range(workers))
+    ledger.publish([Task(f"{run}/{_TARGET}/{name}", route, priority) for name in names])
     return run
 
 
 def is_head_start(ref: str) -> bool:
     return ref.split("/")[1] == _TARGET
+
+
+def wants_plots(ref: str) -> bool:
+    return ref.split("/")[2] == _WITH_PLOTS
+
+
+def give_plots(ledger: Ledger, run: str, circumstances: str, plots: str) -> None:
+    with ledger.redis() as client:
+        client.set(keys.PLOTS.format(run, circumstances), plots, ex=_KEPT_S)
+
+
+def take_plots(ledger: Ledger, run: str, circumstances: str) -> bytes | None:
+    """None until a worker has found them under the same circumstances."""
+    with ledger.redis() as client:
+        return client.getdel(keys.PLOTS.format(run, circumstances))
 
 
 def read_suite(ledger: Ledger, run: str) -> Suite | None:

@@ -33,6 +33,7 @@ REPLIES = "farm:replies:{}"
 RUN = "farm:run:{}"
 BATCHES = "farm:run:{}:batches"  # hash: batch -> record
 HEAD_START = "farm:run:{}:head-start"  # a suite that workers may import before the run is written
+PLOTS = "farm:run:{}:plots:{}"  # what a worker found in that script, under these circumstances
 ENVIRONMENTS = "farm:run:{}:environments"  # hash: key -> record
 PARTS = "farm:run:{}:parts"  # set: the run's keys for targets and bundles, for removing them
 BUNDLE = "farm:run:{}:bundle:{}"  # hash: number -> piece of the archive

@@ -2,8 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,12 +34,21 @@ from farm.matrix.variants import against, freeze_variants
 from farm.matrix.weights import Weights, weights_of
 from farm.records import SCRIPT, Measure, Suite, Variant
 from farm.sources.bundle import Bundle
-from farm.sources.describe import Describer, Settings
+from farm.sources.describe import Describer, Settings, circumstances
 from farm.sources.resolve import Code, as_script
 from farm.sources.scripts import defines_plots
 from farm.sources.setups.once import Attempt
 
-HeadStart = Callable[[Suite, Bundle], str | None]  # has workers import a script meanwhile, and returns the run's id
+
+@dataclass(frozen=True)
+class Offered:
+    """A script that workers have been asked to import meanwhile."""
+
+    run_id: str
+    take_plots: Callable[[], bytes | None]
+
+
+HeadStart = Callable[[Suite, Bundle, str], Offered | None]  # takes the circumstances in which it is imported here
 
 
 @dataclass(frozen=True)
@@ -107,8 +117,8 @@ class Reader:
         reading = self.imports.submit(self._begin_to_read, path, device)
         self.meanwhile()
         found = reading.result()
-        run_id = self._give_head_start([one for one, read in found if not read.done()], measure)
-        scripts = with_distinct_names([read.result() for _, read in found])
+        with self._head_start([one for one, read in found if not read.done()], measure, device) as run_id:
+            scripts = with_distinct_names([read.result() for _, read in found])
         place = Place(path, "" if path.is_dir() else path.read_text(errors="replace"))
         matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, []))
         read = ReadMatrix(matrix, [], [], self._in_background(device), [], measure, run_id)
@@ -140,15 +150,20 @@ class Reader:
         how = self.describer, device, len(found) == 1, self.notify
         return [(script, self.imports.submit(read_script, script, *how)) for script in found]
 
-    def _give_head_start(self, scripts: list[FoundScript], measure: Measure) -> str | None:
+    @contextmanager
+    def _head_start(self, scripts: list[FoundScript], measure: Measure, device: Settings) -> Iterator[str | None]:
         """For the plot that the run will most likely begin with. A script with no plot would run whole."""
         script = next(
             (one for one in scripts if (file := one.code.entry) and file.is_file() and defines_plots(file)), None
         )
         if not (self.head_start and script and script.code.bundle) or self.request.against:
-            return None
-        source = as_script(script.code, "main").source
-        return self.head_start(Suite(script.name, attribute_for("main", 1), source, measure), script.code.bundle)
+            yield None
+            return
+        source, bundle = as_script(script.code, "main").source, script.code.bundle
+        here = circumstances(bundle, has_gpu="CUDA_VISIBLE_DEVICES" in dict(device))
+        offered = self.head_start(Suite(script.name, attribute_for("main", 1), source, measure), bundle, here)
+        with self.describer.also_asking(source, offered.take_plots) if offered else nullcontext():
+            yield offered.run_id if offered else None
 
     def _in_background(self, device: Settings) -> Described:
         return functools.cache(lambda code: self.imports.submit(self.describer.describe, code, device, self.attempt))

@@ -1,21 +1,27 @@
 """Learns a module's benchmarks by importing it in a child process, where it can print or crash harmlessly."""
 
+import hashlib
+import os
 import re
 import select
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, closing, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 import psutil
 
 from farm.adapters.interface import Description
-from farm.errors import BadInput
+from farm.errors import BadInput, Unavailable
 from farm.host import cache
+from farm.host.home import host_name
 from farm.host.secrets import environment_for_users_code
-from farm.sources.bundle import python_code, unpack
+from farm.records import Source
+from farm.sources.bundle import Bundle, python_code, unpack
 from farm.sources.describe_process import ImportRequest, Report
 from farm.sources.resolve import Code, location_of
 from farm.sources.setups.commands import SetupFailed
@@ -27,6 +33,7 @@ Settings = tuple[tuple[str, str], ...]  # environment variables
 
 _IMPORT_TIMEOUT_S = 600  # a module may build an extension as it loads
 _PRUNING_PAUSE_S = 60
+_POLL_MS = 20
 _SLOW_TO_IMPORT = re.compile(rb"^(?:import|from) (torch|triton)\b", re.MULTILINE)
 
 
@@ -38,11 +45,34 @@ class CannotSetUpHere(CannotImportHere):
     """Its install or its build has failed on this host."""
 
 
+class _FoundElsewhere(Exception):
+    def __init__(self, benchmarks: bytes) -> None:
+        self.benchmarks = benchmarks
+
+
+def circumstances(bundle: Bundle, has_gpu: bool) -> str:
+    """Processes that agree on this find the same plots in a script. Only variables that its code names count."""
+    code = python_code(bundle)
+    names = set(re.findall(rb"""["'](\w+)["']""", code)) | {b"PYTHONPATH"}
+    variables = sorted(item for item in environment_for_users_code().items() if os.fsencode(item[0]) in names)
+    return hashlib.sha256(ascii([host_name(), os.getuid(), sys.prefix, has_gpu, variables]).encode()).hexdigest()[:32]
+
+
 class Describer:
     """Each import is in a new fork of a process that keeps torch and Triton loaded. Threads may share it."""
 
     def __init__(self) -> None:
         self._idle: list[_ForkServer] = []
+        self._elsewhere: dict[Source, Callable[[], bytes | None]] = {}
+
+    @contextmanager
+    def also_asking(self, source: Source, elsewhere: Callable[[], bytes | None]) -> Iterator[None]:
+        """An import of this source is given up as soon as `elsewhere` has its benchmarks, in JSON."""
+        self._elsewhere[source] = elsewhere
+        try:
+            yield
+        finally:
+            del self._elsewhere[source]
 
     def describe(self, code: Code, settings: Settings = (), attempt: Attempt | None = None) -> dict[str, Description]:
         """The module's benchmarks by attribute. A bundle is imported frozen, as the workers will see it."""
@@ -76,7 +106,11 @@ class Describer:
                 folder = str(unpack(code.bundle, parent))
             reply, location = Path(scratch, "report.json"), location_of(code.source, folder or None)
             location = prepared.applied_to(location) if prepared else location
-            status = self._ask(ImportRequest(location, builds, sorted(preloaded), str(reply)), settings, prepared)
+            request = ImportRequest(location, builds, sorted(preloaded), str(reply))
+            try:
+                status = self._ask(request, settings, prepared, lambda: self._look_elsewhere(code.source))
+            except _FoundElsewhere as found:
+                return msgspec.json.decode(found.benchmarks, type=dict[str, Description])
             if not reply.exists():
                 raise BadInput(f"importing {code.source.module} ended the process, with status {status}")
             report = msgspec.json.decode(reply.read_bytes(), type=Report)
@@ -94,18 +128,25 @@ class Describer:
         while len(self._idle) > keep:
             self._idle.pop(0).close()
 
-    def _ask(self, request: ImportRequest, settings: Settings, prepared: Prepared | None) -> int:
+    def _look_elsewhere(self, source: Source) -> None:
+        with suppress(Unavailable):
+            if (elsewhere := self._elsewhere.get(source)) and (found := elsewhere()):
+                raise _FoundElsewhere(found)
+
+    def _ask(
+        self, request: ImportRequest, settings: Settings, prepared: Prepared | None, meanwhile: Callable[[], None]
+    ) -> int:
         environment, server = environment_for_users_code() | dict(settings), None
         if prepared:  # its packages may be pruned afterwards, so the process is not kept
             with closing(_ForkServer(prepared.variables(environment), prepared.python)) as own:
-                return own.ask(request)
+                return own.ask(request, meanwhile)
         with suppress(IndexError):
             while not (server := self._idle.pop()).serves(environment):
                 server.close()
                 server = None
         server = server or _ForkServer(environment)
         try:
-            status = server.ask(request)
+            status = server.ask(request, meanwhile)
         except BaseException:
             server.close()
             raise
@@ -122,7 +163,7 @@ class _ForkServer:
     def serves(self, environment: dict[str, str]) -> bool:
         return (environment, Path.cwd()) == (self._environment, self._folder) and self._process.poll() is None
 
-    def ask(self, request: ImportRequest) -> int:
+    def ask(self, request: ImportRequest, meanwhile: Callable[[], None]) -> int:
         """Returns the status that the fork ended with."""
         requests, statuses = self._process.stdin, self._process.stdout
         assert requests and statuses
@@ -131,8 +172,11 @@ class _ForkServer:
             requests.flush()
         waiting = select.poll()
         waiting.register(statuses, select.POLLIN)
-        if not waiting.poll(_IMPORT_TIMEOUT_S * 1000):
-            raise BadInput(f"importing {request.location.module} took over {_IMPORT_TIMEOUT_S} s")
+        deadline = time.monotonic() + _IMPORT_TIMEOUT_S
+        while not waiting.poll(_POLL_MS):
+            if time.monotonic() > deadline:
+                raise BadInput(f"importing {request.location.module} took over {_IMPORT_TIMEOUT_S} s")
+            meanwhile()
         return int(statuses.readline() or self._process.wait())
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """Imports torch and Triton once and never touches CUDA, so that a fork of it is ready in a fraction of a second.
 
 It obeys the worker over the socket named by its argument: `fork`, with two descriptors, and `reap PID`.
-When that socket closes, however the worker ended, it kills every measuring process.
+When that socket closes, however the worker ended, it kills every measuring process. With `--libraries`, it first
+imports those that standard input names, and says `ready`.
 """
 
 import faulthandler
@@ -25,6 +26,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     preloading.for_every_fork()
     with suppress(OSError):
+        if "--libraries" in sys.argv:
+            sys.argv.pop()
+            preloading.for_a_script(sys.stdin.buffer.read())
+            control.send(b"ready")
         while True:
             request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
             if not request:

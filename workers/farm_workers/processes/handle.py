@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 import psutil
@@ -18,6 +18,7 @@ from farm.measuring.protocol import Failure, Versions
 from farm.records import RETRIED
 from farm_workers.processes.dependencies import Read
 from farm_workers.processes.polling import spin_until_readable
+from farm_workers.processes.script_imports import ImportReport
 
 Answer = TypeVar("Answer")
 
@@ -32,16 +33,23 @@ class Unhealthy(Exception):
     """This worker cannot measure anything for now, through no fault of the case."""
 
 
+class Misfit(Exception):
+    """The libraries that its fork server had imported are not what the script would have got. Its process has ended."""
+
+
 class ForkServer:
-    def __init__(self, python: str, environment: dict[str, str], wrapper: Sequence[str] = ()) -> None:
+    def __init__(
+        self, python: str, environment: dict[str, str], wrapper: Sequence[str] = (), libraries: IO[bytes] | None = None
+    ) -> None:
         self.reaped_at = float("-inf")
         self._lock = threading.Lock()  # scouts of graphs start side by side
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        command = [*wrapper, python, "-P", "-m", "farm_workers.processes.forkserver"]
         with theirs:
             self._process = subprocess.Popen(
-                [*wrapper, python, "-P", "-m", "farm_workers.processes.forkserver", str(theirs.fileno())],
+                [*command, *["--libraries"] * bool(libraries), str(theirs.fileno())],
                 env=environment,
-                stdin=subprocess.DEVNULL,
+                stdin=libraries or subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -49,6 +57,10 @@ class ForkServer:
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def has_spoken(self) -> bool:
+        """Takes the word by which one that was given libraries says that it is ready."""
+        return bool(select.select([self._control], [], [], 0)[0] and self._control.recv(64))
 
     def fork(self, channel: int, output: int) -> int:
         return self._ask(b"fork", [channel, output], _FORK_S)
@@ -84,6 +96,7 @@ class MeasuringProcess:
         self.is_alive = True
         self.has_failed = False  # in any step
         self.versions: Versions | None = None  # once it has started
+        self.on_imports: Callable[[ImportReport], None] = lambda report: None
         self._server, self._interrupt, self._spins = server, interrupt, spins
         self._tail = self._unread = b""
         self._reads: list[Read] = []
@@ -128,6 +141,11 @@ class MeasuringProcess:
             self.end()
             raise
         self._reads += [Read(*one) for one in reply.get("reads", ())]
+        if "imports" in reply:
+            self.on_imports(report := msgspec.convert(reply["imports"], ImportReport))
+            if report.misfit:
+                self.end()
+                raise Misfit
         if "value" in reply:
             return msgspec.convert(reply["value"], answer)
         failure = Failure(**reply["failure"])

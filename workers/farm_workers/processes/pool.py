@@ -1,5 +1,6 @@
 """A worker's measuring processes: one for each source of a run, so that modules never mix."""
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from farm.adapters.kinds import adapter_for
 from farm.adapters.modules import Location
+from farm.host.cores import spare_cores
 from farm.host.gpus import Gpu
 from farm.measuring.cuda.scrubbing import AFTER_A_PROCESS_S
 from farm.measuring.protocol import Failure, Versions
@@ -17,13 +19,15 @@ from farm.records import Suite, Variant
 from farm.sources.resolve import location_of
 from farm.sources.setups.prepared import Prepared
 from farm_workers.processes.environment import environment_for
-from farm_workers.processes.handle import ForkServer, MeasuringProcess, Unhealthy
+from farm_workers.processes.handle import ForkServer, MeasuringProcess, Misfit, Unhealthy
+from farm_workers.processes.library_server import LibraryServer
 
 Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]  # a variant's python and env
 
 _OWN: Interpreter = None, ()
 _KEPT = 4  # scouts included, so that runs which take turns need not import again
 _IDLE_S = 30  # after which they end, and leave the card free
+_SETTLED_S = 1  # after which the run is taken to be over
 _HEALTH_S = 120
 _WRAPPER_S = 60
 _IMPORT_FAILURE_KEPT_S = 5
@@ -63,6 +67,16 @@ class ProcessKey:
         location = location_of(self.variant.source, self.folder)
         return self.prepared.applied_to(location) if self.prepared else location
 
+    @property
+    def script(self) -> str | None:
+        """Its path, if its libraries may be imported before it starts.
+
+        Variants must start alike. A scout's settings, and the hook on a --timed-by function, must come first.
+        """
+        given = self.variant.source.invocation
+        is_plain = self.interpreter == _OWN and not (self.variant.name or self.prepared or self.is_scout)
+        return given.script if given and is_plain and not given.timed_by else None
+
     def serves(self, suite: Suite) -> bool:
         return suite.variant(self.variant.name) == self.variant and self.benchmark in (None, suite.attribute)
 
@@ -88,6 +102,7 @@ class Pool:
         self.variants = 1  # of the group in hand, whose processes must all be kept
         self.between_batches: Callable[[bool], None] = lambda is_idle: None
         self._servers: dict[Interpreter, ForkServer] = {}  # oldest first
+        self._libraries = LibraryServer(gpu)
         self._spare: MeasuringProcess | None = None
         self._opened: dict[ProcessKey, Opened] = {}  # least recently used first
         self._import_failure: tuple[ProcessKey, Failure, float] | None = None
@@ -96,7 +111,7 @@ class Pool:
     def prepare(self, key: ProcessKey) -> None:
         """Starts a process for the code if it has none that lives, without running any of it."""
         opened = self._opened.get(key) or self._opened.get(self._predecessor(key) or key)
-        if opened is None or not opened.process.is_running():
+        if (opened is None or not opened.process.is_running()) and not self._libraries.serving(key.script):
             self.check_health()
 
     def open(self, key: ProcessKey, timeout: float) -> Opened:
@@ -124,6 +139,14 @@ class Pool:
         finally:
             process.end()
 
+    def process_to_describe(self, key: ProcessKey) -> MeasuringProcess | None:
+        """One that has not started, and that the pool does not keep. Another thread may drive it.
+
+        There is none where importing the libraries once more would only take a core from the submitter.
+        """
+        server = self._libraries.serving(key.script) or (self.start_server() if len(spare_cores()) > 1 else None)
+        return MeasuringProcess(server, self._interrupt, spins=False) if server else None
+
     def check_health(self, process: MeasuringProcess | None = None) -> None:
         """Raises Unhealthy if the device fails a small computation, in this process and then in a new one."""
         process = process if process and process.is_alive else self._spare
@@ -144,6 +167,7 @@ class Pool:
 
     def close(self) -> None:
         self.end_all()
+        self._libraries.close()
         while self._servers:
             self._servers.popitem()[1].close(_WRAPPER_S)
 
@@ -158,7 +182,8 @@ class Pool:
 
     def wait_for_scrubbing(self) -> None:
         """Of the memory of processes that have just ended. Starting a new one takes longer."""
-        ended_s = time.monotonic() - max(server.reaped_at for server in self._servers.values())
+        servers = filter(None, [*self._servers.values(), self._libraries.server])
+        ended_s = time.monotonic() - max(server.reaped_at for server in servers)
         if self._gpu and ended_s < AFTER_A_PROCESS_S:
             time.sleep(AFTER_A_PROCESS_S - ended_s)
 
@@ -193,6 +218,11 @@ class Pool:
             self.end_all()
             for interpreter in self._servers.keys() - {_OWN}:
                 self._servers.pop(interpreter).close()
+        if self._libraries.is_obsolete and time.monotonic() - self._used_at > _SETTLED_S:
+            for key in [key for key in self._opened if key.script]:
+                self._opened.pop(key).process.end()
+            self._libraries.renew()
+        self._libraries.look_if_ready()
         self.between_batches(is_idle)
 
     def _predecessor(self, key: ProcessKey) -> ProcessKey | None:
@@ -225,11 +255,15 @@ class Pool:
         answer: Any = str | None
         try:
             process = self._process_for(key)
+            if key.script:
+                process.on_imports = functools.partial(self._libraries.take_report, key.script, key.run)
             if self._choices:
                 process.ask("follow", NoneType, timeout, choices=self._choices)
             installed_hash = process.ask(
                 "open", answer, timeout, location=location, attribute=key.benchmark, is_scout=key.is_scout
             )
+        except Misfit:
+            return self._import(key, timeout)
         except Failure as failure:
             if process:
                 process.end()
@@ -238,6 +272,11 @@ class Pool:
         return Opened(process, source.bundle or installed_hash)
 
     def _process_for(self, key: ProcessKey) -> MeasuringProcess:
+        if key.script and (server := self._libraries.serving(key.script)):
+            try:
+                return self._start(server=server)
+            except Unhealthy as problem:  # if it is the device's fault, the plain server will meet it too
+                self._libraries.refuse(key.script, str(problem))
         if key.interpreter == _OWN:
             process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
             return process
@@ -248,9 +287,9 @@ class Pool:
             what = f"the variant {key.variant.name}" if key.variant.name else "the matrix's environment"
             raise Failure("error", f"{what} cannot start: {problem}\n{needs}") from None
 
-    def _start(self, key: ProcessKey | None = None) -> MeasuringProcess:
+    def _start(self, key: ProcessKey | None = None, server: ForkServer | None = None) -> MeasuringProcess:
         try:
-            process = MeasuringProcess(self.start_server(key), self._interrupt, spins=self._gpu is not None)
+            process = MeasuringProcess(server or self.start_server(key), self._interrupt, spins=self._gpu is not None)
         except OSError as error:
             raise Unhealthy(f"cannot start a process: {error}") from None
         try:

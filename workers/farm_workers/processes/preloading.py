@@ -30,6 +30,15 @@ def for_every_fork() -> None:
     sys.setswitchinterval(usual_switch_s)
 
 
+def for_a_script(orders: bytes) -> None:
+    import msgspec
+
+    from farm_workers.processes import libraries
+
+    libraries.preload(msgspec.json.decode(orders, type=libraries.Libraries))
+    gc.freeze()
+
+
 @functools.cache
 def for_later_forks() -> None:
     """Only after the first, which the whole run is waiting for."""

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -95,6 +95,11 @@ class Reads:
         self._tested_in_step.clear()
         new, self._unreported = self._unreported, []
         return new
+
+    def note_imported(self, files: Iterable[str]) -> None:
+        """By the fork server."""
+        for file in files:
+            self._note_file(file)
 
     def refresh_modules(self) -> None:
         """The user's modules are about to be imported again, as they are now."""

@@ -35,14 +35,18 @@ def serve(channel: socket.socket) -> None:
         send({"stalled": False, "lacks_graph": True})
         requests.readline()
 
+    def with_imports(answer: dict[str, Any]) -> dict[str, Any]:
+        report = session.take_import_report()
+        return answer | {"imports": report} if report else answer
+
     def exchange(value: object) -> dict[str, Any]:
-        send({"value": value})
+        send(with_imports({"value": value}))
         return json.loads(requests.readline().decode())
 
     session = Session(stall, pause_for_graphs)
     session.exchange = exchange
     while line := requests.readline():
-        answer = _answer(session, json.loads(line.decode()))
+        answer = with_imports(_answer(session, json.loads(line.decode())))
         if session.device:
             session.device.wait_for_scrubbing()  # before any process is asked to time something
         if session.reads and (reads := session.reads.take_new()):

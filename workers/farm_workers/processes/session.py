@@ -5,11 +5,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from farm.adapters.extensions import guard_builds
 from farm.adapters.interface import Adapter, LoadedGroup
 from farm.adapters.kinds import adapter_for
 from farm.adapters.modules import Location
-from farm.adapters.timed_calls.messages import Stop
+from farm.adapters.script import Script
+from farm.adapters.timed_calls.messages import BESIDE_PLOTS, WHOLE, Stop
 from farm.adapters.timed_calls.running import Exchange, ScriptRun
 from farm.measuring import devices
 from farm.measuring.compat import torch_internals, triton_hooks
@@ -17,8 +20,10 @@ from farm.measuring.flags import Flags
 from farm.measuring.protocol import Ceiling, Checked, Failure, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.compile_ahead.scout import Scout
 from farm_workers.compile_ahead.stalls import Compiling, Stall
+from farm_workers.processes.libraries import PRELOADED
 from farm_workers.processes.reads import Reads
 from farm_workers.processes.reloading import Imports
+from farm_workers.processes.script_imports import ImportReport, ScriptImports
 from farm_workers.processes.unfrozen import Unfrozen
 
 
@@ -37,6 +42,7 @@ class Session:
         self._compiling: Compiling | None = None
         self._scout: Scout | None = None
         self._unfrozen: Unfrozen | None = None
+        self._script_imports: ScriptImports | None = None
 
     def start(self, uuid: str | None) -> Versions:
         self.device = devices.open_device(uuid)
@@ -60,6 +66,7 @@ class Session:
         else:
             self._compiling = Compiling(self._stall, self._pause_for_graphs, self.device.time_candidate_ms)
             self.reads = Reads(location["module"].partition(".")[0])
+            self.reads.note_imported(PRELOADED.files.values())
             guard_builds(self.frozen_folder, self._compiling.load_extension)
             if self.frozen_folder and location.get("repository"):
                 self._unfrozen = Unfrozen(location["repository"], self.frozen_folder, location["left_out"])
@@ -155,8 +162,23 @@ class Session:
 
     def run_script(self, compile_ahead: bool, **how: Any) -> Stop:
         assert self.device and self._compiling
-        self._compiling.is_ahead = compile_ahead
+        self._compiling.is_ahead, self._script_imports = compile_ahead, ScriptImports()
         return ScriptRun(self.device, self.exchange, self._unfrozen_files).run(**how)
+
+    def describe(self, location: dict[str, Any]) -> str:
+        """A script's plots, as its submitter would find them, in JSON."""
+        assert self.device
+        self._script_imports = ScriptImports()
+        self.device.step_aside()
+        return msgspec.json.encode(adapter_for(Location(**location)).describe()).decode()
+
+    def take_import_report(self) -> ImportReport | None:
+        """There is one for the first answer after a script has begun."""
+        watch, self._script_imports = self._script_imports, None
+        if watch is None:
+            return None
+        with self.reads.paused() if self.reads else nullcontext():
+            return watch.report()
 
     def measure_ceiling(self, dtype: str | None) -> Ceiling | None:
         assert self.device
@@ -192,6 +214,8 @@ class Session:
     def _import(self, attribute: str) -> str | None:
         assert self.device
         self._source = adapter_for(self._location)
+        if isinstance(self._source, Script) and attribute not in (WHOLE, BESIDE_PLOTS) and not self._scout:
+            self._script_imports = ScriptImports()
         self._source.open(attribute, self.device, is_scout=self._scout is not None)
         if self._scout:
             self._scout.leaves_kernels_out = True

@@ -7,14 +7,14 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
-from farm.errors import BadInput, Unavailable
+from farm.errors import BadInput
 from farm.ledger import head_starts, leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost, Rivals
-from farm.measuring.protocol import Failure
 from farm.records import RunRecord
 from farm_workers.processes.handle import Unhealthy
 from farm_workers.processes.pool import Pool
+from farm_workers.service.early_imports import EarlyImports
 from farm_workers.service.fair_share import LOOK_EVERY_S, SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
@@ -33,12 +33,13 @@ class BatchRunner:
         # By how many batches it has, since a run may grow.
         self._read_run = functools.lru_cache(16)(lambda run_id, batches: runs.read_run(ledger, run_id))
         self._measurer = Measurer(ledger, state, pool)
+        self._early_imports = EarlyImports(ledger, state, pool, self._measurer.sources)
 
     def run_batch(self, ref: str) -> None:
         with self._state.device_lock, suppress(Stopping):
             try:
                 if head_starts.is_head_start(ref):
-                    self._import_early(leases.run_of(ref))
+                    self._early_imports.take(ref)
                 else:
                     self._lease_and_measure(ref)
             except Unhealthy as problem:
@@ -54,13 +55,6 @@ class BatchRunner:
                 self._wait_until_healthy(problem)
             self._pool.mark_used()
             self._state.activity = "idle"
-
-    def _import_early(self, run_id: str) -> None:
-        """If that fails, the run's cases will say why."""
-        with suppress(Unavailable, BadInput, Failure, OSError):
-            if suite := head_starts.read_suite(self._ledger, run_id):
-                log.info("importing %s while it is submitted", suite.benchmark)
-                self._pool.open(self._measurer.sources.key_of(run_id, suite, suite.variant("")), suite.measure.timeout)
 
     def _lease_and_measure(self, ref: str) -> None:
         state = self._state

@@ -20,7 +20,7 @@ from farm.measuring import warning_texts
 from farm.measuring.protocol import Checked, Failure, Loaded
 from farm.records import ENDED, RETRIED, Call, Case, Environment, Group, Result, RunRecord, canonical_json
 from farm.sources.workspace import Workspace
-from farm_workers.processes.handle import MeasuringProcess, Unhealthy
+from farm_workers.processes.handle import MeasuringProcess, Misfit, Unhealthy
 from farm_workers.processes.pool import Pool, ProcessKey
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import MAX_DEATHS, after_deaths
@@ -50,7 +50,7 @@ class _Entry:
 
 
 class _Lost(Exception):
-    """A timed call has ended the script, which can go on if it runs again."""
+    """The script has ended early, as by a timed call, and can go on if it runs again."""
 
 
 class ScriptRecorder:
@@ -143,6 +143,8 @@ class ScriptRecorder:
                 while stop.call:
                     outcome = self._outcome(process, stop.call)
                     stop = process.ask("go_on", Stop, _BETWEEN_CALLS * measure.timeout, outcome=outcome)
+        except Misfit:
+            raise _Lost from None
         except Failure as failure:
             stop = Stop(failure=failure)
         if stop.failure:
