@@ -9,6 +9,7 @@ import msgspec
 
 from farm import routing
 from farm.analysis.tuning import is_candidate, is_timed, merit
+from farm.analysis.wrong import WrongAnswers
 from farm.matrix.plan import Plan
 from farm.matrix.spaces import space_of
 from farm.records import Case, Suite, parsed
@@ -17,7 +18,7 @@ from farm.results.reading import each_file, rows_of
 from farm.search.evidence import Earlier, Times
 from farm.tuning.shapes import distance
 
-_COLUMNS = ("run_id", "benchmark", "provider", "mode", "params", "gpu_name", "config")
+_COLUMNS = ("run_id", "benchmark", "provider", "mode", "variant", "params", "gpu_name", "gpu_model", "config")
 _OUTCOME = ("status", "checked", "finalist", "median_us")
 _BEST_KEPT, _OTHERS_KEPT = 100, 400  # of a shape's rows, since they travel with the run
 
@@ -42,7 +43,9 @@ def start_from(plan: Plan, place: Path, notify: Callable[[str], None]) -> None:
 def _contests_in(place: Path) -> _Contests:
     contests: _Contests = defaultdict(lambda: defaultdict(list))
     for file in each_file([place], [*_COLUMNS, *_OUTCOME]):
+        wrong = WrongAnswers([file])
         for row in filter(is_candidate, rows_of(file.table, (*_COLUMNS, *_OUTCOME))):
+            row |= {"status": "wrong", "median_us": None} if wrong.bars(row, str(file.path)) else {}
             if row["status"] not in ("pending", "cancelled"):
                 where = row["run_id"] or "", row["params"], row["gpu_name"]
                 contests[row["benchmark"], row["provider"], row["mode"]][where].append(row)

@@ -136,11 +136,13 @@ class Expansion:
         assert self._bench.search
         space = Space(self._spaces, self._filter, params, case.provider, case.mode)
         draws = space.draws(random.Random(f"{self._bench.measure.seed} {case.provider}"))
-        configs = list(itertools.islice(draws, generation_size(self._bench.search.cases or _CASES_ASSUMED)))
-        if not configs and space.size > MOST_DRAWS:
+        wanted = generation_size(self._bench.search.cases or _CASES_ASSUMED)
+        configs = list(itertools.islice(draws, wanted))
+        if len(configs) < wanted and space.size > MOST_DRAWS:  # the search would end early, having missed most of them
             raise (self._bench.place / "search").error(
-                f"`where` and `exclude` allow none of {MOST_DRAWS:,} configs drawn for {case.provider} at {params}. "
-                'Narrow the tuning table, or join keys that depend on each other, as in "BM,BN" = [[64, 128]]'
+                f"`where` and `exclude` allow {len(configs) or 'none'} of {MOST_DRAWS:,} configs drawn for "
+                f"{case.provider} at {params}, which is too few to search. Leave out `search` to try them all, "
+                'narrow the tuning table, or join keys that depend on each other, as in "BM,BN" = [[64, 128]]'
             )
         return [Case(case.provider, case.mode, config) for config in configs]
 

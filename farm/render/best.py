@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from farm.analysis.best import Contest
 from farm.analysis.few_configs import Compromise
+from farm.analysis.winners import LEVEL
 from farm.records import parsed
 from farm.render.exports import Record
 from farm.render.screen import Screen
@@ -42,7 +43,7 @@ def by_title(contests: Sequence[Contest]) -> dict[str, list[Contest]]:
 def legend_of(contests: Sequence[Contest]) -> list[str]:
     legend = ["gain: the time with the provider's defaults over the winner's time."]
     if any(_NO_FINAL in doubts_of(contest) for contest in contests):
-        legend.append(f"{_NO_FINAL}: the least of the first timings, which may have been lucky.")
+        legend.append(f"{_NO_FINAL}: it has only its first timing, which may have been lucky.")
     return legend
 
 
@@ -90,11 +91,14 @@ def triton_lines(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[
 
 
 def losses(contests: Sequence[Contest], order: Sequence[str]) -> Iterator[str]:
-    """A sentence for each shape that has no winner."""
-    for contest in (contest for contest in contests if not contest.has_winner):
+    """A sentence for each shape that has no winner, or one that the provider's defaults beat."""
+    for contest in contests:
+        if contest.has_winner and (contest.gain or 1) * (1 + LEVEL) >= 1:
+            continue
         row = contest.row
+        loss = f"the provider's defaults are {times(1 / contest.gain)} as fast" if contest.gain else no_winner(contest)
         case = f"{row['benchmark']} {spell_rival(row['provider'], row['variant'])} {row['mode']}"
-        yield plain(f"{case} {spell_point(parsed(row['params']), order)}".rstrip() + f": {no_winner(contest)}")
+        yield plain(f"{case} {spell_point(parsed(row['params']), order)}".rstrip() + f": {loss}")
 
 
 def compromise_line(compromise: Compromise, order: Sequence[str]) -> str:

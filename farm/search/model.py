@@ -36,6 +36,8 @@ def most_promising(
     has_time = merits > 0
     timed, speeds = len(pool) + np.flatnonzero(has_time), merits[has_time]
     speeds = (speeds - speeds.mean()) / (speeds.std() or 1)
+    count_own = len(known[0])
+    past_limits = _risks_past_limits(features[: len(pool)], features[len(pool) :][:count_own], has_time[:count_own])
     with threadpool_limits(1):  # the host's other cores are compiling and timing
         for extra in doubtful:
             more = np.column_stack([features, extra])
@@ -43,9 +45,18 @@ def most_promising(
                 features = more
         # Failures have a model of their own, since the fastest config is often next to one that does not fit.
         untried = features[: len(pool)]
-        risks = _fitted(features[len(pool) :], 1.0 - has_time).predict(untried).clip(0, 1)
+        risks = _fitted(features[len(pool) :], 1.0 - has_time).predict(untried).clip(past_limits, 1)
         picks = _picks(untried, risks, features[timed], speeds, count, rng)
     return [pool[index] for index in picks]
+
+
+def _risks_past_limits(untried: np.ndarray, tried: np.ndarray, has_time: np.ndarray) -> np.ndarray:
+    """A smooth model blurs a key's sharp limit. Each failure past its last good value halves the hope."""
+    failures = np.zeros(len(untried))
+    for values, known in zip((*untried.T, *-untried.T), (*tried.T, *-tried.T), strict=True) if has_time.any() else ():
+        past = np.sort(known[known > known[has_time].max()])
+        failures = np.maximum(failures, np.searchsorted(past, values, "right"))
+    return 1 - 0.5**failures
 
 
 def _fitted(tried: np.ndarray, merits: np.ndarray) -> GaussianProcessRegressor:

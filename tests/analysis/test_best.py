@@ -78,6 +78,14 @@ def test_a_shape_with_no_ok_candidate_is_reported_in_every_format(ask):
     assert len(json.loads(done.stdout)) == 1 and done.stderr == f"norm triton fwd k=2: {why}\n"
 
 
+def test_a_table_names_the_shapes_where_the_defaults_beat_the_winner(ask):
+    rows = [
+        candidate(10.0, {"B": 2}, params={"k": us}, noise=0, finalist=True, default_us=us) for us in (5.0, 9.9, 15.0)
+    ]
+    said = [line for line in ask("best", rows, "--format", "table").stderr.splitlines() if "defaults" in line]
+    assert said == ["norm triton fwd k=5.0: the provider's defaults are 2.00× as fast"]
+
+
 def test_an_old_file_with_nothing_tuned_is_a_clear_error(tmp_path):
     file = write(tmp_path / "a.parquet", [case("a")])
     new = ["finalist", "default_us", "value", "value_low", "value_high", "value_label"]

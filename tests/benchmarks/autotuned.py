@@ -37,3 +37,7 @@ def launch(x):
     y = x.new_empty(x.shape)
     double_kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y, len(x))
     return y
+
+
+halved = farm.benchmark(double.make_inputs)
+halved.provider("plain")(lambda x: x / 2)

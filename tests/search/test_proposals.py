@@ -82,6 +82,20 @@ def test_a_generation_fills_a_hosts_compilers_but_leaves_the_model_its_turns(cas
     assert generation_size(cases, workers) == size
 
 
+def test_a_sharp_limit_is_not_tried_again_and_again():
+    def time_at(text):
+        config = json.loads(text)
+        return None if config["a"] > 60 else 600 - 5 * config["a"] + abs(config["c"] - 20)
+
+    space, failures = space_of({"a": {"start": 1, "stop": 100}, "c": {"start": 0, "stop": 99}}), 0
+    for rng in map(random.Random, range(3)):
+        tried = {config: time_at(config) for config in itertools.islice(space.draws(rng), 16)}
+        for _ in range(4):
+            tried |= {config: time_at(config) for config in next_generation(space, tried, [], tried, 16, rng)}
+        failures += list(tried.values())[16:].count(None)
+    assert failures < 0.4 * 3 * 64  # as random draws would have
+
+
 def test_only_checked_times_count_and_models_are_compared_through_the_baseline():
     def timed(us, checked=True):
         return Result("ok", checked=checked, samples_us=(us,), baseline_us=10.0 * us**2)

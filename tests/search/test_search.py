@@ -10,11 +10,13 @@ import pytest
 
 import farm
 from farm.cli.submit import print_plan
+from farm.client.search_starts import start_from
 from farm.errors import BadInput
 from farm.matrix.overrides import overrides_from
 from farm.matrix.planning import plan_run
 from farm.matrix.request import Request
 from farm.sources.describe import Describer
+from made_up import candidate, write
 from made_up import farm as command
 from sites import BENCHMARKS
 
@@ -132,6 +134,15 @@ def test_a_search_tries_its_budget_once_each_and_a_later_one_starts_from_it(
         assert slept == [pytest.approx((1e-4 if name == "same" else 2e-4) * (100 - wanted))]
 
 
+def test_what_an_earlier_run_found_wrong_at_another_shape_is_no_start(planned, tmp_path):
+    fast, slow = ({"a": a, "b": 1, "c": 1, "layout": "rows"} for a in (1, 2))
+    rows = [(5, 1.0, fast), (5, 2.0, slow), (50, "wrong", fast)]
+    names = {"benchmark": "searchable", "provider": "tuned"}
+    file = write(tmp_path / "a.parquet", [candidate(us, one, params={"n": n}) | names for n, us, one in rows])
+    start_from(plan := planned(axes={"n": 5}), file, pytest.fail)
+    assert [one in map(json.loads, configs(plan)) for one in (fast, slow)] == [False, True]
+
+
 def test_a_small_space_is_used_up_and_time_limits_a_large_one(client):
     small = matrix(
         axes={"n": 1}, tune={"tuned": {"a": [1, 2, 3, 4, 5], "b": [1, 4]}}, exclude=None, search={"cases": 9}
@@ -149,6 +160,19 @@ def test_an_autotuned_kernel_is_tuned_over_its_own_list_or_over_ours(client):
         *((None, "ok"), (16, "untimed"), (32, "wrong"), (64, "untimed"), (1024, "skipped")),
         *((None, "ok"), (8, "untimed"), (8, "wrong")),
     ]
+
+
+def test_an_autotuned_kernel_that_the_provider_does_not_launch_has_no_winner(client):
+    table = {"benchmark": f"{BENCHMARKS}/autotuned.py:halved", "tune": {"plain": {"autotuned": "double_kernel"}}}
+    rows = client.submit({"bench": [table | {"axes": {"n": 50}}]}).table().to_pylist()
+    assert [row["status"] for row in rows] == ["error"] * 4
+    assert all("did not launch double_kernel" in row["detail"] for row in rows)
+
+
+def test_a_where_that_random_draws_hardly_ever_meet_is_refused(planned):
+    space = {name: {"start": 1, "stop": 1000} for name in "ac"}
+    with pytest.raises(BadInput, match=r"allow \d of 200,000 configs .* too few to search"):
+        planned(tune={"tuned": space}, where="a == c and a % 50 == 0", exclude=None, search={"cases": 60})
 
 
 def test_the_example_is_checked_in_the_interpreter(client):

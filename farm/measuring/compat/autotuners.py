@@ -73,9 +73,12 @@ def with_config(function: Callable[..., Any], settings: dict[str, Any]) -> Calla
     def call(*args: Any, **kwargs: Any) -> Any:
         tuner.run = launch
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         finally:
             del tuner.run
+        if not launches:
+            raise BadInput(f"the provider's own call did not launch {name}, so this config would change nothing")
+        return result
 
     return call
 

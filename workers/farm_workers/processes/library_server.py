@@ -31,7 +31,7 @@ class LibraryServer:
         return self.server if is_fit and self.server and self.server.is_alive else None
 
     def look_if_ready(self) -> None:
-        if self.server and not self._is_ready and self.server.has_spoken():
+        if self.server and not (self._is_ready or self.is_obsolete) and self.server.has_spoken():
             log.info("keeping the libraries of %s imported", self._script)
             self._is_ready = True
 

@@ -90,12 +90,15 @@ class Searcher:
         if not (size := _next_size(suite.search, len(times), sum(one.result.worker_s or 0 for one in own), workers)):
             return []
         earlier = decode_earlier(group.part.earlier).get(case.provider, {}).get(case.mode)
-        nearest = (_by_lane(one).get(lane) for one in self._neighbours(run, searches, start))
-        neighbours = [*filter(None, [earlier]), *map(_times, filter(None, nearest))]
-        tried = {one.config for one in searches.cases_at(run, group) if _lane(one) == lane}
+        nearest = [rows for one in self._neighbours(run, searches, start) if (rows := _by_lane(one).get(lane))]
+        neighbours = [*filter(None, [earlier]), *map(_times, nearest)]
+        # What is wrong at another shape cannot win here, so it counts as a failure.
+        barred: Times = {one.case.config: None for rows in nearest for one in rows if one.result.status == "wrong"}
+        tried = {one.config for one in searches.cases_at(run, group) if _lane(one) == lane} | barred.keys()
         rng = random.Random(f"{suite.measure.seed} {group.params} {lane} {len(times)}")
         try:
-            configs = next_generation(space_of(suite.search, group.params, *lane), times, neighbours, tried, size, rng)
+            space = space_of(suite.search, group.params, *lane)
+            configs = next_generation(space, times | barred, neighbours, tried, size, rng)
         except BadInput as error:  # which would be taken for a cancelled run, and the batch tried again for ever
             raise ValueError(f"its farm cannot read the submitter's space: {error}") from error
         variants = dict.fromkeys(one.case.variant for one in own)
