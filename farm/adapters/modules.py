@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from farm.adapters import leading_imports
 from farm.errors import BadInput
 from farm.measuring.compat.import_hooks import keep_watchers_first
 
@@ -104,7 +105,7 @@ def _run_as_main(file: Path, arguments: Sequence[str], decorators: Decorators) -
     sys.argv = [str(file), *arguments]
     sys.modules["__main__"] = main = ModuleType("__main__")
     vars(main).update(__file__=str(file), __farm__=decorators)
-    exec(compile(tree, file, "exec", dont_inherit=True), vars(main))
+    leading_imports.execute(tree, file, vars(main))
     return main
 
 

@@ -160,7 +160,7 @@ class Reader:
             yield None
             return
         source, bundle = as_script(script.code, "main").source, script.code.bundle
-        here = circumstances(bundle, has_gpu="CUDA_VISIBLE_DEVICES" in dict(device))
+        here = circumstances(has_gpu="CUDA_VISIBLE_DEVICES" in dict(device))
         offered = self.head_start(Suite(script.name, attribute_for("main", 1), source, measure), bundle, here)
         with self.describer.also_asking(source, offered.take_plots) if offered else nullcontext():
             yield offered.run_id if offered else None

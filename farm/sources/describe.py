@@ -21,7 +21,7 @@ from farm.host import cache
 from farm.host.home import host_name
 from farm.host.secrets import environment_for_users_code
 from farm.records import Source
-from farm.sources.bundle import Bundle, python_code, unpack
+from farm.sources.bundle import python_code, unpack
 from farm.sources.describe_process import ImportRequest, Report
 from farm.sources.resolve import Code, location_of
 from farm.sources.setups.commands import SetupFailed
@@ -34,6 +34,8 @@ Settings = tuple[tuple[str, str], ...]  # environment variables
 _IMPORT_TIMEOUT_S = 600  # a module may build an extension as it loads
 _PRUNING_PAUSE_S = 60
 _POLL_MS = 20
+# A shell changes these by itself, and farm gives a worker the last two.
+_INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "FARM_HOME", "OMP_NUM_THREADS")
 _SLOW_TO_IMPORT = re.compile(rb"^(?:import|from) (torch|triton)\b", re.MULTILINE)
 
 
@@ -50,11 +52,9 @@ class _FoundElsewhere(Exception):
         self.benchmarks = benchmarks
 
 
-def circumstances(bundle: Bundle, has_gpu: bool) -> str:
-    """Processes that agree on this find the same plots in a script. Only variables that its code names count."""
-    code = python_code(bundle)
-    names = set(re.findall(rb"""["'](\w+)["']""", code)) | {b"PYTHONPATH"}
-    variables = sorted(item for item in environment_for_users_code().items() if os.fsencode(item[0]) in names)
+def circumstances(has_gpu: bool) -> str:
+    """Processes that agree on this find the same plots in a script."""
+    variables = sorted(item for item in environment_for_users_code().items() if item[0] not in _INCIDENTAL)
     return hashlib.sha256(ascii([host_name(), os.getuid(), sys.prefix, has_gpu, variables]).encode()).hexdigest()[:32]
 
 

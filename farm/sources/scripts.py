@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -116,7 +116,8 @@ def freeze_scripts(
         texts = {text for file in {*beside, *harness} for text in _relative_paths(file)}
         paths = {Path(os.path.normpath(start / text)) for text in texts for start in (directory, folder)}
         paths |= {Path(os.path.normpath(directory / text)) for text in given if not Path(text).is_absolute()}
-        data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders}))  # Path's would raise for a long text
+        matched = {file for text in texts for start in (directory, folder) for file in _matching(start, text)}
+        data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders, *matched}))  # Path's raises for long texts
         shared = resolve(beside[0].name, folder, [*sources, *(glob.escape(str(file)) for file in data)], beside)
         folders = {str(one) for path in paths for one in (path, path.parent) if os.path.isdir(one)}  # noqa: PTH112
         for script in every:
@@ -139,8 +140,21 @@ def _in_small_folder(directory: Path, argument: str) -> set[Path]:
     folder = Path(os.path.normpath(directory / argument))
     if Path(argument).is_absolute() or directory.is_relative_to(folder) or not os.path.isdir(folder):  # noqa: PTH112
         return set()
+    return _if_small(files_under(folder))
+
+
+def _matching(start: Path, text: str) -> set[Path]:
+    """The files of a pattern such as "shapes/*.json". It must name a folder, since any text may hold a star."""
+    folder, _, name = text.rpartition("/")
+    if not folder or "*" in folder or "*" not in name:
+        return set()
+    found = (Path(os.path.normpath(start / one)) for one in glob.iglob(text, root_dir=start))  # noqa: PTH207
+    return _if_small(file for file in found if file.is_file())
+
+
+def _if_small(found: Iterable[Path]) -> set[Path]:
     files, size = set(), 0
-    for file in files_under(folder):
+    for file in found:
         if (size := size + file.stat().st_size) > _MOST_IN_A_FOLDER:
             return set()
         files.add(file)

@@ -119,6 +119,22 @@ def test_a_main_guard_that_needs_arguments_is_left_out(site):
     assert "without what is under its main guard" in done.stderr
 
 
+def test_files_that_a_pattern_names_travel_with_the_script(site):
+    for size in (3, 5):
+        site.write(f"shapes/{size}.txt", str(size))
+    text = """
+        import glob, triton.testing as testing
+        sizes = [int(open(name).read()) for name in sorted(glob.glob("shapes/*.txt"))]
+        plot = testing.perf_report(testing.Benchmark(["n"], sizes, "way", ["a"], ["a"], "p", {}))(lambda n, way: n)
+        plot.run()
+    """
+    site.write("bench.py", text)
+    assert [line.split()[-1] for line in site.farm("run", "bench.py", "--dry-run").stdout.splitlines()[1:]] == [
+        "n=3",
+        "n=5",
+    ]
+
+
 def test_a_file_with_no_plot_is_refused(site):
     assert "name that in a TOML matrix" in site.farm("submit", EXAMPLES / "softmax.py", expect=2).stderr
 

@@ -9,35 +9,39 @@ from sites import until
 
 NOTING = """
 import os, time
-time.sleep(999 * ("HEAVY_HANGS" in os.environ))
+time.sleep(999 * os.path.exists(os.environ["TEST_FOLDER"] + "/hang"))
 with open(os.environ["TEST_FOLDER"] + "/imports.log", "a") as log:
     print(__name__, file=log)
 """
+# The first two have the names of libraries that are kept.
 LIBRARIES = {
-    "heavy": 'SIZE = int(os.environ.get("HEAVY_SIZE", 1))',
-    "patching": "import heavy; heavy.SIZE = 9",
-    "threaded": "import threading; (thread := threading.Thread(None, time.sleep, args=[999], daemon=True)).start()",
-    "on_threaded": "from threaded import thread",
-    "with_kernels": "from triton.testing import do_bench",
+    "transformers": "import json, random; random.random()\n"
+    'SIZE = int(os.environ.get("HEAVY_SIZE", getattr(json.dumps, "size", 1)))',
+    "networkx": "import threading; (thread := threading.Thread(None, time.sleep, args=[999], daemon=True)).start()",
+    "other": "",
+    "patching": "import json; json.dumps = (lambda old: lambda *a, **k: old(*a, **k))(json.dumps); json.dumps.size = 9",
+    "setting": "os.environ['HEAVY_SIZE'] = '6'",
 }
 WHOLE = """
 {}
-import heavy, own
+import transformers
+import own
 from triton.testing import do_bench
-for size in [heavy.SIZE * own.FACTOR]:
+for size in [transformers.SIZE * own.FACTOR]:
     do_bench(lambda: [0] * size)
 """
 PLOT = """
 import os
-import heavy, own
+import transformers
+import own
 from triton.testing import Benchmark, do_bench, perf_report
 
-sizes = [heavy.SIZE * own.FACTOR, int(os.environ.get("LAST_SIZE", 100))]
+sizes = [transformers.SIZE * own.FACTOR, int(os.environ.get("last_size".upper(), 100))]
 
 @perf_report(Benchmark(["size"], sizes, "way", ["list"], ["list"], "sizes", {}))
 def plot(size, way):
     do_bench(lambda: [0] * size)
-    return heavy.SIZE * own.FACTOR
+    return transformers.SIZE * own.FACTOR
 
 plot.run()
 """
@@ -81,40 +85,39 @@ def project(site):
     return Project(site, len(list(site.folder.glob("project*"))))
 
 
-def test_only_libraries_that_survive_a_fork_are_kept_and_never_the_users_code(project):
-    imports = "import on_threaded, with_kernels; assert on_threaded.thread.is_alive()"
-    assert project.warm(WHOLE.format(imports).replace("    do_bench(", "    with_kernels.do_bench(")) == [2]
+def test_only_known_libraries_that_survive_a_fork_are_kept_and_never_the_users_code(project):
+    assert project.warm(WHOLE.format("import networkx, other") + "assert networkx.thread.is_alive()") == [2]
     project.write("own.py", "FACTOR = 3")
-    assert project.run() == ([3], ["on_threaded", "threaded", "with_kernels"])
+    assert project.run() == ([3], ["networkx", "other"])
+
+    for _ in range(2):  # a second run would have whatever the first had kept
+        project.write("bench.py", WHOLE.format("import networkx, other, os; os.environ['HEAVY_SIZE'] = '4'"))
+        assert project.run()[0] == [12]
 
 
-@pytest.mark.parametrize(
-    ("first", "size"),
-    [("import os; os.environ['HEAVY_SIZE'] = '4'", 8), ("import sys; sys.path.insert(0, {fork!r})", 10)],
-)
-def test_a_script_that_sets_a_library_up_gets_it_anew(project, tmp_path, first, size):
-    (tmp_path / "heavy.py").write_text("SIZE = 5")
-    assert project.warm(WHOLE.format("")) == [2]
-    project.write("bench.py", WHOLE.format(first.format(fork=str(tmp_path))))
+@pytest.mark.parametrize(("first", "size"), [("patching", 18), ("setting", 12)])
+def test_a_library_that_sets_up_a_kept_one_still_comes_first(project, first, size):
+    assert project.warm(WHOLE.format(f"import {first}")) == [size]
     assert project.run()[0] == [size]
 
 
-def test_a_library_that_is_no_longer_imported_leaves_no_trace(project):
-    assert project.warm(WHOLE.format("import patching")) == [18]
-    project.write("bench.py", WHOLE.format(""))
-    assert project.run()[0] == [2]
+def test_a_script_draws_the_same_sizes_whatever_was_kept(project):
+    sizes = project.warm(WHOLE.format("import random").replace("own.FACTOR", "random.randrange(10**4)"))
+    assert project.run() == (sizes, [])
 
 
 def test_a_worker_finds_the_plots_unless_it_could_find_others_and_sees_an_upgrade(project, site):
     assert project.warm(PLOT) == [2, 100]
     project.write("own.py", "FACTOR = 3")
-    assert project.run(env={"HEAVY_HANGS": "1"}) == ([3, 100], [])  # so the submitter's own import never ends
-    assert project.run(env={"LAST_SIZE": "7"}) == ([3, 7], ["heavy"])
+    hang = site.write("hang", "")  # so that the submitter's own import never ends
+    assert project.run() == ([3, 100], [])
+    hang.unlink()
+    assert project.run(env={"LAST_SIZE": "7"}) == ([3, 7], ["transformers"])
 
     (site.folder / "out.parquet").rename(site.folder / "earlier.parquet")
-    upgraded = site.write("site-packages/heavy.py", f"{NOTING}SIZE = 4")
+    upgraded = site.write("site-packages/transformers.py", f"{NOTING}SIZE = 4")
     try:
         assert project.run("--reuse", "earlier.parquet", env={"LAST_SIZE": "7"})[0] == [12, 7]
         assert [(row["value"], row["reused_from"]) for row in project.rows] == [(12, None)] * 2
     finally:
-        upgraded.write_text(f"{NOTING}{LIBRARIES['heavy']}")
+        upgraded.write_text(f"{NOTING}{LIBRARIES['transformers']}")

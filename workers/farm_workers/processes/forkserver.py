@@ -28,7 +28,7 @@ def main() -> None:
     with suppress(OSError):
         if "--libraries" in sys.argv:
             sys.argv.pop()
-            preloading.for_a_script(sys.stdin.buffer.read())
+            preloading.for_a_script(sys.stdin.buffer.read(), control)
             control.send(b"ready")
         while True:
             request, descriptors, _, _ = socket.recv_fds(control, 64, 2)

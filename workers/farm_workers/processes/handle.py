@@ -143,7 +143,7 @@ class MeasuringProcess:
         self._reads += [Read(*one) for one in reply.get("reads", ())]
         if "imports" in reply:
             self.on_imports(report := msgspec.convert(reply["imports"], ImportReport))
-            if report.misfit:
+            if not report.fits:
                 self.end()
                 raise Misfit
         if "value" in reply:

@@ -1,16 +1,15 @@
-"""Imports a script's libraries in a fork server, so that its next run need not.
-
-Packages that start CUDA or a thread are left out, since a fork would lack those. So are packages of Triton kernels,
-since farm's hooks must come before them.
-"""
+"""Imports a script's libraries in a fork server, so that its next run need not."""
 
 import ctypes
 import importlib
 import os
+import select
 import signal
+import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
@@ -19,26 +18,27 @@ from farm.adapters.modules import LOADED_FIRST
 from farm_workers.processes.dependencies import is_installed, stamp_of
 from farm_workers.processes.lifetime import end_with_parent
 
+# They are slow to import, and that does not depend on the working directory, the arguments or the user's files.
+KEPT = frozenset({"torch", "numpy", "scipy", "pandas", "sklearn", "sympy", "networkx", "transformers"})
+
 _NOT_INITIALIZED = 3  # the driver's answer before cuInit
 _WITHOUT_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"  # or torch.cuda.is_available would start the driver
 
 
 @dataclass(frozen=True)
 class Libraries:
-    """What a script had imported when it came to its plot, or to its first timed call."""
-
-    asked: list[tuple[str, str]]  # by the user's own code: a module, and a name that it imports
-    modules: list[str]  # that are installed, in the order in which their imports ended
-    kernel_packages: list[str]
+    statements: str  # a script's leading imports
+    modules: list[str]  # of `KEPT` that those loaded, in the order in which their imports ended
 
 
 @dataclass
 class Preloaded:
     """What this process's fork server has imported."""
 
-    asked: list[tuple[str, str]] = field(default_factory=list)
+    statements: str = ""
     files: dict[str, str] = field(default_factory=dict)  # by module
     variables: dict[str, str | None] = field(default_factory=dict)  # of the environment, that their imports read
+    on_path: dict[str, str | None] = field(default_factory=dict)  # the file of each package that is found there
     started_ns: int = 0
 
     def are_outdated(self) -> bool:
@@ -46,11 +46,12 @@ class Preloaded:
         paths = [*self.files.values(), *filter(is_installed, sys.path)] if self.files else []
         return any((stamp_of(path) or self.started_ns) >= self.started_ns for path in paths)
 
-    def would_differ_now(self) -> bool:
-        """As when the script has set a variable that they read, or has put another copy of one first on the path."""
-        found = {name: PathFinder.find_spec(name) for name in self.files if "." not in name}
-        is_shadowed = any(spec and spec.origin not in (None, self.files[name]) for name, spec in found.items())
-        return is_shadowed or any(os.environ.get(name) != value for name, value in self.variables.items())
+    def differences(self) -> Iterator[str]:
+        """What would make them load otherwise now."""
+        yield from (f"{name} is set before them" for name, was in self.variables.items() if os.environ.get(name) != was)
+        yield from (
+            f"another {name} is first on the path" for name, was in self.on_path.items() if _on_path(name) != was
+        )
 
 
 PRELOADED = Preloaded()
@@ -69,9 +70,9 @@ def installed_files(before: set[str]) -> dict[str, str]:
     return {name: file for name, file in real.items() if file and is_installed(file)}
 
 
-def preload(libraries: Libraries) -> None:
+def preload(libraries: Libraries, control: socket.socket) -> None:
     """An import cannot be undone, so each try is in a fork. It returns in the one that succeeds."""
-    left_out, parent = set(libraries.kernel_packages), os.getpid()
+    left_out, parent = set[str](), os.getpid()
     while True:
         answer, inlet = os.pipe()
         if (pid := os.fork()) == 0:
@@ -83,6 +84,8 @@ def preload(libraries: Libraries) -> None:
             os.write(inlet, unfit.encode())
             os._exit(0)
         os.close(inlet)
+        if answer not in select.select([answer, control.fileno()], [], [])[0]:
+            os._exit(0)  # nothing is sent before the server is ready, so the worker has gone
         os.waitpid(pid, 0)
         if not (unfit := os.read(answer, 1024).decode()):
             os._exit(0)
@@ -91,7 +94,7 @@ def preload(libraries: Libraries) -> None:
 
 
 def _import_all(libraries: Libraries, left_out: set[str]) -> str | None:
-    """Returns the first package that must be left out too."""
+    """Returns the first package that must be left out too, as when a fork would lack its thread or its CUDA."""
     before, names, has_setting = set(sys.modules), set[str](), _WITHOUT_CUDA in os.environ
     threads, plain = threading.active_count(), type(os.environ)
 
@@ -100,7 +103,7 @@ def _import_all(libraries: Libraries, left_out: set[str]) -> str | None:
             names.add(name)
             return super().__getitem__(name)
 
-    PRELOADED.started_ns = time.time_ns()
+    PRELOADED.statements, PRELOADED.started_ns = libraries.statements, time.time_ns()
     os.environ.setdefault(_WITHOUT_CUDA, "1")
     os.environ.__class__ = Watched
     for module in (one for one in libraries.modules if one not in sys.modules and package_of(one) not in left_out):
@@ -113,10 +116,13 @@ def _import_all(libraries: Libraries, left_out: set[str]) -> str | None:
     os.environ.__class__ = plain
     if not has_setting:
         del os.environ[_WITHOUT_CUDA]
-    generated = sys.modules.keys() - before  # by a library, in a folder that looks like the user's
-    PRELOADED.asked = [one for one in libraries.asked if one[0] not in generated]
     PRELOADED.files, PRELOADED.variables = installed_files(before), {name: os.environ.get(name) for name in names}
+    PRELOADED.on_path = {name: _on_path(name) for name in PRELOADED.files if "." not in name}
     return None
+
+
+def _on_path(package: str) -> str | None:
+    return spec.origin if (spec := PathFinder.find_spec(package)) else None
 
 
 def _has_started_cuda() -> bool:

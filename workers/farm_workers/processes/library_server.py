@@ -23,7 +23,7 @@ class LibraryServer:
         self._script, self._run = "", ""  # that it is for, and learnt from
         self._libraries: Libraries | None = None
         self._is_due = self._is_ready = False
-        self._refused: set[str] = set()  # scripts
+        self._refused: set[tuple[str, str]] = set()  # a script and its leading imports
 
     def serving(self, script: str | None) -> ForkServer | None:
         self.look_if_ready()
@@ -36,20 +36,21 @@ class LibraryServer:
             self._is_ready = True
 
     def take_report(self, script: str, run: str, report: ImportReport) -> None:
-        """It learns from a run's first process, since a later plot's may have imported more."""
-        if report.misfit == "configured":
-            self.refuse(script, "it sets them up before it imports them")
-        elif report.misfit:
+        """It learns from a run's first script with any to keep, so that a folder of them does not start a server for each."""
+        libraries = report.libraries
+        if report.conflict:
+            self.give_up(report.conflict)
+        elif report.is_outdated:
             self._libraries, self._run = None, ""
-        elif run != self._run and script not in self._refused and report.libraries.asked:
-            known = self._libraries.asked if self._libraries and script == self._script else []
-            if not set(known).issuperset(report.libraries.asked):
-                self._script, self._libraries, self._is_due = script, report.libraries, True
+        elif run != self._run and libraries.modules and (script, libraries.statements) not in self._refused:
+            if not self._libraries or (script, libraries.statements) != (self._script, self._libraries.statements):
+                self._script, self._libraries, self._is_due = script, libraries, True
             self._run = run
 
-    def refuse(self, script: str, reason: str) -> None:
-        log.info("not keeping the libraries of %s imported: %s", script, reason)
-        self._refused.add(script)
+    def give_up(self, reason: str) -> None:
+        if self._libraries:
+            log.info("not keeping the libraries of %s imported: %s", self._script, reason)
+            self._refused.add((self._script, self._libraries.statements))
         self._libraries = None
 
     @property

@@ -75,7 +75,8 @@ class ProcessKey:
         """
         given = self.variant.source.invocation
         is_plain = self.interpreter == _OWN and not (self.variant.name or self.prepared or self.is_scout)
-        return given.script if given and is_plain and not given.timed_by else None
+        is_main = self.variant.source.runs_as != "module"
+        return given.script if given and is_plain and is_main and not given.timed_by else None
 
     def serves(self, suite: Suite) -> bool:
         return suite.variant(self.variant.name) == self.variant and self.benchmark in (None, suite.attribute)
@@ -276,7 +277,7 @@ class Pool:
             try:
                 return self._start(server=server)
             except Unhealthy as problem:  # if it is the device's fault, the plain server will meet it too
-                self._libraries.refuse(key.script, str(problem))
+                self._libraries.give_up(str(problem))
         if key.interpreter == _OWN:
             process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
             return process

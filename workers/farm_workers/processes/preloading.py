@@ -4,6 +4,7 @@ import functools
 import gc
 import importlib
 import os
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -30,12 +31,12 @@ def for_every_fork() -> None:
     sys.setswitchinterval(usual_switch_s)
 
 
-def for_a_script(orders: bytes) -> None:
+def for_a_script(orders: bytes, control: socket.socket) -> None:
     import msgspec
 
     from farm_workers.processes import libraries
 
-    libraries.preload(msgspec.json.decode(orders, type=libraries.Libraries))
+    libraries.preload(msgspec.json.decode(orders, type=libraries.Libraries), control)
     gc.freeze()
 
 

@@ -1,61 +1,62 @@
-"""Watches what a script imports as it starts: to keep that for its next run, and to tell if what was kept fits."""
+"""Watches a script's leading imports: to keep them for its next run, and to tell whether what was kept fits."""
 
-import builtins
+import itertools
+import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any, Literal
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
 
-from farm.adapters.modules import LOADED_FIRST
-from farm_workers.processes.dependencies import is_installed
-from farm_workers.processes.libraries import PRELOADED, Libraries, installed_files
+from farm.adapters import leading_imports
+from farm_workers.processes.libraries import KEPT, PRELOADED, Libraries, installed_files
+
+_DEFINITIONS = (type, FunctionType, BuiltinFunctionType)
 
 
 @dataclass(frozen=True)
 class ImportReport:
     libraries: Libraries
-    # Why the script must start again in a plain process. Importing its libraries anew mends only the first.
-    misfit: Literal["outdated", "configured"] | None
+    is_outdated: bool  # what was kept
+    conflict: str | None  # which importing that anew would not mend
+
+    @property
+    def fits(self) -> bool:
+        return not (self.is_outdated or self.conflict)
 
 
 class ScriptImports:
     def __init__(self) -> None:
-        self._before = sys.modules.keys() - PRELOADED.files
-        self._asked: set[tuple[str, str]] = set()
-        self._kernel_packages: set[str] = set()
-        self._import, builtins.__import__ = builtins.__import__, self._noting  # no hook sees a module that is loaded
+        self._libraries = Libraries("", [])
+        self._conflict: str | None = None
+        leading_imports.watch = self._watch
 
     def report(self) -> ImportReport:
-        """Ends the watch."""
-        if builtins.__import__ == self._noting:
-            builtins.__import__ = self._import
-        files = installed_files(self._before)
-        packages = {name.partition(".")[0] for name in files}
-        asked = sorted(one for one in self._asked if one[1].partition(".")[0] in packages)
-        libraries = Libraries(asked, list(files), sorted(self._kernel_packages.difference(LOADED_FIRST)))
-        # A library that the script no longer imports may have changed others as it loaded.
-        if PRELOADED.are_outdated() or not self._asked.issuperset(PRELOADED.asked):
-            return ImportReport(libraries, "outdated")
-        return ImportReport(libraries, "configured" if PRELOADED.would_differ_now() else None)
+        if PRELOADED.files and (PRELOADED.are_outdated() or self._libraries.statements != PRELOADED.statements):
+            return ImportReport(self._libraries, is_outdated=True, conflict=None)
+        return ImportReport(self._libraries, is_outdated=False, conflict=self._conflict)
 
-    def _noting(
-        self,
-        name: str,
-        globals: Mapping[str, Any] | None = None,
-        locals: Mapping[str, Any] | None = None,
-        fromlist: Sequence[str] | None = (),
-        level: int = 0,
-    ) -> ModuleType:
-        if globals and not level:
-            importer, file = str(globals.get("__name__")), str(globals.get("__file__"))
-            package = importer.partition(".")[0]
-            if is_installed(file):
-                self._kernel_packages.update([package] if name.partition(".")[0] == "triton" else [])
-            elif file.startswith("/") and package not in LOADED_FIRST and package not in sys.stdlib_module_names:
-                self._asked.update((importer, one) for one in (name, *(f"{name}.{part}" for part in fromlist or ())))
-        try:
-            return self._import(name, globals, locals, fromlist or (), level)
-        except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # as `python` would show it
-            raise
+    @contextmanager
+    def _watch(self, statements: str) -> Iterator[None]:
+        """Other libraries run in between, and may prepare the ground for a kept one, which is too late here."""
+        before = sys.modules.keys() - PRELOADED.files
+        spaces = [getattr(one, "__dict__", {}) for one in list(sys.modules.values())] if PRELOADED.files else []
+        copies = [dict(space) for space in spaces]
+        drawn = random.getstate()
+        yield
+        random.setstate(drawn)  # or what the script draws would depend on what was kept
+        modules = [name for name in installed_files(before) if name.partition(".")[0] in KEPT]
+        self._libraries = Libraries(statements, modules)
+        self._conflict = next(itertools.chain(PRELOADED.differences(), *map(_patches, copies, spaces)), None)
+
+
+def _patches(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for name, value in before.items():
+        if (new := now.get(name)) is not value and issubclass(type(value), _DEFINITIONS) and not _is_torchs(new):
+            yield f"another library replaces {before.get('__name__')}.{name}"
+
+
+def _is_torchs(value: object) -> bool:
+    """It wraps some of its own functions when torch.compile is first used."""
+    return type(value) is FunctionType and value.__globals__.get("__name__", "").startswith("torch.")

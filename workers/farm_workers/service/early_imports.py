@@ -51,4 +51,4 @@ class EarlyImports:
                 plots = process.ask("describe", str, timeout, location=location)
             finally:
                 process.end()
-            head_starts.give_plots(self._ledger, key.run, circumstances(bundle, self._gpu is not None), plots)
+            head_starts.give_plots(self._ledger, key.run, circumstances(self._gpu is not None), plots)

@@ -1,0 +1,50 @@
+"""A script's first statements, if they only import libraries. None of the user's code has run before those."""
+
+import ast
+import importlib.util
+import itertools
+import sys
+import sysconfig
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+# It is given their text, and is entered while they run.
+watch: Callable[[str], AbstractContextManager[None]] = lambda text: nullcontext()  # noqa: E731
+
+
+def execute(tree: ast.Module, file: Path, names: dict[str, Any]) -> None:
+    leading = list(itertools.takewhile(_only_imports_libraries, tree.body))
+    futures = [one for one in leading if isinstance(one, ast.ImportFrom) and one.module == "__future__"]
+    first, rest = (
+        compile(ast.Module(body, []), file, "exec", dont_inherit=True)
+        for body in (leading, [*futures, *tree.body[len(leading) :]])
+    )
+    with watch("\n".join(ast.unparse(one) for one in leading if not isinstance(one, ast.Expr))):
+        exec(first, names)
+    exec(rest, names)
+
+
+def _only_imports_libraries(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Import(names=names):
+            return all(_is_a_library(one.name) for one in names)
+        case ast.ImportFrom(module=str(module), level=0):
+            return _is_a_library(module)
+        case ast.Expr(value=ast.Constant()):
+            return True
+    return False
+
+
+def _is_a_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    try:
+        origin = str(getattr(importlib.util.find_spec(package), "origin", None))
+    except (ImportError, ValueError):
+        return False
+    return "-packages/" in origin or (package in sys.stdlib_module_names and _is_standard(origin))
+
+
+def _is_standard(origin: str) -> bool:
+    return origin in ("built-in", "frozen") or origin.startswith(sysconfig.get_path("stdlib"))
