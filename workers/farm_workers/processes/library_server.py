@@ -36,7 +36,7 @@ class LibraryServer:
             self._is_ready = True
 
     def take_report(self, script: str, run: str, report: ImportReport) -> None:
-        """It learns from a run's first script with any to keep, so that a folder of them does not start a server for each."""
+        """It learns once in a run, so that a folder of scripts does not start a server for each."""
         libraries = report.libraries
         if report.conflict:
             self.give_up(report.conflict)
