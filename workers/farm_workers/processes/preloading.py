@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import json
 import os
 import socket
 import sys
@@ -32,11 +33,9 @@ def for_every_fork() -> None:
 
 
 def for_a_script(orders: bytes, control: socket.socket) -> None:
-    import msgspec
-
     from farm_workers.processes import libraries
 
-    libraries.preload(msgspec.json.decode(orders, type=libraries.Libraries), control)
+    libraries.preload(libraries.Libraries(**json.loads(orders)), control)
     gc.freeze()
 
 

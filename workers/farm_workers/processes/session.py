@@ -1,11 +1,10 @@
 """The steps that a worker drives a measuring process through."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
-
-import msgspec
 
 from farm.adapters.extensions import guard_builds
 from farm.adapters.interface import Adapter, LoadedGroup
@@ -170,7 +169,7 @@ class Session:
         assert self.device
         self._script_imports = ScriptImports()
         self.device.step_aside()
-        return msgspec.json.encode(adapter_for(Location(**location)).describe()).decode()
+        return json.dumps(adapter_for(Location(**location)).describe(), default=vars)
 
     def take_import_report(self) -> ImportReport | None:
         """There is one for the first answer after a script has begun."""
