@@ -53,7 +53,9 @@ def most_promising(
 def _risks_past_limits(untried: np.ndarray, tried: np.ndarray, has_time: np.ndarray) -> np.ndarray:
     """A smooth model blurs a key's sharp limit. Each failure past its last good value halves the hope."""
     failures = np.zeros(len(untried))
-    for values, known in zip((*untried.T, *-untried.T), (*tried.T, *-tried.T), strict=True) if has_time.any() else ():
+    if not has_time.any():
+        return failures
+    for values, known in zip((*untried.T, *-untried.T), (*tried.T, *-tried.T), strict=True):
         past = np.sort(known[known > known[has_time].max()])
         failures = np.maximum(failures, np.searchsorted(past, values, "right"))
     return 1 - 0.5**failures
