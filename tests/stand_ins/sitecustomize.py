@@ -27,3 +27,8 @@ if "farm_workers.processes.forkserver" in sys.orig_argv:
         import triton
 
         del triton.runtime.Autotuner.check_disk_cache
+
+if own_cores := os.environ.get("OWN_CORES"):  # claims are host-wide, so another test could otherwise hold them
+    from farm.host import claims, cores
+
+    cores.claim = lambda name: claims.claim(f"{own_cores}-{name}")

@@ -110,6 +110,7 @@ def test_graphs_of_torch_compile_are_compiled_ahead_once_a_core_is_free(site, sw
         TORCHINDUCTOR_CACHE_DIR=str(site.folder / "graphs"),
         FARM_COMPILE_JOBS="1",
         CORES_BUSY_UNTIL="2",
+        OWN_CORES=site.home.parent.name,
     )
     assert [(row["status"], row["checked"]) for row in rows] == [("ok", True)] * 14
     is_ahead = [event["nice"] == 19 for event in events if event["event"] == "generated"]
