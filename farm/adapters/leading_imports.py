@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import itertools
+import random
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -21,8 +22,10 @@ def execute(tree: ast.Module, file: Path, names: dict[str, Any]) -> None:
         compile(ast.Module(body, []), file, "exec", dont_inherit=True)
         for body in (leading, [*futures, *tree.body[len(leading) :]])
     )
+    drawn = random.getstate()
     with watch("\n".join(ast.unparse(one) for one in leading if not isinstance(one, ast.Expr))):
         exec(first, names)
+    random.setstate(drawn)  # or what the script draws would depend on which libraries were loaded already
     exec(rest, names)
 
 

@@ -101,9 +101,10 @@ def test_a_library_that_sets_up_a_kept_one_still_comes_first(project, first, siz
     assert project.run()[0] == [size]
 
 
-def test_a_script_draws_the_same_sizes_whatever_was_kept(project):
+def test_a_script_draws_the_same_sizes_whatever_was_kept_and_in_repro(project):
     sizes = project.warm(WHOLE.format("import random").replace("own.FACTOR", "random.randrange(10**4)"))
     assert project.run() == (sizes, [])
+    assert "by the wall timer" in project.site.farm("repro", "out.parquet", project.rows[0]["case_id"]).stdout
 
 
 def test_a_worker_finds_the_plots_unless_it_could_find_others_and_sees_an_upgrade(project, site):

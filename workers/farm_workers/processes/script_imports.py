@@ -1,7 +1,6 @@
 """Watches a script's leading imports: to keep them for its next run, and to tell whether what was kept fits."""
 
 import itertools
-import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,9 +42,7 @@ class ScriptImports:
         before = sys.modules.keys() - PRELOADED.files
         spaces = [getattr(one, "__dict__", {}) for one in list(sys.modules.values())] if PRELOADED.files else []
         copies = [dict(space) for space in spaces]
-        drawn = random.getstate()
         yield
-        random.setstate(drawn)  # or what the script draws would depend on what was kept
         modules = [name for name in installed_files(before) if name.partition(".")[0] in KEPT]
         self._libraries = Libraries(statements, modules)
         self._conflict = next(itertools.chain(PRELOADED.differences(), *map(_patches, copies, spaces)), None)
