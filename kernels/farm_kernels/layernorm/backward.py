@@ -256,5 +256,15 @@ def _row_sums(first: tl.tensor, second: tl.tensor) -> tuple[tl.tensor, ...]:
 
 @triton.jit
 def _store_partial(pointer: tl.tensor, columns: tl.tensor, width: tl.constexpr, dw: tl.tensor, db: tl.tensor) -> None:
-    tl.store(pointer + columns, tl.sum(dw, 0, keep_dims=True), columns < width)
-    tl.store(pointer + width + columns, tl.sum(db, 0, keep_dims=True), columns < width)
+    tl.store(pointer + columns, _column_sums(dw), columns < width)
+    tl.store(pointer + width + columns, _column_sums(db), columns < width)
+
+
+@triton.jit
+def _column_sums(tile: tl.tensor) -> tl.tensor:
+    """A split first moves each column into one thread. `tl.sum` across warps takes microseconds, in bank conflicts."""
+    COLUMNS: tl.constexpr = tile.shape[1]
+    for _ in tl.static_range(tile.shape[0].value.bit_length() - 1):
+        even, odd = tl.split(tile.reshape(tile.shape[0] // 2, 2, COLUMNS).permute(0, 2, 1))
+        tile = even + odd
+    return tile
