@@ -22,10 +22,8 @@ class Sddmm(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> Gradients:
-        a, b = ctx.saved_tensors
-        da = _spmm(upstream, b, ctx.pattern, None) if ctx.needs_input_grad[0] else None
-        db = _transposed_spmm(upstream, a, ctx.pattern) if ctx.needs_input_grad[1] else None
-        return da, db, None, None
+        (a, b), wanted = ctx.saved_tensors, ctx.needs_input_grad[:2]
+        return *_sddmm_gradients(upstream, a, b, ctx.pattern, *wanted), None, None
 
 
 class Spmm(torch.autograd.Function):
@@ -40,10 +38,8 @@ class Spmm(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> Gradients:
-        values, dense = ctx.saved_tensors
-        wants_values, wants_dense = ctx.needs_input_grad[:2]
-        d_values = _sddmm(upstream, dense, ctx.pattern, None) if wants_values else None
-        return d_values, _transposed_spmm(values, upstream, ctx.pattern) if wants_dense else None, None, None
+        (values, dense), wanted = ctx.saved_tensors, ctx.needs_input_grad[:2]
+        return *_spmm_gradients(upstream, values, dense, ctx.pattern, *wanted), None, None
 
 
 class Softmax(torch.autograd.Function):
@@ -96,6 +92,26 @@ def _spmm(values: torch.Tensor, dense: torch.Tensor, pattern: Pattern, schedule:
 
 
 @replayed
+def _sddmm_gradients(
+    upstream: torch.Tensor, a: torch.Tensor, b: torch.Tensor, pattern: Pattern, wants_a: bool, wants_b: bool
+) -> Gradients:
+    da = _spmm(upstream, b, pattern, None) if wants_a else None
+    return da, _transposed_spmm(upstream, a, pattern) if wants_b else None
+
+
+@replayed
+def _spmm_gradients(
+    upstream: torch.Tensor,
+    values: torch.Tensor,
+    dense: torch.Tensor,
+    pattern: Pattern,
+    wants_values: bool,
+    wants_dense: bool,
+) -> Gradients:
+    d_values = _sddmm(upstream, dense, pattern, None) if wants_values else None
+    return d_values, _transposed_spmm(values, upstream, pattern) if wants_dense else None
+
+
 def _transposed_spmm(values: torch.Tensor, dense: torch.Tensor, pattern: Pattern) -> torch.Tensor:
     # Reordered once, since every slice of `dense` would otherwise gather the values again.
     return operators.spmm(values.index_select(1, pattern.by_columns), dense, *flatten(pattern.transposed), None)
