@@ -24,6 +24,7 @@ from ratios import measured
 HERE = Path(__file__).parent
 FARM = [sys.executable, "-m", "farm"]
 CONTENDERS = 10  # the recording's fastest, among which triton.autotune finds its winner over the whole space
+SEARCHED = 0.1, 0.03  # of the space
 
 Config = dict[str, Any]
 
@@ -53,12 +54,14 @@ def by_autotune(folder: Path, **space: Any) -> tuple[float, list[dict[str, Any]]
 def print_duels(folder: Path, pairs: list[tuple[Config, Config, Config]]) -> None:
     """Each is a shape, farm's winner and triton.autotune's."""
 
-    def table(params: Config, *configs: Config) -> dict[str, Any]:
+    def table(params: Config) -> dict[str, Any]:
+        configs = [config for shape, *both in pairs if shape == params for config in both]
         keys = sorted(configs[0])
-        tune = {",".join(keys): [[config[key] for key in keys] for config in configs]}
-        return {"benchmark": "matmul.py:matmul", "axes": params, "tune": {"triton": tune}}
+        values = dict.fromkeys(tuple(config[key] for key in keys) for config in configs)
+        return {"benchmark": "matmul.py:matmul", "axes": params, "tune": {"triton": {",".join(keys): list(values)}}}
 
-    (folder / "duels.toml").write_text(tomlkit.dumps({"bench": [table(*pair) for pair in pairs]}))
+    shapes = {str(params): params for params, *_ in pairs}.values()
+    (folder / "duels.toml").write_text(tomlkit.dumps({"bench": list(map(table, shapes))}))
     (folder / "duels.parquet").unlink(missing_ok=True)
     rows = measured(str(folder / "duels.toml"), folder / "duels.parquet", "--gpus", "0")
     for params, ours, theirs in pairs:
@@ -89,7 +92,7 @@ def grid(folder: Path) -> None:
 
 
 def search(folder: Path) -> None:
-    """Both try a tenth of the space. triton.autotune's time for those is scaled up to the whole."""
+    """triton.autotune tries a random tenth of the space, and its time for those is scaled up to the whole."""
     (table,) = tomllib.loads((HERE / "searching" / "spaces" / "matmul.toml").read_text())["bench"]
     shape = dict(zip("mnk", table["axes"]["m,n,k"][-1], strict=True))
     rows = pq.read_table(HERE / "searching" / "recordings" / "matmul.parquet").to_pylist()
@@ -97,18 +100,20 @@ def search(folder: Path) -> None:
     configs = [json.loads(row["config"]) for row in sorted(rows, key=lambda row: row["median_us"] or float("inf"))]
     tries = len(configs) // 10
 
-    table |= {"benchmark": "matmul.py:matmul", "axes": shape, "search": {"cases": tries}}
-    (folder / "search.toml").write_text(tomlkit.dumps({"bench": [table]}))
-    farm_s, tried, (winner,) = by_farm(folder / "search.toml")
-    print(f"farm: {len(tried)} of {len(configs):,} configs in {farm_s:.1f} s", flush=True)
+    searches = []
+    for share in SEARCHED:
+        table |= {"benchmark": "matmul.py:matmul", "axes": shape, "search": {"cases": round(share * len(configs))}}
+        (matrix := folder / f"search-{100 * share:.0f}.toml").write_text(tomlkit.dumps({"bench": [table]}))
+        farm_s, tried, (winner,) = by_farm(matrix)
+        searches.append((farm_s, winner["config"]))
+        print(f"farm: {len(tried)} of {len(configs):,} configs in {farm_s:.1f} s", flush=True)
 
     sample_s, (sampled,) = by_autotune(folder, configs=random.Random(0).sample(configs, tries), shapes=[shape])
     whole_s = sample_s + sampled["tuning_s"] * (len(configs) / tries - 1)
-    print(
-        f"triton.autotune: {tries} in {sample_s:.1f} s, so all in {whole_s:.0f} s: {whole_s / farm_s:.1f}×", flush=True
-    )
+    ratios = " and ".join(f"{whole_s / farm_s:.1f}×" for farm_s, _ in searches)
+    print(f"triton.autotune: {tries} in {sample_s:.1f} s, so all in {whole_s:.0f} s: {ratios}", flush=True)
     _, (chosen,) = by_autotune(folder, configs=configs[:CONTENDERS], shapes=[shape])
-    print_duels(folder, [(shape, winner["config"], chosen["config"])])
+    print_duels(folder, [(shape, config, chosen["config"]) for _, config in searches])
 
 
 if __name__ == "__main__":

@@ -109,51 +109,65 @@ def loop_us(call: Call, count: int) -> float:
     return (time.perf_counter() - started) / count * 1e6
 
 
-def medians_us(calls: list[Call]) -> list[float]:
-    """The calls take turns, so that a change in the host's speed reaches them alike."""
-    rounds = [[loop_us(call, CALLS) for call in calls] for _ in range(1 + ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+def serve_rounds() -> None:
+    """One for each line of input, which gives its case's number."""
+    calls_for = functools.lru_cache(1)(lambda number: calls_of(*CASES[number]))
+    for line in sys.stdin:
+        print(json.dumps([loop_us(call, CALLS) for call in calls_for(int(line))]), flush=True)
 
 
-def start(kernels: Path, *options: str) -> subprocess.Popen[bytes]:
+def start(kernels: Path, *options: str) -> subprocess.Popen[str]:
     paths = os.pathsep.join(filter(None, [str(kernels), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, sys.argv[0], *options]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": paths}, stdout=subprocess.PIPE)
+    command, pipe = [sys.executable, sys.argv[0], *options], subprocess.PIPE
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": paths}, stdin=pipe, stdout=pipe, text=True)
 
 
-def printed_by(process: subprocess.Popen[bytes]) -> bytes:
-    printed, _ = process.communicate()
+def finish(process: subprocess.Popen[str]) -> None:
+    process.communicate()
     if process.returncode:
         sys.exit(f"{' '.join(process.args)} failed")
-    return printed
+
+
+def round_us(server: subprocess.Popen[str], number: int) -> list[float]:
+    print(number, file=server.stdin, flush=True)
+    return json.loads(server.stdout.readline())
+
+
+def medians_us(servers: list[subprocess.Popen[str]], number: int) -> list[list[float]]:
+    """Of each server's calls. All take turns, so that a change in the host's speed reaches them alike."""
+    rounds = [[round_us(server, number) for server in servers] for _ in range(1 + ROUNDS)]
+    return [list(map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds[1:], strict=True)]
 
 
 def compare(folders: list[Path]) -> None:
     shares = max(1, min(16, len(os.sched_getaffinity(0))) // len(folders))
     compilers = [start(one, "--compile", str(share), str(shares)) for one in folders for share in range(shares)]
     for process in compilers:
-        printed_by(process)
-    ours, *before = [json.loads(printed_by(start(one, "--time"))) for one in folders]
-    print(f"{'µs for each call':52}{'ours':>8}{'torch':>8}{'ratio':>8}" + f"{'before':>8}{'ratio':>8}" * len(before))
+        finish(process)
+    servers = [start(one, "--serve") for one in folders]
+    headings = ["ours", "torch", "ratio", *["before", "ratio"] * len(folders[1:])]
+    print(f"{'µs for each call':52}" + "".join(f"{one:>8}" for one in headings))
     for number, (mode, make, *sizes) in enumerate(CASES):
-        own, *torchs = ours[number]
-        others = [torchs[0] if torchs else None, *(times[number][0] for times in before)]
+        (own, *torchs), *before = medians_us(servers, number)
+        others = [torchs[0] if torchs else None, *(times[0] for times in before)]
         cells = "".join(" " * 16 if other is None else f"{other:8.1f}{own / other:8.2f}" for other in others)
         print(f"{' '.join([make.__name__, *map(str, sizes)]):44}{mode:8}{own:8.1f}{cells}".rstrip())
+    for server in servers:
+        finish(server)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("before", nargs="?", type=Path, help="another checkout's kernels folder")
     parser.add_argument("--compile", nargs=2, type=int, help=argparse.SUPPRESS)
-    parser.add_argument("--time", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.compile:
         share, shares = options.compile
         for case in CASES[share::shares]:
             calls_of(*case)[0]()
-    elif options.time:
-        print(json.dumps([medians_us(calls_of(*case)) for case in CASES]))
+    elif options.serve:
+        serve_rounds()
     elif options.before and not (options.before / "farm_kernels").is_dir():
         parser.error(f"{options.before} has no farm_kernels")
     else:
