@@ -92,6 +92,10 @@ class Device:
         """That no process holds."""
         return None
 
+    def cached_bytes(self) -> int:
+        """That this process holds and does not use."""
+        return 0
+
     def release_memory(self, keep_some: bool = True) -> None:
         pass
 
@@ -180,6 +184,9 @@ class CudaDevice(Device):
 
     def free_bytes(self) -> int | None:
         return torch.cuda.mem_get_info()[0]
+
+    def cached_bytes(self) -> int:
+        return torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
     def release_memory(self, keep_some: bool = True) -> None:
         if keep_some:

@@ -10,7 +10,7 @@ from farm.measuring.cuda.scrubbing import Scrubbing
 from farm.measuring.protocol import Failure
 
 _IDLE_BYTES = 2**30  # at most, of a sandbox that has only started CUDA
-_ROOM_FOR_CALLS = 6  # times the shared memory, for the checks and the candidate in hand
+_ROOM_FOR_CALLS, _ROOM_FOR_CHECKS = 6, 3  # times the shared memory; the first is for the candidate in hand too
 
 
 class Remotes:
@@ -18,6 +18,7 @@ class Remotes:
         self._setting, self._device = setting, setting.device
         self._waiting = list(expected)
         self._by_name: dict[str | None, RemoteFunction | Failure | Skip] = {}
+        self._in_hand: set[str | None] = set()
         self._is_tight = self._spare_bytes() < 16 * _IDLE_BYTES
 
     def __len__(self) -> int:
@@ -38,17 +39,26 @@ class Remotes:
 
     def leave_room(self, name: str) -> None:
         """After a step. What one process keeps in torch's cache, the others cannot have."""
-        if self._is_tight and isinstance(remote := self._by_name.get(name), RemoteFunction):
-            remote.release_memory()
-        self._free_own_memory()
+        if self._is_tight and not self._can_keep_caches(name):
+            if isinstance(remote := self._by_name.get(name), RemoteFunction):
+                remote.release_memory()
+            self._free_own_memory()
+        self._in_hand.add(name)
+        self._device.wait_for_scrubbing()
 
     def end(self, name: str | None) -> None:
         self._waiting = [one for one in self._waiting if one != name]
+        self._in_hand.discard(name)
         if isinstance(remote := self._by_name.pop(name, None), RemoteFunction):
             before = self._device.free_bytes()
             remote.close()
             if before is not None:
                 time.sleep(Scrubbing().seconds_for(max((self._device.free_bytes() or 0) - before, 0)))
+
+    def _can_keep_caches(self, name: str) -> bool:
+        """A lone candidate gets all that is free for its first call, and its cache then holds what later ones need."""
+        left = (self._device.free_bytes() or 0) + self._device.cached_bytes()
+        return self._in_hand == {name} and left >= _ROOM_FOR_CHECKS * self._setting.shared.size
 
     def _free_own_memory(self) -> None:
         if self._is_tight:
