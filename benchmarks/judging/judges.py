@@ -60,6 +60,7 @@ def _evaluate(problem: str, candidate: str, backend: str, folder: Path) -> dict[
     import torch
     from kernelbench.eval import eval_kernel_against_ref
 
+    started = time.perf_counter()
     found = eval_kernel_against_ref(
         problem,
         candidate,
@@ -70,4 +71,7 @@ def _evaluate(problem: str, candidate: str, backend: str, folder: Path) -> dict[
         device=torch.device("cuda:0"),
         backend=backend,
     )
-    return {"is_right": found.correctness, "us": found.runtime * 1e3, "baseline_us": found.ref_runtime * 1e3}
+    seconds = round(time.perf_counter() - started, 1)  # without starting the process
+    if not (found and found.correctness):
+        return {"is_right": False, "seconds": seconds, "why": str(found and found.metadata)[-300:]}
+    return {"is_right": True, "seconds": seconds, "us": found.runtime * 1e3, "baseline_us": found.ref_runtime * 1e3}
