@@ -5,11 +5,12 @@ import importlib.util
 import itertools
 import random
 import sys
-import sysconfig
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
+
+from farm.library_paths import is_installed, is_standard
 
 # It is given their text, and is entered while they run.
 watch: Callable[[str], AbstractContextManager[None]] = lambda text: nullcontext()  # noqa: E731
@@ -46,8 +47,5 @@ def _is_a_library(module: str) -> bool:
         origin = str(getattr(importlib.util.find_spec(package), "origin", None))
     except (ImportError, ValueError):
         return False
-    return "-packages/" in origin or (package in sys.stdlib_module_names and _is_standard(origin))
-
-
-def _is_standard(origin: str) -> bool:
-    return origin in ("built-in", "frozen") or origin.startswith(sysconfig.get_path("stdlib"))
+    is_pythons = origin in ("built-in", "frozen") or is_standard(origin)
+    return is_installed(origin) or (package in sys.stdlib_module_names and is_pythons)

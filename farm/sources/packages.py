@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from farm.adapters.modules import LOADED_FIRST
+from farm.library_paths import is_installed
 from farm.sources.discovery import holds_module, imported_names, module_files, needed_files
 
 
@@ -44,7 +45,7 @@ def roots_in(top: Path, name: str) -> list[Path]:
 
 def is_installed_copy(path: Path, top: Path) -> bool:
     """As in a virtual environment that lies inside the repository."""
-    return any(part in ("site-packages", "dist-packages") for part in path.relative_to(top).parts)
+    return is_installed(str(path.relative_to(top)))
 
 
 def _home_of(name: str, top: Path, tree: Path, root: Path, others: Sequence[str]) -> Path | None:

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from farm.library_paths import SITE_FOLDERS
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
 _READ, _OF_FILES = _EXECUTE | _READ_FILE | _READ_DIR, _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
@@ -80,7 +82,7 @@ def _readable() -> Iterator[Rule]:
     # Not other processes, whose arguments may hold a password.
     yield from ((one, _READ) for one in Path("/proc").iterdir() if not (one.name.isdigit() or one.is_symlink()))
     for root in (Path(one) for one in sys.path if Path(one).is_absolute() and Path(one).is_dir()):
-        if root.name in ("site-packages", "dist-packages"):
+        if root.name in SITE_FOLDERS:
             yield root, _READ
         else:  # a project's own folder has more than code in it
             yield root, _READ_DIR

@@ -7,7 +7,6 @@ import inspect
 import itertools
 import re
 import sys
-import sysconfig
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,9 +18,9 @@ from farm.adapters.timed_calls.messages import CallName
 from farm.adapters.timed_calls.places import Place, place_of
 from farm.dtypes import is_dtype
 from farm.host.secrets import is_secret, text_without_secrets
+from farm.library_paths import is_standard
 
 _LIBRARIES = ("farm", "farm_workers", "torch", "triton")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LONGEST_TEXT, _LONGEST_CODE, _LONGEST_SHAPE = 80, 48, 8
 _DIGITS, _SWEPT_DIGITS = 3, 6  # of a float that an author wrote, such as a sparsity of 0.03125 in a loop
 _PROVIDER = re.compile(r"(^|_)(provider|backend|impl|implementation|method|algo|algorithm|way)(_name)?$")
@@ -124,8 +123,7 @@ def _holds(frame: FrameType, code: Any) -> bool:
 def _users_frames(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
-        is_standard = file.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages/" not in file
-        if module.partition(".")[0] not in _LIBRARIES and not is_standard:
+        if module.partition(".")[0] not in _LIBRARIES and not is_standard(file):
             yield frame
         if module == "__main__" and frame.f_code.co_name == "<module>":
             return

@@ -23,6 +23,7 @@ from farm.adapters.patching import replace_everywhere
 from farm.adapters.timed_calls.generators import keeping_random_state
 from farm.adapters.timed_calls.messages import MADE_UP, Outcome, Timing
 from farm.errors import BadInput, unknown
+from farm.library_paths import is_installed
 from farm.measuring.compat import torch_timer
 from farm.measuring.compat.import_hooks import when_imported
 from farm.statistics import quantile
@@ -211,10 +212,9 @@ class Timers:
     def _is_own(self, frame: FrameType | None) -> bool:
         while frame:
             module = str(frame.f_globals.get("__name__"))
-            is_installed = "-packages/" in frame.f_code.co_filename
             if frame.f_code is Timers._unseen.__code__ or module.startswith(_TUNERS):
                 return False
-            if is_installed and "autotun" in module:
+            if "autotun" in module and is_installed(frame.f_code.co_filename):
                 return False
             frame = frame.f_back
         # A backward pass runs on a thread of its own, which Python did not start, while the timed call waits for it.

@@ -11,6 +11,7 @@ import torch
 from farm.capture import compat
 from farm.capture.journal import Operator
 from farm.capture.recording.layouts import CannotReplay
+from farm.library_paths import is_installed
 
 _PROGRAMS = ("__main__", "__mp_main__")
 _Globals = dict[str, Any]
@@ -76,7 +77,7 @@ def _defined_in(module: _Globals, operator: Operator) -> Operator:
     path = Path(file).absolute()
     name = spec.name if spec else path.stem
     parts = path.with_suffix("").parts[: -1 if path.stem == "__init__" else None]
-    if not is_script and (name.partition(".")[0] == "torch" or {"site-packages", "dist-packages"} & set(parts)):
+    if not is_script and (name.partition(".")[0] == "torch" or is_installed(str(path))):
         return operator._replace(module=name)
     if list(parts[-len(name.split(".")) :]) != name.split("."):  # it was loaded by its path
         name, parts = path.stem, path.with_suffix("").parts

@@ -41,7 +41,3 @@ def status_of(path: str) -> int:
         found = posix.stat(path)
         size = -1 if stat.S_ISDIR(found.st_mode) else found.st_size
     return zlib.crc32(ascii([target, size]).encode())
-
-
-def is_installed(path: str) -> bool:
-    return "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"

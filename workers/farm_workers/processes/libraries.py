@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 
 from farm.adapters.modules import LOADED_FIRST
-from farm_workers.processes.dependencies import is_installed, stamp_of
+from farm.library_paths import is_installed
+from farm_workers.processes.dependencies import stamp_of
 from farm_workers.processes.lifetime import end_with_parent
 
 # They are slow to import, and that does not depend on the working directory, the arguments or the user's files.

@@ -10,7 +10,6 @@ import itertools
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import source_from_cache
@@ -19,10 +18,10 @@ from types import FrameType
 from typing import Any
 
 from farm.adapters.modules import LOADED_FIRST
+from farm.library_paths import is_installed, is_standard
 from farm_workers.processes import ninja_log
-from farm_workers.processes.dependencies import Kind, Read, is_installed, stamp_of, status_of
+from farm_workers.processes.dependencies import Kind, Read, stamp_of, status_of
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 _OF_THE_SYSTEM = re.compile("/(proc|sys|dev(?!/shm/))/")
 _CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 _USUAL_CACHES = ("/.triton/cache/", "/.cache/torch_extensions/")  # torch.compile sets its variable itself
@@ -205,7 +204,7 @@ class Reads:
 
     def _counts(self, path: str) -> bool:
         """Not what a version covers, nor what was generated from the rest."""
-        if _OF_THE_SYSTEM.match(path) or path.startswith(self._by_version) or _is_standard(path):
+        if _OF_THE_SYSTEM.match(path) or path.startswith(self._by_version) or is_standard(path):
             return False
         if path in self._made or (_is_in_a_cache(path) and not self._is_own(_caller())):
             return False
@@ -264,10 +263,6 @@ def _with_parents(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
-def _is_standard(path: str) -> bool:
-    return path.startswith(_STANDARD_LIBRARY) and not is_installed(path)
-
-
 def _caller() -> str:
     """The file of the nearest frame outside the standard library. For an import, or between steps, it is farm's."""
     frame: FrameType | None = sys._getframe()
@@ -275,6 +270,6 @@ def _caller() -> str:
         frame = frame.f_back
     if frame and frame.f_code.co_filename.startswith("<frozen importlib"):
         return __file__
-    while frame and ((file := frame.f_code.co_filename).startswith("<frozen ") or _is_standard(file)):
+    while frame and is_standard(frame.f_code.co_filename):
         frame = frame.f_back
     return frame.f_code.co_filename if frame else "a thread"

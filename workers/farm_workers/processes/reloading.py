@@ -4,14 +4,11 @@ import gc
 import importlib
 import os
 import sys
-import sysconfig
 import time
 from typing import Any
 
 from farm.adapters.modules import LOADED_FIRST, forget_frozen_packages
-from farm_workers.processes.dependencies import is_installed
-
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+from farm.library_paths import is_installed, is_standard
 
 
 class Imports:
@@ -44,7 +41,7 @@ class Imports:
         return True
 
     def _is_own(self, name: str, file: str) -> bool:
-        is_library = is_installed(file) or file.startswith(_STANDARD_LIBRARY)
+        is_library = is_installed(file) or is_standard(file)
         return not file.endswith(".so") and (name.partition(".")[0] == self._package or not is_library)
 
     def _has_changed(self, file: str) -> bool:

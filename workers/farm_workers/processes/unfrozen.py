@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from farm.adapters.modules import CODE_SUFFIXES, LOADED_FIRST
+from farm.library_paths import SITE_FOLDERS
 from farm.sources import git
 from farm_workers.processes.dependencies import Kind
 
-_INSTALLED = ("site-packages", "dist-packages", ".egg-info", ".dist-info", "/.git/")
+_INSTALLED = (*SITE_FOLDERS, ".egg-info", ".dist-info", "/.git/")
 _GENERATED = ("FARM_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TMPDIR")
 _MOST_NAMED = 5
 _LARGE_BYTES = 2**20  # such data is meant to be read in place

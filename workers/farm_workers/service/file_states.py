@@ -11,7 +11,8 @@ from typing import NamedTuple
 import farm
 import farm_workers
 from farm.adapters.modules import CODE_SUFFIXES
-from farm_workers.processes.dependencies import is_installed, stamp_of, status_of
+from farm.library_paths import is_installed
+from farm_workers.processes.dependencies import stamp_of, status_of
 
 _MOST_HASHED_BYTES = 2**24
 _QUOTED = re.compile(rb"""["'$]([A-Za-z_]\w+)\b""")
