@@ -60,6 +60,7 @@ class Steps:
         self.device = device = open_device(uuid)
         if uuid:
             triton_hooks.time_candidates_with(lambda: triton_hooks.benchmarker_of(device.time_candidate_ms))
+            _start_libraries(device)
 
     def construct(self, params: dict[str, Any], seed: int, size: int, inputs_size: int) -> None:
         assert self.device and self._descriptor
@@ -124,6 +125,14 @@ class Steps:
             reference = module_from_text("farm_problem", problem.code)
             return kernelbench.function_of(module, reference, getattr(torch, params["dtype"]), seed, device)
         return sol_execbench.function_of(module, candidate, problem.definition, params, device.torch_device)
+
+
+def _start_libraries(device: Device) -> None:
+    """cuBLAS and cuDNN. Sandboxes open side by side, and a first call would spend its own turn on this."""
+    zeros = torch.zeros(8, 8, 8, 8, device=device.torch_device)
+    torch.nn.functional.linear(zeros[0, 0], zeros[0, 0], zeros[0, 0, 0])
+    torch.nn.functional.conv2d(zeros, zeros)
+    device.synchronize()
 
 
 def _clock_functions() -> dict[str, Any]:
