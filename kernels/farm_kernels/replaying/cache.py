@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import triton
+from torch.compiler import is_dynamo_compiling
 
 from farm_kernels.replaying.recording import DECLINED, Recorder, thread
 from farm_kernels.replaying.signatures import NoSignatureError, describe, guard_for, with_distinct_tensors
@@ -97,7 +98,7 @@ def replayed(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        if torch.compiler.is_compiling() or not IS_ENABLED:
+        if is_dynamo_compiling() or not IS_ENABLED:  # other tracers bring a dispatch mode, or tensors with no signature
             return function(*args)
         # A recorder, a dispatch mode and a profiler must each see every step.
         if thread.recorder or dispatch_modes() or is_watched() or is_transforming():

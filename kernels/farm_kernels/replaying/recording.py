@@ -148,7 +148,7 @@ class Recorder(TorchFunctionMode):
         if self._stream is None:
             current_device, current_stream = triton_internals.device_and_stream_getters()
             self._stream = f"{constant(current_stream)}({current_device()})"
-            self._reasons_to_decline.add(f"{constant(current_device)}() != {current_device()}")
+            self._require_device(current_device, current_device())
         self._reasons_to_decline.add(f"{constant(kernel)}.pre_run_hooks")
         constant(compiled)  # which unloads its code when it dies
         encoders = iter(entry.encoders)
@@ -173,11 +173,16 @@ class Recorder(TorchFunctionMode):
     def _add_allocation(self, tensor: torch.Tensor) -> None:
         constant, name = self._script.constant, self._script.variable()
         if tensor.is_cuda:
-            self._reasons_to_decline.add(f"{constant(torch.cuda.current_device)}() != {tensor.get_device()}")
+            self._require_device(torch.cuda.current_device, tensor.get_device())
         self._name(tensor, name)
         allocate = constant(torch_internals.allocator(tensor.device))
         layout = f"{tuple(tensor.shape)}, {tensor.stride()}, {constant(tensor.dtype)}"
         self._script.add(f"{name} = {allocate}({layout})", [name], has_effects=False)
+
+    def _require_device(self, current_device: Callable[[], int], index: int) -> None:
+        self._reasons_to_decline.add(
+            f"{self._script.constant(torch_internals.bare_getter(current_device))}() != {index}"
+        )
 
     def _name(self, one: Any, text: str) -> None:
         self._known[id(one)] = _Known(weakref.ref(one), text, text, 0)

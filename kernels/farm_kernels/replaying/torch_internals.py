@@ -17,6 +17,11 @@ def is_transforming() -> bool:
     return _has_transforms() or forward_ad._current_level >= 0
 
 
+def bare_getter(current_device: Callable[[], int]) -> Callable[[], int]:
+    """Without the Python in which torch's own starts CUDA, which a recording has done."""
+    return torch._C._cuda_getDevice if getattr(current_device, "__module__", "") == "torch.cuda" else current_device
+
+
 def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     """Takes tuples of sizes and strides, and a dtype. The device must be current. Inductor's code allocates so too."""
     guards = getattr(torch._C._dynamo, "guards", None)
