@@ -3,7 +3,7 @@
 python benchmarks/judging/throughput.py triton|cuda LEVELS_FOLDER OUT.parquet
 
 KernelBench's evaluator gets a sample: one Triton candidate of every other problem, which has one of the two with
-large inputs, or every fourth CUDA candidate. It builds all CUDA candidates.
+large inputs, or every eighth CUDA candidate. It builds all CUDA candidates.
 """
 
 import sys
@@ -28,7 +28,7 @@ def main(backend: str, levels: Path, file: Path) -> None:
             f"farm: {len(rows)} candidates in {farm_s:.0f} s, or {3600 * len(rows) / farm_s:,.0f} an hour; {verdicts}"
         )
         everyone = [(problem, one) for problem, own in written.items() for one in own]
-        sample = everyone[:: 2 * _FOR_EACH if backend == "triton" else 4]
+        sample = everyone[:: 2 * _FOR_EACH if backend == "triton" else 8]
         with cold_caches() as builds:
             started = time.perf_counter()
             if backend == "cuda":
