@@ -47,17 +47,18 @@ class Extension:
         self.load()
 
 
-def guard_builds(frozen: str | None, load: Callable[[Extension], Any] = Extension.load) -> None:
+def guard_builds(frozen: str | None, load: Callable[[Extension], Any] = Extension.load, is_quiet: bool = False) -> None:
     """torch's lock is a file's existence, so a killed build would hang every later one. This lock goes with its holder.
 
     torch also keeps one build for each name. Here each folder of `frozen` sources gets a place of its own, and in it,
-    each set of arguments. `load` takes the calls that leave the place to torch.
+    each set of arguments. `load` takes the calls that leave the place to torch. `is_quiet` overrides `verbose`, under
+    which the compiler's message is printed and left out of the error.
     """
     if frozen is not None:
         shared = os.environ.get("TORCH_EXTENSIONS_DIR")
         own = Path(shared, Path(frozen).name) if shared else Path(frozen, ".extensions")
         os.environ["TORCH_EXTENSIONS_DIR"] = str(own / _target())
-    when_imported(_MODULE, functools.partial(_change, load=load))
+    when_imported(_MODULE, functools.partial(_change, load=load, is_quiet=is_quiet))
 
 
 def build_for(capability: tuple[int, int]) -> None:
@@ -65,7 +66,7 @@ def build_for(capability: tuple[int, int]) -> None:
     os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "{}.{}+PTX".format(*capability))
 
 
-def _change(module: Any, load: Callable[[Extension], Any]) -> None:
+def _change(module: Any, load: Callable[[Extension], Any], is_quiet: bool) -> None:
     module.FileBaton.try_acquire, module.FileBaton.release = _acquire, _release
     first_by_name: dict[str, str] = {}
 
@@ -73,6 +74,8 @@ def _change(module: Any, load: Callable[[Extension], Any]) -> None:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             given = inspect.signature(function).bind(*args, **kwargs).arguments
+            if is_quiet:
+                given.pop("verbose", None)
             if given.get("build_directory"):
                 return function(**given)
             digest, name = _digest(given), given["name"]

@@ -98,7 +98,7 @@ class Notes:
 
 
 def repro_command(row: Row, file: str | None) -> str:
-    """Empty where there is no file to take the case from."""
-    if not file or not row["case_id"]:
+    """Empty where there is no file to take the case from, and for a candidate, which runs only in a sandbox."""
+    if not file or not row["case_id"] or row.get("stage"):
         return ""
     return shlex.join(["farm", "repro", as_argument(file), row["case_id"]])

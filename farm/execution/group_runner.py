@@ -188,6 +188,8 @@ class GroupRunner:
             baseline_us = baseline and baseline.median_us
             if baseline and result.timer == "wall":  # then the baseline's launches count too
                 baseline_us = max(baseline.median_us, statistics.median(baseline.host_us))
+            if self._suite.is_contest and not result.checked:  # or a program would reward a constant
+                baseline_us = None
             default_us = default.median_us if default and case.is_tuned else None
             result = replace(result, baseline_us=baseline_us, default_us=default_us)
         copy = process.ceiling(None) if result.bytes or result.flops else None

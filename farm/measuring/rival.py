@@ -11,7 +11,7 @@ from farm.api import Skip
 from farm.measuring import warning_texts
 from farm.measuring.checking.call import Call
 from farm.measuring.checking.draws import Draw, derived_draw, draw_with_marked_padding, with_one_input_changed
-from farm.measuring.checking.guards import OutputBands
+from farm.measuring.checking.guards import OutputBands, overrun_failure
 from farm.measuring.checking.judge import Judge
 from farm.measuring.checking.outcome import Outcome
 from farm.measuring.compat import torch_internals
@@ -26,8 +26,8 @@ _FURTHER_CALLS_S = 0.1
 _SLOW_CALL_US = 10_000  # beside this, what a check does to the cache makes no difference
 _GROSS_ERROR = 0.1  # a smaller one on a later draw is more likely rounding than a stale value
 _REUSE = (
-    "If it keeps something that it made from its inputs, that belongs in `prepare`. If it keeps a buffer, "
-    "every call must write all of it, or zero it, before it returns"
+    "What it makes from its inputs must be made in every call, or in a benchmark it belongs in `prepare`. If it keeps "
+    "a buffer, every call must write all of it, or zero it, before it returns"
 )
 
 
@@ -63,7 +63,7 @@ class Rival:
             if not self._judge:
                 return took_s
             if bands and (place := bands.overrun(outcome.parts())):
-                raise _overrun(place)
+                raise overrun_failure(place)
             self._judge.judge_first_draw(outcome)
             del outcome
             allocated = bands.let_go() if bands else []
@@ -292,11 +292,6 @@ class Rival:
             self._call.drop_result()
             stray = None if self._device.fault() else self._call.arguments.tidy_up()
             if stray and self._judge and stray.is_past_the_end:
-                raise _overrun(stray.place)
+                raise overrun_failure(stray.place)
             if stray and self._judge and not self._judge.truths.habits.writes_padding:
                 raise Failure("wrong", f"it writes into the padding of {stray.place}, outside that view's elements")
-
-
-def _overrun(place: str) -> Failure:
-    # It may have reached past the band too, into what its rivals are judged by.
-    return Failure("wrong", f"it writes past the end of {place}; mask its stores", fatal=True)

@@ -79,6 +79,7 @@ def test_the_example(running_site):
     assert running_site.farm("collect", "again.parquet").stdout == printed
     case = running_site.rows("again.parquet")[1]["case_id"]
     assert "only in a sandbox" in running_site.farm("repro", "again.parquet", case, expect=2).stderr
+    assert "farm repro" not in running_site.farm("show", "again.parquet").stdout
 
 
 def test_a_compiled_baseline_compiles_once(client):
@@ -90,19 +91,81 @@ def test_a_compiled_baseline_compiles_once(client):
     assert not [one for one in rows["compile"]["warnings"] if "compile" in one]
 
 
-def test_a_candidate_may_pack_a_weight_under_its_own_name(client):
-    packed = with_forward("return (x @ self.linear.weight + self.linear.bias).relu()")
-    packed = packed.replace(
-        "features)\n\n", "features)\n        self.linear.weight.data = self.linear.weight.data.T.clone()\n\n"
+def two_layers(name, layers, result="self.b(self.a(self.norm(x)).relu())"):
+    return f"""
+import torch
+from torch.nn import Linear, BatchNorm1d
+class {name}(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        {layers}
+    def forward(self, x):
+        return {result}
+def get_inputs(): return [torch.randn(16, 8)]
+def get_init_inputs(): return []
+"""
+
+
+def test_a_candidate_gets_the_references_weights_however_it_draws_and_prepares_them(client):
+    a, b, norm = "self.a = Linear(8, 8); ", "self.b = Linear(8, 8); ", "self.norm = BatchNorm1d(8); "
+    packs, uses = (
+        "self.a.weight.data = self.a.weight.data.T.clone(); ",
+        "self.b((self.norm(x) @ self.a.weight + self.a.bias).relu())",
     )
-    assert judged(client, PROBLEM, {"packed": packed})[1]["status"] == "ok"
+    right = {
+        "packs": (a + b + norm + packs, uses),
+        "packs, with the norm first": (norm + a + b + packs, uses),
+        "packs, and draws more": (a + b + norm + packs + "torch.rand(3)", uses),
+        "packs, in another order": (b + a + norm + packs, uses),
+        "swaps the names": (b + a + norm, "self.a(self.b(self.norm(x)).relu())"),
+        "draws again": (a + b + norm + "self.a.reset_parameters()",),
+    }
+    wrong = {
+        "wrong": (a + b + norm, "self.b(self.a(x))"),
+        "wrong, in another order": (b + a + norm, "self.b(self.a(x))"),
+    }
+    candidates = {name: two_layers("ModelNew", *parts) for name, parts in (right | wrong).items()}
+    rows = by_provider(judged(client, two_layers("Model", a + b + norm), candidates))
+    assert {name: rows[name]["status"] for name in candidates} == dict.fromkeys(right, "ok") | dict.fromkeys(
+        wrong, "wrong"
+    )
+    assert ["Its weights differ" in rows[name]["detail"] for name in wrong] == [False, True]
+
+
+def test_a_kernel_that_stores_past_its_output_is_wrong_and_one_that_needs_a_gpu_is_skipped(client):
+    def candidate(value, last):
+        return f"""{with_forward("y = self.linear(x); kernel[1,](y, z := torch.empty_like(y), y.numel()); return z")}
+import triton, triton.language as tl
+from triton.language.extra import libdevice
+@triton.jit
+def kernel(y, z, count):
+    at = tl.arange(0, 1024)
+    x = tl.load(y + at, at < count)
+    tl.store(z + at, {value}, at <= {last})
+"""
+
+    candidates = {
+        "right": candidate("tl.maximum(x, 0)", "count - 1"),
+        "one too far": candidate("tl.maximum(x, 0)", "count"),
+        "libdevice": candidate("(x + libdevice.abs(x)) / 2", "count - 1"),
+    }
+    rows = by_provider(judged(client, PROBLEM, candidates))
+    assert [rows[name]["status"] for name in candidates] == ["untimed", "wrong", "skipped"]
+    assert rows["one too far"]["detail"] == "it writes past the end of output; mask its stores"
+    assert rows["libdevice"]["detail"] == "Triton's interpreter lacks libdevice, so this needs a GPU"
+
+
+def test_an_unchecked_candidate_has_no_speedup(client):
+    zeros = with_forward("return 0 * x")
+    (_, row) = judged(client, zeros.replace("ModelNew", "Model"), {"zeros": zeros})
+    assert (row["status"], row["checked"], row["speedup"]) == ("ok", False, None)
 
 
 def test_a_failure_names_its_stage_and_costs_one_row(client):
     candidates = {
         "syntax": "def f(:",
         "no_model": "x = 1",
-        "build": "import torch.utils.cpp_extension as e\ne.load_inline('x', 'no C++', no_implicit_headers=True)",
+        "build": "import torch.utils.cpp_extension as e\ne.load_inline('x', '?', no_implicit_headers=True, verbose=1)",
         "raises": with_forward("return x.nothing"),
         "crashes": with_forward("import ctypes; ctypes.string_at(0)"),
         "hangs": with_forward("import time; time.sleep(1000)"),
@@ -125,7 +188,7 @@ def test_a_failure_names_its_stage_and_costs_one_row(client):
         "fine": ("ok", None),
     }
     assert rows["build"]["detail"].startswith("main.cpp:") and "Segmentation fault" in rows["crashes"]["detail"]
-    assert rows["fine"]["speedup"] > 0
+    assert rows["fine"]["speedup"] > 0 and " in forward" in rows["hangs"]["detail"]
 
 
 @pytest.mark.skipif(bool(UNCONFINED), reason="needs Landlock")

@@ -1,6 +1,7 @@
 """A point of a contest. Each candidate is a provider like any other, but for where it runs and how it is timed."""
 
 import functools
+import math
 import statistics
 import weakref
 from collections import defaultdict
@@ -29,6 +30,7 @@ _AUDITS, _MOST_AUDITS, _CALIBRATIONS = 3, 9, 15
 # CPU its threads wake to cold caches.
 _MARGINS = {"cuda": (1.2, 200), "cpu": (1.5, 1000)}
 _WARM_UPS, _NEEDS_WARMING_US = 2, 3000  # after a pause, launches take the host several times as long
+_WAYS_TO_CONSTRUCT = 3  # at most, whatever a sandbox says
 _SPARE_BYTES = 2**26  # at most, for outputs of another dtype or inputs of other shapes
 
 
@@ -88,7 +90,7 @@ class ContestGroup:
                 raise replace(failure)
             remote.construct(self._params)
         with self._in_stage(name, "check"):
-            checked = self._group.check(name, mode, config, "wall", "warm")
+            checked = self._check_with_any_weights(name, mode, config)
         self._timers[name] = timer, cache
         return replace(checked, untimed=INTERPRETED) if remote.was_interpreted else checked
 
@@ -119,6 +121,21 @@ class ContestGroup:
 
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:
         self._group.wrap(name, decorator)
+
+    def _check_with_any_weights(self, name: str, mode: str, config: str) -> Checked:
+        """If it is wrong with all of them, the failure is that with the least error."""
+        failures: list[Failure] = []
+        while not failures or (len(failures) < _WAYS_TO_CONSTRUCT and self._remotes.get(name).construct_otherwise()):
+            try:
+                return self._group.check(name, mode, config, "wall", "warm")
+            except Failure as failure:
+                if failure.status != "wrong" or failure.fatal:
+                    raise
+                failures.append(replace(failure))  # with no traceback, which holds its answer
+        nearest = min(failures, key=lambda one: one.rel_error or math.inf)
+        if len(failures) > 1:
+            nearest.detail += ". Its weights differ from the reference's of the same names, and taking those is no help"
+        raise nearest
 
     def _audited_round(self, name: str, mode: str, config: str, count: int, seconds: float) -> Round:
         """The sandbox's own timer is precise, but it may lie, or time a remembered answer. So this checks its claim."""

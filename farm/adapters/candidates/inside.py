@@ -67,7 +67,7 @@ class Confined:
         """Its files always lie in the same place, so that nothing is built twice."""
         candidate, folder = self.candidate, Path(self._cache, "source")
         assert candidate
-        guard_builds(self._cache)
+        guard_builds(self._cache, is_quiet=True)
         for name, content in self._files.items():
             if not (path := folder / name).is_file() or path.read_bytes() != content:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -121,6 +121,7 @@ def _become_sandbox(
         os.dup2(log, 1)
         os.dup2(log, 2)
         faulthandler.enable(all_threads=False)
+        faulthandler.register(signal.SIGUSR2, all_threads=False)
         serve(socket.socket(fileno=channel), readable, shared)
     finally:
         os._exit(1)

@@ -4,7 +4,8 @@ The weights are no inputs, and never change, since that format lets a candidate 
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,8 @@ from farm.api import Benchmark, Inputs
 from farm.measuring.checking import trees
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Failure
+
+Weights = dict[str, torch.Tensor]
 
 
 def benchmark_of(
@@ -33,24 +36,54 @@ def benchmark_of(
     return benchmark
 
 
-def function_of(
+def models_of(
     candidate: ModuleType, problem: ModuleType, dtype: torch.dtype, seed: int, device: Device
-) -> Callable[..., Any]:
-    """It is constructed under the reference's seed. If it draws its weights otherwise, it gets them by name."""
+) -> Iterator[torch.nn.Module]:
+    """The candidate with each way of getting the reference's weights, until one is right.
+
+    Only its answer can tell whether it has drawn other weights, or has folded or packed the right ones.
+    """
     if not hasattr(candidate, "ModelNew"):
         raise Failure("error", "it defines no ModelNew")
-    weights, drawn = constructed(problem.Model, problem, dtype, seed, device).state_dict(), _next_random(device)
-    model = constructed(candidate.ModelNew, problem, dtype, seed, device)
-    own = model.state_dict()
-    alike = {name: one for name, one in weights.items() if name in own and own[name].shape == one.shape}
-    # If it has drawn as much and in the same order, any difference is its own packing or folding.
-    if _next_random(device) != drawn or [name for name in own if name in alike] != list(alike):
-        model.load_state_dict(alike, strict=False)
-    return model
+
+    def made(kind: Any) -> torch.nn.Module:
+        return constructed(kind, problem, dtype, seed, device)
+
+    yield made(candidate.ModelNew)
+    weights = made(problem.Model).state_dict()
+    if _agrees(made(candidate.ModelNew), weights):  # a new one, since a call may change buffers
+        return
+    with _loading_layers(candidate.ModelNew, weights):
+        model = made(candidate.ModelNew)
+    agrees = _agrees(model, weights)
+    yield model
+    if not agrees:
+        _load(model, weights)
+        yield model
 
 
-def _next_random(device: Device) -> list[float]:
-    return torch.rand(4, device=device.torch_device).tolist()
+def _loading_layers(kind: type, weights: Weights) -> AbstractContextManager[Any]:
+    """Each layer gets its weights as a model of this kind takes it in, so that what is made from them is right too."""
+
+    def load(owner: torch.nn.Module, name: str, layer: torch.nn.Module | None) -> None:
+        if isinstance(owner, kind) and layer is not None:
+            _load(layer, weights, f"{name}.")
+
+    return torch.nn.modules.module.register_module_module_registration_hook(load)
+
+
+def _agrees(module: torch.nn.Module, weights: Weights) -> bool:
+    return all(torch.equal(own, weights[name]) for name, own in _namesakes(module, weights))
+
+
+def _load(module: torch.nn.Module, weights: Weights, prefix: str = "") -> None:
+    for name, own in _namesakes(module, weights, prefix):
+        own.copy_(weights[name])
+
+
+def _namesakes(module: torch.nn.Module, weights: Weights, prefix: str = "") -> list[tuple[str, torch.Tensor]]:
+    own = module.state_dict(prefix=prefix)
+    return [(name, one) for name, one in own.items() if name in weights and one.shape == weights[name].shape]
 
 
 def constructed(kind: Any, problem: ModuleType, dtype: torch.dtype, seed: int, device: Device) -> torch.nn.Module:

@@ -65,6 +65,10 @@ class RemoteFunction:
         self._sandbox.ask("construct", params=params, seed=setting.seed, **memory)
         self._sandbox.require_within_limits()
 
+    def construct_otherwise(self) -> bool:
+        self._changes_inputs = None
+        return self._sandbox.ask("construct_otherwise") is True
+
     def __call__(self, *args: Any) -> Any:
         setting = self._setting
         packed = transfer.pack_inputs(args, setting.device.torch_device)

@@ -114,6 +114,10 @@ class Sandbox:
 
     def require_within_limits(self, spent_s: float = 0.0) -> None:
         if failure := limits.exceeded(self._rules, self._pid, spent_s):
+            if failure.status == "timeout":
+                with suppress(ProcessLookupError):
+                    os.kill(self._pid, signal.SIGUSR2)  # it prints where it is
+                time.sleep(limits.TICK_S)
             raise self._ended(failure.status, failure.detail)
 
     def _read_line(self, is_limited: bool) -> bytes:

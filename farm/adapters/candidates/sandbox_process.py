@@ -6,7 +6,8 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,10 @@ import torch
 from farm.adapters.candidates import confinement, inside, kernelbench, shared_memory, sol_execbench, transfer
 from farm.adapters.modules import module_from_text
 from farm.api import Provider
+from farm.measuring.checking import trees
 from farm.measuring.checking.call import Call
 from farm.measuring.checking.draws import Draw
+from farm.measuring.checking.guards import OutputBands, overrun_failure
 from farm.measuring.checking.snapshot import Snapshot
 from farm.measuring.compat import triton_hooks
 from farm.measuring.devices import CpuDevice, Device, open_device
@@ -66,19 +69,31 @@ class Steps:
         assert self.device and self._descriptor
         shared = shared_memory.attach(self._descriptor, size, self.device.torch_device)
         self._shared, self._inputs, self._outputs = shared, shared[:inputs_size], shared[inputs_size:]
-        self._function = self._function_for(params, seed, self.device)
+        self._functions = self._functions_for(params, seed, self.device)
+        self._function = next(self._functions)
+
+    def construct_otherwise(self) -> bool:
+        """Returns whether there was another way to give it the reference's weights."""
+        if (function := next(self._functions, None)) is not None:
+            self._function, self._is_guarded = function, True
+        return function is not None
 
     def bind(self, pickled: str) -> None:
         self._args = transfer.unpack_inputs(base64.b64decode(pickled), self._shared)
+        self._is_guarded = True  # for one call
 
     def call(self, seed: int, has_grad: bool) -> dict[str, Any]:
         assert self.device
         launches = self.device.interpreted_launches()
         torch.set_grad_enabled(has_grad)
         self.device.seed(seed)
-        output = self._function(*self._args)
+        bands, self._is_guarded = OutputBands() if self._is_guarded else None, False
+        with bands or nullcontext():
+            output = self._function(*self._args)
         self.device.synchronize()
         described = transfer.write_output(output, self._outputs)
+        if bands and (place := bands.overrun(trees.leaves(output, "output"))):
+            raise overrun_failure(place)
         self.device.synchronize()
         return {"output": described, "was_interpreted": self.device.interpreted_launches() > launches}
 
@@ -115,16 +130,16 @@ class Steps:
         call.arguments.tidy_up()
         return call
 
-    def _function_for(self, params: dict[str, Any], seed: int, device: Device) -> Callable[..., Any]:
+    def _functions_for(self, params: dict[str, Any], seed: int, device: Device) -> Iterator[Callable[..., Any]]:
         problem, candidate = self._confined.problem, self._confined.candidate
         if candidate is None:
             output = torch.zeros(params["output_bytes"], dtype=torch.uint8, device=device.torch_device)
-            return lambda *_: output
+            return iter([lambda *_: output])
         module = self._confined.import_candidate()
         if problem.kind == "kernelbench":
             reference = module_from_text("farm_problem", problem.code)
-            return kernelbench.function_of(module, reference, getattr(torch, params["dtype"]), seed, device)
-        return sol_execbench.function_of(module, candidate, problem.definition, params, device.torch_device)
+            return kernelbench.models_of(module, reference, getattr(torch, params["dtype"]), seed, device)
+        return iter([sol_execbench.function_of(module, candidate, problem.definition, params, device.torch_device)])
 
 
 def _start_libraries(device: Device) -> None:

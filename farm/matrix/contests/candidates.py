@@ -31,9 +31,9 @@ class FoundCandidate:
 
 def from_texts(texts: Mapping[str, str]) -> list[FoundCandidate]:
     for name, text in texts.items():
-        require("a candidate's name", name or None, str, "text")
+        require("a candidate's name", None if name == "" else name, str, "text")
         require(f"the candidate {name}", text, str, "its source as text")
-    return [_python(name, {_ENTRY: text.encode()}) for name, text in texts.items()]
+    return [_python(name, {_ENTRY: text.encode(errors="surrogatepass")}) for name, text in texts.items()]
 
 
 def from_paths(paths: Iterable[Path]) -> list[FoundCandidate]:

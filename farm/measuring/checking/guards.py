@@ -8,6 +8,7 @@ import torch
 
 from farm.measuring.checking import storages
 from farm.measuring.compat import torch_internals
+from farm.measuring.protocol import Failure
 
 BAND_BYTES = 2**14
 # Harmless numbers in any float format. They differ, or a kernel that copies too far would go unseen.
@@ -86,6 +87,11 @@ class OutputBands(torch_internals.OperatorMode):
                 copy = band.clone()
                 del self._bands[identity]
                 self._bands[torch_internals.storage_identity(copy)] = copy, description
+
+
+def overrun_failure(place: str) -> Failure:
+    # It may have reached past the band too, into what its rivals are judged by.
+    return Failure("wrong", f"it writes past the end of {place}; mask its stores", fatal=True)
 
 
 def add_input_bands(tensors: Iterable[torch.Tensor]) -> None:

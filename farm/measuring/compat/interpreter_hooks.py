@@ -15,13 +15,15 @@ from unittest import mock
 
 import torch
 
+from farm.api import Skip
+
 BeforeLaunch = Callable[[list[torch.Tensor], int], None]
 
 
 def watch_interpreter(patches: ExitStack, before_launch: BeforeLaunch) -> None:
     """Calls `before_launch(tensors, programs)` for each kernel that Triton's interpreter is about to run."""
     quicken_interpreter(patches)
-    _apply(patches, _keep_scalar_masks_boolean, _index_with_new_numpy, _take_the_first_candidate)
+    _apply(patches, _keep_scalar_masks_boolean, _index_with_new_numpy, _take_the_first_candidate, _refuse_libdevice)
     if not _apply(patches, functools.partial(_watch_launches, before_launch=before_launch)):
         warnings.warn("farm cannot see this Triton's interpreter launch kernels, so it will time them", stacklevel=1)
 
@@ -61,7 +63,15 @@ def _watch_launches(patches: ExitStack, before_launch: BeforeLaunch) -> None:
     def watched(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         if not kwargs.get("warmup"):
             before_launch(list(_tensors_in((*args, *kwargs.values()))), _count_programs(kernel, args, kwargs))
-        return run(kernel, *args, **kwargs)
+        try:
+            return run(kernel, *args, **kwargs)
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:  # it wraps an error once for each device function
+                cause = cause.__cause__
+            if isinstance(cause, NotImplementedError) and "interpreter" in str(cause):
+                raise Skip(f"{cause}, so this needs a GPU") from None
+            raise
 
     _patch(patches, kernel_type, "run", watched)
 
@@ -93,6 +103,19 @@ def _take_the_first_candidate(patches: ExitStack) -> None:
     _patch(patches, Autotuner, "do_bench", staticmethod(lambda _launch, quantiles, **_: [0.0] * len(quantiles)))
     with suppress(AttributeError):  # those times must not be stored for a kernel that is not interpreted
         _patch(patches, Autotuner, "check_disk_cache", lambda _self, _key, _configs, bench: bench())
+
+
+def _refuse_libdevice(patches: ExitStack) -> None:
+    """Its functions return None there, or fail as if the kernel were at fault."""
+    from triton.language.extra import libdevice
+    from triton.language.extra.cuda import libdevice as of_cuda
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise NotImplementedError("Triton's interpreter lacks libdevice")
+
+    for module in (libdevice, of_cuda):
+        names = [name for name, one in vars(module).items() if inspect.isfunction(one)]
+        patches.enter_context(mock.patch.dict(vars(module), dict.fromkeys(names, refuse)))
 
 
 def _keep_scalar_masks_boolean(patches: ExitStack) -> None:
