@@ -27,7 +27,7 @@ def load(files: Sequence[ResultFile], columns: Iterable[str], most_notes: float)
     """The rows hold what every table needs, and `columns`."""
     wrong = WrongAnswers(files)
     pivot, notes, names = Pivot(wrong), Notes(most_notes), [*COLUMNS, *columns]
-    names += [name for name in ("finalist", "value", "stage") if has_column(files, name)]  # most files are spared the cost
+    names += [one for one in ("finalist", "value", "stage") if has_column(files, one)]  # most files are spared the cost
     weighted, has_weights = totals.Totals(wrong), has_column(files, "weight")
     names += totals.COLUMNS if has_weights else ()
     plots: Plots = {str(file.path): script_plots(file.metadata("plots"), file.path) for file in files}

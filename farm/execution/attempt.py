@@ -58,7 +58,7 @@ class Attempt:
 
     def add_round(self, taken: Round) -> None:
         self.values += filter(None, [taken.value])
-        if any(one.timer != taken.timer for one in self._every_round):
+        if any(_clock_of(one) != _clock_of(taken) for one in self._every_round):
             self.earlier_passes, self.rounds = [], []  # samples of two timers do not mix
         self.rounds.append(taken)
 
@@ -130,6 +130,10 @@ class Attempt:
             calls_us=tuple(map(tuple, middle.calls_us)) if middle else (),
             with_launches_us=middle.with_launches_us if middle else None,
         )
+
+
+def _clock_of(taken: Round) -> tuple[str, bool]:
+    return taken.timer, warning_texts.SLOWER_FROM_OUTSIDE in taken.warnings
 
 
 def _samples_of(rounds: list[Round]) -> list[float]:

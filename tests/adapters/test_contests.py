@@ -155,6 +155,20 @@ def kernel(y, z, count):
     assert rows["libdevice"]["detail"] == "Triton's interpreter lacks libdevice, so this needs a GPU"
 
 
+def test_a_busy_spell_of_the_host_does_not_stay_on_an_honest_candidate(client):
+    """Its first calls on new values are slow, as if the host were busy through all of the first audit."""
+    busy = with_forward("return wait_if_new(x.sum().item()) or self.linear(x).relu()")
+    busy += """
+import time
+seen = set()
+def wait_if_new(key):
+    time.sleep(0.005 * (key not in seen and len(seen) < 15))
+    seen.add(key)
+"""
+    (_, row) = judged(client, PROBLEM, {"busy": busy})
+    assert row["median_us"] < 2500 and "had not seen" not in " ".join(row["warnings"])
+
+
 def test_an_unchecked_candidate_has_no_speedup(client):
     zeros = with_forward("return 0 * x")
     (_, row) = judged(client, zeros.replace("ModelNew", "Model"), {"zeros": zeros})

@@ -2,15 +2,14 @@
 
 import functools
 import math
-import statistics
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from farm.adapters.candidates import transfer
+from farm.adapters.candidates.audit import Audit
 from farm.adapters.candidates.builders import Builders
 from farm.adapters.candidates.manifest import Problem, Rules
 from farm.adapters.candidates.remote import Setting
@@ -19,17 +18,12 @@ from farm.adapters.candidates.sandbox import SandboxServer
 from farm.adapters.candidates.shared_memory import SharedMemory
 from farm.adapters.modules import Location
 from farm.api import Benchmark, Provider
-from farm.measuring import warning_texts
 from farm.measuring.benchmark_group import INTERPRETED, BenchmarkGroup
 from farm.measuring.checking import trees
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round
 
-_AUDITS, _MOST_AUDITS, _CALIBRATIONS = 3, 9, 15
-# How much longer than its claim a call on new values may take, as a share and in µs. Its launches count then, and on a
-# CPU its threads wake to cold caches.
-_MARGINS = {"cuda": (1.2, 200), "cpu": (1.5, 1000)}
-_WARM_UPS, _NEEDS_WARMING_US = 2, 3000  # after a pause, launches take the host several times as long
+_CALIBRATIONS, _WARM_UPS = 15, 2
 _WAYS_TO_CONSTRUCT = 3  # at most, whatever a sandbox says
 _SPARE_BYTES = 2**26  # at most, for outputs of another dtype or inputs of other shapes
 
@@ -60,7 +54,7 @@ class ContestGroup:
         self._group = BenchmarkGroup(benchmark, params, seed, device)
         self._overhead_us = 0.0  # of any call of a sandbox
         self._timers: dict[str, tuple[str, str]] = {}
-        self._audited_us: dict[str, list[float]] = defaultdict(list)  # calls by this process's clock
+        self._audits: dict[str, Audit] = {}
 
     def describe(self) -> Loaded:
         return self._group.describe()
@@ -138,23 +132,14 @@ class ContestGroup:
         raise nearest
 
     def _audited_round(self, name: str, mode: str, config: str, count: int, seconds: float) -> Round:
-        """The sandbox's own timer is precise, but it may lie, or time a remembered answer. So this checks its claim."""
         with self._in_stage(name, "timing"):
             claimed = self._remotes.get(name).sample(*self._timers[name], count, seconds)
-            share, spare_us = _MARGINS[self._device.torch_device.type]
-            allowed_us = share * statistics.median(claimed.samples_us or [0]) + spare_us
-            audit = functools.partial(self._audit, name, mode, config, is_short=allowed_us < _NEEDS_WARMING_US)
-            if not (audited := self._audited_us[name]):
+            if name not in self._audits:
+                self._audits[name] = Audit(self._device.torch_device.type)
                 self._group.sample(name, mode, config, 1, seconds, lambda: 0)  # which learns whether its calls are slow
-                audited += audit(_AUDITS) or [0]
-            if min(audited) > allowed_us and len(audited) < _MOST_AUDITS:  # the host may have been busy
-                audited += audit(_MOST_AUDITS - len(audited))
-            if min(audited) <= allowed_us:
-                return claimed
-            samples = audit(min(count, _AUDITS)) or [min(audited)]
-        return Round("wall", "warm", samples, samples, claimed.kernels, [warning_texts.SLOWER_FROM_OUTSIDE])
+            return self._audits[name].verified(claimed, count, functools.partial(self._outside_us, name, mode, config))
 
-    def _audit(self, name: str, mode: str, config: str, count: int, is_short: bool) -> list[float]:
+    def _outside_us(self, name: str, mode: str, config: str, count: int, is_short: bool) -> list[float]:
         """The microseconds of calls on values that it cannot have seen, without those of any call of a sandbox."""
         remote, took = self._remotes.get(name), list[float]()
         remote.warm_ups = _WARM_UPS * is_short
@@ -207,7 +192,7 @@ class ContestGroup:
             raise
 
     def _end(self, name: str) -> None:
-        self._audited_us.pop(name, None)
+        self._audits.pop(name, None)
         self._remotes.end(name)
 
 
