@@ -24,6 +24,18 @@ def layer_norm(rows: int, width: int) -> Case:
     return inputs, layernorm.layer_norm, lambda x, w, b: torch.nn.functional.layer_norm(x, (width,), w, b)
 
 
+def stacked_layer_norms(layers: int, rows: int, width: int) -> Case:
+    """As in a model, whose layers share one waking of autograd's thread."""
+    _, *functions = layer_norm(rows, width)
+
+    def stacked(function: Call, x: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
+        for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
+            x = function(x, weight, bias)
+        return x
+
+    return randn((rows, width), *[(width,)] * 2 * layers), *(functools.partial(stacked, one) for one in functions)
+
+
 def product(m: int, k: int, n: int) -> Case:
     return randn((m, k), (k, n)), functools.partial(einsum.einsum, "mk,kn->mn"), torch.matmul
 
@@ -61,6 +73,7 @@ CASES = [
     *[("fwd", layer_norm, *size) for size in [(2048, 1024), (37, 768), (512, 4096)]],
     ("train", layer_norm, 2048, 1024),
     *[("fwd_bwd", layer_norm, *size) for size in [(2048, 1024), (37, 768)]],
+    ("fwd_bwd", stacked_layer_norms, 8, 37, 768),
     *[("fwd", product, *size) for size in [(1024, 1024, 1024), (384, 512, 640), (16, 4096, 256)]],
     *[("fwd", swiglu_mlp, *size) for size in [(256, 256, 512), (40, 384, 1024)]],
     *[(mode, swiglu_mlp, 256, 256, 512) for mode in ("train", "fwd_bwd")],
