@@ -31,7 +31,7 @@ def tuned_forward(*operands: torch.Tensor, threads: int = 0, warps: int = 2, pre
 def tuned_backward(
     *operands: torch.Tensor, threads: int = 0, warps: int = 4, depth: int = 1, resident_warps: int = 8
 ) -> torch.Tensor:
-    """A thread has `depth` rows. Summing dw and db over those is free, and over other warps' rows it is not."""
+    """A thread has `depth` rows."""
     width = operands[0].shape[-1]
     if fields := _tile(width, threads, warps) if threads else {}:
         fields["rows"] *= depth
