@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.host.gpus import Reading
@@ -48,7 +48,16 @@ class View:
 
 
 def top_lines(view: View, screen: Screen, height: int | None = None) -> list[str]:
-    """Within `height`, the workers that are in trouble or busy take the room that the rest leaves."""
+    """Within `height`, workers give way first and then runs, so that failures stay in sight."""
+    lines = _lines(view, screen, height)
+    while height is not None and len(lines) > height and len(view.runs) > 1:
+        view = replace(view, runs=view.runs[:-1], has_more_runs=True)
+        lines = _lines(view, screen, height)
+    return lines
+
+
+def _lines(view: View, screen: Screen, height: int | None) -> list[str]:
+    """The workers that are in trouble or busy take the room that the rest leaves."""
     is_cut = height is not None
     runs = (
         status_lines(view.runs, screen, _DISPENSABLE_OF_RUNS * is_cut) if view.runs else ["No run has pending cases."]

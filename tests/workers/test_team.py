@@ -1,5 +1,6 @@
 """A farm that several users share: priorities, monitors, and workers that are run from another host."""
 
+import dataclasses
 import functools
 import json
 import socket
@@ -78,6 +79,8 @@ def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, mo
     assert "alice nap sleep fwd case=2 seconds=0.0 (Installing tiny)" in wide
     narrow = "\n".join(line[:80] for line in top_lines(view, Screen(80, False), height=24))
     assert all(words in narrow for words in ("case=2", "999 pending", "left", "RuntimeError"))
+    crowded = dataclasses.replace(view, runs=[*view.runs] * 12)
+    assert "RuntimeError" in "".join(top_lines(crowded, Screen(80, False), height=16)[:16])
 
     inspect = app.control.inspect(limit=2, timeout=60)
     assert [task["args"] for task in inspect.active()[f"celery@{h100}"]] == [[f"{low}/h100/0"]]
