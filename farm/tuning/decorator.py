@@ -64,7 +64,7 @@ class TunedKernel:
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         def launch(*args: Any, **kwargs: Any) -> Any:
-            return self.fn[grid](*args, **self._lookup(args, kwargs))
+            return self.fn.run(*args, grid=grid, warmup=False, **self._lookup(args, kwargs))  # as `fn[grid]` would
 
         return launch
 
