@@ -37,8 +37,9 @@ class Relay:
                     near.close()
                     continue
                 dead = threading.Event()
+                for end in (near, far):  # before a pump can close it, which would end this loop
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for source, sink in ((near, far), (far, near)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink, dead), daemon=True).start()
 
     def _pump(self, source, sink, dead):
