@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH", "FARM_HOME")
+from caches import caches_in
 
 
 def seconds(matrix: str, kind: str, folder: Path, caches: str) -> float:
-    file, env = folder / f"{Path(matrix).stem}-{kind}.parquet", {name: f"{caches}/{name}" for name in CACHES}
+    file, env = folder / f"{Path(matrix).stem}-{kind}.parquet", caches_in(caches)
     command = [sys.executable, "-m", "farm", "run", matrix, "-o", file, "--gpus", "0"]
     started = time.perf_counter()
     subprocess.run(command, env=os.environ | env, stdout=sys.stderr, check=True)

@@ -18,9 +18,10 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from caches import caches_in
+
 FARM = [sys.executable, "-m", "farm"]
 LONGEST_WAIT_S = 40
-CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FARM_HOME")
 
 
 class Side:
@@ -28,7 +29,7 @@ class Side:
 
     def __init__(self, folder: Path, log: Path) -> None:
         self._folder, self._log = folder, log
-        self._env = os.environ | {name: str(folder / str(number)) for number, name in enumerate(CACHES)}
+        self._env = os.environ | caches_in(folder)
 
     def seconds(self, *command: object, allowed: tuple[int, ...] = (0,)) -> float:
         with self._log.open("a") as log:

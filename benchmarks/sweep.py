@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from caches import caches_in
 from ratios import Row, measured
 
 SWEEPS = Path(__file__).with_name("sweeps")
@@ -67,12 +68,12 @@ def warm(folder: Path) -> None:
 
 def cold(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as caches:
-        os.environ["TRITON_CACHE_DIR"] = f"{caches}/farm"
+        os.environ |= caches_in(f"{caches}/farm")
         cold_s, first = by_farm("cold", folder / "cold.parquet")
         _, second = by_farm("cold", folder / "cold-again.parquet")
-        os.environ["TRITON_CACHE_DIR"] = f"{caches}/loop"
+        os.environ |= caches_in(f"{caches}/loop")
         loop_s, _ = by_loop(first, folder / "loop-cold.json")
-        compiled = [len(list(Path(caches, name).glob("*/*.cubin"))) for name in ("farm", "loop")]
+        compiled = [len(list(Path(caches, name).rglob("*.cubin"))) for name in ("farm", "loop")]
     print(
         f"{len(first)} cases on {len(os.sched_getaffinity(0))} cores; kernels compiled by farm and the loop: {compiled}"
     )

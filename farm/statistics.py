@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+TICK_US = 0.032  # of the GPU's clock for timestamps
+
 
 def quantile(ordered: Sequence[float], share: float) -> float:
     """Interpolates linearly, as numpy does."""
@@ -16,3 +18,10 @@ def median_interval(ordered: Sequence[float]) -> tuple[float, float]:
     """Holds the true median about 95 times in 100, whatever the distribution."""
     rank = max(0, math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))))
     return ordered[rank], ordered[-1 - rank]
+
+
+def is_median_within(samples_us: Sequence[float], share: float, floor_us: float = TICK_US) -> bool:
+    """Whether its interval is within this share of it, or within the floor."""
+    ordered = sorted(samples_us)
+    low, high = median_interval(ordered)
+    return (high - low) / 2 <= max(share * quantile(ordered, 0.5), 1.01 * floor_us)

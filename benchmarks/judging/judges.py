@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from caches import caches_in
+
 
 @contextmanager
 def cold_caches() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        names = ("FARM_HOME", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
-        with mock.patch.dict(os.environ, {name: f"{folder}/{number}" for number, name in enumerate(names)}):
-            yield Path(folder)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, caches_in(folder)):
+        yield Path(folder)
 
 
 def by_farm(problems: Path, candidates: Path, file: Path) -> tuple[float, list[dict[str, Any]]]:

@@ -2,10 +2,9 @@
 
 from farm.execution.attempt import Attempt
 from farm.records import Measure
-from farm.statistics import median_interval, quantile
+from farm.statistics import TICK_US, is_median_within, quantile
 
 ROUND_S = 0.05  # short, so that rivals see the same heat and clock
-TICK_US = 0.032  # of the GPU's clock for timestamps
 
 _FEWEST_FOR_INTERVAL = 10
 _FIRST_ROUND, _LATER_ROUND = 10, 30
@@ -34,7 +33,7 @@ def is_settled(attempt: Attempt, measure: Measure) -> bool:
 def _is_precise(attempt: Attempt, measure: Measure) -> bool:
     samples = attempt.samples_us
     has_enough = len(samples) >= max(measure.min_samples, _FEWEST_FOR_INTERVAL)
-    return has_enough and _is_within(samples, measure.precision) and not _has_moved(attempt, measure)
+    return has_enough and is_median_within(samples, measure.precision) and not _has_moved(attempt, measure)
 
 
 def _has_moved(attempt: Attempt, measure: Measure) -> bool:
@@ -66,10 +65,4 @@ def is_at_limit(attempt: Attempt, measure: Measure) -> bool:
 
 
 def is_noisy(samples_us: list[float], measure: Measure) -> bool:
-    return not _is_within(samples_us, _NOISY * max(measure.precision, Measure().precision), _NOISY * TICK_US)
-
-
-def _is_within(samples_us: list[float], share: float, floor_us: float = TICK_US) -> bool:
-    ordered = sorted(samples_us)
-    low, high = median_interval(ordered)
-    return (high - low) / 2 <= max(share * quantile(ordered, 0.5), 1.01 * floor_us)
+    return not is_median_within(samples_us, _NOISY * max(measure.precision, Measure().precision), _NOISY * TICK_US)

@@ -8,9 +8,8 @@ import math
 import statistics
 
 from farm.execution.attempt import Attempt
-from farm.execution.sampling import TICK_US
 from farm.records import Measure
-from farm.statistics import median_interval
+from farm.statistics import TICK_US, median_interval
 
 _FEWEST_PASSES, _CONFIRMING_PASSES, _MOST_PASSES = 3, 5, 30
 _FEELS_ITS_PLACE_US = 1000

@@ -47,6 +47,16 @@ def stream_does_not_wait(x):
     return y
 
 
+@doubling.provider("is_not_waited_for")
+def is_not_waited_for(x):
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    y = torch.empty_like(x)
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000)
+        return torch.mul(x, 2, out=y)
+
+
 @doubling.provider("on_the_default_stream")
 def on_the_default_stream(x):
     y = torch.empty_like(x)
@@ -59,3 +69,25 @@ def on_the_default_stream(x):
 def spoils_the_records(x):
     torch.empty(1, dtype=torch.uint64, device=x.device).fill_(0)
     return x * 2
+
+
+@triton.jit
+def sum_kernel(x_ptr, sums_ptr, POLICY: tl.constexpr):
+    x = tl.load(x_ptr + tl.program_id(0) * 4096 + tl.arange(0, 4096), eviction_policy=POLICY)
+    tl.store(sums_ptr + tl.program_id(0), tl.sum(x))
+
+
+@farm.benchmark
+def summing() -> farm.Inputs:
+    return farm.Inputs(torch.randn(512, 4096))
+
+
+def sums(x, policy):
+    out = x.new_empty(len(x))
+    sum_kernel[(len(x),)](x, out, policy)
+    return out
+
+
+summing.reference("torch")(lambda x: x.sum(1))
+summing.provider("plain")(lambda x: sums(x, ""))
+summing.provider("evict_last")(lambda x: sums(x, "evict_last"))

@@ -48,6 +48,17 @@ def test_awkward_providers_finish_and_say_how_they_were_timed(site):
     assert {said.ABOVE_BANDWIDTH, said.ABOVE_MATRIX_RATE} <= set(overclaimed["warnings"])
 
 
+def test_lines_loaded_with_evict_last_do_not_outlive_the_flush(site):
+    table = 'benchmark = "gpu_timing.py:summing"\nproviders = "{}"\nmeasure.cache = "{}"'
+    cold, warm, persisting = (
+        row["median_us"]
+        for row in run(
+            site, *(table.format(*one) for one in [("plain", "cold"), ("plain", "warm"), ("evict_last", "cold")])
+        )
+    )
+    assert abs(persisting - cold) < abs(persisting - warm)
+
+
 def test_a_graph_is_timed_only_if_it_holds_the_whole_call(site):
     names = ["torch", "synchronizes", "triton", "waits_for_the_device", "in_place", "on_the_default_stream"]
     rows = by_provider(run(site, f'{DOUBLING}providers = {names}\nmeasure.timer = "graph"', expect=1))

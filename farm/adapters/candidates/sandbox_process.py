@@ -35,6 +35,7 @@ class _Timed:
     args: tuple[Any, ...]
     inputs: torch.Tensor
     saved: torch.Tensor | None  # if it changes them
+    needs_idle_card = False
 
     def rebind(self) -> None:
         """The arguments stay the same."""

@@ -15,11 +15,13 @@ from farm.measuring.compat import torch_timer
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Failure, Round
 from farm.measuring.timing.timers import Plain
+from farm.statistics import is_median_within
 
 if TYPE_CHECKING:
     from farm.adapters.timed_calls.timers import TimedCall
 
 _SAMPLES, _FEWEST_SAMPLES, _SECONDS = 40, 3, 0.25
+_ROUND, _PRECISION = 10, 0.005
 _BLOCK_S = 2e-3  # of a Timer's runs, beside which waiting for the GPU once is little
 _HOST_MAY_LEAD = 0.5  # its share of the GPU's time, from which the time with launches is taken too
 _WITH_LAUNCHES_MS = 3
@@ -83,15 +85,29 @@ class CallTimer:
             torch.cuda.synchronize()
 
     def _round(self, work: Plain, timer_name: str, cache: str) -> Round | None:
-        timer = self._device.make_timer(timer_name, cache)
-        taken = timer.take(work, _SAMPLES, _SECONDS)
-        if 0 < len(taken.samples_us) < _FEWEST_SAMPLES:
-            more = timer.take(work, _FEWEST_SAMPLES - len(taken.samples_us), math.inf)
+        timer, deadline = self._device.make_timer(timer_name, cache), time.perf_counter() + _SECONDS
+        taken = more = timer.take(work, _ROUND, _SECONDS)
+        while more.samples_us and (wanted := _next_round(taken.samples_us, deadline - time.perf_counter())):
+            more = timer.take(work, *wanted)
             if more.timer != taken.timer:  # samples of two timers do not mix
-                return more
+                taken = more
+                continue
             taken.samples_us += more.samples_us
             taken.host_us += more.host_us
+            taken.warnings = list(dict.fromkeys(taken.warnings + more.warnings))
+            taken.waits_for_gpu |= more.waits_for_gpu
+            taken.card_was_busy |= more.card_was_busy
         return taken if taken.samples_us else None
+
+
+def _next_round(samples_us: list[float], left_s: float) -> tuple[int, float] | None:
+    """The most samples and seconds that it may take."""
+    count = len(samples_us)
+    if count < _FEWEST_SAMPLES:
+        return _FEWEST_SAMPLES - count, math.inf
+    if count >= _SAMPLES or left_s <= 0 or (count >= _ROUND and is_median_within(samples_us, _PRECISION)):
+        return None
+    return min(_ROUND, _SAMPLES - count), left_s
 
 
 def _with_launches_us(work: Plain, taken: Round) -> float | None:
