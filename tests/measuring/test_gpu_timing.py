@@ -50,10 +50,10 @@ def test_awkward_providers_finish_and_say_how_they_were_timed(site):
 
 def test_lines_loaded_with_evict_last_do_not_outlive_the_flush(site):
     table = 'benchmark = "gpu_timing.py:summing"\nproviders = "{}"\nmeasure.cache = "{}"'
-    cold, warm, persisting = (
+    cold, persisting, warm = (
         row["median_us"]
         for row in run(
-            site, *(table.format(*one) for one in [("plain", "cold"), ("plain", "warm"), ("evict_last", "cold")])
+            site, *(table.format(*one) for one in [("plain", "cold"), ("evict_last", "cold"), ("plain", "warm")])
         )
     )
     assert abs(persisting - cold) < abs(persisting - warm)

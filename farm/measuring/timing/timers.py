@@ -18,7 +18,7 @@ _SPARE_HOLD_S = 1e-5
 _FIRST_HOLD_S = 1e-4
 _MISSES_ALLOWED = 6
 _LONG_CALL_US = 5000  # beside this, warming up and waiting make no difference
-_SURELY_WAITED_S = 1e-5
+_MOST_AHEAD_S = 2e-3  # of queued work; if the driver's queue filled up, its waits would count as the call's host time
 
 
 class Timed(Protocol):
@@ -179,11 +179,12 @@ class HeldTimer:
         """Returns, for each call made, whether it counts. With an `end`, the two events time it."""
         kept: list[bool] = []
         misses, stream, queues = 0, torch.cuda.current_stream(), self.queues
-        opened_after = None  # the last call, by the host's clock
+        busy_until = 0.0  # at least, by the host's clock
         for _ in _until_enough(taken, count, seconds):
             call.rebind()
             if queues and self.queues and not call.needs_idle_card:
-                busy_until = _opened_at(gate, opened_after) + self._call_s if opened_after else 0.0
+                if busy_until - time.perf_counter() > _MOST_AHEAD_S:
+                    gate.synchronize()
                 call.ready()
                 self._control.settle_in_turn(self._cache)
             else:
@@ -192,7 +193,8 @@ class HeldTimer:
                 call.ready()
                 self._control.settle(self._cache)
             held_at = time.perf_counter()
-            self._control.hold(self._hold_s - self._flush_s - max(0.0, busy_until - held_at))
+            busy_until = max(busy_until, held_at) + self._flush_s
+            self._control.hold(held_at + self._hold_s - busy_until)
             self._control.open(self._cache)
             gate.record(stream)
             called_at = time.perf_counter()
@@ -205,7 +207,8 @@ class HeldTimer:
                 torch_internals.synchronize()
             self._control.close()
 
-            misses, opened_after = (0, returned_at) if was_held else (misses + 1, None)
+            busy_until = max(busy_until, held_at + self._hold_s) + self._call_s if was_held else 0.0
+            misses = 0 if was_held else misses + 1
             self._can_be_held &= misses <= _MISSES_ALLOWED
             wanted = (1.2 if was_held else 2) * (returned_at - held_at) + _SPARE_HOLD_S
             self._hold_s = min(wanted, 8 * self._hold_s) if self._can_be_held else _SPARE_HOLD_S
@@ -217,14 +220,6 @@ class HeldTimer:
                 taken.samples_us.append(gate.elapsed_time(end) * 1e3)
         torch_internals.synchronize()
         return kept
-
-
-def _opened_at(gate: torch.cuda.Event, earliest: float) -> float:
-    """Waits until the last call begins, so that the host stays at most one call ahead of the card."""
-    asked_at = time.perf_counter()
-    gate.synchronize()
-    now = time.perf_counter()
-    return now if now - asked_at > _SURELY_WAITED_S else earliest
 
 
 def _warm_up(call: Timed) -> None:
