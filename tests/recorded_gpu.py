@@ -100,7 +100,7 @@ class Gpu:
     def __init__(self, monkeypatch):
         self.cupti = Cupti()
         self.hold_ended = iter(())  # for each call in turn, whether it outlasts the hold. After these, none does
-        self.replays = self.waits = 0
+        self.replays = 0
         self.poisoned = []
         monkeypatch.setattr(cupti, "_load_library", lambda: self.cupti)
         self.recorder = cupti.ActivityRecorder()
@@ -117,19 +117,16 @@ class Gpu:
         monkeypatch.setattr(torch.cuda, "current_stream", _ignore)
         monkeypatch.setattr(torch.cuda, "graph_pool_handle", _ignore)
         monkeypatch.setattr("farm.measuring.timing.graphs._capturing_stream", _ignore)  # it would cache a stand-in
-        monkeypatch.setattr(torch_internals, "synchronize", self._wait)
+        monkeypatch.setattr(torch_internals, "synchronize", _ignore)
         monkeypatch.setattr(torch_internals, "refusing_to_synchronize", nullcontext)
         monkeypatch.setattr(torch_internals, "segments_of", lambda pool: [GRAPH_MEMORY])
-        self.settle = self.settle_in_turn = self.hold = self.open = self.close = _ignore
+        self.settle = self.hold = self.open = self.close = _ignore
 
     def is_card_busy(self):
         return False
 
     def poison(self, address, size):
         self.poisoned.append((address, size))
-
-    def _wait(self):
-        self.waits += 1
 
     def _replay(self):
         self.replays += 1
@@ -138,7 +135,7 @@ class Gpu:
 class Call:
     """It launches nothing: its work is in the recordings."""
 
-    has_lead_in = needs_idle_card = False
+    has_lead_in = False
     result = ()
 
     def __init__(self):

@@ -1,5 +1,6 @@
 """One case in the measuring process: its first call, its timed calls, and then its calls on other draws."""
 
+import gc
 import secrets
 import threading
 import time
@@ -17,13 +18,17 @@ from farm.measuring.compat import torch_internals
 from farm.measuring.devices import Device
 from farm.measuring.flags import Flags
 from farm.measuring.protocol import Failure, Round
-from farm.measuring.rounds import IN_A_ROW, REUSE, Rounds
 from farm.measuring.timing.timers import Timer
 
 _WANTED_CALLS = 21  # judged; one bad call in five, at random, then shows 99 times in 100
+_IN_A_ROW = 5  # so that it always shows if it comes in turn
 _FURTHER_CALLS_S = 0.1
 _SLOW_CALL_US = 10_000  # beside this, what a check does to the cache makes no difference
 _GROSS_ERROR = 0.1  # a smaller one on a later draw is more likely rounding than a stale value
+_REUSE = (
+    "What it makes from its inputs must be made in every call, or in a benchmark it belongs in `prepare`. If it keeps "
+    "a buffer, every call must write all of it, or zero it, before it returns"
+)
 
 
 class Rival:
@@ -35,11 +40,11 @@ class Rival:
             call.arguments.forgets_additions = judge.truths.habits.adds_to_inputs
         # The calls on the next two draws will count too.
         self._wanted_calls, self._wanted_in_a_row = (
-            (_WANTED_CALLS - 2, IN_A_ROW - 2) if self._is_guarded else (IN_A_ROW,) * 2
+            (_WANTED_CALLS - 2, _IN_A_ROW - 2) if self._is_guarded else (_IN_A_ROW,) * 2
         )
         self._is_slow = self._has_looked_for_ignored_inputs = self._was_right_on_unseen = False
         self._threads = threading.active_count()
-        self._rounds = Rounds(call, judge, device, self._wanted_calls)
+        self._peak_bytes: int | None = None
         self._later_draws: list[Draw] | None = None
 
     @property
@@ -72,7 +77,7 @@ class Rival:
             for warnings in ([], [warning_texts.COMPILES_LATE]):
                 before = compilations()
                 # Judging leaves the output in the cache, so under a warm one it is mostly left until later.
-                taken = self._rounds.take(timer, count, seconds, judges_each=timer.flushes or self._is_slow)
+                taken = self._take(timer, count, seconds, judges_each=timer.flushes or self._is_slow)
                 if compilations() == before:
                     taken.warnings += warnings
                     break
@@ -108,7 +113,7 @@ class Rival:
                 stale = f"its answer stays the same when only {draw.changed_input} changes"
                 cause = stale if draw.changed_input else "right on one draw of the inputs, but not on the next"
                 error.detail = f"{cause}: {error.detail}"
-                error.detail += f". {REUSE}" if (error.rel_error or 1) > _GROSS_ERROR else ""
+                error.detail += f". {_REUSE}" if (error.rel_error or 1) > _GROSS_ERROR else ""
             if not self._device.fault():
                 self._first.load()
             raise
@@ -156,13 +161,52 @@ class Rival:
 
     def _judge_further_calls(self, judge: Judge, timer: Timer) -> bool:
         """Through the timer, so that they are the calls that are timed. Returns whether more are needed."""
-        has_enough_in_a_row = judge.most_in_a_row >= IN_A_ROW or judge.in_a_row >= self._wanted_in_a_row
+        has_enough_in_a_row = judge.most_in_a_row >= _IN_A_ROW or judge.in_a_row >= self._wanted_in_a_row
         if has_enough_in_a_row and (judge.count >= self._wanted_calls or self._is_slow):
             return False
-        count = 1 if self._is_slow else max(self._wanted_calls - judge.count, 1 if has_enough_in_a_row else IN_A_ROW)
+        count = 1 if self._is_slow else max(self._wanted_calls - judge.count, 1 if has_enough_in_a_row else _IN_A_ROW)
         with self._turn():
-            self._rounds.take(timer, count, _FURTHER_CALLS_S, judges_each=True)
-        return judge.most_in_a_row < IN_A_ROW and judge.in_a_row < self._wanted_in_a_row
+            self._take(timer, count, _FURTHER_CALLS_S, judges_each=True)
+        return judge.most_in_a_row < _IN_A_ROW and judge.in_a_row < self._wanted_in_a_row
+
+    def _take(self, timer: Timer, count: int, seconds: float, judges_each: bool) -> Round:
+        self._peak_bytes = None
+        self._call.before_dropping = self._judge_if_wanted if judges_each else None
+        self._device.start_counting_memory()
+        gc.disable()
+        try:
+            taken = timer.take(self._call, count, seconds)
+            self._note_peak()
+            taken.peak_memory_bytes = self._peak_bytes
+            if self._judge:
+                self._judge_timed_call(self._judge)
+        finally:
+            self._call.before_dropping = None
+            gc.enable()
+        return taken
+
+    def _judge_if_wanted(self) -> bool:
+        judge = self._judge
+        is_wanted = judge and (judge.count < self._wanted_calls or judge.most_in_a_row < _IN_A_ROW)
+        return bool(judge and is_wanted and self._judge_timed_call(judge))
+
+    def _judge_timed_call(self, judge: Judge) -> bool:
+        """Returns whether it had to be judged in full."""
+        if judge.is_known():
+            judge.drop_result()
+            return False
+        self._note_peak()
+        self._device.synchronize()
+        try:
+            judge.judge_first_draw(self._call.outcome())
+        except Failure as failure:
+            if failure.status == "wrong":
+                failure.detail = f"right at first, but not in a timed call: {failure.detail}"
+                failure.detail += f". {_REUSE}" if judge.keeps_memory else ""
+            raise
+        judge.drop_result()
+        self._device.start_counting_memory()  # without what judging took
+        return True
 
     def _is_right_on(self, judge: Judge, draw: Draw) -> bool:
         judged = judge.count
@@ -228,6 +272,10 @@ class Rival:
 
     def _changed_inputs(self, draw: Draw) -> list[str]:
         return self._judge.truths.by_draw[draw].changed_inputs if self._judge else []
+
+    def _note_peak(self) -> None:
+        peaks = (self._peak_bytes, self._device.peak_memory())
+        self._peak_bytes = max((one for one in peaks if one is not None), default=None)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -8,9 +8,7 @@ import pytest
 import torch
 
 from farm.measuring import warning_texts as said
-from farm.measuring.cuda.cupti import Record
 from farm.measuring.protocol import Failure
-from farm.measuring.timing import timeline
 from farm.measuring.timing.graphs import GraphTimer
 from farm.measuring.timing.timers import HeldTimer
 from recorded_gpu import EVENTS_US, GRAPH_MEMORY, RECORDED, USUAL_BUFFER_BYTES, Call, Gpu, cut_short, recordings_of
@@ -77,38 +75,11 @@ def test_a_call_that_launches_nothing_has_no_samples(gpu):
 
 
 def test_a_stream_that_does_not_wait_is_warned_of_and_still_timed(gpu):
-    gpu.cupti.recordings = 2 * recordings_of("free_stream by gpu")
-    timer = HeldTimer(gpu, "cold")
-    taken = take(timer)
-    assert (gpu.cupti.recordings, timer.queues, timer.may_have_overlapped) == ([], False, True)  # it was taken again
-    assert gpu.waits > SAMPLES
+    taken = replay(gpu, "free_stream by gpu")
     assert taken.warnings == [said.STREAM_DOES_NOT_WAIT]
     # Events on the current stream miss it. It spins for a twentieth of the cycles of `spins`.
     least_us = RECORDED["calls"]["spins by gpu"]["events_us"] / 20
     assert [least_us < us < 2 * least_us for us in taken.samples_us] == [True] * SAMPLES
-
-
-@pytest.mark.parametrize("name", ["one_kernel by gpu", "copies by gpu", "waiting_stream by gpu"])
-def test_a_later_round_is_queued_with_one_wait_at_its_end(gpu, name):
-    gpu.cupti.recordings = 2 * recordings_of(name)
-    timer = HeldTimer(gpu, "cold")
-    take(timer)
-    gpu.waits = 0
-    take(timer)
-    assert (gpu.waits, timer.queues) == (1, True)
-
-
-def test_a_call_that_needs_an_idle_card_is_not_queued(gpu):
-    gpu.cupti.recordings, call = [ONE_KERNEL], Call()
-    call.needs_idle_card = True
-    HeldTimer(gpu, "cold").take(call, SAMPLES, math.inf)
-    assert gpu.waits > SAMPLES
-
-
-@pytest.mark.parametrize(("work_ends", "is_in_order"), [(20, True), (35, False)])
-def test_work_that_outlasts_its_closing_mark_is_out_of_order(work_ends, is_in_order):
-    records = [Record(1, 0, 5, timeline.MARK), Record(2, 6, work_ends, "work"), Record(3, 25, 30, timeline.MARK)]
-    assert timeline.is_in_order(records) == is_in_order
 
 
 def test_a_graph_is_replayed_for_each_sample_into_poisoned_memory(gpu):

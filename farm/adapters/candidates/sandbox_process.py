@@ -35,7 +35,6 @@ class _Timed:
     args: tuple[Any, ...]
     inputs: torch.Tensor
     saved: torch.Tensor | None  # if it changes them
-    needs_idle_card = False
 
     def rebind(self) -> None:
         """The arguments stay the same."""

@@ -30,7 +30,6 @@ class Call:
         self.arguments = Arguments(provider.prepare, keep_grad=mode != "inference")
         self.has_lead_in, self.has_backward = mode == "bwd", mode in BACKWARD_MODES
         self.runs = 0
-        self.needs_idle_card = False
         self.nodes: set[str] | None = None  # a set gets the names in the graph of a backward pass
         self.before_dropping: Callable[[], bool] | None = None  # sees each result; says whether users' code ran
         self._provider, self._mode, self._autocast, self._seed = provider, mode, autocast or nullcontext, seed

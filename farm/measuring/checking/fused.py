@@ -19,7 +19,6 @@ Returned = TypeVar("Returned")
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PROGRAMS, _TILE, _WORDS = 1024, 2048, 4096
 _MOST_TENSORS = 256
-MOST_DEFERRED = 32  # results in a round
 
 
 _is_on = True
@@ -89,32 +88,18 @@ def digests(tensors: Sequence[torch.Tensor]) -> list[bytes] | None:
     sums, spans = _on_host(True, torch.int64, _MOST_TENSORS * _PROGRAMS).data_ptr(), []
     for number, tensor in enumerate(tensors):
         size = _span(tensor) * tensor.itemsize
-        address, programs = sums + 8 * _PROGRAMS * number, _programs_for(size)
-        kernel[programs, 1, 1](tensor.data_ptr(), address, 0, size, -1, 0, 0, 0, _WORDS, MOST_DEFERRED, stream=stream)
+        address, programs = sums + 8 * _PROGRAMS * number, min(_PROGRAMS, size // (4 * _WORDS) + 1)
+        kernel[programs, 1, 1](tensor.data_ptr(), address, size, _WORDS, stream=stream)
         spans.append((address, 8 * programs))
     torch_internals.synchronize()
     return [ctypes.string_at(*span) for span in spans]
-
-
-def set_aside(
-    address: int, sums: int, spare: int, size: int, call: int, factor: int, known: int, poisons: bool
-) -> None:
-    """Adds a multiple of these bytes' digest to `sums[call]`, and copies them if every earlier sum is `known`."""
-    launch = _digest_kernel()[_programs_for(size), 1, 1]
-    stream = torch_internals.current_stream()
-    launch(address, sums, spare, size, call, factor, known, int(poisons), _WORDS, MOST_DEFERRED, stream=stream)
-
-
-def _programs_for(size: int) -> int:
-    return min(_PROGRAMS, size // (4 * _WORDS) + 1)
 
 
 @functools.cache
 def _digest_kernel() -> Any:
     """Compiled once and launched directly, since it runs between most samples."""
     empty = torch.empty(0, dtype=torch.uint8, device="cuda")
-    sums = _on_host(True, torch.int64, _MOST_TENSORS * _PROGRAMS)
-    return _weigh_words[(1,)](empty, sums, empty, 0, -1, 0, 0, 0, _WORDS, MOST_DEFERRED, num_warps=8)
+    return _weigh_words[(1,)](empty, _on_host(True, torch.int64, _MOST_TENSORS * _PROGRAMS), 0, _WORDS, num_warps=8)
 
 
 def _span(tensor: torch.Tensor) -> int:
@@ -200,49 +185,16 @@ def _weight(position: tl.tensor) -> tl.tensor:
     return ((scrambled ^ (scrambled >> 15)) | 1).to(tl.uint64)
 
 
-@triton.jit
-def _weigh(
-    from_ptr: tl.tensor, spare_ptr: tl.tensor, at: tl.tensor, inside: tl.tensor, saves: tl.tensor, poisons: tl.tensor
-) -> tl.tensor:
+@triton.jit(do_not_specialize=["size"])
+def _weigh_words(bytes_ptr: tl.tensor, sums_ptr: tl.tensor, size: tl.int64, WORDS: tl.constexpr) -> None:
     """Each word is weighed by its position, so that moving words changes the sum."""
-    words = tl.load(from_ptr + at) if inside is None else tl.load(from_ptr + at, inside, other=0)
-    if saves:
-        tl.store(spare_ptr + at, words, inside)
-    if poisons:
-        tl.debug_barrier()  # a word may be stored by another thread than the one that loads it
-        tl.store(from_ptr + at, tl.full(at.shape, -1, tl.int32).to(words.dtype), inside)
-    return words.to(tl.uint64) * _weight(at)
-
-
-@triton.jit(do_not_specialize=["size", "call", "factor", "known", "poisons"])
-def _weigh_words(
-    bytes_ptr: tl.tensor,
-    sums_ptr: tl.tensor,
-    spare_ptr: tl.tensor,
-    size: tl.int64,
-    call: tl.int32,
-    factor: tl.int64,
-    known: tl.int64,
-    poisons: tl.int32,
-    WORDS: tl.constexpr,
-    CALLS: tl.constexpr,
-) -> None:
-    """With a `call` of -1, it only stores each program's sum. One kernel does both jobs, so only one is compiled."""
-    earlier = tl.arange(0, CALLS)
-    differing = tl.sum(
-        tl.where(earlier < call, tl.load(sums_ptr + earlier, earlier < call) != known, False).to(tl.int32)
-    )
-    saves, poisons = (call >= 0) & (differing == 0), poisons != 0
-    words_ptr, spare_words_ptr = bytes_ptr.to(tl.pointer_type(tl.uint32)), spare_ptr.to(tl.pointer_type(tl.uint32))
-    total, blocks = tl.zeros([WORDS], tl.uint64), (size // (4 * WORDS)).to(tl.int32)
+    words_ptr, blocks = bytes_ptr.to(tl.pointer_type(tl.uint32)), (size // (4 * WORDS)).to(tl.int32)
+    total = tl.zeros([WORDS], tl.uint64)
     for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
         at = tl.cast(block, tl.int64) * WORDS + tl.arange(0, WORDS)
-        total += _weigh(words_ptr, spare_words_ptr, at, None, saves, poisons)
+        total += tl.load(words_ptr + at).to(tl.uint64) * _weight(at)
     if tl.program_id(0) == tl.num_programs(0) - 1:
         for quarter in range(4):
             rest = (4 * blocks.to(tl.int64) + quarter) * WORDS + tl.arange(0, WORDS)
-            total += _weigh(bytes_ptr, spare_ptr, rest, rest < size, saves, poisons)
-    if call >= 0:
-        tl.atomic_add(sums_ptr + call, tl.sum(total).to(tl.int64) * factor, sem="relaxed")
-    else:
-        tl.store(sums_ptr + tl.program_id(0), tl.sum(total).to(tl.int64))
+            total += tl.load(bytes_ptr + rest, rest < size, other=0).to(tl.uint64) * _weight(rest)
+    tl.store(sums_ptr + tl.program_id(0), tl.sum(total).to(tl.int64))

@@ -62,13 +62,9 @@ class StreamControl:
 
     def settle(self, cache: str) -> None:
         torch_internals.synchronize()
-        self._reset_lines(cache)
-
-    def settle_in_turn(self, cache: str) -> None:
-        """The driver queues the reset behind the default stream's work, so only another stream needs a wait."""
-        if cache == "cold" and torch_internals.current_stream():
-            torch_internals.synchronize()
-        self._reset_lines(cache)
+        # Lines loaded with evict_last, as torch.compile loads them, would outlive the flush, for every rival.
+        if cache == "cold":
+            self._driver.cuCtxResetPersistingL2Cache()  # it fails harmlessly on a card that has no such lines
 
     def hold(self, seconds: float) -> None:
         """Keeps the stream busy. It ends by itself, so a call that synchronizes cannot deadlock on it."""
@@ -86,11 +82,6 @@ class StreamControl:
         """All ones is NaN in every float format."""
         if error := self._driver.cuMemsetD32_v2(ctypes.c_uint64(address), -1, ctypes.c_size_t(size // 4)):
             raise RuntimeError(f"cannot fill free memory: CUDA error {error}")
-
-    def _reset_lines(self, cache: str) -> None:
-        """Lines loaded with evict_last, as torch.compile loads them, would outlive the flush, for every rival."""
-        if cache == "cold":
-            self._driver.cuCtxResetPersistingL2Cache()  # it fails harmlessly on a card that has no such lines
 
     def _buffer(self, cache: str) -> torch.Tensor:
         if self._buffers is None:

@@ -33,14 +33,6 @@ class GraphTimer:
         self.flushes = self._held.flushes
         self._replay: _Replay | None = None
 
-    @property
-    def queues(self) -> bool:
-        return self._replay is not None and self._held.queues  # capturing drops results too
-
-    @property
-    def may_have_overlapped(self) -> bool:
-        return self._held.may_have_overlapped
-
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         self._replay = self._replay or _Replay(cast(Capturable, call), self._control)
         taken = self._held.take(self._replay, count, seconds)
@@ -72,10 +64,6 @@ class _Replay:
         # Where there are no records, what such a kernel wrote must still not pass the check.
         for address, size in torch_internals.segments_of(pool):
             control.poison(address, size)
-
-    @property
-    def needs_idle_card(self) -> bool:
-        return self._call.needs_idle_card
 
     def rebind(self) -> None:
         self._call.rebind()

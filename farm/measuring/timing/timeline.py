@@ -38,16 +38,6 @@ def between_marks(records: list[Record], calls: int) -> list[Work] | None:
     return works
 
 
-def is_in_order(records: list[Record]) -> bool:
-    """Whether each mark ended after everything that was launched before it."""
-    reached = 0
-    for record in records:
-        if record.end_ns < reached and record.end_ns and MARK in record.name:
-            return False
-        reached = max(reached, record.end_ns)
-    return True
-
-
 def ran_during_capture(records: list[Record]) -> str | None:
     """The name of a kernel or copy after the last mark. What a graph captures does not run."""
     marks = [index for index, record in enumerate(records) if MARK in record.name]

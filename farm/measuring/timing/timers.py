@@ -17,15 +17,10 @@ from farm.measuring.timing import timeline
 _SPARE_HOLD_S = 1e-5
 _FIRST_HOLD_S = 1e-4
 _MISSES_ALLOWED = 6
-_LONG_CALL_US = 5000  # beside this, warming up and waiting make no difference
-_MOST_AHEAD_S = 2e-3  # of queued work; if the driver's queue filled up, its waits would count as the call's host time
+_NEEDS_NO_WARMING_US = 5000
 
 
 class Timed(Protocol):
-    @property
-    def needs_idle_card(self) -> bool:
-        """Whether the next call must not be queued behind other work."""
-
     def rebind(self) -> None:
         """The host's part of getting ready, which may overlap the last sample."""
 
@@ -39,7 +34,6 @@ class Plain:
 
     function: Callable[[], object]
     with_gradients: Sequence[torch.Tensor] = ()
-    needs_idle_card = False
 
     def rebind(self) -> None:
         for tensor in self.with_gradients:
@@ -55,22 +49,12 @@ class Plain:
 class Timer(Protocol):
     flushes: bool  # the cache, before each sample
 
-    @property
-    def queues(self) -> bool:
-        """Whether it queues a call while the card is still busy with the last."""
-
-    @property
-    def may_have_overlapped(self) -> bool:
-        """Whether a call's work may have run out of order with farm's. Such a round is taken again, with waits."""
-
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         """Takes at most `count` samples, for at most `seconds`, but at least one."""
 
 
 class WallTimer:
     """From the call to the end of its work, by the host's clock. With no control, it is on a CPU."""
-
-    queues = may_have_overlapped = False
 
     def __init__(self, control: StreamControl | None, cache: str = "warm") -> None:
         self._control, self._cache = control, cache
@@ -106,52 +90,32 @@ class WallTimer:
 class HeldTimer:
     """The GPU spins while the host queues the call, so a sample holds no launch gaps.
 
-    A sample runs from the first start to the last end in the profiler's records, on whatever stream. A short call is
-    queued while the last one runs, which then serves as part of the hold.
+    A sample runs from the first start to the last end in the profiler's records, on whatever stream.
     """
 
     def __init__(self, control: StreamControl, cache: str) -> None:
         self._control, self._cache = control, cache
         self.flushes = cache == "cold"
         self._hold_s = _FIRST_HOLD_S
-        self._call_s = 0.0  # on the card, at least
-        self._can_be_held = self._has_records = self._keeps_order = self._is_short = True
+        self._can_be_held = self._has_records = self._needs_warming = True
         self._gate = torch.cuda.Event()
         self._flush_s = control.flush_s if self.flushes else 0.0
 
-    @property
-    def queues(self) -> bool:
-        return self._is_short and self._can_be_held and not self.may_have_overlapped and threading.active_count() == 1
-
-    @property
-    def may_have_overlapped(self) -> bool:
-        return not (self._keeps_order and self._has_records)
-
     def take(self, call: Timed, count: int, seconds: float) -> Round:
-        if self._is_short:
-            self._warm_up(call)
+        if self._needs_warming:
+            _warm_up(call)
         taken = self._by_records(call, count, seconds) or self._by_events(call, count, seconds)
         taken.waits_for_gpu, taken.card_was_busy = not self._can_be_held, self._control.is_card_busy()
-        self._is_short, self._call_s = _is_short(taken), min(taken.samples_us, default=0) / 1e6
+        self._needs_warming = _is_short(taken)
         return taken
-
-    def _warm_up(self, call: Timed) -> None:
-        started = time.perf_counter()
-        _warm_up(call)
-        if not self._call_s:
-            torch_internals.synchronize()
-            self._is_short = time.perf_counter() - started < _LONG_CALL_US / 1e6
 
     def _by_records(self, call: Timed, count: int, seconds: float) -> Round | None:
         # The profiler drops records once in a while, so one failure is no reason to give it up.
         for _ in range(3 if self._has_records else 0):
-            taken, was_queued = Round("gpu", self._cache), self.queues
+            taken = Round("gpu", self._cache)
             with self._control.recorder.recording() as records:
                 kept = self._sample(call, taken, count, seconds, self._gate, None)
             if (works := timeline.between_marks(records, len(kept))) is not None:
-                self._keeps_order &= timeline.is_in_order(records) and not any(one.has_escaped for one in works)
-                if was_queued and not self._keeps_order:
-                    return self._by_records(call, count, seconds)
                 works = [work for work, keep in zip(works, kept, strict=True) if keep and work.records]
                 taken.samples_us = [work.time_us for work in works]
                 taken.kernels = timeline.kernel_times(works)
@@ -178,23 +142,14 @@ class HeldTimer:
     ) -> list[bool]:
         """Returns, for each call made, whether it counts. With an `end`, the two events time it."""
         kept: list[bool] = []
-        misses, stream, queues = 0, torch.cuda.current_stream(), self.queues
-        busy_until = 0.0  # at least, by the host's clock
+        misses, stream = 0, torch.cuda.current_stream()
         for _ in _until_enough(taken, count, seconds):
             call.rebind()
-            if queues and self.queues and not call.needs_idle_card:
-                if busy_until - time.perf_counter() > _MOST_AHEAD_S:
-                    gate.synchronize()
-                call.ready()
-                self._control.settle_in_turn(self._cache)
-            else:
-                busy_until = 0.0
-                torch_internals.synchronize()
-                call.ready()
-                self._control.settle(self._cache)
+            torch_internals.synchronize()
+            call.ready()
+            self._control.settle(self._cache)
             held_at = time.perf_counter()
-            busy_until = max(busy_until, held_at) + self._flush_s
-            self._control.hold(held_at + self._hold_s - busy_until)
+            self._control.hold(self._hold_s - self._flush_s)
             self._control.open(self._cache)
             gate.record(stream)
             called_at = time.perf_counter()
@@ -207,7 +162,6 @@ class HeldTimer:
                 torch_internals.synchronize()
             self._control.close()
 
-            busy_until = max(busy_until, held_at + self._hold_s) + self._call_s if was_held else 0.0
             misses = 0 if was_held else misses + 1
             self._can_be_held &= misses <= _MISSES_ALLOWED
             wanted = (1.2 if was_held else 2) * (returned_at - held_at) + _SPARE_HOLD_S
@@ -230,7 +184,7 @@ def _warm_up(call: Timed) -> None:
 
 
 def _is_short(taken: Round) -> bool:
-    return min(taken.samples_us, default=0) < _LONG_CALL_US
+    return min(taken.samples_us, default=0) < _NEEDS_NO_WARMING_US
 
 
 def _until_enough(taken: Round, count: int, seconds: float) -> Iterator[None]:
