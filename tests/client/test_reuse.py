@@ -240,6 +240,21 @@ def test_modules_that_python_imports_as_it_starts_count_unless_edited_since(tmp_
     assert fingerprint(earlier_worker) is None  # its fork server would still have the old module
 
 
+@pytest.mark.parametrize("prefix", [None, "bytecode", "{}/bytecode/"])
+def test_a_module_counts_by_its_source_wherever_its_bytecode_lies(tmp_path, prefix):
+    (module := tmp_path / "helper.py").write_text("A = 1")
+    code = f"""
+import sys
+from farm_workers.processes.reads import Reads
+reads, sys.pycache_prefix = Reads("none"), {prefix and prefix.format(tmp_path)!r}
+import helper
+print([one.name for one in reads.take_new() if "/helper." in one.name])"""
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    for _ in range(2):  # the second reads only the bytecode
+        printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env, text=True)
+        assert ast.literal_eval(printed) == [str(module)]
+
+
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
 def test_a_built_library_depends_on_its_headers(running_site, client):
     site = running_site

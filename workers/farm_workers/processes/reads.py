@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
@@ -124,9 +124,11 @@ class Reads:
         elif mode is None and self._is_own(caller := _caller()) and self._counts(path) and Path(path).is_dir():
             self._note("unknown", f"{caller} opened a folder, and farm cannot tell which files it reads through that")
         elif flags & os.O_ACCMODE != os.O_WRONLY:
-            is_cached = path.endswith(".pyc") and "/__pycache__/" in path
-            self._has_searched |= is_cached or path.endswith(".py")
-            self._note_file(source_from_cache(path) if is_cached else path)
+            if path.endswith(".pyc"):
+                with suppress(ValueError):  # it lies neither in __pycache__ nor under PYTHONPYCACHEPREFIX
+                    path = self._absolute(source_from_cache(os.fsdecode(name)))
+            self._has_searched |= path.endswith(".py")
+            self._note_file(path)
 
     def _tested(self, name: Any) -> None:
         """Libraries test for many files that make no difference, such as those of a traceback."""
