@@ -1,12 +1,13 @@
 """A script's first statements, if they only import libraries. None of the user's code has run before those."""
 
 import ast
+import gc
 import importlib.util
 import itertools
 import random
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,23 @@ def execute(tree: ast.Module, file: Path, names: dict[str, Any]) -> None:
         for body in (leading, [*futures, *tree.body[len(leading) :]])
     )
     drawn = random.getstate()
-    with watch("\n".join(ast.unparse(one) for one in leading if not isinstance(one, ast.Expr))):
+    with watch("\n".join(ast.unparse(one) for one in leading if not isinstance(one, ast.Expr))), _without_collecting():
         exec(first, names)
     random.setstate(drawn)  # or what the script draws would depend on which libraries were loaded already
     exec(rest, names)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Libraries make millions of objects that last. Searching those for garbage takes a tenth of their import."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def _only_imports_libraries(statement: ast.stmt) -> bool:
