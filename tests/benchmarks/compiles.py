@@ -1,5 +1,6 @@
 """Triton kernels for a played GPU: they really compile, for sm_90, and their launches are only logged."""
 
+import builtins
 import contextlib
 import ctypes
 import functools
@@ -29,6 +30,11 @@ def log(event, **facts):
         file.write(
             json.dumps({"event": event, "pid": os.getpid(), "nice": os.nice(0), "at": time.time(), **facts}) + "\n"
         )
+
+
+def wait_for(kind, count):
+    while (FOLDER / "events.log").read_text().count(f'"{kind}"') < count:
+        time.sleep(0.05)
 
 
 class PlayedDriver:
@@ -63,8 +69,10 @@ def on_compiling(*, src, metadata, cache_hit, **_):
     log("compiled", kernel=metadata["hash"], number=src.constants[1,])
     # One of the measuring process's kernels takes until the others are compiled, whatever the machine's speed.
     is_slow = os.nice(0) < 19 and src.constants[1,] == int(os.environ.get("SLOW_NUMBER", -1))
-    while is_slow and (FOLDER / "events.log").read_text().count('"compiled"') < int(os.environ["COMPILED_MEANWHILE"]):
-        time.sleep(0.05)
+    if is_slow:
+        wait_for("compiled", int(os.environ["COMPILED_MEANWHILE"]))
+    if "IMPORTED_AFTER" in os.environ:
+        wait_for("importing", 1)
 
 
 triton.runtime.driver.set_active(PlayedDriver())
@@ -141,8 +149,7 @@ def needs_its_kernel(x, number):
 
 @logged("slow_to_scout")
 def slow_to_scout(x, number):
-    while '"compiled"' not in (FOLDER / "events.log").read_text():
-        time.sleep(0.05)
+    wait_for("compiled", 1)
     time.sleep(0 if launches else 4)
 
 
@@ -177,7 +184,7 @@ def compiled():
 
     cpu_vec_isa.valid_vec_isa_list = list  # probing builds C++ for seconds, and a product needs none
     generate = GraphLowering.codegen
-    GraphLowering.codegen = lambda self: log("generated") or generate(self)
+    GraphLowering.codegen = lambda self: log("generated", parent=os.getppid()) or generate(self)
     return torch.compile(torch.mm, dynamic=False)
 
 
@@ -186,3 +193,16 @@ def graph(x, number):
     is_busy = os.nice(0) < 19 and number <= int(os.environ["CORES_BUSY_UNTIL"])
     with (is_busy and claim_core(spare_cores())) or contextlib.nullcontext():
         return -x * compiled()(torch.ones(1, number), torch.ones(number, 1))[0] / number
+
+
+@logged("with_a_library")
+def with_a_library(x, number):
+    """The library calls `on_import`, and so ends only when the test's conditions are met."""
+    builtins.on_import = on_import
+    import slow_library  # noqa: F401
+
+
+def on_import():
+    log("importing")
+    wait_for(*json.loads(os.environ["IMPORTED_AFTER"])["measurer" if launches else "scout"])
+    log("imported")

@@ -1,6 +1,7 @@
 """Real compilations, for a played GPU."""
 
 import json
+import os
 
 import pytest
 
@@ -50,6 +51,42 @@ def test_later_cases_candidates_and_backward_passes_compile_on_other_cores(site,
     (stored,) = (site.folder / "cache").glob("*/*.autotune.json")
     assert all(times[0] > 0 for _, times in json.loads(stored.read_text())["configs_timings"])
     assert not pids(events, "default benchmarker")
+
+
+@pytest.fixture
+def slow_library(site):
+    """The scout is the first to import it. IMPORTED_AFTER gives the events that end each process's import."""
+    folder = site.write("libraries/site-packages/slow_library.py", "on_import()").parent
+    site.env["PYTHONPATH"] = os.pathsep.join([str(folder), *filter(None, [site.env.get("PYTHONPATH")])])
+
+
+@pytest.mark.usefixtures("slow_library")
+def test_the_scout_and_the_measuring_process_import_a_library_side_by_side(sweep):
+    table = 'providers = ["plain", "with_a_library"]\naxes.number = [1, 2, 3, 4]'
+    rows, events = sweep(table, IMPORTED_AFTER=json.dumps({"scout": ["importing", 2], "measurer": ["compiled", 4]}))
+    assert [row["status"] for row in rows] == ["ok"] * 8
+    (measurer,) = set(pids(events, "launched"))
+    assert pids(events, "importing")[1] == pids(events, "imported")[1] == measurer
+    assert [event["nice"] for event in events if event["event"] == "compiled"] == [0, 19, 19, 19]
+    # From the start of its import until the measuring process's, the scout ran none of the benchmark's code.
+    begun, joined = (at for at, event in enumerate(events) if event["event"] == "importing")
+    assert {event["pid"] for event in events[begun + 1 : joined]} == {measurer}
+
+
+@pytest.mark.usefixtures("slow_library")
+def test_graphs_are_compiled_ahead_while_a_library_is_imported(site, sweep):
+    rows, events = sweep(
+        'providers = ["plain", "graph", "with_a_library"]\naxes.number = [1, 2, 3, 4, 5]',
+        TORCHINDUCTOR_CACHE_DIR=str(site.folder / "graphs"),
+        FARM_COMPILE_JOBS="1",
+        CORES_BUSY_UNTIL="0",
+        OWN_CORES=site.home.parent.name,
+        IMPORTED_AFTER=json.dumps({"scout": ["generated", 5], "measurer": ["generated", 5]}),
+    )
+    assert [row["status"] for row in rows] == ["ok"] * 15
+    own, *ahead = (event for event in events if event["event"] == "generated")
+    assert [event["nice"] for event in (own, *ahead)] == [0, 19, 19, 19, 19]
+    assert own["parent"] not in {event["parent"] for event in ahead}  # their fork server has imported Inductor
 
 
 def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):

@@ -1,9 +1,36 @@
-"""Changes a module once the user's code imports it. Importing it sooner would cost seconds, and change their order."""
+"""Acts when the user's code imports a module. Importing it sooner would cost seconds, and change their order."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
+
+from farm.library_paths import is_installed
+
+
+def around_library_imports(context: Callable[[str], AbstractContextManager[None]]) -> None:
+    """The first try at importing each module of an installed package runs inside `context` of its name."""
+    machinery: Any = sys.modules["_frozen_importlib"]
+    if not (find_and_load := getattr(machinery, "_find_and_load", None)):  # under import statements and import_module
+        return
+    tried: set[str] = set()
+
+    def in_context(name: str, *arguments: Any) -> Any:
+        if name in sys.modules or name in tried or not _is_a_library(name.partition(".")[0]):
+            return find_and_load(name, *arguments)
+        tried.add(name)
+        with context(name):
+            return find_and_load(name, *arguments)
+
+    machinery._find_and_load = in_context
+
+
+@functools.cache
+def _is_a_library(package: str) -> bool:
+    spec = getattr(sys.modules.get(package), "__spec__", None) or PathFinder.find_spec(package)
+    return is_installed(str(spec and spec.origin))
 
 
 def when_imported(name: str, change: Callable[[Any], None]) -> None:

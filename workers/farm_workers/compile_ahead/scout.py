@@ -6,6 +6,8 @@ What it computes is therefore wrong, and is thrown away.
 
 import functools
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,10 +15,11 @@ import torch
 from farm.adapters.extensions import Extension
 from farm.api import Skip
 from farm.measuring.checking import fused
-from farm.measuring.compat import inductor_hooks, triton_hooks
+from farm.measuring.compat import import_hooks, inductor_hooks, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
 from farm.measuring.protocol import Findings
 from farm_workers.compile_ahead.compiler_pool import MOST_JOBS, CompilerPool, Job, build_extension, compile_kernel
+from farm_workers.compile_ahead.stalls import Stall, is_in_step
 
 _MOST_DISPATCHES_WAITING = 8
 
@@ -40,6 +43,27 @@ class Scout:
         triton_hooks.intercept_compiling(self._kernel_for)
         triton_hooks.only_name_candidates()
         triton_hooks.follow_choices(self._choice_for)
+
+    def leave_card_for_imports(self, stall: Stall, wait_for_card: Callable[[], None]) -> None:
+        """A library may take ten seconds to import, which the measuring process need not wait for."""
+        pid, is_importing = os.getpid(), False
+
+        @contextmanager
+        def around_import(_: str) -> Iterator[None]:
+            nonlocal is_importing
+            if is_importing or not is_in_step(pid):
+                yield
+                return
+            is_importing = True
+            try:
+                wait_for_card()
+                self.dispatch()
+                with stall({}):
+                    yield
+            finally:
+                is_importing = False
+
+        import_hooks.around_library_imports(around_import)
 
     def findings(self) -> Findings:
         """Since this was last called."""

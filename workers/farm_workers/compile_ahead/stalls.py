@@ -1,4 +1,4 @@
-"""Compiling in a measuring process. While it waits for a kernel the card is idle, and the worker is told so."""
+"""Compiling in a measuring process. While it waits for a kernel or a library, it lends the worker the idle card."""
 
 import os
 import threading
@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from farm.adapters.extensions import Extension
-from farm.measuring.compat import inductor_hooks, torch_internals, triton_hooks
+from farm.adapters.modules import LOADED_FIRST
+from farm.measuring.compat import import_hooks, inductor_hooks, torch_internals, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
 from farm_workers.compile_ahead.compiler_pool import claim_extension, claim_kernel
 
@@ -27,7 +28,7 @@ class Compiling:
         self.is_ahead = False  # else Triton is left as it is
         self.yielded_s = 0.0  # spent waiting for the card after a kernel was ready
         self._stall, self._pause_for_graphs = stall, pause_for_graphs
-        self._may_stall = False
+        self._may_stall = self._has_stalled = False
         self._kernels_loaded = 0
         self._pid = os.getpid()
         self.choices: Callable[[], dict[str, str]] = dict
@@ -54,16 +55,28 @@ class Compiling:
     def load_extension(self, extension: Extension) -> Any:
         if extension.is_built() or not self._can_stall():
             return extension.load()
-        with claim_extension(extension) or nullcontext(), self._stall(self.choices()):  # its lock does the waiting
-            loaded, ready_at = extension.load(), time.perf_counter()
-        self.yielded_s += time.perf_counter() - ready_at
-        return loaded
+        with claim_extension(extension) or nullcontext(), self._stalled():  # its lock does the waiting
+            return extension.load()
 
     def _can_stall(self) -> bool:
-        # Only these two threads take turns. Beside any other, the step may be using the card, or be over.
-        # `current_thread` would register autograd's thread for good, and the timers wait longer beside any other.
-        is_in_step = threading.get_ident() == threading.main_thread().ident or torch_internals.is_in_backward()
-        return self.is_ahead and self._may_stall and is_in_step and os.getpid() == self._pid
+        return self.is_ahead and self._may_stall and is_in_step(self._pid)
+
+    @contextmanager
+    def _stalled(self) -> Iterator[None]:
+        if not self._has_stalled:  # only now, or every import would start a scout in a run with nothing to compile
+            self._has_stalled = True
+            import_hooks.around_library_imports(self._around_import)
+        with self._stall(self.choices()):
+            self._may_stall = False
+            try:
+                yield
+            finally:
+                self._may_stall, ready_at = True, time.perf_counter()
+        self.yielded_s += time.perf_counter() - ready_at
+
+    def _around_import(self, name: str) -> AbstractContextManager[None]:
+        """The scout will need that library too, and imports it meanwhile. torch imports its parts one by one."""
+        return self._stalled() if name.partition(".")[0] not in LOADED_FIRST and self._can_stall() else nullcontext()
 
     def _before_graph(self) -> None:
         if self._can_stall():
@@ -77,13 +90,18 @@ class Compiling:
             return compilation.run()
         if kernel := compilation.cached():
             return kernel
-        with self._stall(self.choices()):
+        with self._stalled():
             deadline = time.monotonic() + _LONGEST_WAIT_S
             while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
                 time.sleep(0.005)
             with held or nullcontext():
                 kernel = compilation.run()
             compilation.build_launcher(kernel)
-            ready_at = time.perf_counter()
-        self.yielded_s += time.perf_counter() - ready_at
         return kernel
+
+
+def is_in_step(pid: int) -> bool:
+    """Only two threads of that process take turns. Beside any other, the step may be using the card, or be over."""
+    # `current_thread` would register autograd's thread for good, and the timers wait longer beside any other.
+    is_main = threading.get_ident() == threading.main_thread().ident
+    return os.getpid() == pid and (is_main or torch_internals.is_in_backward())

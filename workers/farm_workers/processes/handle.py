@@ -1,15 +1,13 @@
-"""The worker's handle on a measuring process, and on the fork server that makes them."""
+"""The worker's handle on a measuring process."""
 
 import os
 import select
 import signal
 import socket
-import subprocess
-import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import psutil
@@ -19,75 +17,18 @@ from farm.records import RETRIED
 from farm_workers.processes.dependencies import Read
 from farm_workers.processes.polling import spin_until_readable
 from farm_workers.processes.script_imports import ImportReport
+from farm_workers.processes.server_handle import ForkServer, Unhealthy
 
 Answer = TypeVar("Answer")
 
 _TICK_S = 0.1
-_FORK_S = 300  # the first fork waits for torch to be imported
-_REAP_S = 60
+_GLANCE_S = 0.02  # most imports are over by then
 _TAIL_BYTES = 4000
 _TICKS_FOR_SIGTERM = 20
 
 
-class Unhealthy(Exception):
-    """This worker cannot measure anything for now, through no fault of the case."""
-
-
 class Misfit(Exception):
     """The libraries that its fork server had imported are not what the script would have got. Its process has ended."""
-
-
-class ForkServer:
-    def __init__(
-        self, python: str, environment: dict[str, str], wrapper: Sequence[str] = (), libraries: IO[bytes] | None = None
-    ) -> None:
-        self.reaped_at = float("-inf")
-        self._lock = threading.Lock()  # scouts of graphs start side by side
-        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        command = [*wrapper, python, "-P", "-m", "farm_workers.processes.forkserver"]
-        with theirs:
-            self._process = subprocess.Popen(
-                [*command, *["--libraries"] * bool(libraries), str(theirs.fileno())],
-                env=environment,
-                stdin=libraries or subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def has_spoken(self) -> bool:
-        """Takes the word by which one that was given libraries says that it is ready."""
-        return bool(select.select([self._control], [], [], 0)[0] and self._control.recv(64))
-
-    def fork(self, channel: int, output: int) -> int:
-        return self._ask(b"fork", [channel, output], _FORK_S)
-
-    def reap(self, pid: int) -> int:
-        """Kills the process and its session. Returns its exit status, or minus the signal that ended it."""
-        status = self._ask(b"reap %d" % pid, [], _REAP_S)
-        self.reaped_at = time.monotonic()
-        return status
-
-    def close(self, patience_s: float = 0) -> None:
-        """A wrapper may need a while to finish."""
-        self._control.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience_s)
-        self._process.kill()
-        self._process.wait()
-
-    def _ask(self, request: bytes, descriptors: list[int], timeout: float) -> int:
-        try:
-            with self._lock:
-                self._control.settimeout(timeout)
-                socket.send_fds(self._control, [request], descriptors)
-                return int(self._control.recv(64))
-        except (OSError, ValueError):
-            self.close()
-            raise Unhealthy("the process that imports torch ended or hung; `farm workers logs` may say why") from None
 
 
 class MeasuringProcess:
@@ -140,6 +81,28 @@ class MeasuringProcess:
         except BaseException:
             self.end()
             raise
+        return self._answer_in(reply, answer)
+
+    def ask_in_turns(
+        self, step: str, answer: type[Answer], timeout: float, **arguments: Any
+    ) -> Generator[None, None, Answer]:
+        """Like `ask`, but it keeps yielding while the process stalls. That stays off the card until this resumes."""
+        self._waited_s = 0.0
+        try:
+            self._send(msgspec.json.encode({"step": step, **arguments}))
+            while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
+                if not reply["stalled"]:
+                    self._send(b"")
+                while reply["stalled"] and not (self._unread or select.select([self._channel], [], [], _GLANCE_S)[0]):
+                    self._interrupt()
+                    self._drain()
+                    yield
+        except BaseException:
+            self.end()
+            raise
+        return self._answer_in(reply, answer)
+
+    def _answer_in(self, reply: dict[str, Any], answer: type[Answer]) -> Answer:
         self._reads += [Read(*one) for one in reply.get("reads", ())]
         if "imports" in reply:
             self.on_imports(report := msgspec.convert(reply["imports"], ImportReport))

@@ -2,16 +2,13 @@
 
 import logging
 import sys
-import tempfile
 from contextlib import suppress
-
-import msgspec
 
 from farm.host.gpus import Gpu
 from farm_workers.processes.environment import environment_for
-from farm_workers.processes.handle import ForkServer
 from farm_workers.processes.libraries import Libraries
 from farm_workers.processes.script_imports import ImportReport
+from farm_workers.processes.server_handle import ForkServer
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +28,7 @@ class LibraryServer:
         return self.server if is_fit and self.server and self.server.is_alive else None
 
     def look_if_ready(self) -> None:
-        if self.server and not (self._is_ready or self.is_obsolete) and self.server.has_spoken():
+        if self.server and not (self._is_ready or self.is_obsolete) and self.server.is_ready():
             log.info("keeping the libraries of %s imported", self._script)
             self._is_ready = True
 
@@ -62,10 +59,8 @@ class LibraryServer:
         self.close()
         self._is_due = False
         if self._libraries:
-            with suppress(OSError), tempfile.TemporaryFile() as orders:
-                orders.write(msgspec.json.encode(self._libraries))
-                orders.seek(0)
-                self.server = ForkServer(sys.executable, environment_for(self._gpu, None), libraries=orders)
+            with suppress(OSError):
+                self.server = ForkServer(sys.executable, environment_for(self._gpu, None), libraries=self._libraries)
 
     def close(self) -> None:
         if self.server:

@@ -4,82 +4,29 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
 
-from farm.adapters.kinds import adapter_for
-from farm.adapters.modules import Location
 from farm.host.cores import spare_cores
 from farm.host.gpus import Gpu
+from farm.measuring.compat import inductor_hooks
 from farm.measuring.cuda.scrubbing import AFTER_A_PROCESS_S
 from farm.measuring.protocol import Failure, Versions
-from farm.records import Suite, Variant
-from farm.sources.resolve import location_of
-from farm.sources.setups.prepared import Prepared
 from farm_workers.processes.environment import environment_for
-from farm_workers.processes.handle import ForkServer, MeasuringProcess, Misfit, Unhealthy
+from farm_workers.processes.handle import MeasuringProcess, Misfit
+from farm_workers.processes.keys import OWN_INTERPRETER, Interpreter, ProcessKey
+from farm_workers.processes.libraries import Libraries
 from farm_workers.processes.library_server import LibraryServer
+from farm_workers.processes.server_handle import ForkServer, Unhealthy
 
-Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]  # a variant's python and env
-
-_OWN: Interpreter = None, ()
 _KEPT = 4  # scouts included, so that runs which take turns need not import again
 _IDLE_S = 30  # after which they end, and leave the card free
 _SETTLED_S = 1  # after which the run is taken to be over
 _HEALTH_S = 120
-_WRAPPER_S = 60
+_WRAPPER_S = _INDUCTOR_S = 60
 _IMPORT_FAILURE_KEPT_S = 5
-
-
-@dataclass(frozen=True)
-class ProcessKey:
-    """What a measuring process serves."""
-
-    run: str
-    variant: Variant
-    folder: str | None  # where its bundle lies on this host
-    benchmark: str | None = None  # the attribute, for a source that serves only one
-    is_scout: bool = False
-    prepared: Prepared | None = None  # for its setup
-    failure: str | None = None  # of that
-
-    @classmethod
-    def of(
-        cls,
-        run: str,
-        suite: Suite,
-        variant: Variant,
-        folder: str | None,
-        prepared: Prepared | None = None,
-        failure: str | None = None,
-    ) -> "ProcessKey":
-        serves_one = adapter_for(location_of(variant.source, folder)).serves_one_benchmark
-        return cls(run, variant, folder, suite.attribute if serves_one else None, False, prepared, failure)
-
-    @property
-    def interpreter(self) -> Interpreter:
-        return self.prepared.python if self.prepared else self.variant.python, self.variant.env
-
-    @property
-    def location(self) -> Location:
-        location = location_of(self.variant.source, self.folder)
-        return self.prepared.applied_to(location) if self.prepared else location
-
-    @property
-    def script(self) -> str | None:
-        """Its path, if its libraries may be imported before it starts.
-
-        Variants must start alike. A scout's settings, and the hook on a --timed-by function, must come first.
-        """
-        given = self.variant.source.invocation
-        is_plain = self.interpreter == _OWN and not (self.variant.name or self.prepared or self.is_scout)
-        is_main = self.variant.source.runs_as != "module"
-        return given.script if given and is_plain and is_main and not given.timed_by else None
-
-    def serves(self, suite: Suite) -> bool:
-        return suite.variant(self.variant.name) == self.variant and self.benchmark in (None, suite.attribute)
 
 
 @dataclass(frozen=True)
@@ -104,6 +51,7 @@ class Pool:
         self.between_batches: Callable[[bool], None] = lambda is_idle: None
         self._servers: dict[Interpreter, ForkServer] = {}  # oldest first
         self._libraries = LibraryServer(gpu)
+        self._with_inductor: dict[Interpreter, ForkServer] = {}  # for scouts of graphs
         self._spare: MeasuringProcess | None = None
         self._opened: dict[ProcessKey, Opened] = {}  # least recently used first
         self._import_failure: tuple[ProcessKey, Failure, float] | None = None
@@ -127,10 +75,28 @@ class Pool:
         self._opened[key] = opened
         return opened
 
+    def import_inductor(self, key: ProcessKey) -> None:
+        """Once for all the scouts of graphs that may follow. It returns at once."""
+        if key.interpreter not in self._with_inductor:
+            with suppress(OSError):
+                self._with_inductor[key.interpreter] = self._new_server(
+                    key, Libraries("", inductor_hooks.SLOW_TO_IMPORT)
+                )
+
+    def wait_for_inductor(self, key: ProcessKey) -> None:
+        if (server := self._with_inductor.get(key.interpreter)) and not (
+            server.is_alive and server.is_ready(_INDUCTOR_S)
+        ):
+            self._with_inductor.pop(key.interpreter).close()
+
     @contextmanager
     def graph_scout(self, key: ProcessKey, timeout: float) -> Iterator[MeasuringProcess]:
         """A scout that the pool does not keep. Several threads may each have one, while the code's process lives."""
-        process, location = self._start(None if key.interpreter == _OWN else key), key.location
+        own, location = None if key.interpreter == OWN_INTERPRETER else key, key.location
+        try:
+            process = self._start(own, self._with_inductor.get(key.interpreter))
+        except Unhealthy:  # as when those imports have started CUDA, which a fork cannot use
+            process = self._start(own)
         answer: Any = str | None
         try:
             process.ask(
@@ -169,6 +135,7 @@ class Pool:
     def close(self) -> None:
         self.end_all()
         self._libraries.close()
+        self._forget_inductor()
         while self._servers:
             self._servers.popitem()[1].close(_WRAPPER_S)
 
@@ -183,7 +150,7 @@ class Pool:
 
     def wait_for_scrubbing(self) -> None:
         """Of the memory of processes that have just ended. Starting a new one takes longer."""
-        servers = filter(None, [*self._servers.values(), self._libraries.server])
+        servers = filter(None, [*self._servers.values(), *self._with_inductor.values(), self._libraries.server])
         ended_s = time.monotonic() - max(server.reaped_at for server in servers)
         if self._gpu and ended_s < AFTER_A_PROCESS_S:
             time.sleep(AFTER_A_PROCESS_S - ended_s)
@@ -195,20 +162,20 @@ class Pool:
     def in_use(self) -> set[str]:
         """The folders of sources, and the interpreters, that a process still needs."""
         folders = (key.folder for key, opened in self._opened.items() if opened.process.is_alive)
-        return set(filter(None, [*folders, *(python for python, _ in self._servers)]))
+        return set(filter(None, [*folders, *(python for python, _ in (*self._servers, *self._with_inductor))]))
 
     def start_server(self, key: ProcessKey | None = None) -> ForkServer:
         """Returns at once, while it imports torch."""
-        interpreter = key.interpreter if key else _OWN
+        interpreter = key.interpreter if key else OWN_INTERPRETER
         if interpreter not in self._servers or not self._servers[interpreter].is_alive:
             # Each build has an interpreter, and each of those holds a copy of torch in memory.
-            needed = {_OWN, *(one.interpreter for one, opened in self._opened.items() if opened.process.is_alive)}
+            needed = {
+                OWN_INTERPRETER,
+                *(one.interpreter for one, opened in self._opened.items() if opened.process.is_alive),
+            }
             for unused in [one for one in self._servers if one not in needed][:-_KEPT]:
                 self._servers.pop(unused).close()
-            environment = (
-                environment_for(self._gpu, key.variant, key.prepared) if key else environment_for(self._gpu, None)
-            )
-            self._servers[interpreter] = ForkServer(interpreter[0] or sys.executable, environment, self._wrapper)
+            self._servers[interpreter] = self._new_server(key)
         return self._servers[interpreter]
 
     def mark_used(self) -> None:
@@ -217,7 +184,8 @@ class Pool:
     def end_if_idle(self) -> None:
         if is_idle := time.monotonic() - self._used_at > _IDLE_S:
             self.end_all()
-            for interpreter in self._servers.keys() - {_OWN}:
+            self._forget_inductor()
+            for interpreter in self._servers.keys() - {OWN_INTERPRETER}:
                 self._servers.pop(interpreter).close()
         if self._libraries.is_obsolete and time.monotonic() - self._used_at > _SETTLED_S:
             for key in [key for key in self._opened if key.script]:
@@ -225,6 +193,15 @@ class Pool:
             self._libraries.renew()
         self._libraries.look_if_ready()
         self.between_batches(is_idle)
+
+    def _new_server(self, key: ProcessKey | None, libraries: Libraries | None = None) -> ForkServer:
+        python, variant, prepared = (key.interpreter[0], key.variant, key.prepared) if key else (None, None, None)
+        environment = environment_for(self._gpu, variant, prepared)
+        return ForkServer(python or sys.executable, environment, self._wrapper, libraries)
+
+    def _forget_inductor(self) -> None:
+        while self._with_inductor:
+            self._with_inductor.popitem()[1].close()
 
     def _predecessor(self, key: ProcessKey) -> ProcessKey | None:
         """An earlier run's process for the same code.
@@ -278,7 +255,7 @@ class Pool:
                 return self._start(server=server)
             except Unhealthy as problem:  # if it is the device's fault, the plain server will meet it too
                 self._libraries.give_up(str(problem))
-        if key.interpreter == _OWN:
+        if key.interpreter == OWN_INTERPRETER:
             process, self._spare = self._spare if self._spare and self._spare.is_alive else self._start(), None
             return process
         try:

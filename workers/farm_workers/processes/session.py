@@ -75,7 +75,10 @@ class Session:
             Imports(location["module"]),
             self._flags,
         )
-        return self._import(attribute or "")
+        source_hash = self._import(attribute or "")
+        if self._scout and not compiles_graphs:
+            self._scout.leave_card_for_imports(self._stall, self.device.synchronize)
+        return source_hash
 
     def reopen(self) -> str | None:
         """Imports the module anew, for a later run, and returns what `open` does."""

@@ -12,8 +12,8 @@ from farm.ledger import head_starts, leases, runs
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease, LeaseLost, Rivals
 from farm.records import RunRecord
-from farm_workers.processes.handle import Unhealthy
 from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.early_imports import EarlyImports
 from farm_workers.service.fair_share import LOOK_EVERY_S, SLICE_S, FairShare
 from farm_workers.service.measurer import Measurer

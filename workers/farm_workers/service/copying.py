@@ -7,7 +7,8 @@ from farm.ledger import reuse
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import Lease
 from farm.records import Case, Measure, RunRecord, Suite, Variant, case_id
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
 from farm_workers.service.fingerprints import Fingerprints
 
 

@@ -13,8 +13,10 @@ from farm.measuring.protocol import Failure, Versions
 from farm.sources.bundle import python_code, unpack
 from farm.sources.describe import circumstances
 from farm.sources.resolve import location_of
-from farm_workers.processes.handle import MeasuringProcess, Misfit, Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.handle import MeasuringProcess, Misfit
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.host_sources import HostSources
 from farm_workers.service.state import WorkerState
 

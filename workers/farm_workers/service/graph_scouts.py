@@ -18,8 +18,9 @@ from farm.host.claims import claim
 from farm.host.cores import claim_core, spare_cores
 from farm.measuring.protocol import Failure, Loaded
 from farm.records import Case, Group, Suite
-from farm_workers.processes.handle import Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 
 _GROUPS_FOR_EACH = 4  # scout; on a large farm, other hosts will take most of the groups further ahead
 _FEWEST_GROUPS = 4  # that repay the seconds in which a scout imports Inductor
@@ -36,6 +37,7 @@ class _Known:
     providers: set[str] = field(default_factory=set)  # that compile graphs
     missed_in: set[tuple[int, str]] = field(default_factory=set)  # points: a suite and parameters
     scouted: set[tuple[int, str]] = field(default_factory=set)
+    has_used_idle_cores: bool = False
 
 
 class GraphScouts:
@@ -46,12 +48,21 @@ class GraphScouts:
     def note_miss(self, key: ProcessKey, provider: str | None, upcoming: Iterable[tuple[Suite, Group]]) -> None:
         """The group in hand needs a graph that is not in the cache. No failure here reaches a row."""
         self._known = {other: one for other, one in self._known.items() if other.run == key.run}
-        known, groups = self._known.setdefault(key, _Known(key)), iter(upcoming)
-        suite, group = next(groups)
+        known, (suite, group) = self._known.setdefault(key, _Known(key)), next(iter(upcoming))
         known.providers.add(provider or suite.baseline or "")
         known.missed_in.add((group.suite, group.params))
-        if len(known.missed_in) < 2:  # one new shape in a warm run says nothing of the others
-            return
+        if len(known.missed_in) > 1:  # one new shape in a warm run says nothing of the others
+            self._compile_ahead(known, upcoming)
+        elif spare_cores():
+            self._pool.import_inductor(key)
+
+    def use_idle_cores(self, key: ProcessKey, upcoming: Iterable[tuple[Suite, Group]]) -> None:
+        """The scout of kernels is importing a library, so the cores have nothing to do, and one miss is enough."""
+        if (known := self._known.get(key)) and not known.has_used_idle_cores:
+            known.has_used_idle_cores = True
+            self._compile_ahead(known, upcoming)
+
+    def _compile_ahead(self, known: _Known, groups: Iterable[tuple[Suite, Group]]) -> None:
         cores = spare_cores()
         most = min(len(cores), _MOST_SCOUTS)
         with ExitStack() as claims:
@@ -64,9 +75,11 @@ class GraphScouts:
                 return
             while len(held) > len(waiting):
                 held.pop().close()
+            self._pool.wait_for_inductor(known.key)
             with ThreadPoolExecutor(_MOST_SCOUTS) as threads:
                 for scouting in [threads.submit(self._scout, known, waiting) for _ in held]:
                     scouting.result()
+        self._pool.wait_for_scrubbing()
 
     def _take(self, known: _Known, suite: Suite, group: Group, claims: ExitStack) -> bool:
         """Each point once, and not one that another worker of this host has taken."""

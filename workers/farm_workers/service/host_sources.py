@@ -22,8 +22,9 @@ from farm.sources.setups.commands import SetupFailed
 from farm.sources.setups.once import Attempt
 from farm.sources.setups.prepared import Prepared
 from farm.sources.setups.preparing import prepare
-from farm_workers.processes.handle import Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.fingerprints import Fingerprints
 from farm_workers.service.state import WorkerState
 

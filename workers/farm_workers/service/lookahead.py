@@ -3,15 +3,17 @@
 import json
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import NoneType
 
 from farm.measuring.protocol import Failure, Findings, Loaded
 from farm.records import Group, Suite
-from farm_workers.processes.handle import MeasuringProcess, Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.handle import MeasuringProcess
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 
 _STRETCH_S = 0.3  # the measuring process may be ready meanwhile, and has to wait
 _PERSISTING_S = 2  # while it finds kernels, it goes on even then: the cores would fall idle before the next stall
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _Provider = tuple[str, str, str]  # a benchmark, a provider and a mode
 _Group = tuple[int, str, int]  # a suite, parameters and a hash of the cases
+_Walk = Generator[None, None, int]  # yields while the scout imports a library, and returns how many kernels it found
 
 
 @dataclass
@@ -37,6 +40,7 @@ class _Scouted:
     compiling: set[_Provider] = field(default_factory=set)
     fatal: set[_Provider] = field(default_factory=set)
     losses: int = 0  # of scouts, other than to a provider
+    unfinished: tuple[MeasuringProcess, _Walk] | None = None
 
 
 class Lookahead:
@@ -50,9 +54,15 @@ class Lookahead:
 
     def scout(
         self, key: ProcessKey, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]
-    ) -> Iterator[None]:
-        """Yields between stretches of groups, with the card free again. No failure here reaches a row."""
+    ) -> Iterator[bool]:
+        """Yields whenever the card is free again: between stretches of groups, and True while the scout imports.
+
+        No failure here reaches a row.
+        """
         scouted = self._scouted(key)
+        if scouted.unfinished and not scouted.unfinished[0].is_alive:
+            scouted.unfinished = None
+            scouted.groups.clear()
         if choices != scouted.choices:
             scouted.groups, scouted.undecided, scouted.choices = scouted.groups - scouted.undecided, set(), choices
         groups = (
@@ -61,18 +71,27 @@ class Lookahead:
             if key.serves(suite) and suite.measure.compile_ahead and _name(group) not in scouted.groups
         )
         persists_until = time.monotonic() + _PERSISTING_S
-        while scouted.losses < _MOST_LOSSES and (first := next(groups, None)):
+        while scouted.losses < _MOST_LOSSES:
             try:
-                scout = self._pool.open(replace(key, is_scout=True), first[0].measure.timeout).process
-                if scout.ask("findings", Findings, _STEP_S, choices=choices).is_far_ahead:
+                if not (scouted.unfinished or self._begin_stretch(key, scouted, groups)):
                     return
-                if self._walk_stretch(scout, scouted, first, groups) and time.monotonic() < persists_until:
+                if (yield from _finish_stretch(scouted)) and time.monotonic() < persists_until:
                     continue
             except (Failure, Unhealthy) as problem:
                 scouted.losses += 1
                 cause = problem.detail if isinstance(problem, Failure) else problem
                 log.warning("cannot compile ahead for %s: %s", key.variant.source.module, cause)
-            yield
+            yield False
+
+    def _begin_stretch(self, key: ProcessKey, scouted: _Scouted, groups: Iterator[tuple[Suite, Group]]) -> bool:
+        """Returns False if there is no need."""
+        if not (first := next(groups, None)):
+            return False
+        scout = self._pool.open(replace(key, is_scout=True), first[0].measure.timeout).process
+        if scout.ask("findings", Findings, _STEP_S, choices=scouted.choices).is_far_ahead:
+            return False
+        scouted.unfinished = scout, self._walk_stretch(scout, scouted, first, groups)
+        return True
 
     def _walk_stretch(
         self,
@@ -80,19 +99,20 @@ class Lookahead:
         scouted: _Scouted,
         first: tuple[Suite, Group],
         rest: Iterator[tuple[Suite, Group]],
-    ) -> int:
-        """Returns how many kernels it found."""
+    ) -> _Walk:
         deadline = time.monotonic() + _STRETCH_S
         ahead: tuple[Suite, Group] | None = first
         try:
-            while ahead and not self._walk_group(scout, scouted, *ahead) and time.monotonic() < deadline:
-                ahead = next(rest, None)
+            while ahead and not (yield from self._walk_group(scout, scouted, *ahead)):
+                ahead = next(rest, None) if time.monotonic() < deadline else None
             return scout.ask("dispatch", int, _STEP_S) if scout.is_alive else 0
         except BaseException:
             scout.end()  # it may still hold memory, or have work on the card
             raise
 
-    def _walk_group(self, scout: MeasuringProcess, scouted: _Scouted, suite: Suite, group: Group) -> bool:
+    def _walk_group(
+        self, scout: MeasuringProcess, scouted: _Scouted, suite: Suite, group: Group
+    ) -> Generator[None, None, bool]:
         """Returns whether the stretch is over."""
         scouted.groups.add(_name(group))
         skipped = scouted.fatal | (scouted.not_compiling - scouted.compiling)
@@ -102,7 +122,7 @@ class Lookahead:
             return False
         arguments = {"attribute": suite.attribute, "params": json.loads(group.params), "seed": suite.measure.seed}
         try:
-            scout.ask("load", Loaded, _STEP_S, **arguments)
+            yield from scout.ask_in_turns("load", Loaded, _STEP_S, **arguments)
         except Failure:
             if not scout.is_alive:
                 raise
@@ -111,7 +131,9 @@ class Lookahead:
         for case, provider in cases.items():
             has_finished = False
             with suppress(Failure):
-                scout.ask("rehearse", NoneType, _STEP_S, provider=case.provider, mode=case.mode, config=case.config)
+                yield from scout.ask_in_turns(
+                    "rehearse", NoneType, _STEP_S, provider=case.provider, mode=case.mode, config=case.config
+                )
                 has_finished = True
             if not scout.is_alive:
                 log.info("not compiling ahead for %s %s %s: it fails without its kernels' results", *provider)
@@ -131,6 +153,19 @@ class Lookahead:
         if len(self._by_key) > _CODES_REMEMBERED:
             del self._by_key[next(iter(self._by_key))]
         return self._by_key[key]
+
+
+def _finish_stretch(scouted: _Scouted) -> Generator[bool, None, int]:
+    """If this is abandoned, the next stall goes on with the stretch."""
+    while unfinished := scouted.unfinished:
+        scouted.unfinished = None  # if it fails
+        try:
+            next(unfinished[1])
+        except StopIteration as end:
+            return end.value
+        scouted.unfinished = unfinished
+        yield True
+    return 0
 
 
 def _name(group: Group) -> _Group:

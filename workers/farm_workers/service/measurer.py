@@ -21,8 +21,10 @@ from farm.ledger.connection import Ledger
 from farm.ledger.leases import LeaseLost
 from farm.measuring.protocol import Failure, Versions
 from farm.records import Environment, Group, Result, Suite
-from farm_workers.processes.handle import MeasuringProcess, Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.handle import MeasuringProcess
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.copying import Copier
 from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
@@ -168,14 +170,16 @@ class _PooledExecutor:
         if is_about_a_case := "provider" in arguments:
             self._pool.wait_for_scrubbing()
 
-        def scout(choices: dict[str, str]) -> Iterable[None]:
+        def scout(choices: dict[str, str]) -> Iterator[None]:
             if is_about_a_case:
                 self._lookahead.note_stall(self._key, self._suite, arguments["provider"], arguments["mode"])
-            return self._lookahead.scout(self._key, self._upcoming, choices)
+            for is_importing in self._lookahead.scout(self._key, self._upcoming, choices):
+                if is_importing:
+                    self._graph_scouts.use_idle_cores(self._key, self._upcoming)
+                yield
 
         def before_graph() -> None:
             self._graph_scouts.note_miss(self._key, arguments.get("provider"), self._upcoming)
-            self._pool.wait_for_scrubbing()
 
         return self._process.ask(step, answer, timeout, scout, before_graph, **arguments)
 

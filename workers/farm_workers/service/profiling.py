@@ -25,8 +25,9 @@ from farm.profiling.ncu import Launch, NoCounters
 from farm.records import Case, Group, Result, Suite
 from farm.sources.bundle import pack
 from farm.text.words import cause
-from farm_workers.processes.handle import Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.host_sources import HostSources
 from farm_workers.service.state import WorkerState
 

@@ -20,8 +20,10 @@ from farm.measuring import warning_texts
 from farm.measuring.protocol import Checked, Failure, Loaded
 from farm.records import ENDED, RETRIED, Call, Case, Environment, Group, Result, RunRecord, canonical_json
 from farm.sources.workspace import Workspace
-from farm_workers.processes.handle import MeasuringProcess, Misfit, Unhealthy
-from farm_workers.processes.pool import Pool, ProcessKey
+from farm_workers.processes.handle import MeasuringProcess, Misfit
+from farm_workers.processes.keys import ProcessKey
+from farm_workers.processes.pool import Pool
+from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import MAX_DEATHS, after_deaths
 from farm_workers.service.state import Stopping, WorkerState
