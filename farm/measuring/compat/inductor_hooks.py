@@ -6,8 +6,6 @@ from typing import Any, NoReturn
 
 from farm.measuring.compat.import_hooks import when_imported
 
-SLOW_TO_IMPORT = ["torch._dynamo", "torch._inductor.compile_fx"]
-
 
 class _CannotTime(BaseException):
     """Inductor takes an ordinary exception for a slow choice, and would store the graph without that choice."""

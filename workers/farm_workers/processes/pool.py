@@ -11,7 +11,6 @@ from typing import Any
 
 from farm.host.cores import spare_cores
 from farm.host.gpus import Gpu
-from farm.measuring.compat import inductor_hooks
 from farm.measuring.cuda.scrubbing import AFTER_A_PROCESS_S
 from farm.measuring.protocol import Failure, Versions
 from farm_workers.processes.environment import environment_for
@@ -27,6 +26,7 @@ _SETTLED_S = 1  # after which the run is taken to be over
 _HEALTH_S = 120
 _WRAPPER_S = _INDUCTOR_S = 60
 _IMPORT_FAILURE_KEPT_S = 5
+_INDUCTOR = Libraries("", ["torch._dynamo", "torch._inductor.compile_fx"])  # what cannot be imported is left out
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,7 @@ class Pool:
         """Once for all the scouts of graphs that may follow. It returns at once."""
         if key.interpreter not in self._with_inductor:
             with suppress(OSError):
-                self._with_inductor[key.interpreter] = self._new_server(
-                    key, Libraries("", inductor_hooks.SLOW_TO_IMPORT)
-                )
+                self._with_inductor[key.interpreter] = self._new_server(key, _INDUCTOR)
 
     def wait_for_inductor(self, key: ProcessKey) -> None:
         if (server := self._with_inductor.get(key.interpreter)) and not (

@@ -1,6 +1,7 @@
 """Measures groups in the worker's pool of processes, and notes where each result was measured."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ from farm_workers.service.searching import Searcher
 from farm_workers.service.state import Stopping, WorkerState
 
 Upcoming = Iterable[tuple[Suite, Group]]  # from the group in hand on; it can be iterated again
+
+_LONG_STALL_S = 1  # a shorter one, as for a small import, is not worth making the measuring process wait for graphs
 
 log = logging.getLogger(__name__)
 
@@ -173,8 +176,9 @@ class _PooledExecutor:
         def scout(choices: dict[str, str]) -> Iterator[None]:
             if is_about_a_case:
                 self._lookahead.note_stall(self._key, self._suite, arguments["provider"], arguments["mode"])
+            started = time.monotonic()
             for is_importing in self._lookahead.scout(self._key, self._upcoming, choices):
-                if is_importing:
+                if is_importing and time.monotonic() - started > _LONG_STALL_S:
                     self._graph_scouts.use_idle_cores(self._key, self._upcoming)
                 yield
 
