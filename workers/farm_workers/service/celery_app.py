@@ -11,14 +11,18 @@ from farm.ledger.address import Address
 from farm.ledger.tasks import TRANSPORT_OPTIONS
 
 _EVENTS_EVERY_S = 2.0
+_RECONNECT_S = 1
 _HARMLESS_CONTROLS = ("enable_events", "disable_events", "heartbeat")
 
 
-class _QuietConsumer(Consumer):
-    """Sends the tasks' events together on a timer. Celery would send each at once, just as a batch begins."""
+class _Consumer(Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own pauses grow to 30 s, in which a card would idle though the server is back."""
+        conn.ensure_connection(interval_start=_RECONNECT_S, interval_max=_RECONNECT_S)
+        return super().ensure_connected(conn)
 
     def on_send_event_buffered(self) -> None:
-        pass
+        """The tasks' events go together, on a timer. Celery would send each at once, just as a batch begins."""
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
@@ -53,7 +57,7 @@ def make_controller(app: Celery, name: str, routes: list[str], is_monitored: boo
         pool_cls="threads",
         concurrency=1,
         queues=[keys.queue(route) for route in routes],
-        consumer_cls=_QuietConsumer,
+        consumer_cls=_Consumer,
         task_events=is_monitored,
         without_heartbeat=not is_monitored,
         heartbeat_interval=_EVENTS_EVERY_S,
