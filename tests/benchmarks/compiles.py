@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import ctypes
+import fcntl
 import functools
 import itertools
 import json
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import torch
 import triton
 import triton.language as tl
@@ -206,3 +208,26 @@ def on_import():
     log("importing")
     wait_for(*json.loads(os.environ["IMPORTED_AFTER"])["measurer" if launches else "scout"])
     log("imported")
+
+
+@logged("locks")
+def locks(x, number):
+    with (FOLDER / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        import sleeps  # noqa: F401
+
+
+@logged("marks")
+def marks(x, number):
+    """The measuring process waits for a lock that the system knows nothing of."""
+    mark = FOLDER / "mark"
+    while launches and mark.exists() and psutil.pid_exists(int(mark.read_text())):
+        time.sleep(0.05)
+    mark.write_text(str(os.getpid()))
+    import sleeps  # noqa: F401
+
+    mark.unlink(missing_ok=True)
+
+
+logged("prints")(lambda x, number: __import__("prints"))
+logged("warns_and_raises")(lambda x, number: __import__("warns_and_raises"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -53,14 +54,23 @@ def test_later_cases_candidates_and_backward_passes_compile_on_other_cores(site,
     assert not pids(events, "default benchmarker")
 
 
+LIBRARIES = {
+    "slow_library": "on_import()",  # the scout is first, and IMPORTED_AFTER gives the events that end each import
+    "sleeps": "import time; time.sleep(2)",
+    "prints": "import os, time; time.sleep(1000 * ('TORCHDYNAMO_DISABLE' in os.environ)); print('x' * 2**19)",
+    "warns_and_raises": "import warnings; warnings.warn('old', stacklevel=2); raise ImportError('too old')",
+}
+
+
 @pytest.fixture
-def slow_library(site):
-    """The scout is the first to import it. IMPORTED_AFTER gives the events that end each process's import."""
-    folder = site.write("libraries/site-packages/slow_library.py", "on_import()").parent
+def libraries(site):
+    for name, code in LIBRARIES.items():
+        site.write(f"libraries/site-packages/{name}.py", code)
+    folder = site.folder / "libraries/site-packages"
     site.env["PYTHONPATH"] = os.pathsep.join([str(folder), *filter(None, [site.env.get("PYTHONPATH")])])
 
 
-@pytest.mark.usefixtures("slow_library")
+@pytest.mark.usefixtures("libraries")
 def test_the_scout_and_the_measuring_process_import_a_library_side_by_side(sweep):
     table = 'providers = ["plain", "with_a_library"]\naxes.number = [1, 2, 3, 4]'
     rows, events = sweep(table, IMPORTED_AFTER=json.dumps({"scout": ["importing", 2], "measurer": ["compiled", 4]}))
@@ -73,7 +83,7 @@ def test_the_scout_and_the_measuring_process_import_a_library_side_by_side(sweep
     assert {event["pid"] for event in events[begun + 1 : joined]} == {measurer}
 
 
-@pytest.mark.usefixtures("slow_library")
+@pytest.mark.usefixtures("libraries")
 def test_graphs_are_compiled_ahead_while_a_library_is_imported(site, sweep):
     rows, events = sweep(
         'providers = ["plain", "graph", "with_a_library"]\naxes.number = [1, 2, 3, 4, 5]',
@@ -87,6 +97,21 @@ def test_graphs_are_compiled_ahead_while_a_library_is_imported(site, sweep):
     own, *ahead = (event for event in events if event["event"] == "generated")
     assert [event["nice"] for event in (own, *ahead)] == [0, 19, 19, 19, 19]
     assert own["parent"] not in {event["parent"] for event in ahead}  # their fork server has imported Inductor
+
+
+@pytest.mark.usefixtures("libraries")
+@pytest.mark.parametrize("provider", ["locks", "marks", "prints"])
+def test_a_scout_in_the_midst_of_an_import_costs_no_row(sweep, provider):
+    rows, _ = sweep(f'providers = ["plain", "{provider}"]\naxes.number = 1', measure=", timeout = 12")
+    assert [row["status"] for row in rows] == ["ok", "ok"]
+
+
+@pytest.mark.usefixtures("libraries")
+def test_a_failing_import_looks_the_same_in_a_cold_run_as_in_a_warm_one(sweep):
+    table = 'providers = ["plain", "warns_and_raises"]\naxes.number = 1'
+    cold, warm = (re.sub(r"/sources/\w+", "", sweep(table, expect=1)[0][1]["detail"]) for _ in range(2))
+    assert cold == warm
+    assert cold.startswith("ImportError: too old")
 
 
 def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):

@@ -24,13 +24,15 @@ def around_library_imports(context: Callable[[str], AbstractContextManager[None]
         with context(name):
             return find_and_load(name, *arguments)
 
+    # Tracebacks and warnings pass over the frames of that file.
+    in_context.__code__ = in_context.__code__.replace(co_filename=find_and_load.__code__.co_filename)
     machinery._find_and_load = in_context
 
 
 @functools.cache
 def _is_a_library(package: str) -> bool:
-    spec = getattr(sys.modules.get(package), "__spec__", None) or PathFinder.find_spec(package)
-    return is_installed(str(spec and spec.origin))
+    spec: Any = getattr(sys.modules.get(package), "__spec__", None) or PathFinder.find_spec(package)
+    return bool(spec) and any(is_installed(str(one)) for one in (spec.origin, *(spec.submodule_search_locations or ())))
 
 
 def when_imported(name: str, change: Callable[[Any], None]) -> None:

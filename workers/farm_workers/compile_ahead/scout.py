@@ -7,7 +7,7 @@ What it computes is therefore wrong, and is thrown away.
 import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from farm.measuring.compat import import_hooks, inductor_hooks, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
 from farm.measuring.protocol import Findings
 from farm_workers.compile_ahead.compiler_pool import MOST_JOBS, CompilerPool, Job, build_extension, compile_kernel
-from farm_workers.compile_ahead.stalls import Stall, is_in_step
+from farm_workers.compile_ahead.stalls import Stall, holds_a_file_lock, is_in_step
 
 _MOST_DISPATCHES_WAITING = 8
 
@@ -56,9 +56,10 @@ class Scout:
                 return
             is_importing = True
             try:
-                wait_for_card()
-                self.dispatch()
-                with stall({}):
+                if may_leave := not holds_a_file_lock():
+                    wait_for_card()
+                    self.dispatch()
+                with stall({}) if may_leave else nullcontext():
                     yield
             finally:
                 is_importing = False

@@ -4,7 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from farm.adapters.extensions import Extension
@@ -28,7 +29,8 @@ class Compiling:
         self.is_ahead = False  # else Triton is left as it is
         self.yielded_s = 0.0  # spent waiting for the card after a kernel was ready
         self._stall, self._pause_for_graphs = stall, pause_for_graphs
-        self._may_stall = self._has_stalled = False
+        self.has_stalled = False  # in this run. Until then, an import would start a scout that finds nothing
+        self._may_stall = self._watches_imports = False
         self._kernels_loaded = 0
         self._pid = os.getpid()
         self.choices: Callable[[], dict[str, str]] = dict
@@ -63,9 +65,9 @@ class Compiling:
 
     @contextmanager
     def _stalled(self) -> Iterator[None]:
-        if not self._has_stalled:  # only now, or every import would start a scout in a run with nothing to compile
-            self._has_stalled = True
+        if not self._watches_imports:
             import_hooks.around_library_imports(self._around_import)
+        self.has_stalled = self._watches_imports = True
         with self._stall(self.choices()):
             self._may_stall = False
             try:
@@ -76,7 +78,8 @@ class Compiling:
 
     def _around_import(self, name: str) -> AbstractContextManager[None]:
         """The scout will need that library too, and imports it meanwhile. torch imports its parts one by one."""
-        return self._stalled() if name.partition(".")[0] not in LOADED_FIRST and self._can_stall() else nullcontext()
+        is_worth_it = self.has_stalled and name.partition(".")[0] not in LOADED_FIRST and self._can_stall()
+        return self._stalled() if is_worth_it and not holds_a_file_lock() else nullcontext()
 
     def _before_graph(self) -> None:
         if self._can_stall():
@@ -105,3 +108,12 @@ def is_in_step(pid: int) -> bool:
     # `current_thread` would register autograd's thread for good, and the timers wait longer beside any other.
     is_main = threading.get_ident() == threading.main_thread().ident
     return os.getpid() == pid and (is_main or torch_internals.is_in_backward())
+
+
+def holds_a_file_lock() -> bool:
+    """The other process runs the same code, and would wait for that lock while this one waits for its turn."""
+    for descriptor in Path("/proc/self/fdinfo").iterdir():
+        with suppress(OSError):  # that of the listing is gone
+            if b"\nlock:" in descriptor.read_bytes():
+                return True
+    return False

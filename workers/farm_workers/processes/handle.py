@@ -23,6 +23,7 @@ Answer = TypeVar("Answer")
 
 _TICK_S = 0.1
 _GLANCE_S = 0.02  # most imports are over by then
+_SILENT_S = 20
 _TAIL_BYTES = 4000
 _TICKS_FOR_SIGTERM = 20
 
@@ -38,6 +39,7 @@ class MeasuringProcess:
         self.has_failed = False  # in any step
         self.versions: Versions | None = None  # once it has started
         self.on_imports: Callable[[ImportReport], None] = lambda report: None
+        self.on_silence: Callable[[], None] = lambda: None  # for long enough that it may be waiting for a scout
         self._server, self._interrupt, self._spins = server, interrupt, spins
         self._tail = self._unread = b""
         self._reads: list[Read] = []
@@ -157,6 +159,7 @@ class MeasuringProcess:
     def _lend_card(self, work: Iterable[None], timeout: float) -> None:
         before = time.monotonic()
         for _ in () if self._unread else work:
+            self._drain()
             if select.select([self._channel], [], [], 0)[0]:
                 return  # it may have been ready for a while, so this stretch is not counted against it
             self._waited_s, before = self._waited_s + time.monotonic() - before, time.monotonic()
@@ -166,12 +169,15 @@ class MeasuringProcess:
     def _receive(self, timeout: float) -> bytes:
         sources: list[Any] = [self._channel, self._output]
         looked_at, before = self._waited_s, time.monotonic()
+        silent_at = self._waited_s + min(_SILENT_S, (timeout - self._waited_s) / 2)
         if self._spins and not self._unread:
             spin_until_readable(self._channel)
         while b"\n" not in self._unread:
             self._interrupt()
             if self._waited_s > timeout:
                 raise self._timed_out()
+            if self._waited_s > silent_at:
+                self.on_silence()
             readable = select.select(sources, [], [], _TICK_S)[0]
             now = time.monotonic()
             self._waited_s += min(now - before, 1.0)  # time during which the host was frozen is not its

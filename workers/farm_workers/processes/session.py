@@ -87,6 +87,8 @@ class Session:
         self._flags.apply()
         if not self._imported.forget_own():
             raise Failure("error", "a package that it has imported has changed", fatal=True)
+        if self._compiling:
+            self._compiling.has_stalled = False
         if self.reads:
             self.reads.refresh_modules()
         return self._import("")

@@ -52,6 +52,12 @@ class Lookahead:
         """A provider that compiled nothing when it was scouted may do so on other inputs."""
         self._scouted(key).compiling.add((suite.attribute, provider, mode))
 
+    def end_paused_scouts(self) -> None:
+        """One may hold something that a measuring process is waiting for."""
+        for scouted in self._by_key.values():
+            if scouted.unfinished:
+                scouted.unfinished[0].end()
+
     def scout(
         self, key: ProcessKey, upcoming: Iterable[tuple[Suite, Group]], choices: dict[str, str]
     ) -> Iterator[bool]:

@@ -167,6 +167,7 @@ class _PooledExecutor:
     def open(self, timeout: float) -> None:
         opened = self._pool.open(self._key, timeout)
         self._process, self.source_hash = opened.process, opened.source_hash
+        self._process.on_silence = self._lookahead.end_paused_scouts
 
     def ask(self, step: str, answer: type[Answer], timeout: float, **arguments: Any) -> Answer:
         assert self._process
