@@ -230,4 +230,4 @@ def marks(x, number):
 
 
 logged("prints")(lambda x, number: __import__("prints"))
-logged("warns_and_raises")(lambda x, number: __import__("warns_and_raises"))
+logged("raises")(lambda x, number: __import__("raises"))

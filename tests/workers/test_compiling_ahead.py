@@ -58,7 +58,7 @@ LIBRARIES = {
     "slow_library": "on_import()",  # the scout is first, and IMPORTED_AFTER gives the events that end each import
     "sleeps": "import time; time.sleep(2)",
     "prints": "import os, time; time.sleep(1000 * ('TORCHDYNAMO_DISABLE' in os.environ)); print('x' * 2**19)",
-    "warns_and_raises": "import warnings; warnings.warn('old', stacklevel=2); raise ImportError('too old')",
+    "raises": "raise ImportError('too old')",
 }
 
 
@@ -107,11 +107,10 @@ def test_a_scout_in_the_midst_of_an_import_costs_no_row(sweep, provider):
 
 
 @pytest.mark.usefixtures("libraries")
-def test_a_failing_import_looks_the_same_in_a_cold_run_as_in_a_warm_one(sweep):
-    table = 'providers = ["plain", "warns_and_raises"]\naxes.number = 1'
-    cold, warm = (re.sub(r"/sources/\w+", "", sweep(table, expect=1)[0][1]["detail"]) for _ in range(2))
-    assert cold == warm
-    assert cold.startswith("ImportError: too old")
+def test_the_traceback_of_a_failing_import_has_only_the_users_frames(sweep):
+    (_, row), _ = sweep('providers = ["plain", "raises"]\naxes.number = 1', expect=1)
+    assert row["detail"].startswith("ImportError: too old")
+    assert re.findall(r'File ".*?([^/]+)", line', row["detail"]) == ["compiles.py", "compiles.py", "raises.py"]
 
 
 def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):
