@@ -156,9 +156,13 @@ def by_provider(rows):
     return {row["provider"]: row for row in rows}
 
 
+def put_on_path(site, folder):
+    site.env["PYTHONPATH"] = os.pathsep.join([str(folder), *filter(None, [site.env.get("PYTHONPATH")])])
+
+
 def with_eight_gpus(site):
-    paths = [str(Path(__file__).parent / "stand_ins"), *filter(None, [site.env.get("PYTHONPATH")])]
-    site.env |= {"PYTHONPATH": os.pathsep.join(paths), "BROKEN_GPUS": str(site.folder)}
+    put_on_path(site, Path(__file__).parent / "stand_ins")
+    site.env["BROKEN_GPUS"] = str(site.folder)
     site.env.pop("CUDA_VISIBLE_DEVICES", None)
 
 

@@ -25,14 +25,14 @@ def execute(tree: ast.Module, file: Path, names: dict[str, Any]) -> None:
         for body in (leading, [*futures, *tree.body[len(leading) :]])
     )
     drawn = random.getstate()
-    with watch("\n".join(ast.unparse(one) for one in leading if not isinstance(one, ast.Expr))), _without_collecting():
+    with watch("\n".join(ast.unparse(one) for one in leading if not isinstance(one, ast.Expr))), without_collecting():
         exec(first, names)
     random.setstate(drawn)  # or what the script draws would depend on which libraries were loaded already
     exec(rest, names)
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
+def without_collecting() -> Iterator[None]:
     """Libraries make millions of objects that last. Searching those for garbage takes a tenth of their import."""
     was_enabled = gc.isenabled()
     gc.disable()

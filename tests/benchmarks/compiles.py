@@ -162,8 +162,8 @@ def library(number):
     def run_ninja(*args, **kwargs):
         is_due = not list(Path(args[0]).glob("*.so"))
         # The measuring process's first build takes until the others are done, whatever the machine's speed.
-        while os.nice(0) < 19 and (FOLDER / "events.log").read_text().count('"built"') < 2:
-            time.sleep(0.05)
+        if os.nice(0) < 19:
+            wait_for("built", 2)
         build(*args, **kwargs)
         log("built" if is_due else "found built")
 

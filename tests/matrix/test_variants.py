@@ -1,7 +1,6 @@
 """`[[variant]]` and `--against`, from a repository of the user's own whose package is installed in editable mode."""
 
 import itertools
-import os
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from farm.adapters.modules import Location
 from farm.sources.bundle import unpack
 from farm.sources.resolve import resolve
 from farm.sources.revisions import resolve_at
-from sites import Site
+from sites import Site, put_on_path
 
 BENCH = """
     import os, sys, farm
@@ -55,7 +54,7 @@ def running_site(redis_program):
     """Its worker has the editable install too."""
     with tempfile.TemporaryDirectory(prefix="farm-test-") as folder, closing(Site(Path(folder), redis_program)) as site:
         finder = site.write("../installed/sitecustomize.py", FINDER.format(source=str(site.folder / "src"))).resolve()
-        site.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(finder.parent), site.env.get("PYTHONPATH")]))
+        put_on_path(site, finder.parent)
         site.farm("workers", "start", "--cpus", "1")
         yield site
 

@@ -1,12 +1,11 @@
 """Real compilations, for a played GPU."""
 
 import json
-import os
 import re
 
 import pytest
 
-from sites import with_eight_gpus
+from sites import put_on_path, with_eight_gpus
 
 
 @pytest.fixture
@@ -23,6 +22,15 @@ def sweep(site):
         return site.rows("out.parquet"), events
 
     return run
+
+
+def one_core_for_graphs(site, busy_until):
+    return {
+        "TORCHINDUCTOR_CACHE_DIR": str(site.folder / "graphs"),
+        "FARM_COMPILE_JOBS": "1",
+        "CORES_BUSY_UNTIL": str(busy_until),
+        "OWN_CORES": site.home.parent.name,
+    }
 
 
 def pids(events, kind):
@@ -66,8 +74,7 @@ LIBRARIES = {
 def libraries(site):
     for name, code in LIBRARIES.items():
         site.write(f"libraries/site-packages/{name}.py", code)
-    folder = site.folder / "libraries/site-packages"
-    site.env["PYTHONPATH"] = os.pathsep.join([str(folder), *filter(None, [site.env.get("PYTHONPATH")])])
+    put_on_path(site, site.folder / "libraries/site-packages")
 
 
 @pytest.mark.usefixtures("libraries")
@@ -87,10 +94,7 @@ def test_the_scout_and_the_measuring_process_import_a_library_side_by_side(sweep
 def test_graphs_are_compiled_ahead_while_a_library_is_imported(site, sweep):
     rows, events = sweep(
         'providers = ["plain", "graph", "with_a_library"]\naxes.number = [1, 2, 3, 4, 5]',
-        TORCHINDUCTOR_CACHE_DIR=str(site.folder / "graphs"),
-        FARM_COMPILE_JOBS="1",
-        CORES_BUSY_UNTIL="0",
-        OWN_CORES=site.home.parent.name,
+        **one_core_for_graphs(site, busy_until=0),
         IMPORTED_AFTER=json.dumps({"scout": ["generated", 5], "measurer": ["generated", 5]}),
     )
     assert [row["status"] for row in rows] == ["ok"] * 15
@@ -168,10 +172,7 @@ def test_extensions_of_one_name_build_ahead_and_never_mix(sweep):
 def test_graphs_of_torch_compile_are_compiled_ahead_once_a_core_is_free(site, sweep):
     rows, events = sweep(
         'providers = ["torch", "graph"]\naxes.number = [1, 2, 3, 4, 5, 6, 7]',
-        TORCHINDUCTOR_CACHE_DIR=str(site.folder / "graphs"),
-        FARM_COMPILE_JOBS="1",
-        CORES_BUSY_UNTIL="2",
-        OWN_CORES=site.home.parent.name,
+        **one_core_for_graphs(site, busy_until=2),
     )
     assert [(row["status"], row["checked"]) for row in rows] == [("ok", True)] * 14
     is_ahead = [event["nice"] == 19 for event in events if event["event"] == "generated"]

@@ -5,8 +5,8 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -70,9 +70,7 @@ class MeasuringProcess:
         While the process waits for a kernel to compile, `meanwhile` may use the card, yielding whenever it can stop.
         `before_graph` has the card for as long as it likes.
         """
-        self._waited_s = 0.0
-        try:
-            self._send(msgspec.json.encode({"step": step, **arguments}))
+        with self._asking(step, arguments):
             while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
                 if reply["stalled"]:
                     self._lend_card(meanwhile(reply["choices"]), timeout)
@@ -80,18 +78,13 @@ class MeasuringProcess:
                 if "lacks_graph" in reply:
                     before_graph()
                 self._send(b"")
-        except BaseException:
-            self.end()
-            raise
         return self._answer_in(reply, answer)
 
     def ask_in_turns(
         self, step: str, answer: type[Answer], timeout: float, **arguments: Any
     ) -> Generator[None, None, Answer]:
         """Like `ask`, but it keeps yielding while the process stalls. That stays off the card until this resumes."""
-        self._waited_s = 0.0
-        try:
-            self._send(msgspec.json.encode({"step": step, **arguments}))
+        with self._asking(step, arguments):
             while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
                 if not reply["stalled"]:
                     self._send(b"")
@@ -99,10 +92,18 @@ class MeasuringProcess:
                     self._interrupt()
                     self._drain()
                     yield
+        return self._answer_in(reply, answer)
+
+    @contextmanager
+    def _asking(self, step: str, arguments: dict[str, Any]) -> Iterator[None]:
+        """A process whose answer is not awaited to the end can take no other step."""
+        self._waited_s = 0.0
+        try:
+            self._send(msgspec.json.encode({"step": step, **arguments}))
+            yield
         except BaseException:
             self.end()
             raise
-        return self._answer_in(reply, answer)
 
     def _answer_in(self, reply: dict[str, Any], answer: type[Answer]) -> Answer:
         self._reads += [Read(*one) for one in reply.get("reads", ())]

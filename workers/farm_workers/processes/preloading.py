@@ -9,6 +9,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from farm.adapters.leading_imports import without_collecting
 from farm.measuring.compat import triton_hooks
 
 _SWITCH_S = 2e-4  # hashing Triton takes the interpreter's lock a thousand times, and would wait 5 ms for it each time
@@ -18,17 +19,15 @@ def for_every_fork() -> None:
     """Triton's part mostly waits for files and a C compiler, so it runs while torch is imported."""
     usual_switch_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_S)
-    gc.disable()
-    with ThreadPoolExecutor(2) as meanwhile:
+    with without_collecting():
+        with ThreadPoolExecutor(2) as meanwhile:
+            if _has_gpu():
+                importlib.import_module("triton")  # in one thread, since its modules import each other
+                meanwhile.submit(triton_hooks.hash_own_files)
+                meanwhile.submit(triton_hooks.build_driver_module)
+            importlib.import_module("farm_workers.processes.serving")
         if _has_gpu():
-            importlib.import_module("triton")  # in one thread, since its modules import each other
-            meanwhile.submit(triton_hooks.hash_own_files)
-            meanwhile.submit(triton_hooks.build_driver_module)
-        importlib.import_module("farm_workers.processes.serving")
-    if _has_gpu():
-        triton_hooks.import_gluon()
-    gc.freeze()
-    gc.enable()
+            triton_hooks.import_gluon()
     sys.setswitchinterval(usual_switch_s)
 
 

@@ -23,7 +23,7 @@ from farm_workers.processes.pool import Pool
 from farm_workers.processes.server_handle import Unhealthy
 
 _GROUPS_FOR_EACH = 4  # scout; on a large farm, other hosts will take most of the groups further ahead
-_FEWEST_GROUPS = 4  # that repay the seconds in which a scout imports Inductor
+_FEWEST_GROUPS = 4  # that repay the seconds in which a scout starts Inductor
 _MOST_SCOUTS = 16  # each holds a group's inputs on the card
 
 log = logging.getLogger(__name__)
