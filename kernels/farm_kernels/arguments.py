@@ -1,6 +1,7 @@
 """Checks of the tensors that kernels are given. Each failure is a ValueError that names the argument."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -35,6 +36,14 @@ def require_tensor(
         raise ValueError(f"{name} is on {tensor.device}; it must be on {device}")
     if needs_triton and not tensor.is_cuda and not (INTERPRETED and tensor.is_cpu):
         raise ValueError(f"{name} is on {tensor.device}; it must be on a CUDA device, unless TRITON_INTERPRET=1")
+
+
+def constant_number(name: str, value: Any) -> float:
+    if getattr(value, "requires_grad", False):
+        raise ValueError(f"{name} wants a gradient, and would get none; it must be a plain number")
+    if value is None or isinstance(value, str):
+        raise ValueError(f"{name} must be a number, and is {value!r}")
+    return float(value)
 
 
 def has_negative_bit(tensor: torch.Tensor) -> bool:

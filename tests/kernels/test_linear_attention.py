@@ -107,6 +107,12 @@ def test_constant_gates(name, gate):
     assert_right(name, tensors)
 
 
+@pytest.mark.parametrize("name", GATED)
+def test_gates_that_let_the_state_grow(name):
+    tensors = inputs(name, t=70, h=1, states=1)
+    assert_right(name, tensors | {"g": 0.01 + 0.1 * torch.randn_like(tensors["g"])})
+
+
 @pytest.mark.parametrize("reset", [-1e30, -math.inf])
 @pytest.mark.parametrize("name", GATED)
 def test_a_reset_hides_none_of_the_gates_around_it(name, reset):
@@ -229,6 +235,8 @@ def test_empty_inputs_give_zeros(name, shape):
         ("k", lambda: randn(1, 41, 2, SIZE, dtype=MAIN)),
         ("v", lambda: randn(1, 40, 2, SIZE, dtype=torch.float16)),
         ("g", lambda: randn(1, 40, 2)),
+        ("scale", lambda: torch.ones((), requires_grad=True)),
+        ("scale", lambda: "a"),
         ("g", lambda: randn(1, 40, 2, SIZE).to("meta")),
         ("initial_state", lambda: randn(2, 2, SIZE, SIZE)),
         ("cu_seqlens", lambda: randn(3)),
@@ -246,6 +254,16 @@ def test_it_compiles_as_one_graph(name):
         getattr(ours, name), fullgraph=True, backend="inductor" if DEVICE == "cuda" else "aot_eager"
     )
     assert_right(name, inputs(name, states=name in STATEFUL), function=compiled)
+
+
+def test_it_compiles_with_one_tensor_given_twice():
+    def tied(function):
+        return lambda q, v: function(q, q, v)
+
+    compiled = torch.compile(tied(ours.chunk_retention), fullgraph=True, backend="aot_eager")
+    tensors, upstream = {part: one for part, one in inputs("chunk_retention").items() if part != "k"}, {}
+    expected = results(tied(ours.chunk_retention), tensors, upstream)
+    assert max(error(one, expected[part]) for part, one in results(compiled, tensors, upstream).items()) < ALLOWED[MAIN]
 
 
 @pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
@@ -374,7 +392,7 @@ def test_wide_heads_run_in_spans(wide, name, monkeypatch):
     assert len(launched) >= 3
 
 
-@pytest.mark.parametrize("gate", [-5, -1e30, -math.inf])
+@pytest.mark.parametrize("gate", [0.5, -5, -1e30, -math.inf])
 def test_strong_gates_in_one_chunk_of_a_wide_head(wide, gate):
     tensors = wide("chunk_gla", 2, 1, t=130, h=1, states=1)
     tensors["g"] *= 0.1

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 import farm_kernels
+from farm_kernels.layernorm import LayerNorm
 from farm_kernels.patching import conditions, fla_layers, layernorm, mlp
+from farm_kernels.swiglu import SwiGLU
 from kernel_checks import DEVICE, error, randn
 
 
@@ -163,6 +165,20 @@ def test_a_second_derivative_is_refused_and_not_left_out(layer):
     x = randn(2, 3, 8, grad=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         torch.autograd.grad(pair()[1][layer](x).mul_(2).sum(), x, create_graph=True)
+
+
+def test_an_exported_model_keeps_its_gradients():
+    (original, patched), x = pair(), randn(3, 8)
+    exported = torch.export.export(patched, (x,), strict=True).module()
+    assert max(map(error, results(exported, x), results(original, x))) < 1e-5
+
+
+def test_an_exported_kernel_refuses_a_backward_pass():
+    model, x = nn.Sequential(LayerNorm(8), SwiGLU(8, 12)).to(DEVICE), randn(3, 8)
+    y = torch.export.export(model, (x,), strict=True).module()(x)
+    assert error(y, model(x)) < 1e-5
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        y.sum().backward()
 
 
 def test_a_patched_model_compiles_as_one_graph():

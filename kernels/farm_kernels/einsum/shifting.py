@@ -11,7 +11,7 @@ from farm_kernels.einsum import nvrtc
 from farm_kernels.einsum.configs import SHIFT_ITEMS, SHIFT_THREADS
 from farm_kernels.einsum.tiles import VECTOR_BYTES
 from farm_kernels.launching import cdiv, launcher
-from farm_kernels.replaying import is_differentiated, once_differentiable
+from farm_kernels.replaying import apply, is_differentiated, once_differentiable
 
 SOURCE = Path(__file__).with_name("shift.cu").read_text()
 
@@ -49,7 +49,7 @@ def shift(x: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
         raise ValueError(f"x is on {x.device}; it must be on a CUDA device")
     dtypes = tuple(_SHIFT_TYPES)
     require_tensor("shifts", shifts, shape=(x.shape[1], 2), dtypes=dtypes, device=x.device, needs_triton=False)
-    return _Shift.apply(x, shifts) if is_differentiated(x) else _shifted(x, shifts, 1)
+    return apply(_Shift, x, shifts) if is_differentiated(x) else _shifted(x, shifts, 1)
 
 
 def definitions(

@@ -2,7 +2,7 @@ from typing import Any
 
 import torch
 
-from farm_kernels.arguments import autocast_dtype, require_last_axis, require_tensor
+from farm_kernels.arguments import autocast_dtype, constant_number, require_last_axis, require_tensor
 from farm_kernels.layernorm.backward import backward
 from farm_kernels.layernorm.forward import forward
 from farm_kernels.replaying import apply, once_differentiable, replayed
@@ -24,14 +24,15 @@ def _layer_norm(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
             require_tensor(name, parameter, shape=x.shape[-1:], device=x.device)
-    if eps is None or isinstance(eps, str) or not eps >= 0:
+    eps = constant_number("eps", eps)
+    if not eps >= 0:
         raise ValueError(f"eps must be a number that is not negative, and is {eps!r}")
     dtype = torch.float32 if x.is_cuda and autocast_dtype(x) is not None else x.dtype
     if torch.compiler.is_compiling():
-        return _CompiledLayerNorm.apply(x, weight, bias, (float(eps), dtype))
+        return apply(_CompiledLayerNorm, x, weight, bias, (eps, dtype))
     # Launched out here, the kernel is part of this replay, and a call that trains finds one signature and not two.
     scales, shifts = (None if one is None else one.detach() for one in (weight, bias))
-    return apply(_LayerNorm, x, weight, bias, forward(x.detach(), scales, shifts, float(eps), dtype))
+    return apply(_LayerNorm, x, weight, bias, forward(x.detach(), scales, shifts, eps, dtype))
 
 
 class _LayerNorm(torch.autograd.Function):

@@ -38,7 +38,7 @@ def centred_exponents(g: tl.tensor, PRECISION: tl.constexpr) -> tuple[tl.tensor,
     token = tl.arange(0, g.shape[1])
     weights = tl.where(token[:, None] <= token[None, :], 0.5, -0.5)
     exponents = exact_product(finite(g) if g.dtype == tl.float32 else g, weights, None, PRECISION)
-    return exponents, tl.min(exponents, 1)
+    return exponents, tl.sum(tl.where(token[None, :] == g.shape[1] - 1, exponents, 0.0), 1)
 
 
 @triton.jit

@@ -2,7 +2,7 @@
 
 import torch
 
-from farm_kernels.arguments import autocast_dtype, require_tensor
+from farm_kernels.arguments import autocast_dtype, constant_number, require_tensor
 from farm_kernels.linear_attention.sequences import Sequences
 
 _NOT_COMPUTED = {
@@ -27,7 +27,8 @@ def checked_tokens(
         q, k, v = [one.to(dtype) for one in (q, k, v)]
     for name, tensor, shape in (("k", k, q.shape), ("v", v, (*q.shape[:3], v.shape[3]))):
         require_tensor(name, tensor, shape=shape, dtypes=[q.dtype], needs_triton=False)
-    return q.contiguous(), k.contiguous(), v.contiguous(), max(1, q.shape[3]) ** -0.5 if scale is None else float(scale)
+    scale = max(1, q.shape[3]) ** -0.5 if scale is None else constant_number("scale", scale)
+    return q.contiguous(), k.contiguous(), v.contiguous(), scale
 
 
 def checked_states(

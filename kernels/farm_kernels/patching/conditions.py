@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from farm_kernels.arguments import FLOAT_DTYPES, has_negative_bit
 from farm_kernels.launching import INTERPRETED
+from farm_kernels.replaying import is_exporting
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
@@ -17,6 +18,8 @@ def kernels_take(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
         return False
     # torch has no public way to ask about vmap and its kin.
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return False
+    if torch.compiler.is_compiling() and is_exporting():
         return False
     return all(one is None or (_is_plain(one) and one.device == first.device) for one in others)
 

@@ -83,4 +83,5 @@ def new_forward(original: Any) -> Callable[..., torch.Tensor]:
 
 def _fit_together(x: torch.Tensor, parameters: tuple[Any, ...]) -> bool:
     has_one_dtype = autocast_dtype(x) is not None or all(one is None or one.dtype == x.dtype for one in parameters)
-    return has_one_dtype and x.ndim >= 2 and parameters[0].shape == parameters[2].shape
+    gate, up = parameters[0], parameters[2]
+    return has_one_dtype and x.ndim >= 2 and gate.shape == up.shape and x.shape[-1] == gate.shape[1]

@@ -5,7 +5,7 @@ are written down as a function with no decisions in it, which takes the later ca
 """
 
 from farm_kernels.replaying.cache import forget_replays, replayed
-from farm_kernels.replaying.differentiating import apply, is_differentiated, once_differentiable
+from farm_kernels.replaying.differentiating import apply, is_differentiated, is_exporting, once_differentiable
 from farm_kernels.replaying.recording import bytes_between, descriptor, is_aligned, launch
 from farm_kernels.replaying.signatures import Frozen
 
@@ -17,6 +17,7 @@ __all__ = [
     "forget_replays",
     "is_aligned",
     "is_differentiated",
+    "is_exporting",
     "launch",
     "once_differentiable",
     "replayed",

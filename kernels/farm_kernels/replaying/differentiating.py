@@ -13,7 +13,11 @@ from farm_kernels.replaying.torch_internals import bare_apply, is_transforming
 
 def apply(function: Any, *args: Any) -> Any:
     """`function.apply(*args)`, which is one step of a replay. Where no gradient is wanted, only its forward pass."""
-    if torch.compiler.is_compiling() or is_transforming():
+    if torch.compiler.is_compiling():
+        if is_exporting():  # which would silently cut the gradient. A backward pass through the bare operator raises
+            return function.forward(_NoBackward(len(args)), *args)
+        return function.apply(*_distinct(args))
+    if is_transforming():
         return function.apply(*args)
     if not is_differentiated(*args):
         return function.forward(FunctionCtx(), *args)
@@ -21,6 +25,30 @@ def apply(function: Any, *args: Any) -> Any:
     if thread.recorder is not None:
         unrecorded(thread.recorder.add_call, bare_apply(function), args, {}, result)
     return result
+
+
+class _NoBackward:
+    """In place of an autograd function's context."""
+
+    def __init__(self, inputs: int) -> None:
+        self.needs_input_grad = (False,) * inputs
+
+    def save_for_backward(self, *tensors: torch.Tensor | None) -> None:
+        pass
+
+
+def _distinct(args: tuple[Any, ...]) -> list[Any]:
+    """torch.compile cannot trace an autograd function that is given one tensor twice."""
+    return [
+        one[...] if isinstance(one, torch.Tensor) and any(one is other for other in args[:place]) else one
+        for place, one in enumerate(args)
+    ]
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """If Dynamo traced the call, torch 2.11 would say so under torch.compile too."""
+    return torch.compiler.is_exporting()
 
 
 def is_differentiated(*args: Any) -> bool:
