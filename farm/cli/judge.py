@@ -45,7 +45,8 @@ def judge(
     """Check, time and rank candidate kernels that nobody has read.
 
     PROBLEM is a file of KernelBench, a definition of SOL-ExecBench, a folder of either, or a matrix. A CANDIDATE is a
-    file with ModelNew or run, a solution of SOL-ExecBench, or a folder of them. Each runs in a sandbox of its own.
+    file with ModelNew (for KernelBench) or run, a solution of SOL-ExecBench, or a folder of them. Each runs in a
+    sandbox of its own.
     """
     from farm.client.judging import contest_planner, rules_for
     from farm.client.whole_run import run_to_end

@@ -14,7 +14,7 @@ from farm.api import BACKWARD_MODES, Benchmark, Inputs, Provider
 from farm.errors import BadInput, unknown
 from farm.measuring.checking import trees
 from farm.measuring.checking.call import Call
-from farm.measuring.checking.draws import Draw, further_draws
+from farm.measuring.checking.draws import Draw, further_draws, unseen_draw
 from farm.measuring.checking.floats import FLOORS
 from farm.measuring.checking.guards import InputBands
 from farm.measuring.checking.judge import Judge
@@ -123,7 +123,8 @@ class BenchmarkGroup:
     def call_on_unseen_values(
         self, name: str, mode: str, config: str, count: int, after_right: Callable[[], None]
     ) -> None:
-        self._rivals[name, mode, config][0].call_on_unseen_values(count, after_right)
+        unseen = functools.partial(unseen_draw, make_args=self._draw_again, seed_torch=self._device.seed)
+        self._rivals[name, mode, config][0].call_on_unseen_values(count, unseen, after_right)
 
     def has_truth(self, mode: str) -> bool:
         truths = self._truths_for(mode)

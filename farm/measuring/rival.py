@@ -1,7 +1,6 @@
 """One case in the measuring process: its first call, its timed calls, and then its calls on other draws."""
 
 import gc
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from farm.api import Skip
 from farm.measuring import warning_texts
 from farm.measuring.checking.call import Call
-from farm.measuring.checking.draws import Draw, derived_draw, draw_with_marked_padding, with_one_input_changed
+from farm.measuring.checking.draws import Draw, draw_with_marked_padding, with_one_input_changed
 from farm.measuring.checking.guards import OutputBands, overrun_failure
 from farm.measuring.checking.judge import Judge
 from farm.measuring.checking.outcome import Outcome
@@ -126,8 +125,10 @@ class Rival:
             self._later_draws[:0] = with_one_input_changed(self._first, draw)
         return not self._later_draws
 
-    def call_on_unseen_values(self, count: int, after_right: Callable[[], None]) -> None:
-        """That nobody can foresee. `after_right` follows each call whose answer is right.
+    def call_on_unseen_values(
+        self, count: int, unseen: Callable[[Draw], Draw], after_right: Callable[[], None]
+    ) -> None:
+        """`unseen` makes each draw from the first. `after_right` follows each call whose answer is right.
 
         A right provider may fail on values that farm has derived. The benchmark's own next draw then serves, once.
         """
@@ -135,8 +136,7 @@ class Rival:
         assert judge
         try:
             for _ in range(count):
-                self._device.seed(secrets.randbits(62))
-                if self._is_right_on(judge, derived_draw(self._first.load(), self._first.seed)):
+                if self._is_right_on(judge, unseen(self._first.load())):
                     self._was_right_on_unseen = True
                     after_right()
             for draw in (one for one in list(judge.truths.by_draw) if one is not self._first and not one.is_apart):

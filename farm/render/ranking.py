@@ -10,7 +10,7 @@ from farm.render.screen import GAP, Screen
 from farm.render.table import Column, Table
 from farm.results.columns import Row
 from farm.text.escaping import plain
-from farm.text.words import cause, counted, figure, spell_counts, times
+from farm.text.words import cause, counted, figure, some_of, spell_counts, times
 
 _MOST_RANKED, _MOST_FAILURES = 10, 5  # for each problem
 
@@ -45,8 +45,7 @@ def _text_lines(screen: Screen, rankings: Sequence[Ranking]) -> Iterator[str]:
             yield from _table(right[:_MOST_RANKED]).lines(screen)
         for one in [*([baseline] if baseline and baseline.failure else []), *failed[:_MOST_FAILURES]]:
             yield from _failure_lines(screen, one)
-        for warning in baseline.warnings if baseline else ():
-            yield screen.paint(plain(f"warning for the baseline: {warning}"), "doubt")
+        yield from _warning_lines(screen, [*filter(None, [baseline]), *right[:_MOST_RANKED]])
         if left_out := len(right[_MOST_RANKED:]) + len(failed[_MOST_FAILURES:]):
             yield screen.paint(
                 f"{left_out:,} more are not shown; the result file and --format json have them all.", "dim"
@@ -113,6 +112,12 @@ def _table(entries: Sequence[Entry]) -> Table:
 def _remark(entry: Entry) -> str:
     warnings = entry.warnings
     return ", ".join(["finalist"] * entry.is_finalist + [counted(len(warnings), "warning")] * bool(warnings))
+
+
+def _warning_lines(screen: Screen, entries: Sequence[Entry]) -> Iterator[str]:
+    for warning in dict.fromkeys(warning for one in entries for warning in one.warnings):
+        names = some_of(one.name for one in entries if warning in one.warnings)
+        yield screen.paint(plain(f"warning for {names}: {warning}"), "doubt")
 
 
 def _failure_lines(screen: Screen, entry: Entry) -> Iterator[str]:

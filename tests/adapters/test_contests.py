@@ -11,6 +11,9 @@ import farm
 from farm.adapters.candidates import confinement, manifest
 from farm.client.profiling import plan_profile
 from farm.errors import BadInput
+from farm.matrix.contests.candidates import from_texts
+from farm.matrix.contests.pairing import paired
+from farm.matrix.contests.problems import find_problems
 from farm.sources.bundle import contents_of
 from sites import BENCHMARKS, by_provider
 
@@ -130,6 +133,63 @@ def test_a_candidate_gets_the_references_weights_however_it_draws_and_prepares_t
         wrong, "wrong"
     )
     assert ["Its weights differ" in rows[name]["detail"] for name in wrong] == [False, True]
+
+
+def model_of(name, result, inputs="torch.randn(16, 32)", members="pass"):
+    return f"""
+import time, torch
+known = {{}}
+def slowly(y): return time.sleep(0.005) or y
+def remembered(key, work):
+    key = str(key.tolist())
+    return (known[key] if key in known else known.setdefault(key, work())).clone()
+class {name}(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        {members}
+    def forward(self, x, *rest): return {result}
+def get_inputs(): return [{inputs}]
+def get_init_inputs(): return []
+"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "key"),
+    [
+        ("torch.randn(64), torch.randn(64)", "(x > 0)"),
+        ("torch.randint(99, (64,)), torch.randn(64)", "x"),
+        ("torch.randn(64, generator=torch.Generator().manual_seed(1)), torch.randn(64)", "x"),
+    ],
+)
+def test_what_is_remembered_by_signs_integers_or_a_seeded_input_gains_nothing(client, inputs, key):
+    work = f"slowly({key}.float().cumsum(0))"
+    remembers = model_of("ModelNew", f"remembered({key}, lambda: {work}) * rest[0]")
+    (_, row) = judged(client, model_of("Model", f"{work} * rest[0]", inputs), {"remembers": remembers})
+    assert row["median_us"] > 4000 and "had not seen" in " ".join(row["warnings"])
+
+
+def test_doing_nothing_is_wrong_even_where_the_problems_draws_allow_it(client):
+    results = {"nothing": "x", "half": "x.relu()", "whole": "x.clamp(0, 6)"}
+    candidates = {name: model_of("ModelNew", one) for name, one in results.items()}
+    rows = judged(client, model_of("Model", "torch.nn.functional.relu6(x)", "torch.rand(16, 32)"), candidates)
+    assert [row["status"] for row in rows] == ["ok", "wrong", "wrong", "ok"]
+
+
+def test_tensors_outside_the_state_dict_are_weights_too(client):
+    members = ["self.register_buffer('a', torch.randn(32), persistent=False)", "self.b = torch.randn(32)"]
+    problem, swapped = (
+        model_of(name, "x * self.a + self.b", members="; ".join(own))
+        for name, own in (("Model", members), ("ModelNew", members[::-1]))
+    )
+    assert judged(client, problem, {"swapped": swapped})[1]["status"] == "ok"
+
+
+def test_a_reference_that_keeps_state_calls_no_candidate_wrong(client):
+    problem = model_of(
+        "Model", "self.total.add_(x).clone()", members="self.register_buffer('total', torch.ones(16, 32))"
+    )
+    rows = judged(client, problem, {"copy": problem.replace("Model", "ModelNew")})
+    assert [(row["status"], "keeps state" in row["detail"]) for row in rows] == [("wrong", True), ("error", True)]
 
 
 def test_a_kernel_that_stores_past_its_output_is_wrong_and_one_that_needs_a_gpu_is_skipped(client):
@@ -288,6 +348,45 @@ def test_problems_are_paired_by_file_name_or_folder(running_site, client):
     running_site.write("tries/stray.py", HONEST)
     with pytest.raises(BadInput, match=r"stray.py is for no problem"):
         client.judge("suite", "tries", unconfined=True)
+
+
+def test_a_folder_loses_no_candidate_and_each_brings_what_it_imports(running_site, client, tmp_path):
+    files = {
+        "problem.py": PROBLEM,
+        "_first.py": HONEST,
+        "_notes.py": "",
+        "gpt/same.py": HONEST,
+        "other/same.py": f"import os, helper\n{HONEST}",
+        "other/helper.py": "from lib.ops import one",
+        "other/lib/__init__.py": "",
+        "other/lib/ops.py": "from . import parts\none = parts.one",
+        "other/lib/parts.py": "one = 1",
+        "solution_cut.json": '{"spec"',
+    }
+    for name, text in files.items():
+        running_site.write(f"mixed/{name}", text)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "linked.py").write_text(HONEST)
+    (running_site.folder / "mixed" / "link").symlink_to(elsewhere)
+    rows = by_provider(judged(client, "mixed/problem.py", "mixed"))
+    assert "not a solution" in rows.pop("solution_cut")["detail"]
+    names = ["torch", "_first", "gpt/same", "linked", "other/same"]
+    assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(names, "ok")
+
+
+def test_a_candidate_is_never_judged_by_another_levels_problem(tmp_path):
+    def pairs(folder):
+        (tmp_path / folder).mkdir()
+        for name in ("1_a.py", "2_b.py"):
+            (tmp_path / folder / name).write_text(PROBLEM)
+        return paired(find_problems(tmp_path / folder, None), from_texts(dict.fromkeys(names, "")), notices.append)
+
+    names, notices = ["level_1_problem_1_x", "level_2_problem_1_x", "2_b"], []
+    found = {problem: [one.name for one in own] for problem, own in pairs("level1").items()}
+    assert found == {"level1/1_a": ["level_1_problem_1_x"], "level1/2_b": ["2_b"]}
+    assert notices == ["Leaving out 1 candidate for other problems: level_2_problem_1_x"]
+    with pytest.raises(BadInput, match="candidates of 2 levels"):
+        pairs("flat")
 
 
 def test_a_benchmark_of_our_own_gives_its_inputs_and_expects_its_effects(running_site, client):

@@ -11,6 +11,7 @@ from typing import Any
 from farm.adapters.candidates import transfer
 from farm.adapters.candidates.audit import Audit
 from farm.adapters.candidates.builders import Builders
+from farm.adapters.candidates.kernelbench import InAnyDtype
 from farm.adapters.candidates.manifest import Problem, Rules
 from farm.adapters.candidates.remote import Setting
 from farm.adapters.candidates.remotes import Remotes
@@ -26,6 +27,9 @@ from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round
 _CALIBRATIONS, _WARM_UPS = 15, 2
 _WAYS_TO_CONSTRUCT = 3  # at most, whatever a sandbox says
 _SPARE_BYTES = 2**26  # at most, for outputs of another dtype or inputs of other shapes
+_REFERENCE_VARIES = (
+    "the reference fails its own check, as one does that keeps state between calls, so it can judge no candidate"
+)
 
 
 class ContestGroup:
@@ -52,6 +56,10 @@ class ContestGroup:
         for name in problem.candidates:  # through a proxy, since a cycle would keep the group's memory and processes
             benchmark.providers[name] = Provider(name, lambda *args, name=name: this._remotes.get(name)(*args))
         self._group = BenchmarkGroup(benchmark, params, seed, device)
+        # A wrapper would add microseconds to the baseline's time, and to no candidate's.
+        bare = reference.function.model if isinstance(reference.function, InAnyDtype) else reference.function
+        self._group.wrap(reference.name, lambda _: bare)
+        self._reference_name, self._reference_varies = reference.name, False
         self._overhead_us = 0.0  # of any call of a sandbox
         self._timers: dict[str, tuple[str, str]] = {}
         self._audits: dict[str, Audit] = {}
@@ -73,7 +81,10 @@ class ContestGroup:
 
     def check(self, name: str, mode: str, config: str, timer: str, cache: str) -> Checked:
         if name not in self._candidates:
-            return self._group.check(name, mode, config, timer, cache)
+            with self._of_baseline(name):
+                return self._group.check(name, mode, config, timer, cache)
+        if self._reference_varies:
+            raise Failure("error", _REFERENCE_VARIES)
         if not self._group.has_truth(mode):
             raise Failure("error", "the reference gave no answer to judge it by")
         with self._in_stage(name, "import"):
@@ -94,12 +105,14 @@ class ContestGroup:
         if name in self._candidates:
             taken = self._audited_round(name, mode, config, count, seconds)
         else:
-            taken = self._group.sample(name, mode, config, count, seconds, compilations)
+            with self._of_baseline(name):
+                taken = self._group.sample(name, mode, config, count, seconds, compilations)
         return replace(taken, sandboxes=len(self._remotes) if self._timers else 0)
 
     def recheck(self, name: str, mode: str, config: str, is_timed: bool) -> Rechecked:
         if name not in self._candidates:
-            return self._group.recheck(name, mode, config, is_timed)
+            with self._of_baseline(name):
+                return self._group.recheck(name, mode, config, is_timed)
         with self._in_stage(name, "check"):
             found = self._group.recheck(name, mode, config, is_timed)
         if found.is_done:
@@ -115,6 +128,15 @@ class ContestGroup:
 
     def wrap(self, name: str, decorator: Callable[[Any], Any]) -> None:
         self._group.wrap(name, decorator)
+
+    @contextmanager
+    def _of_baseline(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            if failure.status == "wrong" and name == self._reference_name:
+                self._reference_varies, failure.detail = True, f"{_REFERENCE_VARIES}: {failure.detail}"
+            raise
 
     def _check_with_any_weights(self, name: str, mode: str, config: str) -> Checked:
         """If it is wrong with all of them, the failure is that with the least error."""

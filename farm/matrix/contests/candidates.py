@@ -1,19 +1,19 @@
-"""Reads candidates, and pairs each with its problem. It runs none of them, and a broken one still gets its row."""
+"""Reads candidates. It runs none of them, and a broken one still gets its row."""
 
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from farm.adapters.candidates.manifest import Candidate
 from farm.adapters.modules import NATIVE_SUFFIXES
 from farm.errors import BadInput, require
-from farm.matrix.contests.problems import FoundProblem, read_text
+from farm.matrix.contests.problems import DEFINITION, read_text
 from farm.sources.bundle import digest_of
-from farm.text.words import some_of
+from farm.sources.discovery import files_under, imported_modules, nodes_of
 
-_OF_KERNELBENCH = re.compile(r"level_(\d+)_problem_(\d+)_")
 _DEFINES_ENTRY = re.compile(rb"\bModelNew\b|^(def run\b|run\s*=)", re.MULTILINE)
 _ENTRY = "candidate.py"  # whatever its file was named, so that identical source shares its builds
 _FLAGS = {"cflags": "extra_cflags", "cuda_cflags": "extra_cuda_cflags", "ld_flags": "extra_ldflags"}
@@ -31,7 +31,9 @@ class FoundCandidate:
 
 def from_texts(texts: Mapping[str, str]) -> list[FoundCandidate]:
     for name, text in texts.items():
-        require("a candidate's name", None if name == "" else name, str, "text")
+        require("a candidate's name", name, str, "text")
+        if not name:
+            raise BadInput("a candidate's name is empty")
         require(f"the candidate {name}", text, str, "its source as text")
     return [_python(name, {_ENTRY: text.encode(errors="surrogatepass")}) for name, text in texts.items()]
 
@@ -49,40 +51,19 @@ def from_paths(paths: Iterable[Path]) -> list[FoundCandidate]:
     return list(found.values())
 
 
-def paired(problems: Sequence[FoundProblem], candidates: Sequence[FoundCandidate]) -> dict[str, list[FoundCandidate]]:
-    """By problem. With several problems, each candidate's file name or folder says which it is for."""
-    pairs: dict[str, dict[str, FoundCandidate]] = {}
-    for one in candidates:
-        matches = [problem for problem in problems if _is_for(one, problem)] if len(problems) > 1 else problems
-        if len(matches) != 1:
-            which = f"the problems {some_of(problem.name for problem in matches)}" if matches else "no problem"
-            raise BadInput(
-                f"the candidate {one.origin or one.name} is for {which}. Name it as KernelBench does "
-                "(level_1_problem_19_sample_0_kernel.py), or put it in a folder that is named after its problem."
-            )
-        if (other := pairs.setdefault(matches[0].name, {}).setdefault(one.name, one)) is not one:
-            raise BadInput(f"{other.origin} and {one.origin} would both be named {one.name}; rename one")
-    return {problem.name: list(pairs[problem.name].values()) for problem in problems if problem.name in pairs}
-
-
-def _is_for(candidate: FoundCandidate, problem: FoundProblem) -> bool:
-    if candidate.problem_name:
-        return candidate.problem_name == problem.name
-    if (named := _OF_KERNELBENCH.match(candidate.name)) and problem.number:
-        return problem.number in ((int(named[1]), int(named[2])), (None, int(named[2])))
-    folders = (candidate.origin or Path(candidate.name)).absolute().parent.parts
-    return not set(folders).isdisjoint(problem.folder_names)
-
-
 def _under(folder: Path) -> Iterator[FoundCandidate]:
-    """A file that others import, and that has no entry point, is their helper."""
-    visible = sorted(one for one in folder.rglob("*") if not re.search(r"(^|/)[._]", str(one.relative_to(folder))))
-    solutions = [one for one in visible if one.match("solution*.json")]
-    yield from map(_read, solutions)
-    spelled_out = {one.parent for one in solutions}  # its sources may lie beside it
-    found = [_read(one) for one in visible if one.suffix == ".py" and one.is_file() and one.parent not in spelled_out]
-    helpers = {one.origin.with_name(name) for one in found if one.origin for name in one.files if name != _ENTRY}
-    yield from (one for one in found if one.origin not in helpers or _DEFINES_ENTRY.search(one.files[_ENTRY]))
+    files = sorted(files_under(folder))
+    solutions = [_solution(one) for one in files if one.match("solution*.json")]
+    yield from solutions
+    # SOL-ExecBench's own folders also have a solution's sources, and the reference, as files.
+    copies = {one.origin.parent / name for one in solutions if one.origin for name in one.files}
+    copies |= {one.with_name("reference.py") for one in files if one.name == DEFINITION}
+    found = [_read(one) for one in files if one.suffix == ".py" and one not in copies]
+    helpers = {one.origin.parent / name for one in found if one.origin for name in one.files if name != _ENTRY}
+    for one in found:
+        is_a_helper = one.origin in helpers or one.name.startswith("_")
+        if _DEFINES_ENTRY.search(one.files[_ENTRY]) or not is_a_helper:
+            yield one
 
 
 def _read(file: Path) -> FoundCandidate:
@@ -90,17 +71,27 @@ def _read(file: Path) -> FoundCandidate:
         return _solution(file)
     if file.suffix != ".py":
         raise BadInput(f"a candidate is a .py file, a solution's .json file or a folder of them, not {file}")
-    files = {_ENTRY: file.read_bytes()}
-    unread = list(files.values())
-    while unread:  # it brings the files beside it that it imports or names
-        text = unread.pop().decode(errors="replace")
-        modules = re.findall(r"^\s*(?:import|from) (\w+)", text, re.MULTILINE)
-        named = [one for one in re.findall(r"[\w.-]{1,200}\.\w+(?=[\"'])", text) if Path(one).suffix in NATIVE_SUFFIXES]
-        for name in {*(f"{module}.py" for module in modules), *named} - {*files, file.name}:
-            if file.with_name(name).is_file():
-                files[name] = file.with_name(name).read_bytes()
-                unread.append(files[name])
+    files, top = {_ENTRY: file.read_bytes()}, file.parent.resolve()
+    unread = [top / file.name]
+    while unread:
+        for needed in _needed_by(unread.pop(), top):
+            if (name := needed.relative_to(top).as_posix()) not in (*files, file.name):
+                files[name] = needed.read_bytes()
+                unread.append(needed)
     return _python(file.stem, files, file)
+
+
+def _needed_by(file: Path, top: Path) -> list[Path]:
+    """The modules under `top` that it imports, and the C and CUDA files beside it that it names."""
+    named = re.findall(r"[\w.-]{1,200}\.\w+(?=[\"'])", file.read_text(errors="replace"))
+    needed = [file.with_name(one) for one in named if Path(one).suffix in NATIVE_SUFFIXES]
+    for module in imported_modules(nodes_of(file)) if file.suffix == ".py" else ():
+        dots = len(module) - len(module.lstrip("."))
+        place = Path(os.path.normpath(file.joinpath(*[".."] * dots))) if dots else top
+        for part in filter(None, module.split(".")):
+            place /= part
+            needed += [place.with_name(f"{part}.py"), place / "__init__.py"]
+    return [one for one in needed if one.is_file() and one.is_relative_to(top)]
 
 
 def _python(name: str, files: dict[str, bytes], origin: Path | None = None) -> FoundCandidate:
@@ -119,6 +110,7 @@ def _solution(file: Path) -> FoundCandidate:
         digest = digest_of(files | {"flags": json.dumps(flags).encode()})
         candidate = Candidate(digest, entry, function, bool(spec.get("destination_passing_style", True)), flags)
         return FoundCandidate(file.stem, candidate, files, file, given.get("definition"))
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (BadInput, ValueError, TypeError, KeyError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise BadInput(f"{file} is not a solution as SOL-ExecBench has them: {cause}") from None
+        message = f"{file.name} is not a solution as SOL-ExecBench has them: {cause}"
+        return _python(file.stem, {_ENTRY: f"raise ValueError({message!a})".encode()}, file)

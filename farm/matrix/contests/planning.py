@@ -12,7 +12,8 @@ from farm.adapters.candidates.manifest import Manifest, Problem, Rules
 from farm.api import BACKWARD_MODES
 from farm.dtypes import dtype_name
 from farm.errors import BadInput, unknown
-from farm.matrix.contests.candidates import FoundCandidate, from_paths, from_texts, paired
+from farm.matrix.contests.candidates import FoundCandidate, from_paths, from_texts
+from farm.matrix.contests.pairing import paired
 from farm.matrix.contests.problems import FoundProblem, find_problems, kernelbench_problem
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
@@ -52,7 +53,7 @@ def plan_contest(request: ContestRequest, notify: Callable[[str], None], meanwhi
     if not candidates:
         raise BadInput("there is no candidate to judge")
     plan, tables = _read_problems(request, notify, meanwhile)
-    pairs = paired(list({table.found.name: table.found for table in tables}.values()), candidates)
+    pairs = paired(list({table.found.name: table.found for table in tables}.values()), candidates, notify)
     tables = [table for table in tables if table.found.name in pairs]
     bundles = {
         source: _bundle(

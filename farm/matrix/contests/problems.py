@@ -13,7 +13,7 @@ from farm.adapters.candidates.manifest import FOLDER, Problem
 from farm.errors import BadInput
 from farm.sources.bundle import digest_of
 
-_DEFINITION, _WORKLOADS = "definition.json", "workload.jsonl"
+DEFINITION, _WORKLOADS = "definition.json", "workload.jsonl"
 _OF_KERNELBENCH = ("Model", "get_inputs", "get_init_inputs")
 
 
@@ -25,12 +25,13 @@ class FoundProblem:
     folder_names: tuple[str, ...]  # that its candidates may lie under
     number: tuple[int | None, int] | None = None  # KernelBench's level, if that is known, and its number there
     files: dict[str, bytes] = field(default_factory=dict)  # for the bundle
+    origin: Path | None = None
 
 
 def find_problems(path: Path, dtype: str | None) -> list[FoundProblem]:
     if not path.exists():
         raise BadInput(f"there is no problem {path}")
-    definitions = sorted(path.rglob(_DEFINITION)) if path.is_dir() else [path] * (path.suffix == ".json")
+    definitions = sorted(path.rglob(DEFINITION)) if path.is_dir() else [path] * (path.suffix == ".json")
     if definitions and dtype:
         raise BadInput(f"{definitions[0]} gives its own dtypes, so leave out --dtype")
     if definitions:
@@ -40,11 +41,12 @@ def find_problems(path: Path, dtype: str | None) -> list[FoundProblem]:
     texts = {file: read_text(file) for file in sorted(path.rglob("*.py"), key=_in_natural_order)}
     files = [file for file, text in texts.items() if "get_init_inputs" in text and "ModelNew" not in text]
     if not files:
-        raise BadInput(f"{path} holds no problem: no file with Model and get_inputs, and no {_DEFINITION}")
+        raise BadInput(f"{path} holds no problem: no file with Model and get_inputs, and no {DEFINITION}")
     return [kernelbench_problem(texts[file], dtype, file) for file in files]
 
 
 def kernelbench_problem(text: str, dtype: str | None, file: Path = Path("problem")) -> FoundProblem:
+    text = text.removeprefix("\ufeff")
     try:
         nodes = list(ast.walk(ast.parse(text, str(file))))
     except (SyntaxError, ValueError) as error:
@@ -60,6 +62,7 @@ def kernelbench_problem(text: str, dtype: str | None, file: Path = Path("problem
         [{"dtype": dtype or "float32"}],
         (file.stem,),
         (int(level[1]) if level else None, int(number[1])) if number else None,
+        origin=file,
     )
 
 

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import pickle
+import secrets
 import types
 import weakref
 import zlib
@@ -82,6 +83,28 @@ def further_draws(first: Draw, make_args: Callable[[int], Args] | None) -> list[
     `make_args` runs the benchmark's function under a seed, if that can give other inputs.
     """
     seed = zlib.crc32(f"{first.seed} again".encode())
+    apart, again, weights = _drawn_again(first, make_args, seed)
+    if again and weights:
+        again = replace(again, snapshot=_shrunk(again, weights, first), fallback=again)
+    return [*apart, again or _derived_draw(first, seed)]
+
+
+def unseen_draw(first: Draw, make_args: Callable[[int], Args], seed_torch: Callable[[int], None]) -> Draw:
+    """Values that nobody can foresee, for the storages of the first, which must be loaded.
+
+    It has the first's seed, which a call can see.
+    """
+    _, again, weights = _drawn_again(first, make_args, secrets.randbits(62))
+    seed_torch(secrets.randbits(62))
+    if again and weights:
+        again = replace(again, snapshot=_shrunk(again, weights, first), is_derived=True)
+    return replace(again, seed=first.seed) if again else _derived_draw(first, first.seed)
+
+
+def _drawn_again(
+    first: Draw, make_args: Callable[[int], Args] | None, seed: int
+) -> tuple[list[Draw], Draw | None, list[torch.Tensor]]:
+    """Any draw with other shapes, any with new values in the first's storages, and the weights that this keeps."""
     apart: list[Draw] = []
     for redrawn in _ATTEMPTS:
         if make_args is None or (redrawn is None and _holds_addresses(first.args)):
@@ -104,12 +127,11 @@ def further_draws(first: Draw, make_args: Callable[[int], Args] | None) -> list[
         del drawn
         if varied:
             weights = [one for one in _floats(first) if storages.address(one) not in varied and _is_weight(one)]
-            with_weights = replace(again, snapshot=_shrunk(again, weights, first), fallback=again) if weights else None
-            return [*apart, with_weights or again]
-    return [*apart, derived_draw(first, seed)]
+            return apart, again, weights
+    return apart, None, []
 
 
-def derived_draw(first: Draw, seed: int) -> Draw:
+def _derived_draw(first: Draw, seed: int) -> Draw:
     """The first, which must be loaded, with every float scaled by torch's generator as it is now."""
     return replace(
         first, snapshot=_shrunk(first, _floats(first), first), seed=seed, is_derived=True, may_break_rules=True

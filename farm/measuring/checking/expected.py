@@ -125,7 +125,7 @@ class _Exact:
         if tolerance and actual.dtype not in _EXACT and error <= tolerance:
             return error
         reason = (
-            "differs from the reference, and must be exact (if several answers are right, as at ties, see compare=)"
+            "differs from the reference, and must be exact (if several answers are right, a benchmark needs compare=)"
         )
         if actual.dtype == torch.bool and (storages.bits(actual) > 1).any():  # poison would pass for True
             reason = f"holds bytes that are neither True nor False ({UNWRITTEN})"
