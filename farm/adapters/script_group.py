@@ -13,6 +13,7 @@ from farm.adapters.timed_calls.messages import MADE_UP, Outcome, Timing
 from farm.adapters.timed_calls.timers import TimedCall, Timers
 from farm.measuring.benchmark_group import INTERPRETED
 from farm.measuring.devices import Device
+from farm.measuring.failures import classify
 from farm.measuring.flags import Flags
 from farm.measuring.protocol import Checked, Failure, Loaded, Rechecked, Round, Value
 
@@ -22,13 +23,18 @@ class LineTimers:
 
     def __init__(self, device: Device, is_scout: bool, location: Location) -> None:
         self.seen: list[Timing] | None = None
+        self.failure: Failure | None = None  # of a timed call, which the line may have caught
         self._timer = CallTimer(device, is_scout)
         self.decorators = Timers(self._handle, self._timer.outcome_of, location.timed_by).install(location.name)
 
     def _handle(self, call: TimedCall) -> Outcome:
         if self.seen is None:
             return self._timer.outcome_of(call)
-        self.seen.append(timing := call.measure(self._timer))
+        try:
+            self.seen.append(timing := call.measure(self._timer))
+        except Exception as error:
+            self.failure = classify(error, None)
+            raise
         return timing.outcome if timing.taken else MADE_UP
 
 
@@ -78,7 +84,7 @@ class ScriptGroup:
         self._flags.apply()
         self._device.seed(self._seed)
         self._device.step_aside()
-        self._timers.seen = []
+        self._timers.seen, self._timers.failure = [], None
         returned = self._function(**self._plot.arguments(self._params, name))
         self._device.synchronize()
         return returned
@@ -86,6 +92,8 @@ class ScriptGroup:
     def _round(self, returned: Any) -> Round:
         """It has samples if the function timed exactly one call. Those of several go with the value."""
         seen, value = self._timers.seen or [], Value(_values(returned), str(self._plot.settings.ylabel or ""))
+        if self._timers.failure and not seen:  # its value only stands for that
+            raise self._timers.failure
         if len(seen) == 1 and seen[0].taken:
             return replace(seen[0].taken, value=replace(value, with_launches_us=seen[0].with_launches_us))
         return Round("", "", value=replace(value, calls_us=[one.taken.samples_us for one in seen if one.taken]))

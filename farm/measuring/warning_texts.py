@@ -13,8 +13,12 @@ SLOWER_FROM_OUTSIDE = (
     "calls, with the host's; it may remember answers, act otherwise when it is timed, or be bound by launches"
 )
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
-NOISY = "it is noisy, so its median is not known to the precision asked; in a matrix, raise max_samples and max_time"
+NOISY = "it is noisy, so its median is not known to the precision asked; a matrix can raise max_samples and max_time"
 NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"
+WITH_BACKWARD = (
+    "the --timed-by function runs backward passes, so this is the time of the call and of one backward pass through "
+    "its output; to time something else, give that to do_bench"
+)
 CHANGES_INPUTS = (
     "it changes its inputs, so they were restored before each sample; if that is not meant, write to a new tensor"
 )

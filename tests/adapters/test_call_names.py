@@ -102,6 +102,20 @@ def test_a_name_outlasts_an_edit(names, old, new):
         ("for f in (min, max): do_bench(lambda: f(1, 2))", [("min", {}), ("max", {})]),
         ("old, new = set(), set()\nfor w in (old, new): do_bench(lambda: w.add(1))", [("old", {}), ("new", {})]),
         ("for i, n in enumerate([5]): a_ms = do_bench(lambda: n)", [("a", {"n": 5})]),
+        (
+            "ns = [4, 8]\nfor i in range(len(ns)):\n n = ns[i]\n a_ms = do_bench(lambda: n)",
+            [("a", {"ns": n}) for n in (4, 8)],
+        ),
+        (
+            "rows, ns = [1], [2]\nfor i in range(len(ns)): a_ms = do_bench(lambda: rows[i] + ns[i])",
+            [("a", {"rows": 1, "ns": 2})],
+        ),
+        (
+            "names = 'a', 'b'\nfor i, f in enumerate([lambda: 1, lambda: 2]): names[i], do_bench(f)",
+            [("a", {}), ("b", {})],
+        ),
+        ("from functools import partial\nfor f in [partial(abs, 3)]: do_bench(f)", [("abs", {"args": [3]})]),
+        ("class C: pass\nc = C(); c.n = 2\nfor one in [c][:]: a_ms = do_bench(lambda: one)", [("a", {"n": 2})]),
         ("for m, n in [(2, 2)]: a_ms = do_bench(lambda: m + n)", [("a", {"m": 2, "n": 2})]),
         ("a_ms = do_bench(int)\nrate = 1 / a_ms\nb_ms = do_bench(lambda: rate)", [("a", {}), ("b", {})]),
         ("a_ms = do_bench(int)\na_ms = do_bench(str)", [("a", {}), ("a", {"call": "str"})]),

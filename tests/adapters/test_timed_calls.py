@@ -198,6 +198,50 @@ def test_a_timing_function_of_its_own_gets_its_recorded_result_after_a_crash(sit
     assert (site.folder / "clocked").read_text().split() == ["1", "1048576", "2", "1048576", "3"]
 
 
+def test_a_timing_function_of_its_own_has_its_model_timed_as_it_runs_it(site, client):
+    text = """
+        import timeit, torch, torch.utils.benchmark
+
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                y = super().forward(x)
+                time.sleep(0.001 + 0.004 * (y.dtype == torch.bfloat16) + 0.008 * (not y.requires_grad))
+                y.register_hook(lambda _: time.sleep(0.016)) if y.requires_grad else None
+                return y
+
+        def clock(model, way):
+            assert isinstance(model, Model)
+            (model := model.eval())(x := torch.ones(2))
+            with torch.autocast("cpu", enabled=way == "cast"), torch.set_grad_enabled(way != "no_grad"):
+                y = model(x)
+            return y.sum().backward() if way == "backward" else None
+
+        for way in ("plain", "cast", "no_grad", "backward"):
+            clock(Model(2, 2), way)
+        torch.utils.benchmark.Timer(timer=timeit.default_timer, description="own clock").timeit(1)
+    """
+    site.write("own.py", script(text))
+    *rows, last = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
+    assert [min(4, row["min_us"] // 4000) for row in rows] == [0, 1, 2, 4]
+    assert ["backward" in " ".join(row["warnings"]) for row in rows] == [False, False, False, True]
+    assert (last["provider"], last["status"]) == ("own clock", "ok")
+
+
+def test_a_line_that_catches_the_error_of_its_only_timed_call_has_that_error(site, client):
+    text = """
+        @perf_report(Benchmark(["n"], [1], "way", ["alone", "with_another"], ["a", "b"], "plot", {}))
+        def line(n, way):
+            try:
+                return do_bench(lambda: 1 / 0)
+            except ZeroDivisionError:
+                return 0 if way == "alone" else do_bench(int)
+        line.run()
+    """
+    site.write("caught.py", script(text))
+    alone, with_another = client.submit("caught.py").table().to_pylist()
+    assert (alone["status"], with_another["status"]) == ("error", "ok") and "ZeroDivisionError" in alone["detail"]
+
+
 def test_a_script_goes_on_with_what_its_calls_leave_behind_and_with_nothing_else(site, client):
     text = """
         import random, weakref, numpy.random, torch

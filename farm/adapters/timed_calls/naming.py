@@ -28,7 +28,7 @@ _A_TIME = re.compile(r"(^|_)[mu]s$")
 # How a harness times, prints and saves, which says nothing of what is timed.
 _OF_THE_HARNESS = re.compile(
     r"(^|_)(warm_?ups?|reps?|repeats?|iters?|iterations?|runs|trials|quantiles|percentiles|verbose|quiet|debug|overwrite"
-    r"|save|print|show|plots?|path|dir|file(name)?|csv|json|device|seed|pid|time(stamp)?|date|metric|unit|cupti)(_|$)"
+    r"|save|print|show|plots?|path|dir|file(name)?|csv|json|device|seed|pid|uuid|run_id|time(stamp)?|date|metric|unit|cupti)(_|$)"
     r"|^_|^[xy]_(name|label)$|^return_mode$|" + _A_TIME.pattern
 )
 _OF_ANY_RESULT = re.compile(
@@ -48,12 +48,15 @@ class _Scope:
     is_in_script: bool
 
     def value_of(self, name: str) -> Any:
-        """Without running any of the user's code."""
+        """Without running any of the user's code. A list that a loop goes through by index gives the item in hand."""
         first, *attributes = name.split(".")
         value = self.values.get(first, _NO_VALUE)
         for attribute in attributes:
             value = _NO_VALUE if isinstance(value, ModuleType) else _fields(value, True).get(attribute, _NO_VALUE)
-        return value
+        at = self.values.get(self.place.indices.get(name, ""))
+        if type(at) is not int:
+            return value
+        return value[at] if isinstance(value, list | tuple) and at < len(value) else at
 
     @property
     def is_given_the_function(self) -> bool:
@@ -225,8 +228,12 @@ def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[
             own = getattr(value.func if isinstance(value, functools.partial) else value, "__name__", None)
             if is_loop and not label and own != "<lambda>":
                 yield name, str(own or type(value).__name__), name in scope.place.used[:1]
+            if is_loop and not label and isinstance(value, functools.partial):
+                yield from _flattened({"args": value.args, **value.keywords}, takes_dicts=True)
         elif is_loop and hasattr(type(value), "shape"):
             yield name, spelled(tuple(value.shape)), False
+        elif is_loop and not isinstance(value, dict) and not _fields(value, False):
+            yield from _flattened(dict(_fields(value, True)), takes_dicts=True)
         else:
             yield from _flattened(value, takes_dicts=is_loop or name.endswith(("kwargs", "config", "params", "case")))
 
@@ -240,7 +247,9 @@ def _listed_as(scope: _Scope, name: str) -> str | None:
 
 
 def _is_label(name: str) -> bool:
-    is_a_title = name in ("k", "key", "tag", "desc", "description", "title") or name.endswith(("name", "label"))
+    is_a_title = name in ("k", "key", "tag", "desc", "description", "title") or name.removesuffix("s").endswith(
+        ("name", "label")
+    )
     return is_a_title or bool(_PROVIDER.search(name))
 
 

@@ -27,6 +27,7 @@ class Place:
     listed: dict[str, list[str]] = field(
         default_factory=dict
     )  # for a loop's variable, those that it stands for in turn
+    indices: dict[str, str] = field(default_factory=dict)  # for a list that a loop goes through by index
     tested: list[str] = field(default_factory=list)  # by the conditions around the call
     used: list[str] = field(default_factory=list)  # by the timed code, directly or not
     inputs: dict[str, list[str]] = field(default_factory=dict)  # used to make other values; each with its own sources
@@ -72,10 +73,10 @@ class _Walk:
             if isinstance(child, ast.stmt) and isinstance(block, list) and child in block:
                 self._go_back(block[: block.index(child)], is_certain=True)
         if isinstance(node, ast.For) and child is not node.iter:
-            self._enter_loop(node.target, node.iter)
+            self._enter_loop(node, node.target, node.iter)
         elif isinstance(node, _COMPREHENSIONS) and not isinstance(child, ast.comprehension):
             for generator in reversed(node.generators):
-                self._enter_loop(generator.target, generator.iter)
+                self._enter_loop(node, generator.target, generator.iter)
         elif isinstance(node, ast.While):
             stored = {name for one in node.body for name in _stored(one)}
             place.loops.insert(0, [name for name in variables(node.test) if name in stored])
@@ -84,11 +85,17 @@ class _Walk:
         elif isinstance(node, (ast.Lambda, *_FUNCTIONS)):
             place.arguments[:0] = _arguments(node.args)
 
-    def _enter_loop(self, target: ast.expr, values: ast.expr) -> None:
-        # An index would change whenever a value is put in before it.
+    def _enter_loop(self, loop: ast.AST, target: ast.expr, values: ast.expr) -> None:
+        names = telling = list(_stored(target))
         is_counted = isinstance(values, ast.Call) and _spelled(values.func) == "enumerate"
-        names = list(_stored(target))
-        self._place.loops.insert(0, names[1:] if is_counted and isinstance(target, ast.Tuple) else names)
+        is_counted = is_counted and isinstance(target, ast.Tuple)
+        if names and (is_counted or ast.unparse(values).startswith("range(len(")):
+            # An index would change whenever a value is put in before it, so what it picks stands for it.
+            relevant = {*self._place.used, *variables(values)}
+            lists = [one for one in _indexed_by(names[0], loop) if one in relevant or one.endswith(("names", "labels"))]
+            self._place.indices |= dict.fromkeys(lists, names[0])
+            telling = [*lists, *names[1:]] if lists or is_counted else names
+        self._place.loops.insert(0, telling)
         self._place.swept.update(variables(values))
         if isinstance(target, ast.Name) and isinstance(values, ast.List | ast.Tuple):
             self._place.listed[target.id] = list(filter(None, map(_spelled, values.elts)))
@@ -119,6 +126,11 @@ class _Walk:
         self._place.used += names
         for name in names if are_inputs else ():
             self._place.inputs.setdefault(name, self._sources.setdefault(name, []))
+
+
+def _indexed_by(index: str, loop: ast.AST) -> list[str]:
+    found = (node for node in ast.walk(loop) if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load))
+    return list(dict.fromkeys(filter(None, (_spelled(node.value) for node in found if _spelled(node.slice) == index))))
 
 
 def variables(node: ast.AST) -> list[str]:

@@ -118,7 +118,7 @@ class Timers:
         initialise, extend = benchmark.Timer.__init__, benchmark.Compare.extend_results
 
         @functools.wraps(initialise)
-        def initialise_and_note(timer: Any, *args: Any, **kwargs: Any) -> None:
+        def initialise_and_note(timer: Any, /, *args: Any, **kwargs: Any) -> None:
             initialise(timer, *args, **kwargs)
             timer.farm_labels = torch_timer.task_of(timer)  # a harness may go on to give all its rivals one name
 
@@ -173,13 +173,18 @@ class Timers:
                 raise BadInput(f"--timed-by: the first argument of {original.__name__} is not a function to time")
             returned = _NOTHING
 
-            def run(stand_in: Callable[..., Any]) -> Any:
-                return original(stand_in, *args[1:], **kwargs) if args else original(**kwargs | {first: stand_in})
+            def run(given: Callable[..., Any]) -> Any:
+                return original(given, *args[1:], **kwargs) if args else original(**kwargs | {first: given})
 
             def measure(timer: "CallTimer") -> Timing:
+                from farm.adapters.timed_calls import stand_in  # describing does without torch
+
                 nonlocal returned
-                returned, timing = _run_and_time(timer, run, function)
-                return timing
+                try:
+                    returned, timing = stand_in.run_and_time(timer, run, function)
+                except stand_in.Interpreted as stopped:
+                    return stopped.timing
+                return replace(timing, returned=_packed(returned))
 
             outcome = self._outcome(TimedCall(frame, "gpu", "cold", measure))
             if outcome is MADE_UP or not outcome.samples_us:
@@ -220,32 +225,6 @@ class Timers:
         # A backward pass runs on a thread of its own, which Python did not start, while the timed call waits for it.
         is_in_backward = self._is_handling and threading.current_thread().name.startswith("Dummy")
         return os.getpid() == self._pid and not is_in_backward
-
-
-class _Interpreted(BaseException):
-    def __init__(self, timing: Timing) -> None:
-        self.timing = timing
-
-
-def _run_and_time(timer: "CallTimer", run: Callable[[Any], Any], function: Callable[..., Any]) -> tuple[Any, Timing]:
-    """farm times the function with the arguments that it got first."""
-    bound: list[Callable[[], object]] = []
-
-    @functools.wraps(function, updated=())
-    def noting(*args: Any, **kwargs: Any) -> Any:
-        if not bound:
-            bound.append(functools.partial(function, *args, **kwargs))
-            if timer.may_not_time and (first := timer.call_once(bound[0])).failure:
-                raise _Interpreted(first)  # a thousand more calls would take hours
-        return function(*args, **kwargs)
-
-    try:
-        returned = run(noting)
-    except _Interpreted as stopped:
-        return _NOTHING, stopped.timing
-    if not bound:
-        raise BadInput("--timed-by: the function never called its first argument")
-    return returned, replace(timer.time_function(bound[0], "cold", None, True), returned=_packed(returned))
 
 
 def _summary(outcome: Outcome, quantiles: Sequence[float] | None, return_mode: str, no_time: float) -> Any:

@@ -66,7 +66,7 @@ class Call:
         if not self.has_backward:
             return self.outcome()
         if self.nodes is not None:
-            self.nodes |= _node_names(trees.tensors(self._output))
+            self.nodes |= {node.name() for node in trees.graph_nodes(trees.tensors(self._output))}
         output, inputs = self._find_upstream(upstream_for or draw.upstream_gradient)
         with around or nullcontext():
             self._backward()
@@ -189,15 +189,6 @@ class Call:
             raise Failure("error", "its output has no gradient; make it a torch.autograd.Function, or leave out bwd")
         self.arguments.protect(self._upstream.values())
         return trees.copies((finished, self.inputs_at(self._changed_inputs)))
-
-
-def _node_names(outputs: list[torch.Tensor]) -> set[str]:
-    waiting, seen = [one.grad_fn for one in outputs], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [before for before, _ in node.next_functions]
-    return {node.name() for node in seen}
 
 
 def _differentiate(seeds: list[tuple[torch.Tensor, torch.Tensor]], wanted: dict[str, torch.Tensor]) -> Gradients:

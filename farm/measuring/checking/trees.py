@@ -86,6 +86,16 @@ def differentiable(tree: Any) -> dict[str, torch.Tensor]:
     return {place: item for place, item, _ in walk(tree) if isinstance(item, torch.Tensor) and item.requires_grad}
 
 
+def graph_nodes(outputs: list[torch.Tensor]) -> set[Any]:
+    """Those that a backward pass from them would go through."""
+    waiting, seen = [one.grad_fn for one in outputs], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [before for before, _ in node.next_functions]
+    return seen
+
+
 def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any, isolate: bool = False) -> Any:
     """A tensor that stands twice is mapped once. Whatever holds no changed tensor stays the object that it is.
 

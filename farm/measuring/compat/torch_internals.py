@@ -42,6 +42,23 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+@contextmanager
+def noticing_backward(notice: Callable[[], None]) -> Iterator[None]:
+    """`backward` and `grad` both start the engine by this name."""
+    autograd: Any = torch.autograd
+    run = autograd._engine_run_backward
+
+    def noticed(*args: Any, **kwargs: Any) -> Any:
+        notice()
+        return run(*args, **kwargs)
+
+    autograd._engine_run_backward = noticed
+    try:
+        yield
+    finally:
+        autograd._engine_run_backward = run
+
+
 def fp8_product(left: torch.Tensor, right: torch.Tensor) -> Callable[[], torch.Tensor]:
     one = torch.ones((), dtype=torch.float32, device=left.device)
     return lambda: torch._scaled_mm(left, right, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)

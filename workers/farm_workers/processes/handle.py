@@ -236,7 +236,7 @@ class MeasuringProcess:
             select.select([self._output], [], [], 0.2)
             time.sleep(0.02)
         self.end()
-        return Failure("timeout", f"it ran past the matrix's timeout\n{self.take_output()}".strip(), fatal=True)
+        return Failure("timeout", f"it ran past its timeout\n{self.take_output()}".strip(), fatal=True)
 
     def _close(self) -> None:
         self._channel.close()
