@@ -86,7 +86,7 @@ def _seconds(context: click.Context, _: click.Parameter, age: str | None) -> flo
 def rm(run_ids: tuple[str, ...], older_than: float | None, force: bool, url: str | None) -> None:
     """Remove runs and their results from the server."""
     if bool(run_ids) == (older_than is not None):
-        raise BadInput("name the runs to remove, or give --older-than, but not both")
+        raise BadInput("name the runs to remove, or give --older-than" + ", but not both" * bool(run_ids))
     with options.open_client(url) as client:
         if older_than is not None:
             return notify(f"Removed {counted(client.remove_older_than(older_than, force=force), 'run')}.")

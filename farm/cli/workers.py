@@ -36,13 +36,17 @@ def start(gpus: str | None, cpus: int | None, foreground: bool, exit_when_idle: 
 @options.url
 def list_workers(as_json: bool, url: str | None) -> None:
     """List the live workers of every host."""
+    from farm.launcher import local_supervisors
     from farm.render.screen import Screen
     from farm.render.table import Table
+    from farm.server import managed
 
     with options.open_client(url) as client:
         live = client.workers()
     if as_json:
         return click.echo(json.dumps(live, indent=2))
+    if not live and any(one.managed for one in local_supervisors()) and not (url or managed.is_running()):
+        return notify("The server is not running, and this host's workers wait for it. `farm server start` starts it.")
     if not live:
         return notify("No worker is running. Start one with `farm workers start`.")
     rows = [(w["name"], w["pid"], w["gpu_name"] or "cpu", w["state"], w["note"] or w["run"] or "") for w in live]

@@ -9,6 +9,7 @@ from farm.client.server_connection import ServerConnection
 from farm.host.gpus import Gpu
 from farm.launcher import Slot, Supervisor
 from farm.ledger.roster import live_workers
+from farm.server import managed
 
 
 class LocalWorkers:
@@ -27,7 +28,7 @@ class LocalWorkers:
         """Returns their names at once."""
         ledger = self._server.ledger
         if slots := launcher.claim_slots(gpus, cpus):
-            config = launcher.SupervisorConfig(slots, self._server.url is None, parent=os.getpid())
+            config = launcher.SupervisorConfig(slots, managed.runs_here(self._server.url), parent=os.getpid())
             self._server.on_close.callback(self.stop)
             self._started.append((launcher.start_supervisor(ledger, config), slots))
             self._unready.append(self._started[-1])
@@ -54,7 +55,7 @@ def start_lasting_workers(
 ) -> list[str]:
     """Returns their names once they are ready. In the `foreground`, this process becomes their supervisor instead."""
     slots = launcher.claim_slots(*choose_devices(gpus, cpus, server.notify))
-    config = launcher.SupervisorConfig(slots, server.url is None, idle_exit_s, foreground=foreground)
+    config = launcher.SupervisorConfig(slots, managed.runs_here(server.url), idle_exit_s, foreground=foreground)
     live_workers(server.ledger)  # a wrong URL is reported here, not in a log
     if foreground:
         launcher.become_supervisor(server.ledger, config)

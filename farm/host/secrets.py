@@ -60,7 +60,7 @@ def environment_for_unread_code() -> dict[str, str]:
 
 def matrix_without_secrets(text: str) -> str:
     """A variant's `env` keeps its names, and only those values that are plain switches."""
-    text = _COMMENT.sub(lambda comment: _ASSIGNMENT.sub(_hidden_if_secret, _without_logins(comment[0])), text)
+    text = _COMMENT.sub(lambda comment: line_without_secrets(comment[0]), text)
     try:
         given = tomllib.loads(text) if any(key in text for key in ("env", "requirements", "build")) else {}
     except tomllib.TOMLDecodeError:  # several matrices in one, which cannot have variants or a setup
@@ -81,6 +81,11 @@ def matrix_without_secrets(text: str) -> str:
             if hidden != listed:
                 table[key] = hidden if isinstance(table[key], list) else hidden[0]
     return _without_logins(document.as_string())
+
+
+def line_without_secrets(line: str) -> str:
+    """Of a matrix, where it cannot be read as TOML."""
+    return _ASSIGNMENT.sub(_hidden_if_secret, _without_logins(line))
 
 
 def _hidden_if_secret(assignment: re.Match[str]) -> str:

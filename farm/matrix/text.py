@@ -11,6 +11,7 @@ from typing import Any
 
 from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
+from farm.host.secrets import line_without_secrets
 from farm.sources.builtins import builtin_matrices, family_matrices
 
 MAX_MATRIX_BYTES = 8 * 2**20
@@ -148,4 +149,4 @@ def _syntax_hint(text: str, message: str) -> str:
         advice = "Text needs quotes."
     else:
         advice = ""
-    return f"\n  {line[:200]}\n{advice}".rstrip()
+    return f"\n  {line_without_secrets(line)[:200]}\n{advice}".rstrip()

@@ -14,6 +14,7 @@ from filelock import FileLock
 from farm.errors import Unavailable
 from farm.host.daemons import reap_daemons, start_daemon
 from farm.host.home import folder, home
+from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm.server.program import find_all, find_or_install
 from farm.server.repair import repair_logs
@@ -45,6 +46,17 @@ def is_running() -> bool:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
+    return False
+
+
+def runs_here(url: str | None) -> bool:
+    """Whether this is the managed server, on this host. Another host may share FARM_HOME."""
+    if url is None:
+        return True
+    if not has_data() or Address.parse(url).options.get("password") != password():
+        return False
+    with suppress(OSError, ValueError, psutil.Error):
+        return folder("server").samefile(psutil.Process(int(server_file("redis.pid").read_text())).cwd())
     return False
 
 

@@ -3,8 +3,10 @@
 import pyarrow.parquet as pq
 import pytest
 
+from farm.errors import BadInput
 from farm.host import secrets
 from farm.host.secrets import environment_for_users_code, matrix_without_secrets, text_without_secrets
+from farm.matrix.text import read_toml
 
 TOKEN = "hf_0123456789abcdef"
 
@@ -50,17 +52,19 @@ def test_no_secret_reaches_a_file_a_report_a_log_or_a_repro(site):
         import os, farm
         @farm.benchmark
         def leaky():
-            raise RuntimeError([os.environ.get(name) for name in ("HF_TOKEN", "FARM_URL", "FARM_PASSWORD")])
+            raise RuntimeError([os.environ.get(name) for name in ("MY_TOKEN", "HF_TOKEN", "FARM_URL", "FARM_PASSWORD")])
         leaky.provider("any")(print)
     """,
     )
     variant = f'[[variant]]\nname = "a"\nenv = {{ HF_TOKEN = "{TOKEN}" }}'
     site.write("matrix.toml", f'[[bench]]\nbenchmark = "leaky.py:leaky"\n{variant}')
     site.env["FARM_PASSWORD"] = "the-farms-password"
-    site.farm("run", "matrix.toml", "--cpus", "1", "-o", "out.parquet", expect=1)
+    site.farm("workers", "start", "--cpus", "1", env={"MY_TOKEN": "only-on-the-worker"})
+    site.farm("run", "matrix.toml", "-o", "out.parquet", expect=1)
+    assert "['***', '***', None, None]" in site.farm("top", "--once", env={"COLUMNS": "300"}).stdout
     site.farm("report", "out.parquet")
     (row,) = site.rows("out.parquet")
-    assert "['***', None, None]" in row["detail"]
+    assert "['***', '***', None, None]" in row["detail"]
     again = site.spawn(
         "repro", "out.parquet", row["case_id"], env={"FARM_URL": "redis://:secret@nowhere"}
     ).communicate()
@@ -68,3 +72,10 @@ def test_no_secret_reaches_a_file_a_report_a_log_or_a_repro(site):
     texts = [str(pq.read_schema(site.folder / "out.parquet").metadata), (site.folder / "report.html").read_text()]
     texts += [log.read_text() for log in (site.home / "logs").iterdir()]
     assert not [text for text in texts if TOKEN in text or "the-farms-password" in text]
+
+
+def test_a_syntax_error_does_not_repeat_a_secret(tmp_path):
+    (file := tmp_path / "m.toml").write_text(f'env = {{ HF_TOKEN = "{TOKEN}" URL = "http://me:{TOKEN}@host/x" }}')
+    with pytest.raises(BadInput, match="not valid TOML") as refused:
+        read_toml(file)
+    assert str(refused.value).count("***") == 2 and TOKEN not in str(refused.value)

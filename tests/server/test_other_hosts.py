@@ -2,6 +2,7 @@
 
 import subprocess
 
+import psutil
 import pytest
 import redis
 
@@ -18,6 +19,16 @@ def nosy():
     raise RuntimeError(str(os.environ)[-2500:] + os.environ.get("FARM_URL", ""))
 nosy.provider("any")(print)
 """
+
+
+def test_workers_that_join_their_own_hosts_server_by_its_url_restart_it(site):
+    url = site.farm("server", "start", "--bind", f"127.0.0.1:{free_port()}").stdout.split()[0].removeprefix("FARM_URL=")
+    site.farm("workers", "start", "--cpus", "1", env={"FARM_URL": url})
+    before = (pid_file := site.home / "server" / "redis.pid").read_text()
+    psutil.Process(int(before)).kill()
+    until(lambda: pid_file.read_text() not in ("", before))
+    site.call("server", "stop")
+    assert "workers wait for it" in site.call("workers", "list").stderr
 
 
 def test_the_printed_line_joins_a_worker_and_the_password_shows_nowhere(site, redis_program):

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -47,7 +47,15 @@ class Measured:
     attempt: Attempt
     result: Result
     environment: Environment
-    choices: dict[str, str] = field(default_factory=dict)  # of its autotuners, if it is to be profiled
+    choices: dict[str, str]  # of its autotuners, if it is to be profiled
+
+
+def _measured(
+    suite: Suite, attempt: Attempt, result: Result, environment: Environment, choices: dict[str, str]
+) -> Measured:
+    """Only the worker knows its own secrets, and every user of the farm can read the ledger."""
+    detail = result.detail and text_without_secrets(result.detail, suite.variant(attempt.case.variant).env)
+    return Measured(attempt, replace(result, detail=detail), environment, choices)
 
 
 class Measurer:
@@ -87,7 +95,7 @@ class Measurer:
                         executor = executors[event.attempt.case.variant]
                         environment = self._fingerprinted(self.environment(executor), executor, suite)
                         choices = executor.choices(suite.measure.timeout) if suite.measure.counters else {}
-                        yield Measured(event.attempt, event.result, environment, choices)
+                        yield _measured(suite, event.attempt, event.result, environment, choices)
                     else:
                         yield event
             for executor in executors.values():
@@ -100,7 +108,7 @@ class Measurer:
             log.exception("cannot measure %s %s", suite.benchmark, group.params)
             self._pool.end_all()
             failure = Failure("error", f"the worker could not run it: {type(error).__name__}: {error}")
-            yield from (Measured(one, one.failed(failure, None), self.environment()) for one in waiting)
+            yield from (_measured(suite, one, one.failed(failure, None), self.environment(), {}) for one in waiting)
 
     @property
     def card(self) -> CardMonitor | None:
