@@ -17,7 +17,9 @@ def timers_of(claims_us, outside_us):
         ([48, 48], [*[300] * 9, 352, 305, 171], ["gpu", "gpu"]),
         ([48, 48, 48], [*[300] * 12, 469, 92, 289], ["wall", "gpu", "gpu"]),
         ([500, 500], [5000] * 15, ["wall", "wall"]),
-        ([5000, 500, 5000, 500], [5000] * 12, ["gpu", "wall", "wall", "wall"]),
+        ([2710, 2700], [3445, *[3600] * 7, 3400], ["gpu", "gpu"]),
+        ([2710, 2700, 2700], [3445, *[3600] * 13, 3363], ["gpu", "wall", "gpu"]),
+        ([5000, 500, 5000, 500, 5000], [5000] * 24, ["gpu", "wall", "gpu", "wall", "wall"]),
     ],
 )
 def test_a_claim_stands_once_any_call_from_outside_bears_it_out(claims_us, outside_us, timers):

@@ -13,7 +13,9 @@ _CALLS, _FURTHER_CALLS = 3, 6
 # How much longer than its claim a call on new values may take, as a share and in µs. Its launches count then, and on a
 # CPU its threads wake to cold caches.
 _MARGINS = {"cuda": (1.2, 200), "cpu": (1.5, 1000)}
-_SHORT_US = 3000  # after a pause, launches take the host several times as long
+# After a pause, launches may take the host a millisecond more. Only a longer call's margin covers that.
+_SHORT_US = 10_000
+_MOST_REVERSALS = 2  # from believed to doubted; each change of mind starts its samples anew
 
 
 class Audit:
@@ -22,7 +24,8 @@ class Audit:
     def __init__(self, device_type: str) -> None:
         self._share, self._spare_us = _MARGINS[device_type]
         self._quickest_us: float | None = None
-        self._was_believed = self._is_doubted_for_good = False
+        self._was_believed: bool | None = None  # in the last round
+        self._reversals = 0
 
     def verified(self, claimed: Round, count: int, time_from_outside: TimeFromOutside) -> Round:
         """The claimed round, or one of calls that were timed from outside."""
@@ -30,14 +33,16 @@ class Audit:
         is_short = allowed_us < _SHORT_US
         if self._quickest_us is None:
             self._quickest_us = min(time_from_outside(_CALLS, is_short), default=0)
-            if self._quickest_us > allowed_us:
-                self._quickest_us = min([self._quickest_us, *time_from_outside(_FURTHER_CALLS, is_short)])
+        if self._quickest_us > allowed_us and self._was_believed is not False:
+            self._quickest_us = min([self._quickest_us, *time_from_outside(_FURTHER_CALLS, is_short)])
         samples: list[float] = []
-        if self._quickest_us > allowed_us or self._is_doubted_for_good:
+        is_for_good = self._reversals >= _MOST_REVERSALS
+        if self._quickest_us > allowed_us or is_for_good:
             samples = time_from_outside(min(count, _CALLS), is_short) or [self._quickest_us]
             self._quickest_us = min(self._quickest_us, *samples)
-        if self._quickest_us <= allowed_us and not self._is_doubted_for_good:
+        if self._quickest_us <= allowed_us and not is_for_good:
             self._was_believed = True
             return claimed
-        self._is_doubted_for_good = self._was_believed  # each change of mind starts its samples anew
+        self._reversals += bool(self._was_believed)
+        self._was_believed = False
         return Round("wall", "warm", samples, samples, claimed.kernels, [warning_texts.SLOWER_FROM_OUTSIDE])
