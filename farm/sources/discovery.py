@@ -184,7 +184,7 @@ def nodes_of(file: Path) -> list[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two are for deep nesting
         return []  # importing the file reports this, if it matters
 
 

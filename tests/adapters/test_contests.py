@@ -11,7 +11,7 @@ import farm
 from farm.adapters.candidates import confinement, manifest
 from farm.client.profiling import plan_profile
 from farm.errors import BadInput
-from farm.matrix.contests.candidates import from_texts
+from farm.matrix.contests.candidates import from_paths, from_texts
 from farm.matrix.contests.pairing import paired
 from farm.matrix.contests.problems import find_problems
 from farm.sources.bundle import contents_of
@@ -372,6 +372,14 @@ def test_a_folder_loses_no_candidate_and_each_brings_what_it_imports(running_sit
     assert "not a solution" in rows.pop("solution_cut")["detail"]
     names = ["torch", "_first", "gpt/same", "linked", "other/same"]
     assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(names, "ok")
+
+
+@pytest.mark.parametrize(
+    "text", ["-" * 10**5 + "1", "1" + "+1" * 10**5, "import " + "a" * 300], ids=lambda one: one[:6]
+)
+def test_a_candidate_that_repeats_itself_without_end_is_still_read(tmp_path, text):
+    (tmp_path / "endless.py").write_text(text)
+    assert [one.name for one in from_paths([tmp_path])] == ["endless"]
 
 
 def test_a_candidate_is_never_judged_by_another_levels_problem(tmp_path):

@@ -91,7 +91,7 @@ def _needed_by(file: Path, top: Path) -> list[Path]:
         for part in filter(None, module.split(".")):
             place /= part
             needed += [place.with_name(f"{part}.py"), place / "__init__.py"]
-    return [one for one in needed if one.is_file() and one.is_relative_to(top)]
+    return [one for one in needed if one.is_relative_to(top) and os.path.isfile(one)]  # noqa: PTH113, a name may be too long
 
 
 def _python(name: str, files: dict[str, bytes], origin: Path | None = None) -> FoundCandidate:
