@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+import farm
 from farm.measuring.compat.interpreter_hooks import quicken_interpreter
 
 HAS_GPU = torch.cuda.is_available()
@@ -73,3 +74,12 @@ def running_site(module_site):
     """With one CPU worker."""
     module_site.farm("workers", "start", "--cpus", "1")
     return module_site
+
+
+@pytest.fixture
+def client(running_site, monkeypatch):
+    monkeypatch.setenv("FARM_HOME", str(running_site.home))
+    monkeypatch.delenv("FARM_URL", raising=False)
+    monkeypatch.chdir(running_site.folder)
+    with farm.Client() as client:
+        yield client

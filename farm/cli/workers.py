@@ -45,7 +45,7 @@ def list_workers(as_json: bool, url: str | None) -> None:
         live = client.workers()
     if as_json:
         return click.echo(json.dumps(live, indent=2))
-    if not live and any(one.managed for one in local_supervisors()) and not (url or managed.is_running()):
+    if not (live or url or managed.is_running()) and any(one.managed for one in local_supervisors()):
         return notify("The server is not running, and this host's workers wait for it. `farm server start` starts it.")
     if not live:
         return notify("No worker is running. Start one with `farm workers start`.")

@@ -232,10 +232,10 @@ def _bound_together(scope: _Scope, names: list[str], is_loop: bool) -> Iterator[
                 yield from _flattened({"args": value.args, **value.keywords}, takes_dicts=True)
         elif is_loop and hasattr(type(value), "shape"):
             yield name, spelled(tuple(value.shape)), False
-        elif is_loop and not isinstance(value, dict) and not _fields(value, False):
-            yield from _flattened(dict(_fields(value, True)), takes_dicts=True)
+        elif is_loop:
+            yield from _flattened(value if isinstance(value, dict) else dict(_fields(value, True)), takes_dicts=True)
         else:
-            yield from _flattened(value, takes_dicts=is_loop or name.endswith(("kwargs", "config", "params", "case")))
+            yield from _flattened(value, takes_dicts=name.endswith(("kwargs", "config", "params", "case")))
 
 
 def _listed_as(scope: _Scope, name: str) -> str | None:
@@ -247,10 +247,8 @@ def _listed_as(scope: _Scope, name: str) -> str | None:
 
 
 def _is_label(name: str) -> bool:
-    is_a_title = name in ("k", "key", "tag", "desc", "description", "title") or name.removesuffix("s").endswith(
-        ("name", "label")
-    )
-    return is_a_title or bool(_PROVIDER.search(name))
+    is_a_title = name in ("k", "key", "tag", "desc", "description", "title")
+    return is_a_title or name.endswith(("name", "names", "label", "labels")) or bool(_PROVIDER.search(name))
 
 
 def _flattened(value: Any, takes_dicts: bool, depth: int = 2) -> Iterator[tuple[str, Any, bool]]:
