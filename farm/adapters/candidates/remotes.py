@@ -1,6 +1,5 @@
 """The sandboxes of one group. They share the card with the measuring process, and so its memory."""
 
-import math
 import time
 from collections.abc import Sequence
 
@@ -19,16 +18,20 @@ class Remotes:
         self._waiting = list(expected)
         self._by_name: dict[str | None, RemoteFunction | Failure | Skip] = {}
         self._in_hand: set[str | None] = set()
-        self._is_tight = self._spare_bytes() < 16 * _IDLE_BYTES
+        self._is_on_gpu = self._device.torch_device.type == "cuda"
+        self._is_tight = self._is_on_gpu and self._spare_bytes() < 16 * _IDLE_BYTES
 
     def __len__(self) -> int:
         return sum(isinstance(one, RemoteFunction) for one in self._by_name.values())
 
     def get(self, name: str | None) -> RemoteFunction:
-        """Starting CUDA takes a while and disturbs the card, so as many as fit start together, with nothing timed."""
+        """Starting CUDA takes a while and disturbs the card, so as many as fit start together, with nothing timed.
+
+        On a CPU each starts in its turn, or the host's workers would all want its cores at once.
+        """
         if name not in self._by_name:
             self._free_own_memory()
-            more = int(min(max(self._spare_bytes() / _IDLE_BYTES, 0), len(self._waiting)))
+            more = max(self._spare_bytes() // _IDLE_BYTES, 0) if self._is_on_gpu else 0
             names = dict.fromkeys([name, *self._waiting[:more]])
             self._waiting = [one for one in self._waiting if one not in names]
             started = {one: RemoteFunction(self._setting, one) for one in names}
@@ -65,9 +68,8 @@ class Remotes:
             self._device.release_memory(keep_some=False)
             self._device.wait_for_scrubbing()
 
-    def _spare_bytes(self) -> float:
-        free = self._device.free_bytes()
-        return math.inf if free is None else free - _ROOM_FOR_CALLS * self._setting.shared.size
+    def _spare_bytes(self) -> int:
+        return (self._device.free_bytes() or 0) - _ROOM_FOR_CALLS * self._setting.shared.size
 
 
 def _opened(remote: RemoteFunction) -> RemoteFunction | Failure | Skip:
