@@ -95,8 +95,6 @@ class Cupti:
 class Gpu:
     """Stands in for StreamControl too, but around a real ActivityRecorder."""
 
-    flush_s = 0.0
-
     def __init__(self, monkeypatch):
         self.cupti = Cupti()
         self.hold_ended = iter(())  # for each call in turn, whether it outlasts the hold. After these, none does
@@ -120,7 +118,14 @@ class Gpu:
         monkeypatch.setattr(torch_internals, "synchronize", _ignore)
         monkeypatch.setattr(torch_internals, "refusing_to_synchronize", nullcontext)
         monkeypatch.setattr(torch_internals, "segments_of", lambda pool: [GRAPH_MEMORY])
-        self.settle = self.hold = self.open = self.close = _ignore
+        self.settle = self.open = self.close = _ignore
+        self.holds = []  # the limit of each, and "released" after it
+
+    def hold(self, limit_s, cache):
+        self.holds.append(limit_s)
+
+    def release(self):
+        self.holds.append("released")
 
     def is_card_busy(self):
         return False

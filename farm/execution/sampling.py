@@ -2,7 +2,7 @@
 
 from farm.execution.attempt import Attempt
 from farm.records import Measure
-from farm.statistics import TICK_US, is_median_within, quantile
+from farm.statistics import TICK_US, is_median_within, quantile, samples_lacking
 
 ROUND_S = 0.05  # short, so that rivals see the same heat and clock
 
@@ -21,7 +21,9 @@ def next_round(attempt: Attempt, measure: Measure) -> int:
     elif _is_precise(attempt, measure):
         wanted = _COMPANY_ROUND
     else:
-        wanted = min(max(int(_LATER_ROUND_US / max(attempt.samples_us[-1], TICK_US)), _FIRST_ROUND // 2), _LATER_ROUND)
+        samples = attempt.samples_us
+        lacking = max(samples_lacking(samples, measure.precision), measure.min_samples - len(samples), _FIRST_ROUND)
+        wanted = min(max(int(_LATER_ROUND_US / max(samples[-1], TICK_US)), _FIRST_ROUND // 2), lacking, _LATER_ROUND)
     return min(wanted, measure.max_samples - len(attempt.samples_us))
 
 

@@ -143,6 +143,19 @@ def test_no_change_to_what_a_call_reads_is_missed(running_site, client):
     assert measured(run(client, {"bench": tables}, "after.parquet", "before.parquet")) == {*edits, *always, "linked"}
 
 
+def test_the_first_of_hundreds_of_imports_counts_too(running_site, client):
+    site, modules = running_site, [f"many_{number}" for number in range(450)]
+    for module in modules:
+        site.write(f"outside/{module}.py", "A = 1")
+    matrix = matrix_of(site, "many", {"many": "pass"})
+    with Path("many/many.py").open("a") as file:
+        file.write(f"{LIVE}list(map(importlib.import_module, {modules}))")
+    run(client, matrix, "many.parquet")
+    assert not measured(run(client, matrix, "out.parquet", "many.parquet"))
+    site.write("outside/many_0.py", "A = 22")
+    assert measured(run(client, matrix, "out.parquet", "many.parquet"))
+
+
 def test_a_process_that_serves_several_runs_follows_its_modules(running_site, client):
     matrix = matrix_of(running_site, "kept", {"kept": LIVE + "import kept_module"})
     for number, text in enumerate(["A = 1", "A = 22"]):

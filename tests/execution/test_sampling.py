@@ -37,7 +37,8 @@ def sample_alone(generator, time_us, spread, measure):
         (100, 0.2, Measure(), 40),
         (100, 0.2, Measure(max_samples=33), 33),
         (100, 0.02, Measure(precision=0.2), 12),
-        (100, 0, Measure(min_samples=15), 40),
+        (100, 0, Measure(min_samples=15), 20),
+        (100, 0, Measure(min_samples=35), 35),
         (100, 0, Measure(min_samples=1, max_samples=1), 1),
         (1e6, 0.2, Measure(), 3),
         (1e6, 0.2, Measure(min_samples=10), 10),
@@ -55,7 +56,14 @@ def test_sampling_goes_on_if_the_last_round_contradicts_the_first(last_round, is
     for samples in ([116] * 10, last_round):
         attempt.add_round(Round("gpu", "cold", samples))
     assert sampling.is_settled(attempt, Measure()) == is_settled
-    assert sampling.next_round(attempt, Measure()) == (2 if is_settled else 28)
+    assert sampling.next_round(attempt, Measure()) == (2 if is_settled else 10)
+
+
+@pytest.mark.parametrize(("half_width", "count"), [(0.55, 10), (1, 18), (3, 30)])
+def test_the_second_round_is_as_long_as_the_first_shows_to_be_needed(half_width, count):
+    attempt = Attempt(0, Case("one", "fwd"))
+    attempt.add_round(Round("gpu", "cold", [100 - half_width] * 4 + [100] * 2 + [100 + half_width] * 4))
+    assert sampling.next_round(attempt, Measure()) == pytest.approx(count, abs=1)
 
 
 def test_a_median_called_precise_nearly_always_is():

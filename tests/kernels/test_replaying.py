@@ -2,6 +2,8 @@
 
 import functools
 import gc
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -14,6 +16,7 @@ from farm_kernels.einsum import einsum
 from farm_kernels.launching import INTERPRETED
 from farm_kernels.layernorm import layer_norm
 from farm_kernels.replaying import bytes_between, cache, forget_replays, is_aligned, replayed, triton_internals
+from farm_kernels.replaying.torch_internals import assume_constant_result
 from farm_kernels.swiglu import swiglu
 from kernel_checks import DEVICE, randn
 from launch_cases import misaligned, strided, with_gradients
@@ -220,3 +223,12 @@ def test_the_driver_gets_the_same_launches_from_a_replay():
     findings = printed_by("compare_launches.py", "layer_norm", "product")
     assert len(findings) == 4
     assert all(one["kernels"] and one["are_equal"] for one in findings.values())
+
+
+def test_importing_the_kernels_does_not_import_dynamo():
+    code = "import sys, farm_kernels.layernorm, farm_kernels.patching.swapping; print('torch._dynamo' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_constant_function_is_marked_as_torch_marks_it():
+    assert vars(assume_constant_result(lambda: 1)) == vars(torch.compiler.assume_constant_result(lambda: 1))

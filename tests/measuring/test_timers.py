@@ -3,11 +3,15 @@
 import itertools
 import math
 import statistics
+import subprocess
+import time
 
 import pytest
 import torch
+import triton
 
 from farm.measuring import warning_texts as said
+from farm.measuring.cuda import hold
 from farm.measuring.protocol import Failure
 from farm.measuring.timing.graphs import GraphTimer
 from farm.measuring.timing.timers import HeldTimer
@@ -128,9 +132,26 @@ def test_a_call_that_the_hold_did_not_cover_is_dropped(gpu):
 def test_a_call_that_always_waits_for_the_gpu_is_timed_anyway_and_says_so(gpu):
     gpu.cupti.recordings = [ONE_KERNEL + recordings_of("spins by gpu")[0]]  # ten calls, in two buffers
     gpu.hold_ended = itertools.repeat(True)
-    taken = take(HeldTimer(gpu, "cold"), count=4)
+    taken = take(HeldTimer(gpu, "cold"), count=5)
     assert (taken.timer, taken.waits_for_gpu) == ("gpu", True)
-    assert taken.samples_us == [103.521, 103.552, 103.649, 103.456]  # after six tries at a longer hold
+    assert taken.samples_us[1:] == [103.521, 103.552, 103.649, 103.456]  # after five tries at a longer hold
+    assert [one != "released" for one in gpu.holds] == [True, False] * 6 + [False] * 4
+
+
+def test_a_hold_is_released_after_its_call_and_its_limit_grows_to_suit_the_call(gpu):
+    gpu.cupti.recordings, call = [ONE_KERNEL], Call()
+    call.run = lambda: (gpu.holds.append("call"), time.sleep(0.005))
+    HeldTimer(gpu, "cold").take(call, SAMPLES, math.inf)
+    _warm_up, *steps = gpu.holds
+    assert (steps[1::3], steps[2::3]) == (["call"] * SAMPLES, ["released"] * SAMPLES)
+    assert steps[0] < 0.005 < steps[-3] / 3
+
+
+@pytest.mark.parametrize("card", ["sm_75", "sm_90", "sm_120"])
+def test_the_hold_is_valid_ptx(tmp_path, card):
+    (source := tmp_path / "hold.ptx").write_bytes(hold.PTX)
+    subprocess.run([triton.knobs.nvidia.ptxas.path, "-arch", card, source, "-o", tmp_path / "hold.cubin"], check=True)
+    assert b"farm_hold" in (tmp_path / "hold.cubin").read_bytes()
 
 
 def test_cupti_is_left_alone_while_torch_profiles(gpu):

@@ -93,6 +93,27 @@ def test_a_card_that_another_process_keeps_busy_is_noticed_without_nvml():
     assert beside >= 8
 
 
+HELD = """
+import time, torch
+from farm.measuring.cuda.stream_control import StreamControl
+control, stream, found = StreamControl(2**20), torch.cuda.current_stream(), []
+for is_released in (True, False):
+    control.hold(1, "warm")
+    time.sleep(0.1)
+    found.append(stream.query())
+    if is_released:
+        control.release()
+    time.sleep(0.1)
+    found.append(stream.query())
+    stream.synchronize()
+print(found)
+"""
+
+
+def test_a_hold_lasts_until_it_is_released_or_reaches_its_limit():
+    assert subprocess.check_output([sys.executable, "-c", HELD], text=True).strip() == "[False, True, False, False]"
+
+
 def test_the_reserve_does_not_cost_a_case_its_room(site):
     site.copy("gpu_room.py", "gpu_room.toml")
     site.farm("run", "gpu_room.toml", "--gpus", "0", "-o", "out.parquet")

@@ -209,11 +209,11 @@ def _without_history(tensor: torch.Tensor) -> torch.Tensor:
 def _with_fresh_tensors(item: Any, fresh: Aliases, held: frozenset[int]) -> Any:
     """A call may give a tensor history or another shape. One that a list or an object holds is restored there."""
     if isinstance(item, torch.Tensor):
-        if id(item) not in held and id(item) not in fresh:
-            fresh[id(item)] = trees.leaf_like(item, item)
+        if (key := id(item)) not in held and key not in fresh:
+            fresh[key] = trees.leaf_like(item, item)
             if (gradient := item.grad) is not None:
-                fresh[id(item)].grad = gradient
-        return fresh.get(id(item), item)
+                fresh[key].grad = gradient
+        return fresh.get(key, item)
     if not isinstance(item, tuple):
         return item
     items = [_with_fresh_tensors(one, fresh, held) for one in item]

@@ -55,7 +55,7 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
 def writable(tensor: torch.Tensor) -> torch.Tensor:
     """Its bits, without the repeats of `expand`, which torch refuses to write to."""
     words = bits(tensor)
-    return words[tuple(slice(None if stride else 1) for stride in words.stride())]
+    return words if all(words.stride()) else words[tuple(slice(None if stride else 1) for stride in words.stride())]
 
 
 def moved(tree: Any, dtype_for: Callable[[torch.dtype], torch.dtype | None]) -> Any:

@@ -46,6 +46,9 @@ class Record(NamedTuple):
     shared_memory_bytes: int | None = None
 
 
+_record = functools.partial(tuple.__new__, Record)  # without a call of Python, since a sample has five or more
+
+
 class ActivityRecorder:
     def __init__(self) -> None:
         self._library = _load_library()
@@ -116,7 +119,7 @@ class ActivityRecorder:
             (kind,) = _KIND.unpack_from(content, offset)
             if kind == _CONCURRENT_KERNEL:
                 registers, start, end, static, dynamic, launch, name = _KERNEL.unpack_from(content, offset)
-                yield Record(launch, start, end, name_at(name), registers, static + dynamic)
+                yield _record((launch, start, end, name_at(name), registers, static + dynamic))
             elif kind in (_MEMCPY, _MEMSET):
                 direction, start, end, launch = _TRANSFER.unpack_from(content, offset)
                 yield Record(launch, start, end, "Memset" if kind == _MEMSET else _COPIES.get(direction, "Memcpy"))

@@ -1,16 +1,15 @@
 """What farm itself runs on the GPU around a sample."""
 
 import ctypes
-import functools
 import time
 
 import torch
 
 from farm.measuring.compat import torch_internals
 from farm.measuring.cuda.cupti import ActivityRecorder
+from farm.measuring.cuda.hold import Hold
 
-_CYCLES_PER_S = 2e9  # a slower clock only makes a hold longer
-_LONGEST_FLUSH_S = 5e-5  # any more may be another process's time
+_REACHES_CARD_S = 1e-5  # a launch, once it has returned
 _LONGEST_LAUNCH_S = 4e-4  # a launch takes some 20 µs, and a process's turn on the card 1 ms or more
 _PROBES, _PROBE_EVERY_S = 4, 0.1
 
@@ -22,6 +21,7 @@ class StreamControl:
         self._found_free_at = 0.0
         self._buffers: tuple[torch.Tensor, torch.Tensor] | None = None
         self._driver = ctypes.CDLL("libcuda.so.1")
+        self._hold = Hold(self._driver)
         self.get_ready()
 
     def get_ready(self) -> None:
@@ -32,19 +32,6 @@ class StreamControl:
         """Until the next sample, for code that reads torch's memory counts or keeps its own time."""
         self.recorder.stop()
         self._buffers = None
-
-    @functools.cached_property
-    def flush_s(self) -> float:
-        """A flush holds the stream too."""
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self.recorder.stop()
-        self.open("cold")
-        self.hold(1e-4)
-        start.record()
-        self.open("cold")
-        end.record()
-        end.synchronize()
-        return min(start.elapsed_time(end) / 1e3, _LONGEST_FLUSH_S)
 
     def is_card_busy(self) -> bool:
         """Whether a tiny kernel has to wait, time after time, for another process's turn on the card to end."""
@@ -66,10 +53,12 @@ class StreamControl:
         if cache == "cold":
             self._driver.cuCtxResetPersistingL2Cache()  # it fails harmlessly on a card that has no such lines
 
-    def hold(self, seconds: float) -> None:
-        """Keeps the stream busy. It ends by itself, so a call that synchronizes cannot deadlock on it."""
-        if seconds > 0:
-            torch_internals.spin(int(seconds * _CYCLES_PER_S))
+    def hold(self, limit_s: float, cache: str) -> None:
+        """Keeps the stream busy until `release`. A flush comes next, and outlasts the last launch's way to the card."""
+        self._hold.begin(limit_s, 0 if cache == "cold" else _REACHES_CARD_S)
+
+    def release(self) -> None:
+        self._hold.release()
 
     def open(self, cache: str) -> None:
         """Sets the cache, with a kernel that also marks the sample's start in the records."""

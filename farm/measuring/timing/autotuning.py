@@ -34,11 +34,12 @@ def _held_samples(control: StreamControl, launch: Callable[[], object], count: i
     events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(count)]
     stream = torch.cuda.current_stream()
     control.settle("cold")
-    control.hold(1.3 * count * host_s)
+    control.hold(2 * count * host_s, "cold")
     for start, end in events:
         control.open("cold")
         start.record(stream)
         launch()
         end.record(stream)
+    control.release()
     torch_internals.synchronize()
     return [start.elapsed_time(end) for start, end in events]

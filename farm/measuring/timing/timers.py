@@ -14,9 +14,8 @@ from farm.measuring.cuda.stream_control import StreamControl
 from farm.measuring.protocol import Round
 from farm.measuring.timing import timeline
 
-_SPARE_HOLD_S = 1e-5
-_FIRST_HOLD_S = 1e-4
-_MISSES_ALLOWED = 6
+_FIRST_LIMIT_S = 3e-4  # of a hold
+_MISSES_ALLOWED = 5
 _NEEDS_NO_WARMING_US = 5000
 
 
@@ -96,10 +95,9 @@ class HeldTimer:
     def __init__(self, control: StreamControl, cache: str) -> None:
         self._control, self._cache = control, cache
         self.flushes = cache == "cold"
-        self._hold_s = _FIRST_HOLD_S
+        self._limit_s = _FIRST_LIMIT_S
         self._can_be_held = self._has_records = self._needs_warming = True
         self._gate = torch.cuda.Event()
-        self._flush_s = control.flush_s if self.flushes else 0.0
 
     def take(self, call: Timed, count: int, seconds: float) -> Round:
         if self._needs_warming:
@@ -149,7 +147,8 @@ class HeldTimer:
             call.ready()
             self._control.settle(self._cache)
             held_at = time.perf_counter()
-            self._control.hold(self._hold_s - self._flush_s)
+            if self._can_be_held:
+                self._control.hold(self._limit_s, self._cache)
             self._control.open(self._cache)
             gate.record(stream)
             called_at = time.perf_counter()
@@ -157,15 +156,16 @@ class HeldTimer:
             returned_at = time.perf_counter()
             if end:
                 end.record(stream)
-            was_held = not gate.query()
+            was_held = self._can_be_held and not gate.query()
+            self._control.release()
             if threading.active_count() > 1:  # what another thread launches before the card is idle counts too
                 torch_internals.synchronize()
             self._control.close()
 
             misses = 0 if was_held else misses + 1
             self._can_be_held &= misses <= _MISSES_ALLOWED
-            wanted = (1.2 if was_held else 2) * (returned_at - held_at) + _SPARE_HOLD_S
-            self._hold_s = min(wanted, 8 * self._hold_s) if self._can_be_held else _SPARE_HOLD_S
+            # Only a call that waits for the GPU pays for a long limit.
+            self._limit_s = min((4 if was_held else 2) * (returned_at - held_at), 8 * self._limit_s)
             kept.append(was_held or not self._can_be_held)
             if kept[-1]:
                 taken.host_us.append((returned_at - called_at) * 1e6)

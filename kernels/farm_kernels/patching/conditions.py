@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from farm_kernels.arguments import FLOAT_DTYPES, has_negative_bit
 from farm_kernels.launching import INTERPRETED
 from farm_kernels.replaying import is_exporting
+from farm_kernels.replaying.torch_internals import assume_constant_result
 
 PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
@@ -30,7 +31,7 @@ def kernels_run_on(device: torch.device) -> bool:
     return INTERPRETED and device.type == "cpu"
 
 
-@torch.compiler.assume_constant_result
+@assume_constant_result
 def has_its_own_forward(own_class: Any) -> bool:
     """As its module defines it, where no other has put a function in its place."""
     return getattr(own_class.forward, "__globals__", {}).get("__name__") == own_class.__module__
@@ -43,7 +44,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return tensor.dtype in FLOAT_DTYPES and not (is_dual or has_negative_bit(tensor))
 
 
-@torch.compiler.assume_constant_result
+@assume_constant_result
 def _is_ampere_or_later(index: int) -> bool:
     return _major_version(index) >= 8
 

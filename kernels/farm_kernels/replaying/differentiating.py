@@ -8,7 +8,7 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 from farm_kernels.replaying.recording import thread, unrecorded
-from farm_kernels.replaying.torch_internals import bare_apply, is_transforming
+from farm_kernels.replaying.torch_internals import assume_constant_result, bare_apply, is_transforming
 
 
 def apply(function: Any, *args: Any) -> Any:
@@ -45,7 +45,7 @@ def _distinct(args: tuple[Any, ...]) -> list[Any]:
     ]
 
 
-@torch.compiler.assume_constant_result
+@assume_constant_result
 def is_exporting() -> bool:
     """If Dynamo traced the call, torch 2.11 would say so under torch.compile too."""
     return torch.compiler.is_exporting()

@@ -2,14 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 dispatch_modes = torch._C._len_torch_dispatch_stack
 _has_transforms = torch._C._are_functorch_transforms_active
+
+
+def assume_constant_result(function: Function) -> Function:
+    """The one in `torch.compiler` imports all of Dynamo, which takes over a second, to set this mark."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def is_transforming() -> bool:

@@ -39,6 +39,7 @@ class MeasuringProcess:
         self.has_failed = False  # in any step
         self.versions: Versions | None = None  # once it has started
         self.on_imports: Callable[[ImportReport], None] = lambda report: None
+        self.on_early_reads: Callable[[list[Read]], None] = lambda reads: None
         self.on_silence: Callable[[], None] = lambda: None  # for long enough that it may be waiting for a scout
         self._server, self._interrupt, self._spins = server, interrupt, spins
         self._tail = self._unread = b""
@@ -71,7 +72,7 @@ class MeasuringProcess:
         `before_graph` has the card for as long as it likes.
         """
         with self._asking(step, arguments):
-            while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
+            while "stalled" in (reply := self._next_reply(timeout)):
                 if reply["stalled"]:
                     self._lend_card(meanwhile(reply["choices"]), timeout)
                     continue
@@ -85,7 +86,7 @@ class MeasuringProcess:
     ) -> Generator[None, None, Answer]:
         """Like `ask`, but it keeps yielding while the process stalls. That stays off the card until this resumes."""
         with self._asking(step, arguments):
-            while "stalled" in (reply := msgspec.json.decode(self._receive(timeout))):
+            while "stalled" in (reply := self._next_reply(timeout)):
                 if not reply["stalled"]:
                     self._send(b"")
                 while reply["stalled"] and not (self._unread or select.select([self._channel], [], [], _GLANCE_S)[0]):
@@ -104,6 +105,12 @@ class MeasuringProcess:
         except BaseException:
             self.end()
             raise
+
+    def _next_reply(self, timeout: float) -> dict[str, Any]:
+        while "early_reads" in (reply := msgspec.json.decode(self._receive(timeout))):
+            self._reads += (reads := [Read(*one) for one in reply["early_reads"]])
+            self.on_early_reads(reads)
+        return reply
 
     def _answer_in(self, reply: dict[str, Any], answer: type[Answer]) -> Answer:
         self._reads += [Read(*one) for one in reply.get("reads", ())]

@@ -13,6 +13,7 @@ from farm.host.cores import spare_cores
 from farm.host.gpus import Gpu
 from farm.measuring.cuda.scrubbing import AFTER_A_PROCESS_S
 from farm.measuring.protocol import Failure, Versions
+from farm_workers.processes.dependencies import Read
 from farm_workers.processes.environment import environment_for
 from farm_workers.processes.handle import MeasuringProcess, Misfit
 from farm_workers.processes.keys import OWN_INTERPRETER, Interpreter, ProcessKey
@@ -49,6 +50,7 @@ class Pool:
         self._gpu, self._interrupt = gpu, interrupt
         self.variants = 1  # of the group in hand, whose processes must all be kept
         self.between_batches: Callable[[bool], None] = lambda is_idle: None
+        self.on_early_reads: Callable[[list[Read]], None] = lambda reads: None  # while a process imports its code
         self._servers: dict[Interpreter, ForkServer] = {}  # oldest first
         self._libraries = LibraryServer(gpu)
         self._with_inductor: dict[Interpreter, ForkServer] = {}  # for scouts of graphs
@@ -231,6 +233,7 @@ class Pool:
         answer: Any = str | None
         try:
             process = self._process_for(key)
+            process.on_early_reads = self.on_early_reads
             if key.script:
                 process.on_imports = functools.partial(self._libraries.take_report, key.script, key.run)
             if self._choices:

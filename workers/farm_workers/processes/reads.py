@@ -10,6 +10,7 @@ import itertools
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import source_from_cache
@@ -30,6 +31,7 @@ _OPENS_UNSEEN = re.compile(
     rb"|from_file|from_pretrained|read_parquet|jit\.load)\b"
 )
 _OF_THE_DRIVER = re.compile(r"/lib(cuda\.so|nvidia-)|/\.nv/")
+_PASSED_ON_AT_ONCE = 200
 _STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.exec")
 
 
@@ -43,6 +45,7 @@ class Reads:
         self._libraries, self._by_version = tuple(libraries), tuple(filter(is_installed, libraries))
         self._stamps: dict[tuple[Kind, str], int | None] = {}
         self._unreported: list[Read] = []
+        self._pass_on: Callable[[], None] = lambda: None
         self._made: set[str] = set()  # what this process wrote follows from what it read
         self._temporary: set[str] = set()  # files and folders, which its libraries' programs write to as well
         self._mapped, self._loaded, self._searched = _mapped_files(), set[str](), set[str]()
@@ -94,6 +97,22 @@ class Reads:
         self._tested_in_step.clear()
         new, self._unreported = self._unreported, []
         return new
+
+    @contextmanager
+    def passed_on(self, receive: Callable[[list[Read]], None]) -> Iterator[None]:
+        """Inside, what this thread reads need not wait for `take_new`, so the worker can hash it meanwhile."""
+        own = os.getpid(), threading.get_ident()
+
+        def pass_on() -> None:
+            if len(self._unreported) >= _PASSED_ON_AT_ONCE and (os.getpid(), threading.get_ident()) == own:
+                new, self._unreported = self._unreported, []
+                receive(new)
+
+        self._pass_on = pass_on
+        try:
+            yield
+        finally:
+            self._pass_on = lambda: None
 
     def note_imported(self, files: Iterable[str]) -> None:
         """By the fork server."""
@@ -200,6 +219,7 @@ class Reads:
             self._stamps[kind, name] = stamp
             self._unreported.append(Read(kind, name, stamp))
             self.on_read(kind, name)
+            self._pass_on()
         elif self._stamps[kind, name] != stamp:
             self._note("unknown", f"{name} changed while it was in use")
         return is_new
@@ -268,10 +288,14 @@ def _with_parents(path: str) -> Iterator[str]:
 def _caller() -> str:
     """The file of the nearest frame outside the standard library. For an import, or between steps, it is farm's."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename == __file__:
-        frame = frame.f_back
-    if frame and frame.f_code.co_filename.startswith("<frozen importlib"):
-        return __file__
-    while frame and is_standard(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame.f_code.co_filename if frame else "a thread"
+    is_nearest = True
+    while frame:
+        file, frame = frame.f_code.co_filename, frame.f_back  # once, since that is an audit event too
+        if is_nearest and file == __file__:
+            continue
+        if is_nearest and file.startswith("<frozen importlib"):
+            return __file__
+        if not is_standard(file):
+            return file
+        is_nearest = False
+    return "a thread"

@@ -44,7 +44,7 @@ def serve(channel: socket.socket) -> None:
         return json.loads(requests.readline().decode())
 
     session = Session(stall, pause_for_graphs)
-    session.exchange = exchange
+    session.exchange, session.send_reads = exchange, lambda reads: send({"early_reads": reads})
     while line := requests.readline():
         answer = with_imports(_answer(session, json.loads(line.decode())))
         if session.device:

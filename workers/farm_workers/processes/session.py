@@ -19,6 +19,7 @@ from farm.measuring.flags import Flags
 from farm.measuring.protocol import Ceiling, Checked, Failure, Findings, Loaded, Rechecked, Round, Versions
 from farm_workers.compile_ahead.scout import Scout
 from farm_workers.compile_ahead.stalls import Compiling, Stall
+from farm_workers.processes.dependencies import Read
 from farm_workers.processes.libraries import PRELOADED
 from farm_workers.processes.reads import Reads
 from farm_workers.processes.reloading import Imports
@@ -28,6 +29,7 @@ from farm_workers.processes.unfrozen import Unfrozen
 
 class Session:
     exchange: Exchange  # for a step that answers several times
+    send_reads: Callable[[list[Read]], None]  # before the step's answer
 
     def __init__(self, stall: Stall = nullcontext, pause_for_graphs: Callable[[], None] = lambda: None) -> None:
         self.device: devices.Device | None = None
@@ -75,7 +77,8 @@ class Session:
             Imports(location["module"]),
             self._flags,
         )
-        source_hash = self._import(attribute or "")
+        with self.reads.passed_on(self.send_reads) if self.reads else nullcontext():
+            source_hash = self._import(attribute or "")
         if self._scout and not compiles_graphs:
             self._scout.leave_card_for_imports(self._stall, self.device.synchronize)
         return source_hash

@@ -12,7 +12,7 @@ import farm
 import farm_workers
 from farm.adapters.modules import CODE_SUFFIXES
 from farm.library_paths import is_installed
-from farm_workers.processes.dependencies import stamp_of, status_of
+from farm_workers.processes.dependencies import Read, stamp_of, status_of
 
 _MOST_HASHED_BYTES = 2**24
 _QUOTED = re.compile(rb"""["'$]([A-Za-z_]\w+)\b""")
@@ -44,6 +44,13 @@ def state_of(kind: str, name: str) -> State:
         return State(repr(sorted(os.listdir(name) if kind == "folder" else _modules_in(Path(name)))))  # noqa: PTH208
     except (OSError, ValueError) as error:
         return State(type(error).__name__)
+
+
+def hash_ahead(reads: list[Read]) -> None:
+    """A script's libraries are thousands of files, which the first case's result would otherwise wait for."""
+    for read in reads:
+        if read.kind == "file":
+            state_of(read.kind, read.name)
 
 
 def installation(folders: list[str]) -> str:

@@ -27,6 +27,7 @@ from farm_workers.processes.keys import ProcessKey
 from farm_workers.processes.pool import Pool
 from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.copying import Copier
+from farm_workers.service.file_states import hash_ahead
 from farm_workers.service.fingerprints import Fingerprint, Fingerprints
 from farm_workers.service.graph_scouts import GraphScouts
 from farm_workers.service.host_sources import HostSources
@@ -65,6 +66,7 @@ class Measurer:
         self._card = CardMonitor(state.slot.gpu, pool.count_alive) if state.slot.gpu else None
         self._driver_version = driver_version() if state.slot.gpu else None
         self._fingerprints = Fingerprints(state.slot.gpu, self._driver_version)
+        pool.on_early_reads = hash_ahead
         self._stored: set[tuple[str, str]] = set()  # each is a run and a fingerprint
         self.sources = HostSources(ledger, state, pool, self._fingerprints)
         self.copier = Copier(ledger, pool, self._fingerprints, self.sources.key_of)
