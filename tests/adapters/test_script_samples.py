@@ -28,7 +28,7 @@ class Scripted(Device):
 
 @pytest.mark.parametrize(
     ("times_us", "count"),
-    [([100.0, 100.4], 10), ([90.0, 91.0, 110.0, 111.0, *[100.0] * 36], 20), ([100.0, 103.0], 40), ([2.0, 2.032], 10)],
+    [([100.0, 100.4], 10), ([99.3, 99.3, 100.7, 100.7, *[100.0] * 36], 20), ([100.0, 103.0], 40), ([2.0, 2.032], 10)],
 )
 def test_sampling_stops_once_the_median_is_known(times_us, count):
     taken = CallTimer(Scripted(times_us), is_scout=False).time_function(lambda: None, "cold", None, False).taken

@@ -427,4 +427,4 @@ def test_on_a_gpu_a_timer_includes_the_host_and_do_bench_gives_that_time_beside_
     printed = site.farm("run", "late.py", "--gpus", "0", "-o", "late.parquet").stdout
     alone, timer = pq.read_table("late.parquet").to_pylist()
     assert alone["median_us"] < 50 < alone["with_launches_us"] and timer["median_us"] > 500
-    assert "(with launches)" in printed
+    assert "(with launches)" in " ".join(printed.split())

@@ -15,7 +15,7 @@ from farm.measuring.compat import torch_timer
 from farm.measuring.devices import Device
 from farm.measuring.protocol import Failure, Round
 from farm.measuring.timing.timers import Plain
-from farm.statistics import is_median_within
+from farm.statistics import is_median_within, samples_lacking
 
 if TYPE_CHECKING:
     from farm.adapters.timed_calls.timers import TimedCall
@@ -107,7 +107,7 @@ def _next_round(samples_us: list[float], left_s: float) -> tuple[int, float] | N
         return _FEWEST_SAMPLES - count, math.inf
     if count >= _SAMPLES or left_s <= 0 or (count >= _ROUND and is_median_within(samples_us, _PRECISION)):
         return None
-    return min(_ROUND, _SAMPLES - count), left_s
+    return min(max(samples_lacking(samples_us, _PRECISION), _ROUND), _SAMPLES - count), left_s
 
 
 def _with_launches_us(work: Plain, taken: Round) -> float | None:
