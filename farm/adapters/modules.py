@@ -16,6 +16,7 @@ from typing import Any
 
 from farm.adapters import leading_imports
 from farm.errors import BadInput
+from farm.host.secrets import HIDDEN, is_secret, text_without_secrets
 from farm.measuring.compat.import_hooks import keep_watchers_first
 
 Decorators = Mapping[str, Callable[[Any], Any]]  # by the name of a function
@@ -23,6 +24,8 @@ Decorators = Mapping[str, Callable[[Any], Any]]  # by the name of a function
 NATIVE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".c", ".cc", ".cpp", ".inl", ".ptx"})
 CODE_SUFFIXES = NATIVE_SUFFIXES | {".py", ".so"}
 LOADED_FIRST = ("farm", "farm_workers", "torch", "triton")  # before any benchmark, so no frozen copy can replace them
+
+_script_arguments: list[str] = []  # of the one that this process runs, which may change `sys.argv`
 
 
 @dataclass(frozen=True)
@@ -102,11 +105,16 @@ def _run_as_main(file: Path, arguments: Sequence[str], decorators: Decorators) -
         if not found:
             raise BadInput(f"--timed-by: {file.name} does not define {name}; name the module that does")
         tree.body.insert(tree.body.index(found[-1]) + 1, ast.parse(f"{name} = __farm__[{name!r}]({name})").body[0])
-    sys.argv = [str(file), *arguments]
+    sys.argv, _script_arguments[:] = [str(file), *arguments], arguments
     sys.modules["__main__"] = main = ModuleType("__main__")
     vars(main).update(__file__=str(file), __farm__=decorators)
     leading_imports.execute(tree, file, vars(main))
     return main
+
+
+def without_secrets(text: str, name: str = "") -> str:
+    """For a value of this process's script, which may have a name."""
+    return HIDDEN if is_secret(name, text) else text_without_secrets(text, (), _script_arguments)
 
 
 def module_from_text(name: str, text: str) -> ModuleType:

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.adapters.modules import Decorators, Location, import_module
+from farm.adapters.modules import Decorators, Location, import_module, without_secrets
 from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
+from farm.host.secrets import HIDDEN
 from farm.measuring.compat import triton_hooks
 
 _ATTRIBUTE = re.compile(r"perf_report_(?P<runs_as>module|main)_(?P<number>\d+)")
@@ -51,7 +52,7 @@ class PerfReport:
         values = list(self.settings.line_vals)
         names = [str(spelled(value)) for value in values]
         if len(set(names)) < len(names):  # as with lambdas
-            names = [str(name) for name in self.settings.line_names]
+            names = [without_secrets(str(name)) for name in self.settings.line_names]
         return dict(zip(names, values, strict=False))
 
     @property
@@ -76,6 +77,8 @@ class PerfReport:
             raise BadInput(unknown("line", provider, self.lines))
         own = {(name, repr(spelled(value))): value for name, value in self._values}
         given = {name: own.get((name, repr(value)), value) for name, value in params.items()}
+        # This host's secret may differ from the submitter's, or be missing.
+        given |= {name: value for name, value in self.constants.items() if HIDDEN in repr(params.get(name))}
         dtypes = {name: getattr(sys.modules["torch"], params[name]) for name in self.dtype_names & params.keys()}
         return given | dtypes | {self.settings.line_arg: self.lines[provider]}
 
@@ -159,17 +162,19 @@ def _run_script(
 
 
 def spelled(value: Any) -> Any:
-    """As JSON, and the same in every process."""
+    """As JSON, the same in every process, and without secrets."""
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
         return [spelled(item) for item in value]
     if isinstance(value, dict):
         return {key: spelled(item) for key, item in sorted((str(key), item) for key, item in value.items())}
-    if type(value) in (str, int, bool, type(None)) or (type(value) is float and math.isfinite(value)):
+    if type(value) is str:
+        return without_secrets(value)
+    if type(value) in (int, bool, type(None)) or (type(value) is float and math.isfinite(value)):
         return value
     text = getattr(value, "__name__", None) or str(value)
-    return re.sub(r" at 0x[0-9a-f]+", "", text).removeprefix("torch.")[:200]
+    return re.sub(r" at 0x[0-9a-f]+", "", without_secrets(text)).removeprefix("torch.")[:200]
 
 
 def _plots_of(mark: Any, extra: dict[str, Any], save_path: str | None = None) -> list[PerfReport]:

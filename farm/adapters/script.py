@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from farm.adapters.interface import Description, LoadedGroup, PlotDescription
-from farm.adapters.modules import Location
+from farm.adapters.modules import Location, without_secrets
 from farm.adapters.perf_report import PerfReport, Reached, import_plot, import_plots, spelled
 from farm.adapters.timed_calls.messages import BESIDE_PLOTS, MADE_UP, WHOLE, Outcome
 from farm.measuring.tracebacks import in_one_line
@@ -72,13 +72,15 @@ class Script:
 
 
 def _described(plots: dict[str, PerfReport], early_end: str | None) -> dict[str, Description]:
-    notice = early_end and f"the script ended early, so any plot after this point is left out: {early_end}"
+    notice = (
+        early_end and f"the script ended early, so any plot after this point is left out: {without_secrets(early_end)}"
+    )
     named: dict[str, list[PerfReport]] = {}
     described = {}
     for attribute, plot in plots.items():
         settings = plot.settings
         function = str(getattr(plot.function, "__name__", "plot"))
-        name = title = str(settings.plot_name or function)
+        name = title = without_secrets(str(settings.plot_name or function))
         if any(other.function is not plot.function or plot.repeats(other) for other in named.get(name, ())):
             name += f"-{attribute.rpartition('_')[2]}"
         named.setdefault(name, []).append(plot)
@@ -88,7 +90,7 @@ def _described(plots: dict[str, PerfReport], early_end: str | None) -> dict[str,
             "x_label": str(settings.xlabel or ""),
             "x_log": bool(settings.x_log),
             "y_log": bool(settings.y_log),
-            "line_names": dict(zip(plot.lines, map(str, settings.line_names), strict=False)),
+            "line_names": dict(zip(plot.lines, map(without_secrets, map(str, settings.line_names)), strict=False)),
         }
         if plot.save_path:  # of a folder outside the working directory, only the name means anything elsewhere
             folder = Path(plot.save_path).name.lstrip(".") if plot.save_path.startswith("..") else plot.save_path

@@ -14,7 +14,7 @@ from farm.execution.card_monitor import CardMonitor
 from farm.execution.executor import Executor
 from farm.execution.row_warnings import with_ceilings, with_warnings
 from farm.execution.variant_process import CannotLoad, VariantProcess
-from farm.host.secrets import text_without_secrets
+from farm.host.secrets import output_without_secrets
 from farm.measuring import warning_texts
 from farm.measuring.protocol import LAUNCHES_NOTHING, NOT_CAPTURED, Failure, Round
 from farm.records import RETRIED, Case, Group, Result, Suite
@@ -198,6 +198,5 @@ class GroupRunner:
     def _log_if_failed(self, case: Case, result: Result) -> None:
         if result.status in RETRIED:
             names = self._suite.benchmark, case.provider, self._group.params
-            variables = self._suite.variant(case.variant).env
-            cause = text_without_secrets(result.detail or "", variables).partition("\n")[0]
+            cause = output_without_secrets(result.detail or "", self._suite.variant(case.variant)).partition("\n")[0]
             log.info("%s %s %s %s: %s", result.status, *names, cause)

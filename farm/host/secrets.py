@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 if TYPE_CHECKING:  # a measuring process imports this module, and may lack msgspec
-    from farm.records import Setup
+    from farm.records import Setup, Variant
 
 HIDDEN = "***"
 _OF_THE_FARM = ("FARM_URL", "FARM_PASSWORD", "FARM_ORDERS", "REDISCLI_AUTH")
@@ -124,6 +124,12 @@ def text_without_secrets(text: str, variables: Iterable[tuple[str, str]], argume
     for value in (*given, *_secret_arguments(arguments), *_secret_variables()):
         text = text.replace(value, HIDDEN)
     return _LOGIN.sub(HIDDEN, text)
+
+
+def output_without_secrets(text: str, variant: "Variant") -> str:
+    """For what its code has printed or raised."""
+    invocation = variant.source.invocation
+    return text_without_secrets(text, variant.env, invocation.arguments if invocation else ())
 
 
 def is_secret(name: str, value: object) -> bool:

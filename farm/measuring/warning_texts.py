@@ -15,6 +15,14 @@ SLOWER_FROM_OUTSIDE = (
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
 NOISY = "it is noisy, so its median is not known to the precision asked; a matrix can raise max_samples and max_time"
 NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"
+SEVERAL_WAYS = (
+    "the --timed-by function passes arguments of several sizes or values; this is the time with those that it passed "
+    "most often, and calls_us has them all"
+)
+TOO_MANY_WAYS = (
+    "the --timed-by function passes arguments of too many sizes or values for all to be timed; name a function that "
+    "times one of them"
+)
 WITH_BACKWARD = (
     "the --timed-by function runs backward passes, so this is the time of the call and of one backward pass through "
     "its output; to time something else, give that to do_bench"

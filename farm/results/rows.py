@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from farm.host.secrets import setup_without_secrets, text_without_secrets
+from farm.host.secrets import output_without_secrets, setup_without_secrets
 from farm.ledger import runs
 from farm.ledger.connection import Ledger
 from farm.ledger.reuse import settings_hash
@@ -118,14 +118,14 @@ def _row(suite: Suite, group: Group, case: Case, result: Result, shared: Row, en
         "git_commit": None if result.unfrozen else variant.source.git_commit,
         "unfrozen": list(result.unfrozen) or None,
         "status": result.status,
-        "detail": result.detail and text_without_secrets(result.detail, variant.env),
+        "detail": result.detail and output_without_secrets(result.detail, variant),
         "stage": result.stage,
         "reference": result.reference,
         "checked": result.checked,
         "rel_error": result.rel_error,
         "tolerance": result.tolerance,
         "compile_s": result.compile_s,
-        "warnings": [text_without_secrets(one, variant.env) for one in result.warnings]
+        "warnings": [output_without_secrets(one, variant) for one in result.warnings]
         + [UNFROZEN_WARNING] * bool(result.unfrozen),
         "reused_from": result.reused_from,
         "fingerprint": (found := environment.get("fingerprint")) and f"{settings_hash(suite)}-{found}",

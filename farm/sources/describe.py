@@ -19,7 +19,7 @@ from farm.adapters.interface import Description
 from farm.errors import BadInput, Unavailable
 from farm.host import cache
 from farm.host.home import host_name
-from farm.host.secrets import environment_for_users_code
+from farm.host.secrets import environment_for_users_code, text_without_secrets
 from farm.records import Source
 from farm.sources.bundle import python_code, unpack
 from farm.sources.describe_process import ImportRequest, Report
@@ -117,6 +117,7 @@ class Describer:
         if report.problem is None:
             return report.benchmarks
         problem = report.problem.replace(folder, str(code.origin)) if folder else report.problem
+        problem = text_without_secrets(problem, settings, location.arguments)
         if report.host_lacks_something:
             raise CannotImportHere(problem)
         if "FileNotFoundError" in problem:

@@ -3,6 +3,7 @@
 import ast
 import functools
 import glob
+import itertools
 import os
 import re
 import sys
@@ -33,6 +34,7 @@ PLOTS = "perf_report"
 # In place of the names in a file: it may time anything, and running it says what is wrong.
 _NO_PYTHON = "<syntax error>"
 _TIMERS = {"do_bench", "do_bench_cudagraph", "blocked_autorange", "adaptive_autorange"}
+_JOINERS = ("join", "joinpath", "Path")
 _NOT_SCRIPTS = re.compile(r"_.*|test_.*|conftest|setup")
 _MOST_IN_A_FOLDER = 16 * 2**20
 _MAY_BE_A_HARNESS = re.compile("bench|perf|tim|harness|util|test")
@@ -115,6 +117,9 @@ def freeze_scripts(
         harness = {file for one in beside for name in mentions(one)[0] if (file := folder / f"{name}.py").is_file()}
         texts = {text for file in {*beside, *harness} for text in _relative_paths(file)}
         paths = {Path(os.path.normpath(start / text)) for text in texts for start in (directory, folder)}
+        joined = {text for file in {*beside, *harness} for text in _joined_paths(file)}
+        starts = (directory, folder, *folder.parents[:2])  # as from `Path(__file__).parents[1]`
+        paths |= {Path(os.path.normpath(start / text)) for text in joined for start in starts}
         paths |= {Path(os.path.normpath(directory / text)) for text in given if not Path(text).is_absolute()}
         matched = {file for text in texts for start in (directory, folder) for file in _matching(start, text)}
         data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders, *matched}))  # Path's raises for long texts
@@ -132,7 +137,29 @@ def freeze_scripts(
 
 def _relative_paths(file: Path) -> set[str]:
     """Its strings that could be paths. Those of a script often lead out of its folder."""
-    return {text for text in strings_of(nodes_of(file)) if is_plain_path(re.sub(r"^(\.\./)+", "", text))}
+    return set(filter(_is_relative_path, strings_of(nodes_of(file))))
+
+
+def _joined_paths(file: Path) -> set[str]:
+    """Those that are made of several strings, as in `root / "src" / "a.py"` or `join(root, "src", "a.py")`."""
+    ends = (list(itertools.takewhile(_is_string, reversed(_path_parts(node)))) for node in nodes_of(file))
+    return set(filter(_is_relative_path, ("/".join(strings_of(end[::-1])) for end in ends if len(end) > 1)))
+
+
+def _path_parts(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        return [*(_path_parts(node.left) or [node.left]), node.right]
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _JOINERS:
+        return list(node.args)
+    return []
+
+
+def _is_string(node: ast.AST) -> bool:
+    return bool(strings_of([node]))
+
+
+def _is_relative_path(text: str) -> bool:
+    return is_plain_path(re.sub(r"^(\.\./)+", "", text))
 
 
 def _in_small_folder(directory: Path, argument: str) -> set[Path]:

@@ -126,6 +126,23 @@ def test_a_call_is_named_by_its_place_and_the_plain_values_around_it(names, text
     assert [name[1:] for name in names(text)] == expected
 
 
+@pytest.mark.parametrize(
+    ("value", "names_it"),
+    [
+        ("time.strftime('run_%Y%m%d_%H%M%S')", False),
+        ("datetime.datetime.now().isoformat()", False),
+        ("int(time.time())", False),
+        ("f'run-{time.time_ns()}'", False),
+        ("uuid.uuid4().hex", False),
+        ("'model-2024-08-06'", True),
+        ("2**30", True),
+    ],
+)
+def test_a_value_that_is_made_anew_in_each_run_names_no_call(names, value, names_it):
+    ((*_, params),) = names(f"import datetime, time, uuid\ndef f(n, tag): a_ms = do_bench(int)\nf(1, {value})")
+    assert list(params) == ["n", "tag"][: 1 + names_it]
+
+
 def test_a_timers_labels_come_before_its_place(names):
     text = """
         for n in (64,):

@@ -13,6 +13,7 @@ import pytest
 
 import farm
 from farm.client.repro import find_case
+from farm.measuring import warning_texts
 from made_up import farm as command
 from sites import BENCHMARKS, by_provider, until
 
@@ -225,6 +226,68 @@ def test_a_timing_function_of_its_own_has_its_model_timed_as_it_runs_it(site, cl
     assert [min(4, row["min_us"] // 4000) for row in rows] == [0, 1, 2, 4]
     assert ["backward" in " ".join(row["warnings"]) for row in rows] == [False, False, False, True]
     assert (last["provider"], last["status"]) == ("own clock", "ok")
+
+
+def test_a_timing_function_of_its_own_has_each_size_timed_that_it_passes(site, client):
+    text = """
+        import torch
+
+        def nap(x, ms):
+            time.sleep(ms * len(x) / 1e3)
+
+        def clock(function, calls):
+            for size, ms in calls:
+                function(torch.ones(size), ms=ms)
+
+        warmed_up = clock(nap, [(1, 1), (1, 8), (1, 8), (4, 1)])
+        copies = clock(nap, [(1, 1)] * 3)
+        endless = clock(nap, [(size, 0) for size in range(50)])
+    """
+    site.write("own.py", script(text))
+    several, copies, endless = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
+    assert [min(2, min(samples) // 4000) for samples in several["calls_us"]] == [0, 2, 1]
+    assert several["samples_us"] == several["calls_us"][1] and warning_texts.SEVERAL_WAYS in several["warnings"]
+    assert (copies["status"], copies["calls_us"]) == ("ok", None)
+    assert len(endless["calls_us"]) == 33 and warning_texts.TOO_MANY_WAYS in endless["warnings"]
+
+
+def test_a_secret_among_the_arguments_is_given_to_a_plot_and_shown_nowhere(site, client):
+    text = """
+        from torch.utils.benchmark import Timer
+        secret = sys.argv.pop()
+
+        @perf_report(Benchmark(["url"], [f"a/{secret}"], "way", ["right", "fails"], ["a", "b"], "plot", {}))
+        def line(url, way, given):
+            print(given)
+            return len(given) + len(url) if way == "right" else int(given)
+        line.run(given=secret)
+        Timer(label=secret, description=secret, sub_label=f"n=1 given={secret} token=made_up_here").timeit(1)
+    """
+    site.write("leaky.py", script(text))
+    site.write("fails.py", script("perf_report, int(sys.argv[2])"))
+    arguments = ["--hf-token", secret := "hf_0123456789"]
+    client.submit("leaky.py", args=arguments).save("leaky.parquet")
+    right, fails, timer = rows = site.rows("leaky.parquet")
+    assert (right["value"], fails["status"], timer["status"]) == (2 * len(secret) + 2, "error", "ok")
+    assert json.loads(timer["params"]) == {"n": 1, "given": "***", "token": "***"}
+    with pytest.raises(farm.errors.BadInput, match=r"'\*\*\*'"):
+        client.submit("fails.py", args=arguments)
+    texts = [str(rows), str(pq.read_schema("leaky.parquet").metadata), site.farm("workers", "logs").stdout]
+    assert not [text for text in texts if secret in text]
+
+
+def test_a_plot_that_makes_its_output_folder_is_reused_at_once(site, client):
+    text = """
+        @perf_report(Benchmark(["n"], [1], "way", ["a"], ["a"], "plot", {}))
+        def line(n, way):
+            return 1
+        (folder := Path("plots").resolve()).mkdir(exist_ok=True)
+        line.run(save_path=str(folder))
+    """
+    site.write("tidy.py", script(text))
+    client.submit("tidy.py").save("tidy.parquet")
+    (row,) = client.submit("tidy.py", reuse="tidy.parquet").table().to_pylist()
+    assert row["reused_from"]
 
 
 def test_a_line_that_catches_the_error_of_its_only_timed_call_has_that_error(site, client):

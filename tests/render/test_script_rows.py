@@ -179,6 +179,21 @@ def test_compare_gates_every_call_of_a_line(tmp_path):
     assert verdicts(tmp_path, base, new, 1) == expected
 
 
+def test_compare_gates_every_way_in_which_a_timing_function_calls(tmp_path):
+    def row(name, *times):
+        calls_us = [case(name, us)["samples_us"] for us in times] or None
+        return case(name, 100, calls_us=calls_us, source="/bench.py:script", source_hash=str(times))
+
+    pairs = {
+        "other": ((100, 1000), (100, 2000), "slower"),
+        "neither": ((100, 1000), (100, 1001), "same"),
+        "more": ((), (100, 1000), "inconclusive"),
+        "too many": ((100,) * 33, (100,) * 33, "inconclusive"),
+    }
+    base, new = ([row(name, *one[at]) for name, one in pairs.items()] for at in (0, 1))
+    assert verdicts(tmp_path, base, new, 1) == {name: one[2] for name, one in pairs.items()}
+
+
 def test_compare_sees_a_script_that_stops_half_way(tmp_path):
     whole = [case(name, source="/bench.py:script") for name in "ab"]
     stopped = [whole[0], case("script", "error", params={}, source="/bench.py:script", detail="ValueError")]

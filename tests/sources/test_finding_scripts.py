@@ -78,3 +78,12 @@ def test_files_and_small_folders_that_the_arguments_name_travel(write, tmp_path)
     arguments = ["--shapes=shapes.json", "configs", "--out", "results", "."]
     (code,) = freeze_scripts([script], tmp_path, arguments, [], [])
     assert set(contents_of(code.bundle)) == {"bench.py", "shapes.json", "configs/a.json"}
+
+
+def test_a_file_travels_whose_path_is_put_together(write, tmp_path):
+    text = "ROOT / 'src' / 'ops' / 'one.py', os.path.join(HERE, '..', 'data', 'shapes.json'), ' '.join('src', WORD)"
+    script = write("bench/bench.py", f"{TIMES}\n{text}")
+    for name in ("src/ops/one.py", "src/ops/other.py", "data/shapes.json"):
+        write(name, "{}")
+    (code,) = freeze_scripts([script], tmp_path / "bench", [], [], [])
+    assert set(contents_of(code.bundle)) == {"bench/bench.py", "src/ops/one.py", "data/shapes.json"}

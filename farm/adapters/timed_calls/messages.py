@@ -10,6 +10,7 @@ from typing import Any
 from farm.measuring.protocol import Failure, Round
 
 WHOLE, BESIDE_PLOTS = "script", "script_beside_plots"  # attributes; in the second, plots are cases of their own
+MOST_WAYS = 32  # in which a --timed-by function may call what it times. Each keeps its arguments alive
 EXITED = "it exited with"  # begins the detail of a script that gave up by itself
 
 
@@ -52,6 +53,7 @@ class Timing:
     returned: str | None = None
     failure: Failure | None = None
     unfrozen: list[str] = field(default_factory=list)
+    calls_us: list[list[float]] = field(default_factory=list)  # as in `records.Result`
 
     @property
     def outcome(self) -> Outcome:

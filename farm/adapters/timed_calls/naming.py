@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
+from farm.adapters.modules import without_secrets
 from farm.adapters.perf_report import spelled
 from farm.adapters.timed_calls.messages import CallName
 from farm.adapters.timed_calls.places import Place, place_of
+from farm.adapters.timed_calls.stamps import is_of_this_run
 from farm.dtypes import is_dtype
-from farm.host.secrets import is_secret, text_without_secrets
 from farm.library_paths import is_standard
 
 _LIBRARIES = ("farm", "farm_workers", "torch", "triton")
@@ -88,19 +89,19 @@ class Namer:
         if labels:
             title, provider = (
                 str(labels.label or title),
-                str(labels.description or provider or labels.stmt[:_LONGEST_CODE]),
+                str(labels.description or provider or _text(labels.stmt)[:_LONGEST_CODE]),
             )
-            params = _pairs(str(labels.sub_label)) if labels.sub_label else params
-            params |= {"env": str(labels.env)} if labels.env else {}
+            params = _pairs(without_secrets(str(labels.sub_label))) if labels.sub_label else params
+            params |= {"env": _text(str(labels.env))} if labels.env else {}
             params |= {"num_threads": labels.num_threads} if labels.num_threads != 1 else {}
-        benchmark, provider = f"{self._script}.{title}" if title else self._script, provider or "call"
+        benchmark, provider = _text(f"{self._script}.{title}" if title else self._script), _text(provider or "call")
         key = repr((benchmark, provider, sorted(params.items())))
         code = _timed_code(scopes[_home(scopes)]) if scopes else ""
         if code != self._first_code.setdefault(key, code) and code and "call" not in params:
             params, key = params | {"call": _text(code)}, key + code
         self._seen[key] += 1
         provider += f" #{self._seen[key]}" if self._seen[key] > 1 else ""
-        return CallName(_text(benchmark), _text(provider), params, timer, cache)
+        return CallName(benchmark, provider, params, timer, cache)
 
 
 def _scopes(innermost: FrameType) -> Iterator[_Scope]:
@@ -176,7 +177,7 @@ def _parameters(scopes: list[_Scope], maker: int) -> tuple[dict[str, Any], list[
         for key, value, is_rival in _values(scope, with_inputs=index <= maker):
             if value in sweeps and not any(key in names for names in scope.place.loops):
                 continue
-            if is_secret(key, value) or text_without_secrets(str(value), (), list(map(str, sys.argv))) != str(value):
+            if _is_hidden(key, value) or is_of_this_run(value):
                 continue
             # A value that is passed on under another name stands once.
             if (origin := origins.get(key, key)) != key and params.get(origin, _NO_VALUE) == value:
@@ -186,6 +187,10 @@ def _parameters(scopes: list[_Scope], maker: int) -> tuple[dict[str, Any], list[
             params[key if params.get(key, value) == value else f"{key}_{depth}"] = value
             rivals += [key] if is_rival else []
     return params, rivals
+
+
+def _is_hidden(key: str, value: Any) -> bool:
+    return without_secrets(str(value), key if isinstance(value, str) else "") != str(value)
 
 
 def _origins(caller: Place, callee: Place) -> dict[str, str]:
@@ -327,8 +332,8 @@ def _pairs(sub_label: str) -> dict[str, Any]:
     pairs = _PAIRS.findall(sub_label)
     if _PAIRS.sub("", sub_label) or len(dict(pairs)) < len(pairs):
         return {"sub_label": _text(sub_label)}
-    return {key: int(text) if re.fullmatch(r"[1-9][0-9]{0,15}|0", text) else _text(text) for key, text in pairs}
+    return {key: int(text) if re.fullmatch(r"[1-9][0-9]{0,15}|0", text) else _text(text, key) for key, text in pairs}
 
 
-def _text(text: str) -> str:
-    return text.encode(errors="replace").decode()
+def _text(text: str, name: str = "") -> str:
+    return without_secrets(text, name).encode(errors="replace").decode()

@@ -1,14 +1,16 @@
 """What a --timed-by function is given in place of the thing to time. It learns how that thing is to be called."""
 
+import enum
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import replace
+import numbers
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from farm.adapters.timed_calls.messages import Timing
+from farm.adapters.timed_calls.messages import MOST_WAYS, Timing
 from farm.errors import BadInput
 from farm.measuring import warning_texts
 from farm.measuring.checking import trees
@@ -25,28 +27,68 @@ class Interpreted(BaseException):
         self.timing = timing
 
 
-class _Calls:
-    """The first call's arguments, and the last one's modes, since a warm-up may lie outside those."""
+@dataclass
+class _Way:
+    """Of calling the thing: the first such call's arguments, and the last one's modes, as a warm-up may lack those."""
 
+    bound: Callable[[], object]
+    count: int = 0
+    has_backward: bool = False  # that the timing function runs, and not the thing itself
+
+    def note_call(self) -> None:
+        self.count += 1
+        self._has_grad, self._is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        self._casts = {one: torch.get_autocast_dtype(one) for one in _DEVICE_TYPES if torch.is_autocast_enabled(one)}
+
+    def time(self, timer: "CallTimer", with_launches: bool) -> Timing:
+        forward = self.bound
+        for kind, dtype in self._casts.items():
+            forward = torch.autocast(kind, dtype)(forward)
+        with torch.inference_mode(self._is_inference), torch.set_grad_enabled(self._has_grad):
+            both = _with_backward(forward) if self.has_backward else None
+            timing = timer.time_function(both or forward, "cold", None, with_launches)
+        return _warned(timing, warning_texts.WITH_BACKWARD) if both else timing
+
+
+class _Calls:
     def __init__(self, function: Callable[..., Any], timer: "CallTimer") -> None:
-        self.bound: Callable[[], object] | None = None
-        self.has_backward = False  # that the timing function runs, and not the thing itself
+        self.ways: dict[Hashable, _Way] = {}  # by the form of the arguments
         self._function, self._timer, self._is_inside = function, timer, False
+        self._last: _Way | None = None
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
-        self.has_grad, self.is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-        self.casts = {kind: torch.get_autocast_dtype(kind) for kind in _DEVICE_TYPES if torch.is_autocast_enabled(kind)}
-        is_first, self.bound = not self.bound, self.bound or functools.partial(self._function, *args, **kwargs)
+        is_first = not self.ways
+        if (form := _form_of((args, kwargs))) not in self.ways:
+            if len(self.ways) > MOST_WAYS:
+                self.ways.popitem()
+            self.ways[form] = _Way(functools.partial(self._function, *args, **kwargs))
+        self._last = way = self.ways[form]
+        way.note_call()
         self._is_inside = True
         try:
-            if is_first and self._timer.may_not_time and (first := self._timer.call_once(self.bound)).failure:
+            if is_first and self._timer.may_not_time and (first := self._timer.call_once(way.bound)).failure:
                 raise Interpreted(first)  # a thousand more calls would take hours
             return self._function(*args, **kwargs)
         finally:
             self._is_inside = False
 
     def note_backward(self) -> None:
-        self.has_backward |= not self._is_inside
+        if self._last and not self._is_inside:
+            self._last.has_backward = True
+
+
+def _form_of(value: Any) -> Hashable:
+    """The same for copies, which a timing function may take turns with to keep the cache cold."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_form_of, value))
+    if isinstance(value, dict):
+        return tuple(value), *map(_form_of, value.values())
+    if isinstance(value, numbers.Number | str | torch.dtype | enum.Enum):
+        return repr(value)
+    if isinstance(value, torch.Tensor) and value.is_nested:
+        return value.numel(), value.dtype
+    is_array = hasattr(type(value), "shape") and hasattr(type(value), "dtype")
+    return (tuple(value.shape), value.dtype) if is_array else id(type(value))
 
 
 def _stand_in_for(function: Callable[..., Any], calls: _Calls) -> Any:
@@ -70,21 +112,24 @@ def _stand_in_for(function: Callable[..., Any], calls: _Calls) -> Any:
 
 
 def run_and_time(timer: "CallTimer", run: Callable[[Any], Any], function: Callable[..., Any]) -> tuple[Any, Timing]:
-    """What the timing function returns, and farm's time for the thing as that function called it."""
+    """What the timing function returns, and farm's times for the thing in each way that that function called it."""
     calls = _Calls(function, timer)
     with torch_internals.noticing_backward(calls.note_backward):
         returned = run(_stand_in_for(function, calls))
-    if (forward := calls.bound) is None:
+    if not (ways := list(calls.ways.values())):
         raise BadInput("--timed-by: the function never called its first argument")
-    for kind, dtype in calls.casts.items():
-        forward = torch.autocast(kind, dtype)(forward)
-    with torch.inference_mode(calls.is_inference), torch.set_grad_enabled(calls.has_grad):
-        both = _with_backward(forward) if calls.has_backward else None
-        timing = timer.time_function(both or forward, "cold", None, True)
-    if both and timing.taken:
-        warnings = [*timing.taken.warnings, warning_texts.WITH_BACKWARD]
-        timing = replace(timing, taken=replace(timing.taken, warnings=warnings))
+    main = max(reversed(range(len(ways))), key=lambda at: ways[at].count)
+    timings = [way.time(timer, with_launches=at == main) for at, way in enumerate(ways)]
+    timing = next((one for one in timings if one.failure), timings[main])
+    if len(ways) > 1 and timing.taken:
+        timing = replace(timing, calls_us=[one.outcome.samples_us for one in timings])
+        timing = _warned(timing, warning_texts.TOO_MANY_WAYS if len(ways) > MOST_WAYS else warning_texts.SEVERAL_WAYS)
     return returned, timing
+
+
+def _warned(timing: Timing, warning: str) -> Timing:
+    taken = timing.taken
+    return replace(timing, taken=taken and replace(taken, warnings=[*taken.warnings, warning]))
 
 
 def _with_backward(forward: Callable[[], object]) -> Callable[[], object] | None:

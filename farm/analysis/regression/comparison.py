@@ -109,7 +109,7 @@ def _changes(
         old, now = None if i is None else before[i], None if j is None else after[j]
         change = Change(now or old or {}, old, now)
         changes.append(change)
-        if old and now and not clashing and old["status"] == now["status"] == "ok" and now["value"] is not None:
+        if old and now and not clashing and old["status"] == now["status"] == "ok" and script_lines.applies(old, now):
             lines.append(change)
         if i is not None and j is not None and not clashing and is_timed(before[i]) and is_timed(after[j]):
             timed.append(change)
@@ -162,6 +162,9 @@ def _judge_line(change: Change, limits: Limits) -> None:
         change.verdict, change.ratio, change.interval = found.verdict, found.ratio, found.interval
         change.notes = (*(change.notes if has_times and not calls else ()), *found.notes)
         change.base_us, change.new_us = found.base_us, found.new_us
+    if has_times and (doubt := script_lines.doubt_of_calls(change.base, change.new)):
+        change.verdict = min(change.verdict, "inconclusive", key=VERDICTS.index)
+        change.notes = (*change.notes, doubt)
 
 
 def _why_nothing(changes: list[Change], clashes: dict[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""The verdict on a `perf_report` line by what is not in its time columns: its several timed calls, and its value."""
+"""The verdict on a script's row by what is not in its time columns: its several timed calls, and its value."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from farm.adapters.timed_calls.messages import MOST_WAYS
 from farm.analysis.regression.ratios import UNKNOWN_NOISE, Limits, Medians, Ratios, judge, medians_of
 from farm.analysis.regression.verdicts import VERDICTS
 from farm.analysis.script_plots import is_less_better
@@ -23,6 +24,10 @@ class Finding:
     notes: tuple[str, ...] = ()
     base_us: float | None = None
     new_us: float | None = None
+
+
+def applies(old: Row, new: Row) -> bool:
+    return new["value"] is not None or bool(old["calls_us"] or new["calls_us"])
 
 
 def by_calls(old: Row, new: Row, limits: Limits) -> Finding | None:
@@ -43,6 +48,13 @@ def by_calls(old: Row, new: Row, limits: Limits) -> Finding | None:
         if one.verdict != "same"
     )
     return replace(min(found, key=lambda one: (VERDICTS.index(one.verdict), -one.ratio)), notes=notes)
+
+
+def doubt_of_calls(old: Row, new: Row) -> str | None:
+    before, after = (len(row["calls_us"] or []) for row in (old, new))
+    if before != after:
+        return "the two sides time different numbers of calls"
+    return "not all of its arguments were timed" if after > MOST_WAYS and new["value"] is None else None
 
 
 def by_value(old: Row, new: Row, limits: Limits) -> Finding | None:

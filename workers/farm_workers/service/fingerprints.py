@@ -83,7 +83,8 @@ class Fingerprints:
         for kind, name, stamp in process.take_reads():
             followed.fingerprints.clear()
             is_frozen = bool(folder and f"{name}/".startswith(f"{folder}/"))
-            if (kind in ("modules", "folder") and is_frozen) or (kind == "cwd" and folder):
+            is_a_folder = kind in ("modules", "folder") or (kind == "status" and Path(name).is_dir())
+            if (is_a_folder and is_frozen) or (kind == "cwd" and folder):
                 continue  # the bundle's own list of files stands for those
             state = kind != "unknown" and state_of(kind, name)
             is_outdated = kind == "start-up" and (stamp or 0) >= self._started_ns

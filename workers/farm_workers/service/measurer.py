@@ -16,7 +16,7 @@ from farm.execution.executor import Answer
 from farm.execution.group_runner import Finished, GroupRunner, Starting
 from farm.host.gpus import driver_version
 from farm.host.home import host_name
-from farm.host.secrets import text_without_secrets
+from farm.host.secrets import output_without_secrets
 from farm.ledger import reuse
 from farm.ledger.connection import Ledger
 from farm.ledger.leases import LeaseLost
@@ -55,7 +55,7 @@ def _measured(
     suite: Suite, attempt: Attempt, result: Result, environment: Environment, choices: dict[str, str]
 ) -> Measured:
     """Only the worker knows its own secrets, and every user of the farm can read the ledger."""
-    detail = result.detail and text_without_secrets(result.detail, suite.variant(attempt.case.variant).env)
+    detail = result.detail and output_without_secrets(result.detail, suite.variant(attempt.case.variant))
     return Measured(attempt, replace(result, detail=detail), environment, choices)
 
 
@@ -211,4 +211,4 @@ class _PooledExecutor:
         self._pool.check_health(self._process)
 
     def take_output(self) -> str:
-        return text_without_secrets(self._process.take_output(), self._key.variant.env) if self._process else ""
+        return output_without_secrets(self._process.take_output(), self._key.variant) if self._process else ""

@@ -13,7 +13,7 @@ from farm.errors import Unavailable
 from farm.execution.attempt import Attempt
 from farm.execution.row_warnings import with_warnings
 from farm.host.home import home
-from farm.host.secrets import text_without_secrets
+from farm.host.secrets import output_without_secrets
 from farm.ledger import calls, runs, submission
 from farm.ledger.leases import Lease, LeaseLost
 from farm.measuring import warning_texts
@@ -38,6 +38,7 @@ _TIMED_NOTHING = Failure(
     "it ended without calling do_bench, do_bench_cudagraph or a Timer; what it printed may say why. If it times with "
     "a function of its own, name that with --timed-by MODULE:FUNCTION.",
 )
+_NOT_COPIED = ". If it exists, it is not in farm's copy; name it in the script by a relative path"
 _STRAYS = Failure("error", "its calls differ each time that it runs, so it cannot go on after one that failed")
 
 log = logging.getLogger(__name__)
@@ -236,14 +237,20 @@ class ScriptRecorder:
         result = with_warnings(attempt.timed(_NO_REFERENCE), [], self._suite.measure)
         warnings = (warning_texts.NOISY_SCRIPT if one == warning_texts.NOISY else one for one in result.warnings)
         return replace(
-            result, warnings=tuple(warnings), with_launches_us=timing.with_launches_us, returned=timing.returned
+            result,
+            warnings=tuple(warnings),
+            with_launches_us=timing.with_launches_us,
+            returned=timing.returned,
+            calls_us=tuple(map(tuple, timing.calls_us)),
         )
 
     def _detail(self, failure: Failure) -> str:
         """A process that dies often says why just before."""
         has_died = failure.status == "crashed" or failure.detail.startswith(EXITED)
         printed = self._workspace.printed()[-_LAST_PRINTED:].strip() if has_died else ""
-        return self._workspace.as_submitted(failure.detail) + (f"\nIt last printed:\n{printed}" if printed else "")
+        headline, newline, rest = self._workspace.as_submitted(failure.detail).partition("\n")
+        headline += _NOT_COPIED if headline.startswith("FileNotFoundError") else ""
+        return f"{headline}{newline}{rest}" + (f"\nIt last printed:\n{printed}" if printed else "")
 
     def _add(self, group: Group, name: CallName) -> _Entry:
         entry = self._calls[group] = _Entry(len(self._group.cases) + self._summary.count, None)
@@ -256,7 +263,7 @@ class ScriptRecorder:
 
     def _record(self, entry: _Entry, result: Result) -> None:
         if result.status in RETRIED:
-            cause = text_without_secrets(result.detail or "", self._variant.env).partition("\n")[0]
+            cause = output_without_secrets(result.detail or "", self._variant).partition("\n")[0]
             log.info("%s %s: %s", result.status, self._suite.benchmark, cause)
         entry.result = result
         self._state.persistently(lambda: self._lease.post_result(entry.number, result, self._environment))
