@@ -241,13 +241,15 @@ def test_a_timing_function_of_its_own_has_each_size_timed_that_it_passes(site, c
 
         warmed_up = clock(nap, [(1, 1), (1, 8), (1, 8), (4, 1)])
         copies = clock(nap, [(1, 1)] * 3)
+        rivals = clock(lambda x, ms: ms(), [(1, lambda: 0), (1, lambda: 1)])
         endless = clock(nap, [(size, 0) for size in range(50)])
     """
     site.write("own.py", script(text))
-    several, copies, endless = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
+    several, copies, rivals, endless = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
     assert [min(2, min(samples) // 4000) for samples in several["calls_us"]] == [0, 2, 1]
     assert several["samples_us"] == several["calls_us"][1] and warning_texts.SEVERAL_WAYS in several["warnings"]
     assert (copies["status"], copies["calls_us"]) == ("ok", None)
+    assert len(rivals["calls_us"]) == 2
     assert len(endless["calls_us"]) == 33 and warning_texts.TOO_MANY_WAYS in endless["warnings"]
 
 

@@ -78,7 +78,7 @@ class _Calls:
 
 
 def _form_of(value: Any) -> Hashable:
-    """The same for copies, which a timing function may take turns with to keep the cache cold."""
+    """The same for copies of a tensor, which a timing function may take turns with to keep the cache cold."""
     if isinstance(value, tuple | list):
         return tuple(map(_form_of, value))
     if isinstance(value, dict):
@@ -88,7 +88,7 @@ def _form_of(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor) and value.is_nested:
         return value.numel(), value.dtype
     is_array = hasattr(type(value), "shape") and hasattr(type(value), "dtype")
-    return (tuple(value.shape), value.dtype) if is_array else id(type(value))
+    return (tuple(value.shape), value.dtype) if is_array else id(value)
 
 
 def _stand_in_for(function: Callable[..., Any], calls: _Calls) -> Any:
