@@ -169,9 +169,10 @@ def split(cases: tuple[Case, ...], suite: Suite, workers: int) -> list[tuple[Cas
         order.sort(key=lambda one: modes.index(one[0]))  # each mode in a part needs the reference's answer
     left, parts = deque(candidates[one] for one in order), list[tuple[Case, ...]]()
     share = max(math.ceil(len(left) / workers), _FEWEST_IN_GENERATION_PART) if suite.search else len(left)
+    is_long = len(left) >= _CANDIDATES_IN_PART * workers  # so it repays timing the baseline for a single candidate
     while left:
         # A contest's candidate takes seconds, so its parts shrink towards the end, and every worker is busy until then.
-        share = max(len(left) // workers, 2) if suite.is_contest else share
+        share = max(len(left) // workers, 1 if is_long and len(left) <= workers else 2) if suite.is_contest else share
         parts.append(tuple(case for _ in range(min(share, len(left), _CANDIDATES_IN_PART)) for case in left.popleft()))
     first = set(parts[0])
     return [tuple(case for case in cases if case in first or not suite.is_candidate(case)), *parts[1:]]

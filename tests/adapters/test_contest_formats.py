@@ -11,6 +11,8 @@ from farm.errors import BadInput
 from farm.matrix.contests.candidates import from_paths, from_texts
 from farm.matrix.contests.pairing import paired
 from farm.matrix.contests.problems import find_problems
+from farm.matrix.plan import split
+from farm.records import Case, Measure, Source, Suite
 from sites import by_provider
 
 
@@ -177,3 +179,12 @@ def test_definitions_of_sol_execbench(running_site, client):
 def test_bad_input_is_named(client, problem, candidates, options, message):
     with pytest.raises(BadInput, match=message):
         judged(client, problem, candidates, **options)
+
+
+@pytest.mark.parametrize(("count", "last"), [(20, [2, 2, 2, 2]), (200, [1, 1, 1, 1])])
+def test_only_a_long_contest_ends_in_single_candidates(count, last):
+    suite = Suite("problem", "", Source(""), Measure(), baseline="reference", is_contest=True)
+    cases = tuple(Case(name, "inference") for name in ("reference", *map(str, range(count))))
+    parts = split(cases, suite, workers=8)
+    assert [case for part in parts for case in part] == list(cases)
+    assert [len(part) for part in parts[-4:]] == last

@@ -21,7 +21,7 @@ from farm.measuring.compat import absent_gpu, triton_hooks
 from farm.measuring.devices import Device
 
 
-def _serve(channel: socket.socket, readable: list[confinement.Rule], _: int | None) -> None:
+def serve(channel: socket.socket, readable: list[confinement.Rule], _: int | None) -> None:
     """Nobody waits for a builder, so its first process stays outside the confinement and holds it to the limits."""
     request = json.loads(channel.makefile("rb").readline())
     rules, cores, core = Rules(**request.pop("rules")), spare_cores(), None
@@ -80,9 +80,8 @@ def _function_of(confined: inside.Confined, params: dict[str, Any]) -> Callable[
     return sol_execbench.function_of(module, confined.candidate, problem.definition, params, device.torch_device)
 
 
-if __name__ == "__main__":
+def preload() -> None:
     if os.environ["TRITON_INTERPRET"] == "0":
         triton_hooks.hash_own_files()
         triton_hooks.import_gluon()
         absent_gpu.load_lazy_parts()
-    inside.fork_on_request(_serve)

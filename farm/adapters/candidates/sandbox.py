@@ -39,7 +39,7 @@ class SandboxServer:
         environment = environment_for_unread_code() | ({} if self._has_gpu else {"CUDA_VISIBLE_DEVICES": ""})
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
-            command = [sys.executable, "-P", "-m", f"{__package__}.{self._module}", str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", f"{__package__}.server_process", self._module, str(theirs.fileno())]
             process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         weakref.finalize(self, _end, process)
 

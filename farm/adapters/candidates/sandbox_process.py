@@ -157,7 +157,7 @@ def _clock_functions() -> dict[str, Any]:
     return {f"{owner.__name__}.{name}": one for owner in owners for name, one in vars(owner).items() if callable(one)}
 
 
-def _serve(channel: socket.socket, readable: list[confinement.Rule], descriptor: int | None) -> None:
+def serve(channel: socket.socket, readable: list[confinement.Rule], descriptor: int | None) -> None:
     steps = Steps(readable, descriptor)
     for line in channel.makefile("rb"):
         request = json.loads(line)
@@ -168,11 +168,10 @@ def _serve(channel: socket.socket, readable: list[confinement.Rule], descriptor:
         inside.send(channel, answer)
 
 
-if __name__ == "__main__":
+def preload() -> None:
     importlib.import_module("triton.language")
     if os.environ["CUDA_VISIBLE_DEVICES"]:
         triton_hooks.hash_own_files()
         triton_hooks.import_gluon()
     else:
         CpuDevice().close()  # which loads Triton's interpreter
-    inside.fork_on_request(_serve)
