@@ -328,9 +328,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     unfrozen: tuple[str, ...] = ()  # files that it took from the repository's working tree, or missed in its bundle
     stage: str | None = None  # in which a contest's candidate failed
     with_launches_us: float | None = None  # by Triton's own do_bench, where the host may be the slower side
-    calls_us: tuple[
-        tuple[float, ...], ...
-    ] = ()  # the samples of each call, where a plot's line or a harness times several
+    calls_us: tuple[tuple[float, ...], ...] = ()  # the samples of each call, where a script's row times several
     returned: str | None = None  # by a --timed-by function, to give the script when it runs again
     output: str | None = None  # a bundle: what a script printed and wrote, or ncu's report
     worker_s: float | None = None  # of a search's case: its worker's time since the result before

@@ -4,7 +4,6 @@ From then on nothing in it can be trusted. The measuring process checks whatever
 """
 
 import faulthandler
-import gc
 import importlib
 import json
 import os
@@ -99,7 +98,6 @@ def fork_on_request(serve: Serve) -> NoReturn:
     control = socket.socket(fileno=int(sys.argv.pop()))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that forks are reaped
     readable = confinement.readable_paths(hidden=Path(os.environ.pop("FARM_HOME")))
-    gc.freeze()
     while descriptors := socket.recv_fds(control, 1, 3)[1]:
         if (pid := os.fork()) == 0:
             control.close()

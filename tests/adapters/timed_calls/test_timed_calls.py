@@ -2,65 +2,16 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
-import textwrap
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 import farm
-from farm.client.repro import find_case
-from farm.measuring import warning_texts
 from made_up import farm as command
-from sites import BENCHMARKS, by_provider, until
-
-PRELUDE = """
-import ctypes, os, sys, time
-from pathlib import Path
-from triton.testing import Benchmark, do_bench, do_bench_cudagraph, perf_report
-
-HERE = Path(os.environ["TEST_FOLDER"])
-
-def note(name, word):
-    with (HERE / name).open("a") as log:
-        print(word, file=log)
-
-def wait_for(name):
-    while not (HERE / name).exists():
-        time.sleep(0.02)
-"""
-
-
-def script(text):
-    """It names perf_report only if it has a plot, since that makes farm import it at submit."""
-    return (PRELUDE if "perf_report" in text else PRELUDE.replace(", perf_report", "")) + textwrap.dedent(text)
-
-
-@pytest.fixture
-def site(running_site, monkeypatch):
-    for name in ("FARM_HOME", "PATH", "TEST_FOLDER"):
-        monkeypatch.setenv(name, running_site.env[name])
-    monkeypatch.delenv("FARM_URL", raising=False)
-    monkeypatch.chdir(running_site.folder)
-    shutil.copytree(BENCHMARKS / "scripts", "cases", dirs_exist_ok=True)
-    return running_site
-
-
-@pytest.fixture
-def client(site):
-    with farm.Client() as client:
-        yield client
-
-
-def named(rows):
-    return [(row["benchmark"], row["provider"], json.loads(row["params"])) for row in rows]
-
-
-def statuses(rows):
-    return {provider: row["status"] for provider, row in by_provider(rows).items()}
+from sites import by_provider, until
+from timed_scripts import named, script, statuses
 
 
 def test_a_folder_runs_each_script_with_its_arguments_and_whatever_it_times_with(site):
@@ -177,136 +128,6 @@ def test_a_crash_a_hang_or_an_error_costs_one_row_and_a_retry_times_only_those(s
     assert run.status()["counts"] == {"ok": 6, "error": 1}
 
 
-def test_a_timing_function_of_its_own_gets_its_recorded_result_after_a_crash(site, client):
-    text = """
-        import torch
-
-        def clock(function, size):
-            note("clocked", size)
-            function()
-            return time.time(), torch.ones(size)
-
-        for size in (1, 2**20, 2, 3):
-            when, answer = clock(lambda: size == 2 and ctypes.string_at(0), size)
-            note("got", f"{size},{when},{len(answer)}")
-    """
-    site.write("own.py", script(text))
-    rows = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
-    assert [row["status"] for row in rows] == ["ok", "ok", "crashed", "ok"]
-    got = [line.split(",") for line in (site.folder / "got").read_text().split()]
-    assert got[0] == got[2] and got[4][:2] == ["2", "nan"]
-    # A large result is not stored, so the function runs again for it.
-    assert (site.folder / "clocked").read_text().split() == ["1", "1048576", "2", "1048576", "3"]
-
-
-def test_a_timing_function_of_its_own_has_its_model_timed_as_it_runs_it(site, client):
-    text = """
-        import timeit, torch, torch.utils.benchmark
-
-        class Model(torch.nn.Linear):
-            def forward(self, x):
-                y = super().forward(x)
-                time.sleep(0.001 + 0.004 * (y.dtype == torch.bfloat16) + 0.008 * (not y.requires_grad))
-                y.register_hook(lambda _: time.sleep(0.016)) if y.requires_grad else None
-                return y
-
-        def clock(model, way):
-            assert isinstance(model, Model)
-            (model := model.eval())(x := torch.ones(2))
-            with torch.autocast("cpu", enabled=way == "cast"), torch.set_grad_enabled(way != "no_grad"):
-                y = model(x)
-            return y.sum().backward() if way == "backward" else None
-
-        for way in ("plain", "cast", "no_grad", "backward"):
-            clock(Model(2, 2), way)
-        torch.utils.benchmark.Timer(timer=timeit.default_timer, description="own clock").timeit(1)
-    """
-    site.write("own.py", script(text))
-    *rows, last = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
-    assert [min(4, row["min_us"] // 4000) for row in rows] == [0, 1, 2, 4]
-    assert ["backward" in " ".join(row["warnings"]) for row in rows] == [False, False, False, True]
-    assert (last["provider"], last["status"]) == ("own clock", "ok")
-
-
-def test_a_timing_function_of_its_own_has_each_size_timed_that_it_passes(site, client):
-    text = """
-        import torch
-
-        def nap(x, ms):
-            time.sleep(ms * len(x) / 1e3)
-
-        def clock(function, calls):
-            for size, ms in calls:
-                function(torch.ones(size), ms=ms)
-
-        warmed_up = clock(nap, [(1, 1), (1, 8), (1, 8), (4, 1)])
-        copies = clock(nap, [(1, 1)] * 3)
-        rivals = clock(lambda x, ms: ms(), [(1, lambda: 0), (1, lambda: 1)])
-        endless = clock(nap, [(size, 0) for size in range(50)])
-    """
-    site.write("own.py", script(text))
-    several, copies, rivals, endless = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
-    assert [min(2, min(samples) // 4000) for samples in several["calls_us"]] == [0, 2, 1]
-    assert several["samples_us"] == several["calls_us"][1] and warning_texts.SEVERAL_WAYS in several["warnings"]
-    assert (copies["status"], copies["calls_us"]) == ("ok", None)
-    assert len(rivals["calls_us"]) == 2
-    assert len(endless["calls_us"]) == 33 and warning_texts.TOO_MANY_WAYS in endless["warnings"]
-
-
-def test_a_secret_among_the_arguments_is_given_to_a_plot_and_shown_nowhere(site, client):
-    text = """
-        from torch.utils.benchmark import Timer
-        secret = sys.argv.pop()
-
-        @perf_report(Benchmark(["url"], [f"a/{secret}"], "way", ["right", "fails"], ["a", "b"], "plot", {}))
-        def line(url, way, given):
-            print(given)
-            return len(given) + len(url) if way == "right" else int(given)
-        line.run(given=secret)
-        Timer(label=secret, description=secret, sub_label=f"n=1 given={secret} token=made_up_here").timeit(1)
-    """
-    site.write("leaky.py", script(text))
-    site.write("fails.py", script("perf_report, int(sys.argv[2])"))
-    arguments = ["--hf-token", secret := "hf_0123456789"]
-    client.submit("leaky.py", args=arguments).save("leaky.parquet")
-    right, fails, timer = rows = site.rows("leaky.parquet")
-    assert (right["value"], fails["status"], timer["status"]) == (2 * len(secret) + 2, "error", "ok")
-    assert json.loads(timer["params"]) == {"n": 1, "given": "***", "token": "***"}
-    with pytest.raises(farm.errors.BadInput, match=r"'\*\*\*'"):
-        client.submit("fails.py", args=arguments)
-    texts = [str(rows), str(pq.read_schema("leaky.parquet").metadata), site.farm("workers", "logs").stdout]
-    assert not [text for text in texts if secret in text]
-
-
-def test_a_plot_that_makes_its_output_folder_is_reused_at_once(site, client):
-    text = """
-        @perf_report(Benchmark(["n"], [1], "way", ["a"], ["a"], "plot", {}))
-        def line(n, way):
-            return 1
-        (folder := Path("plots").resolve()).mkdir(exist_ok=True)
-        line.run(save_path=str(folder))
-    """
-    site.write("tidy.py", script(text))
-    client.submit("tidy.py").save("tidy.parquet")
-    (row,) = client.submit("tidy.py", reuse="tidy.parquet").table().to_pylist()
-    assert row["reused_from"]
-
-
-def test_a_line_that_catches_the_error_of_its_only_timed_call_has_that_error(site, client):
-    text = """
-        @perf_report(Benchmark(["n"], [1], "way", ["alone", "with_another"], ["a", "b"], "plot", {}))
-        def line(n, way):
-            try:
-                return do_bench(lambda: 1 / 0)
-            except ZeroDivisionError:
-                return 0 if way == "alone" else do_bench(int)
-        line.run()
-    """
-    site.write("caught.py", script(text))
-    alone, with_another = client.submit("caught.py").table().to_pylist()
-    assert (alone["status"], with_another["status"]) == ("error", "ok") and "ZeroDivisionError" in alone["detail"]
-
-
 def test_a_script_goes_on_with_what_its_calls_leave_behind_and_with_nothing_else(site, client):
     text = """
         import random, weakref, numpy.random, torch
@@ -409,73 +230,6 @@ def test_against_gates_each_call_though_the_script_was_edited(site):
     verdicts = sorted((case["provider"], case["verdict"]) for case in json.loads(found))
     assert verdicts == [("changed", "slower")] * 2 + [("kept", "same")] * 2
     assert "drift 2%" in command("compare", "both.parquet", expect=1).stdout  # the variants did not alternate
-
-
-def test_against_finds_a_plot_that_has_moved_and_a_script_that_no_longer_times(site, client):
-    plots = """
-        from triton.testing import Benchmark, perf_report
-        for name, ms in {}.items():
-            perf_report(Benchmark(["n"], [1], "way", ["a"], ["a"], name, {{}}, ylabel="ms"))(lambda n, way: ms).run()
-    """
-    calls = "from triton.testing import do_bench\ndo_bench(int)\n"
-    earlier = {"plots": textwrap.dedent(plots.format({"gone": 8, "kept": 2})), "idle": calls, "old": calls}
-    later = {"plots": textwrap.dedent(plots.format({"kept": 8})), "idle": "print()", "typo": calls + "def (:"}
-    git = ["git", "-C", "moved", "-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for name, text in earlier.items():
-        site.write(f"moved/{name}.py", text)
-    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
-        subprocess.run([*git, *step], check=True)
-    for name, text in later.items():
-        site.write(f"moved/{name}.py", text)
-    (site.folder / "moved/old.py").unlink()
-    client.submit("moved", against="HEAD").save("moved.parquet")
-    found = json.loads(command("compare", "moved.parquet", "--format", "json", expect=1).stdout)
-    assert sorted((case["benchmark"], case["verdict"]) for case in found) == [
-        ("gone", "missing"),
-        ("idle", "broken"),
-        ("idle", "missing"),
-        ("kept", "slower"),
-        ("old", "missing"),
-        ("typo", "inconclusive"),  # the base is given it too
-    ]
-    kept = next(row["case_id"] for row in site.rows("moved.parquet") if row["benchmark"] == "kept")
-    site.write("moved/plots.py", textwrap.dedent(plots.format({"added": 1, "other": 1, "kept": 2})))
-    assert find_case(Path("moved.parquet"), kept, None, print).attribute == "perf_report_main_3"
-
-
-def test_a_plot_is_imported_by_the_worker_while_it_is_submitted_and_only_once(site):
-    text = """
-        in_worker = "farm_workers" in sys.modules
-        note("imports", in_worker)
-        note("imported", 1) if in_worker else wait_for("imported")
-
-        @perf_report(Benchmark(["n"], [1, 2], "way", ["twice"], ["Twice"], "plot", {}, ylabel="ms"))
-        def bench(n, way):
-            return n + 0 * (do_bench(lambda: time.sleep(0.001)) + do_bench(lambda: time.sleep(0.01)))
-
-        bench.run(save_path="plots")
-    """
-    site.write("plot.py", script(text))
-    rows = farm.run("plot.py", output="plot.parquet").to_pylist()
-    assert sorted((site.folder / "imports").read_text().split()) == ["False", "True"]
-    assert [[min(samples) >= 10_000 for samples in row["calls_us"]] for row in rows] == [[False, True]] * 2
-    assert (site.folder / "plot-files/plots/plot.csv").read_text() == "n,Twice (ms)\n1,1.000000\n2,2.000000\n"
-
-
-def test_calls_beside_a_plot_are_cases_too_and_submitting_times_none(site, client):
-    text = """
-        @perf_report(Benchmark(["n"], [int(sys.argv[1])], "way", ["line"], ["line"], "plot", {}))
-        def bench(n, way):
-            return n
-
-        bench.run()
-        alone_ms = do_bench(lambda: note("timed in a worker", "farm_workers" in sys.modules))
-    """
-    site.write("mixed.py", script(text))
-    rows = client.submit("mixed.py", args=["5"]).table().to_pylist()
-    assert named(rows) == [("plot", "line", {"n": 5}), ("mixed", "alone", {})]
-    assert statuses(rows) == {"line": "ok", "alone": "ok"}
-    assert set((site.folder / "timed in a worker").read_text().split()) == {"True"}
 
 
 @pytest.mark.gpu
