@@ -53,6 +53,8 @@ class Overrides:
     repack: bool | None = None
     realign: bool | None = None  # in the product
     overlap: bool | None = None
+    cuda: bool = False  # a plain product takes the kernel in matmul/, which the rule does not choose
+    pairing: str | None = None  # of that kernel's blocks
 
 
 @dataclass(frozen=True)

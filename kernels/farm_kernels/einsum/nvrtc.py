@@ -2,11 +2,14 @@
 
 import ctypes
 import functools
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from farm_kernels.replaying.torch_internals import ensure_context
+
+TensorMap: TypeAlias = "ctypes.Array[ctypes.c_uint64]"
+TENSOR_MAP = ctypes.c_uint64 * 16
 
 
 def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[int, int]) -> bytes:
@@ -16,7 +19,7 @@ def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[i
     try:
         options = [
             "--std=c++17",
-            "--gpu-architecture=sm_{}{}".format(*capability),
+            "--gpu-architecture=sm_{}{}".format(*capability) + "a" * (capability == (9, 0)),  # its own instructions
             *(f"-D{one}" for one in definitions),
         ]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
@@ -32,25 +35,57 @@ def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[i
 
 
 def launch(
-    source: str, definitions: tuple[str, ...], name: str, blocks: int, threads: int, argument: ctypes.Structure
+    source: str,
+    definitions: tuple[str, ...],
+    name: str,
+    blocks: int,
+    threads: int,
+    argument: ctypes.Structure,
+    shared_bytes: int = 0,
 ) -> None:
     """Launches a kernel that takes one structure, on the current device and stream."""
     from cuda.bindings import driver
 
     ensure_context()
-    function = _function(source, definitions, name, torch.cuda.current_device())
+    function = _function(source, definitions, name, shared_bytes, torch.cuda.current_device())
     stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)
     parameters = (ctypes.c_void_p * 1)(ctypes.addressof(argument))
-    _checked(driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, ctypes.addressof(parameters), 0))
+    sizes = blocks, 1, 1, threads, 1, 1, shared_bytes
+    _checked(driver.cuLaunchKernel(function, *sizes, stream, ctypes.addressof(parameters), 0))
+
+
+def tensor_map(address: int, width: int, height: int, stride: int, box_width: int, box_height: int) -> TensorMap:
+    """For the copy engine, of a matrix of 16-bit numbers. A box's rows are swizzled, and so have 16, 32 or 64."""
+    from cuda.bindings import driver
+
+    ensure_context()
+    (made,) = _checked(
+        driver.cuTensorMapEncodeTiled(
+            driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            2,
+            address,
+            [driver.cuuint64_t(width), driver.cuuint64_t(height)],
+            [driver.cuuint64_t(2 * stride)],
+            [driver.cuuint32_t(box_width), driver.cuuint32_t(box_height)],
+            [driver.cuuint32_t(1), driver.cuuint32_t(1)],
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{2 * box_width}B"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    return TENSOR_MAP.from_buffer_copy(TENSOR_MAP.from_address(made.getPtr()))
 
 
 @functools.cache
-def _function(source: str, definitions: tuple[str, ...], name: str, device: int) -> Any:
+def _function(source: str, definitions: tuple[str, ...], name: str, shared_bytes: int, device: int) -> Any:
     from cuda.bindings import driver
 
     cubin = compile_cubin(source, definitions, torch.cuda.get_device_capability(device))
     (module,) = _checked(driver.cuModuleLoadData(cubin))
     (function,) = _checked(driver.cuModuleGetFunction(module, name.encode()))
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    _checked(driver.cuFuncSetAttribute(function, limit, shared_bytes))
     return function
 
 

@@ -11,6 +11,7 @@ from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.extents import find_extents
 from farm_kernels.einsum.generation import product_kernel, repack_kernel, stored_block
 from farm_kernels.einsum.loading import load
+from farm_kernels.einsum.matmul.launching import MatmulLaunch, shape_of
 from farm_kernels.einsum.planning import Plan, plan_contraction
 from farm_kernels.einsum.reduction import add_partials
 from farm_kernels.einsum.repacking import Repack
@@ -48,7 +49,7 @@ def prepare(
     out_shape: Sequence[int] | None,
     tables: Mapping[str, torch.Tensor],
     forced: Overrides | None = None,
-) -> tuple[list[int], "Launches | None"]:
+) -> tuple[list[int], "Launches | MatmulLaunch | None"]:
     """The output's shape, and what to launch, unless there is nothing to multiply."""
     wanted = None if out_shape is None else tuple(out_shape)
     lookups = tuple([(name, table.shape[0], table.stride(0)) for name, table in tables.items()])
@@ -69,7 +70,7 @@ def _prepare(
     itemsize: int,
     card: Card,
     forced: Overrides | None,
-) -> tuple[list[int], "Launches | None"]:
+) -> tuple[list[int], "Launches | MatmulLaunch | None"]:
     spec = parse(text)
     extents = find_extents(spec, a.shape, b.shape, out_shape, {name: size for name, size, _ in tables})
     shape = [extents[term.letter] for term in spec.output]
@@ -78,6 +79,10 @@ def _prepare(
     numbered = {name: (number, stride) for number, (name, _, stride) in enumerate(tables)}
     a_view, b_view = view_of(spec.a, a, extents, numbered), view_of(spec.b, b, extents, numbered)
     output = view_of([(term,) for term in spec.output], Memory(shape, dense_strides(shape), True), extents, {})
+    if forced and forced.cuda:
+        plan = plan_contraction(a_view, b_view, output, extents, itemsize, card, Overrides(repack=False))
+        if plain := shape_of(plan, itemsize, card):
+            return shape, MatmulLaunch(plan, plain, card, forced)
     plan = plan_contraction(a_view, b_view, output, extents, itemsize, card, forced or _BY_RULE)
     return shape, Launches(plan, is_fp32=itemsize == 4)
 

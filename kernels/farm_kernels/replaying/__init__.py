@@ -6,13 +6,14 @@ are written down as a function with no decisions in it, which takes the later ca
 
 from farm_kernels.replaying.cache import forget_replays, replayed
 from farm_kernels.replaying.differentiating import apply, is_differentiated, is_exporting, once_differentiable
-from farm_kernels.replaying.recording import bytes_between, descriptor, is_aligned, launch
+from farm_kernels.replaying.recording import bytes_between, call_by_address, descriptor, is_aligned, launch
 from farm_kernels.replaying.signatures import Frozen
 
 __all__ = [
     "Frozen",
     "apply",
     "bytes_between",
+    "call_by_address",
     "descriptor",
     "forget_replays",
     "is_aligned",

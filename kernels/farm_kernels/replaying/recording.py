@@ -42,6 +42,13 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **kwargs: Any) -> Non
         unrecorded(recorder.add_launch, kernel, grid, args, kwargs)
 
 
+def call_by_address(function: Callable[..., None], *tensors: torch.Tensor) -> None:
+    """For a launch that is not Triton's. A replay calls the function again, so it may read addresses."""
+    unrecorded(function, *tensors)
+    if (recorder := thread.recorder) is not None:
+        unrecorded(recorder.add_effect, function, tensors)
+
+
 def descriptor(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int], block: Sequence[int]) -> Any:
     return unrecorded(TensorDescriptor, tensor, shape, strides, block)
 
@@ -136,6 +143,9 @@ class Recorder(TorchFunctionMode):
                 self._known[id(one)] = _Known(weakref.ref(one), name, source.owner, offset)
         targets = f"{', '.join(names)}," if type(result) is tuple else names[0]
         self._script.add(f"{targets} = {call}", names, has_effects=not is_view)
+
+    def add_effect(self, function: Callable[..., None], tensors: Sequence[torch.Tensor]) -> None:
+        self._script.add(f"{self._script.constant(function)}({self._arguments(tensors, {})})")
 
     def add_launch(self, kernel: Any, grid: tuple[int, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         compiled, constant = kernel[grid](*args, **kwargs), self._script.constant

@@ -1,0 +1,128 @@
+"""The tiles of matmul.cu, and which of them should be quickest.
+
+Triton's tiles are powers of two, so on many layers' shapes their last wave leaves much of the card idle.
+"""
+
+import enum
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from farm_kernels.einsum.configs import Overrides
+from farm_kernels.launching import Card, cdiv
+
+DEPTH = 64  # of a step
+LINE_BYTES = 2 * DEPTH
+
+# By a tile's rows: its warpgroups, and the most columns whose sums they have registers for.
+_HEIGHTS = {128: (2, 256), 192: (3, 192), 256: (2, 192)}
+_FEWEST_COLUMNS = 64
+_MOST_STAGES = 8
+_BARRIER_BYTES = 16  # of a stage
+
+# For one multiprocessor, in a nanosecond.
+_FLOPS, _LOADED_BYTES, _STORED_BYTES, _SHARED_BYTES = 6200, 101, 60, 215
+_START_NS, _CLUSTER_NS = 1800, 300
+_CROWDED_BYTES = 75  # loaded by every multiprocessor at once, this is all that the L2 cache gives
+
+
+class Pairing(enum.Enum):
+    """What two blocks do together, as a cluster."""
+
+    NONE = "none"
+    SHARES_LEFT = "left"  # their tiles lie side by side, and each operand's tile that both need is loaded once
+    SHARES_RIGHT = "right"  # one lies over the other
+    SPLITS_SUM = "sum"  # they have one tile, and half of its steps each
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    columns: int
+    depth: int
+    left_is_transposed: bool  # its memory runs along the rows, and not along the depth
+    right_is_transposed: bool  # along the columns
+
+    @property
+    def steps(self) -> int:
+        return cdiv(self.depth, DEPTH)
+
+
+@dataclass(frozen=True)
+class Config:
+    rows: int
+    columns: int
+    pairing: Pairing
+    warpgroups: int  # that multiply
+    stages: int
+    stage_bytes: int
+    chunk_columns: int  # a warp stores 16 rows of this many at a time
+    chunks: int  # that it may have waiting for the engine
+
+    @property
+    def cluster(self) -> int:
+        return 1 if self.pairing == Pairing.NONE else 2
+
+    @property
+    def threads(self) -> int:
+        return 128 * (self.warpgroups + 1)
+
+    @property
+    def shared_bytes(self) -> int:
+        chunk_bytes = 16 * 2 * self.chunk_columns
+        return self.stages * (self.stage_bytes + _BARRIER_BYTES) + 4 * self.warpgroups * self.chunks * chunk_bytes
+
+    def places(self, shape: Shape) -> tuple[int, int]:
+        """Of a cluster's tiles, down and across."""
+        height = self.rows * (2 if self.pairing == Pairing.SHARES_RIGHT else 1)
+        width = self.columns * (2 if self.pairing == Pairing.SHARES_LEFT else 1)
+        return cdiv(shape.rows, height), cdiv(shape.columns, width)
+
+    def blocks(self, shape: Shape, card: Card) -> int:
+        places = math.prod(self.places(shape))
+        if self.pairing == Pairing.SPLITS_SUM:
+            return 2 * places
+        return min(places, card.multiprocessors // self.cluster) * self.cluster
+
+
+def configs_for(shape: Shape, card: Card, forced: Overrides) -> Iterator[Config]:
+    pairings = [Pairing(forced.pairing)] if forced.pairing else list(Pairing)
+    for rows, pairing in itertools.product([forced.rows] if forced.rows else _HEIGHTS, pairings):
+        if pairing != Pairing.SPLITS_SUM or shape.steps > 1:
+            for columns in [forced.columns] if forced.columns else range(_FEWEST_COLUMNS, _HEIGHTS[rows][1] + 1, 16):
+                yield _config(shape, card, rows, columns, pairing, forced.stages)
+
+
+def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing, stages: int | None) -> Config:
+    """Stages get the shared memory first, and chunks what is left."""
+    warpgroups, chunk_columns = _HEIGHTS[rows][0], math.gcd(columns, 64)
+    stage_bytes = (rows + (cdiv(columns, 64) * 64 if shape.right_is_transposed else columns)) * LINE_BYTES
+    column_bytes = 64 * warpgroups * 2  # of every warp's chunks
+    stages = stages or min(
+        _MOST_STAGES, (card.shared_memory_bytes - 64 * column_bytes) // (stage_bytes + _BARRIER_BYTES)
+    )
+    room = card.shared_memory_bytes - stages * (stage_bytes + _BARRIER_BYTES)
+    chunks = min(room // column_bytes, columns * rows // (64 * warpgroups)) // chunk_columns
+    return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks)
+
+
+def group_for(config: Config, forced: Overrides) -> int:
+    return forced.group or 2048 // (config.rows * (2 if config.pairing == Pairing.SHARES_RIGHT else 1))
+
+
+def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
+    """From the card's rates. It is not fitted to this kernel's times."""
+    area, splits = config.rows * config.columns, 2 if config.pairing == Pairing.SPLITS_SUM else 1
+    waves = cdiv(math.prod(config.places(shape)), card.multiprocessors // config.cluster)
+    left_bytes = config.rows * LINE_BYTES
+    shared = {Pairing.SHARES_LEFT: left_bytes, Pairing.SHARES_RIGHT: config.stage_bytes - left_bytes}
+    busy_share = min(1, config.blocks(shape, card) / card.multiprocessors)
+    step = max(
+        2 * area * DEPTH / _FLOPS,
+        config.stage_bytes / _LOADED_BYTES,
+        (config.stage_bytes - shared.get(config.pairing, 0) / 2) * busy_share / _CROWDED_BYTES,
+        (left_bytes + config.rows // 64 * config.columns * LINE_BYTES) / _SHARED_BYTES,
+    )
+    tile = cdiv(shape.steps, splits) * step + area * 2 / _STORED_BYTES * splits
+    return _START_NS + _CLUSTER_NS * (config.cluster - 1) + waves * tile

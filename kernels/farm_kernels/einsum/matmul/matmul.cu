@@ -1,0 +1,241 @@
+// output[rows, columns] = left[rows, depth] · right[depth, columns], for 16-bit numbers, with sums in fp32.
+//
+// One thread has the copy engine fill a ring of stages, and the warpgroups multiply what is in them. A block takes
+// many tiles, so the stages of the next are filled while the last is stored. The engine reads zeros past an edge and
+// writes nothing there. source.py defines the names in capitals that are not defined here, and configs.py explains them.
+
+struct Arguments {
+    TensorMap left, right, output;
+    int down, across;  // places of a cluster's tiles
+    int steps;         // of the whole sum
+    int group;         // rows of places that are taken together, to share operands in the L2 cache
+};
+
+constexpr int DEPTH = 64, LINE_BYTES = 2 * DEPTH, SQUARE_BYTES = 64 * LINE_BYTES;
+constexpr int WARPS = 4 * WARPGROUPS, BANDS = ROWS / (64 * WARPGROUPS);  // of 64 rows, for each warpgroup
+constexpr bool SHARES = SHARES_LEFT || SHARES_RIGHT;
+constexpr int CLUSTER = SHARES || SPLITS_SUM ? 2 : 1;
+
+// A transposed operand, whose lines run along the tile's side, is loaded in whole squares.
+constexpr int LEFT_BYTES = ROWS * LINE_BYTES;
+constexpr int RIGHT_BYTES = RIGHT_IS_TRANSPOSED ? (COLUMNS + 63) / 64 * SQUARE_BYTES : COLUMNS * LINE_BYTES;
+constexpr int STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
+constexpr int CHUNK_BYTES = 16 * 2 * CHUNK_COLUMNS;
+
+// Shared memory holds the stages, each warp's chunks of the output, and two barriers for each stage.
+constexpr int CHUNKS_START = STAGES * STAGE_BYTES;
+constexpr int BARRIERS_START = CHUNKS_START + WARPS * CHUNKS * CHUNK_BYTES;
+static_assert(BARRIERS_START + 16 * STAGES == SHARED_BYTES);
+static_assert(!SPLITS_SUM || ROWS * COLUMNS * 2 <= CHUNKS_START, "half of the partial sums must fit in the stages");
+
+using Sums = float[BANDS][COLUMNS / 2];
+
+struct Stage {
+    int number = 0, parity = 0;
+
+    __device__ unsigned left() const { return shared_memory_start() + number * STAGE_BYTES; }
+    __device__ unsigned right() const { return left() + LEFT_BYTES; }
+    __device__ unsigned filled() const { return shared_memory_start() + BARRIERS_START + 16 * number; }
+    __device__ unsigned emptied() const { return filled() + 8; }
+
+    __device__ void advance() {
+        number = number + 1 == STAGES ? 0 : number + 1;
+        parity ^= number == 0;
+    }
+};
+
+// This block's share of the work.
+struct Tiles {
+    const Arguments& given;
+    const int rank = blockIdx.x % CLUSTER;
+    int place = blockIdx.x / CLUSTER;
+
+    __device__ bool has_more() const { return place < given.down * given.across; }
+    __device__ void advance() { place += gridDim.x / CLUSTER; }
+    __device__ int first_step() const { return SPLITS_SUM ? rank * (given.steps / 2) : 0; }
+    __device__ int end_step() const { return SPLITS_SUM && rank == 0 ? given.steps / 2 : given.steps; }
+
+    __device__ void find(int& row, int& column) const {
+        const int top = place / (given.group * given.across) * given.group, within = place - top * given.across;
+        const int height = given.down - top < given.group ? given.down - top : given.group;
+        const int down = top + within % height, across = within / height;
+        row = (SHARES_RIGHT ? 2 * down + rank : down) * ROWS;
+        column = (SHARES_LEFT ? 2 * across + rank : across) * COLUMNS;
+    }
+};
+
+template <int BYTES, bool IS_TRANSPOSED, bool IS_SHARED>
+__device__ __forceinline__ void load_operand(unsigned target, const TensorMap& map, int start, int step, unsigned barrier) {
+#pragma unroll
+    for (int box = 0; box < (IS_TRANSPOSED ? BYTES / SQUARE_BYTES : 1); ++box) {
+        const int x = IS_TRANSPOSED ? start + 64 * box : step * DEPTH, y = IS_TRANSPOSED ? step * DEPTH : start;
+        if constexpr (IS_SHARED) {
+            load_box_for_pair(target + box * SQUARE_BYTES, map, x, y, barrier);
+        } else {
+            load_box(target + box * SQUARE_BYTES, map, x, y, barrier);
+        }
+    }
+}
+
+__device__ __forceinline__ void fill_stages(const Arguments& given) {
+    Stage stage;
+    for (Tiles tiles{given}; tiles.has_more(); tiles.advance()) {
+        int row, column;
+        tiles.find(row, column);
+        for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
+            wait_for_phase(stage.emptied(), stage.parity ^ 1);
+            arrive_expecting(stage.filled(), STAGE_BYTES);
+            const bool has_turn = step % 2 == tiles.rank;  // to load what a pair shares
+            if (!SHARES_LEFT || has_turn) {
+                load_operand<LEFT_BYTES, LEFT_IS_TRANSPOSED, SHARES_LEFT>(
+                    stage.left(), given.left, row, step, stage.filled());
+            }
+            if (!SHARES_RIGHT || has_turn) {
+                load_operand<RIGHT_BYTES, RIGHT_IS_TRANSPOSED, SHARES_RIGHT>(
+                    stage.right(), given.right, column, step, stage.filled());
+            }
+        }
+    }
+}
+
+// Of a slice, 16 deep, of an operand in lines of 128 bytes, which the engine has swizzled. Fields count 16 bytes.
+template <bool IS_TRANSPOSED>
+__device__ __forceinline__ unsigned long long described(unsigned address, int slice) {
+    constexpr unsigned long long SWIZZLED = 1, TO_NEXT_EIGHT_LINES = 8 * LINE_BYTES / 16;
+    constexpr unsigned TO_NEXT_SQUARE = IS_TRANSPOSED ? SQUARE_BYTES / 16 : 0;
+    const unsigned start = (address & 0x3FFFF) / 16 + slice * (IS_TRANSPOSED ? LINE_BYTES : 2);
+    return SWIZZLED << 62 | TO_NEXT_EIGHT_LINES << 32 | (start + (TO_NEXT_SQUARE << 16));
+}
+
+// Where a pair shares an operand, either block may be the next to write to this one's stage.
+__device__ __forceinline__ void give_back(const Stage& stage, int lane) {
+    if (lane < (SHARES ? 2 : 1)) arrive(SHARES ? in_block(stage.emptied(), lane) : stage.emptied());
+}
+
+__device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, int warp, int lane) {
+    Stage previous = stage;
+    for (int step = 0; step < steps; ++step, stage.advance()) {
+        wait_for_phase(stage.filled(), stage.parity);
+        open_products();
+#pragma unroll
+        for (int slice = 0; slice < DEPTH / 16; ++slice) {
+#pragma unroll
+            for (int band = 0; band < BANDS; ++band) {
+                const unsigned left = stage.left() + (warp / 4 * BANDS + band) * SQUARE_BYTES;
+                multiply(sums[band], described<LEFT_IS_TRANSPOSED>(left, slice),
+                         described<RIGHT_IS_TRANSPOSED>(stage.right(), slice), step > 0 || slice > 0);
+            }
+        }
+        close_products();
+        wait_for_products<1>();
+        if (step > 0) give_back(previous, lane);
+        previous = stage;
+    }
+    wait_for_products<0>();
+    give_back(previous, lane);
+#pragma unroll
+    for (auto& band : sums) {
+#pragma unroll
+        for (float& sum : band) keep_in_order(sum);
+    }
+}
+
+// Every other warp sends its partial sums to the other block. Returns whether this one has the whole sums.
+// A pair that splits the sum has only one tile, so its stages are free.
+__device__ __forceinline__ bool add_partners_sums(Sums& sums, int rank, int warp, int lane) {
+    constexpr int FOURS = COLUMNS / 8;
+    const bool keeps = warp % 2 == rank;
+    const unsigned own = shared_memory_start() + (warp / 2 * BANDS * FOURS * 32 + lane) * 16;
+    sync_cluster();
+    if (!keeps) {
+        const unsigned partners = in_block(own, rank ^ 1);
+#pragma unroll
+        for (int at = 0; at < BANDS * FOURS; ++at) store_four(partners + at * 32 * 16, &sums[at / FOURS][at % FOURS * 4]);
+    }
+    sync_cluster();
+    if (keeps) {
+#pragma unroll
+        for (int at = 0; at < BANDS * FOURS; ++at) {
+            float four[4];
+            load_four(four, own + at * 32 * 16);
+#pragma unroll
+            for (int one = 0; one < 4; ++one) sums[at / FOURS][at % FOURS * 4 + one] += four[one];
+        }
+    }
+    return keeps;
+}
+
+// Each warp stores its own 16 rows of a band, through a ring of chunks, so none waits for another.
+__device__ __forceinline__ void store_band(
+    const float (&sum)[COLUMNS / 2], const TensorMap& map, int row, int column, int& chunk, int warp, int lane) {
+#pragma unroll
+    for (int first = 0; first < COLUMNS; first += CHUNK_COLUMNS, chunk = chunk + 1 == CHUNKS ? 0 : chunk + 1) {
+        const unsigned buffer = shared_memory_start() + CHUNKS_START + (warp * CHUNKS + chunk) * CHUNK_BYTES;
+        if (lane == 0) wait_for_stores<CHUNKS - 1>();
+        __syncwarp();
+#pragma unroll
+        for (int within = 0; within < CHUNK_COLUMNS; within += 16) {
+            const unsigned plain = 2 * (lane % 16 * CHUNK_COLUMNS + within + lane / 16 * 8);
+            const unsigned swizzled = plain ^ (plain / 128 % (CHUNK_COLUMNS / 8) * 16);
+            const float* own = &sum[(first + within) / 2];
+            store_matrices(buffer + swizzled, rounded_pair(own[0], own[1]), rounded_pair(own[2], own[3]),
+                           rounded_pair(own[4], own[5]), rounded_pair(own[6], own[7]));
+        }
+        show_writes_to_engine();
+        __syncwarp();
+        if (lane == 0) store_box(map, column + first, row, buffer);
+    }
+}
+
+__device__ __forceinline__ void multiply_tiles(const Arguments& given, int warp, int lane) {
+    Stage stage;
+    int chunk = 0;
+    for (Tiles tiles{given}; tiles.has_more(); tiles.advance()) {
+        int row, column;
+        tiles.find(row, column);
+        Sums sums;
+        sum_steps(sums, stage, tiles.end_step() - tiles.first_step(), warp, lane);
+        if (SPLITS_SUM && !add_partners_sums(sums, tiles.rank, warp, lane)) break;
+#pragma unroll
+        for (int band = 0; band < BANDS; ++band) {
+            const int own_row = row + (warp / 4 * BANDS + band) * 64 + warp % 4 * 16;
+            store_band(sums[band], given.output, own_row, column, chunk, warp, lane);
+        }
+        if (SPLITS_SUM) break;
+    }
+    if (lane == 0) wait_for_stores<0>();
+}
+
+extern "C" __global__ void
+#if SHARES_LEFT || SHARES_RIGHT || SPLITS_SUM
+__cluster_dims__(2, 1, 1)
+#endif
+__launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arguments given) {
+    const int warp = of_first_lane(threadIdx.x / 32), lane = threadIdx.x % 32;
+    if (warp == WARPS && lane == 0) {
+        prefetch_map(given.left);
+        prefetch_map(given.right);
+        prefetch_map(given.output);
+    }
+    if (threadIdx.x < STAGES) {
+        const Stage stage{lane};
+        make_barrier(stage.filled(), 1);
+        make_barrier(stage.emptied(), SHARES ? 2 * WARPS : WARPS);
+        publish_barriers();
+    }
+    SHARES ? sync_cluster() : __syncthreads();
+
+    if (warp < WARPS) {
+        grow_registers<WARPGROUPS == 2 ? 232 : 160>();
+        multiply_tiles(given, warp, lane);
+    } else {
+        shrink_registers<WARPGROUPS == 2 ? 40 : 32>();
+        if (warp == WARPS && lane == 0) fill_stages(given);
+        __syncwarp();
+        if (SPLITS_SUM) {  // as in add_partners_sums
+            sync_cluster();
+            sync_cluster();
+        }
+    }
+    if (SHARES) sync_cluster();  // the other block may still arrive at this one's barriers
+}

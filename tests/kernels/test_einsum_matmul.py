@@ -1,0 +1,153 @@
+"""The products in CUDA C++. With no GPU, their source runs on a model of Hopper's instructions."""
+
+import ctypes
+import functools
+import importlib.util
+import itertools
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from farm_kernels import launching
+from farm_kernels.einsum import nvrtc, running
+from farm_kernels.einsum.configs import Overrides
+from farm_kernels.einsum.matmul import configs, source
+from farm_kernels.einsum.matmul.launching import MatmulLaunch
+from farm_kernels.replaying import cache, replayed
+from kernel_checks import DEVICE
+
+MODEL = Path(__file__).parents[1] / "stand_ins" / "hopper.cpp"
+ENTRY = """
+extern "C" const char* launch(unsigned blocks, unsigned threads, const void* given, unsigned bytes) {
+    if (bytes != sizeof(Arguments)) return "the arguments have another size";
+    return launch_on_cpu(einsum_matmul, blocks, threads, CLUSTER, given);
+}
+"""
+HOPPER = launching.Card(132, 227 * 1024, True)
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    @functools.cache
+    def library(text):
+        path = tmp_path_factory.mktemp("matmul") / "matmul.so"
+        text = text.replace(source.INSTRUCTIONS, MODEL.read_text()) + ENTRY
+        command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-xc++", "-", "-o", path]
+        subprocess.run(command, input=text, text=True, check=True)
+        loaded = ctypes.CDLL(path)
+        loaded.launch.restype = ctypes.c_char_p
+        return loaded
+
+    return library
+
+
+@pytest.fixture(autouse=True)
+def hopper(build, monkeypatch):
+    """With two multiprocessors, so that a block takes several tiles."""
+    torch.manual_seed(0)
+    if DEVICE == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper card")
+    monkeypatch.setattr(running, "card_of", lambda _: launching.Card(2, HOPPER.shared_memory_bytes, True))
+    if DEVICE == "cuda":
+        return
+    if not shutil.which("g++"):
+        pytest.skip("needs a GPU or g++")
+
+    def launch(text, definitions, name, blocks, threads, given, shared_bytes):
+        assert build(text).launch(blocks, threads, ctypes.byref(given), ctypes.sizeof(given)) is None
+
+    monkeypatch.setattr(nvrtc, "launch", launch)
+    monkeypatch.setattr(nvrtc, "tensor_map", nvrtc.TENSOR_MAP)
+
+
+def operands(spec, dtype, **sizes):
+    """Small integers, whose sums are exact. They lie inside larger tensors of NaN."""
+    made = []
+    for letters in spec.partition("->")[0].split(","):
+        height, width = (sizes[one] for one in letters)
+        whole = torch.full((height + 2, width // 8 * 8 + 16), torch.nan, dtype=dtype, device=DEVICE)
+        made.append(whole[1:-1, 8 : 8 + width].copy_(torch.randint(-4, 5, (height, width))))
+    return made
+
+
+def assert_exact(spec, a, b, product):
+    assert torch.equal(product, torch.einsum(spec, a.double(), b.double()).to(a.dtype))
+
+
+@pytest.mark.parametrize(
+    ("spec", "dtype", "rows", "columns", "pairing"),
+    [
+        ("mk,nk->mn", torch.bfloat16, 128, 256, "none"),
+        ("mk,kn->mn", torch.half, 192, 80, "left"),
+        ("kn,km->mn", torch.bfloat16, 256, 96, "right"),
+        ("km,nk->mn", torch.half, 192, 192, "sum"),
+        ("mk,kn->mn", torch.bfloat16, 256, 144, "sum"),
+    ],
+)
+def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, columns, pairing):
+    forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing, group=2, stages=3)
+    a, b = operands(spec, dtype, m=2 * rows + 5, n=2 * columns + 8, k=4 * 64 + 3)
+    assert isinstance(running.prepare(spec, a, b, None, {}, forced)[1], MatmulLaunch)
+    assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("spec", ["mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn"])
+@pytest.mark.parametrize("pairing", ["none", "left", "right", "sum"])
+def test_every_layout_and_pairing_on_a_whole_card(spec, pairing, monkeypatch):
+    monkeypatch.setattr(running, "card_of", launching.card_of)
+    a, b = operands(spec, torch.bfloat16, m=3001, n=2600, k=1003)
+    for rows, columns in ((128, 256), (192, 176), (256, 160)):
+        forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing)
+        assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
+
+
+def test_a_replay_multiplies_the_tensors_that_it_is_given(monkeypatch):
+    monkeypatch.setattr(cache, "IS_ENABLED", True)
+    spec, calls = "mk,nk->mn", []
+    forced = Overrides(cuda=True, rows=128, columns=256, pairing="none", stages=3)
+
+    @replayed
+    def product(a, b):
+        calls.append(a.shape)
+        return running.contract(spec, a, b, None, {}, forced)
+
+    for a, b in [operands(spec, torch.bfloat16, m=9, n=16, k=24) for _ in range(4)]:
+        assert_exact(spec, a, b, product(a, b))
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "shapes", "dtype"),
+    [
+        ("mk,kn->mn", [(16, 16), (16, 16)], torch.float32),
+        ("mk,kn->mn", [(16, 12), (12, 16)], torch.half),
+        ("mk,nk->mn", [(16, 16), (12, 16)], torch.half),
+        ("bmk,bkn->bmn", [(2, 16, 16), (2, 16, 16)], torch.half),
+        ("mk,n->mn", [(16, 16), (16,)], torch.half),
+        ("(m+k)c,kn->mn", [(32, 1), (16, 16)], torch.half),
+    ],
+)
+def test_other_contractions_are_left_to_triton(spec, shapes, dtype):
+    a, b = (torch.empty(shape, dtype=dtype, device=DEVICE) for shape in shapes)
+    out_shape = (16, 16) if "+" in spec else None
+    assert isinstance(running.prepare(spec, a, b, out_shape, {}, Overrides(cuda=True))[1], running.Launches)
+
+
+def test_every_config_fits_a_card_and_has_room_to_store():
+    for is_transposed in (False, True):
+        for one in configs.configs_for(configs.Shape(4096, 4096, 4096, False, is_transposed), HOPPER, Overrides()):
+            assert one.shared_bytes <= HOPPER.shared_memory_bytes
+            assert one.stages >= 3
+            assert one.chunks >= 1
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="needs torch's CUDA wheels")
+def test_nvrtc_finds_registers_for_the_widest_tiles():
+    shape = configs.Shape(4096, 4096, 4096, True, False)
+    for rows, pairing in itertools.product((128, 192, 256), ("right", "sum")):
+        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
+        assert b"einsum_matmul" in nvrtc.compile_cubin(source.source_of(shape, widest, True), (), (9, 0))
