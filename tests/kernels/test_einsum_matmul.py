@@ -1,66 +1,29 @@
 """The products in CUDA C++. With no GPU, their source runs on a model of Hopper's instructions."""
 
-import ctypes
-import functools
-import importlib.util
 import itertools
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
 from farm_kernels import launching
-from farm_kernels.einsum import nvrtc, running
+from farm_kernels.cuda import nvrtc
+from farm_kernels.einsum import running
 from farm_kernels.einsum.configs import Overrides
-from farm_kernels.einsum.matmul import configs, source
-from farm_kernels.einsum.matmul.launching import MatmulLaunch
+from farm_kernels.einsum.matmul import configs
+from farm_kernels.einsum.matmul.launching import MatmulLaunch, source_of
 from farm_kernels.replaying import cache, replayed
+from hopper_model import needs_nvrtc, use_hopper_or_its_model
 from kernel_checks import DEVICE
 
-MODEL = Path(__file__).parents[1] / "stand_ins" / "hopper.cpp"
-ENTRY = """
-extern "C" const char* launch(unsigned blocks, unsigned threads, const void* given, unsigned bytes) {
-    if (bytes != sizeof(Arguments)) return "the arguments have another size";
-    return launch_on_cpu(einsum_matmul, blocks, threads, CLUSTER, given);
-}
-"""
 HOPPER = launching.Card(132, 227 * 1024, True)
 
 
-@pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    @functools.cache
-    def library(text):
-        path = tmp_path_factory.mktemp("matmul") / "matmul.so"
-        text = text.replace(source.INSTRUCTIONS, MODEL.read_text()) + ENTRY
-        command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-xc++", "-", "-o", path]
-        subprocess.run(command, input=text, text=True, check=True)
-        loaded = ctypes.CDLL(path)
-        loaded.launch.restype = ctypes.c_char_p
-        return loaded
-
-    return library
-
-
 @pytest.fixture(autouse=True)
-def hopper(build, monkeypatch):
+def hopper(monkeypatch):
     """With two multiprocessors, so that a block takes several tiles."""
     torch.manual_seed(0)
-    if DEVICE == "cuda" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper card")
+    use_hopper_or_its_model(monkeypatch)
     monkeypatch.setattr(running, "card_of", lambda _: launching.Card(2, HOPPER.shared_memory_bytes, True))
-    if DEVICE == "cuda":
-        return
-    if not shutil.which("g++"):
-        pytest.skip("needs a GPU or g++")
-
-    def launch(text, definitions, name, blocks, threads, given, shared_bytes):
-        assert build(text).launch(blocks, threads, ctypes.byref(given), ctypes.sizeof(given)) is None
-
-    monkeypatch.setattr(nvrtc, "launch", launch)
-    monkeypatch.setattr(nvrtc, "tensor_map", nvrtc.TENSOR_MAP)
 
 
 def operands(spec, dtype, **sizes):
@@ -145,9 +108,9 @@ def test_every_config_fits_a_card_and_has_room_to_store():
             assert one.chunks >= 1
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="needs torch's CUDA wheels")
+@needs_nvrtc
 def test_nvrtc_finds_registers_for_the_widest_tiles():
     shape = configs.Shape(4096, 4096, 4096, True, False)
     for rows, pairing in itertools.product((128, 192, 256), ("right", "sum")):
         *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
-        assert b"einsum_matmul" in nvrtc.compile_cubin(source.source_of(shape, widest, True), (), (9, 0))
+        assert b"einsum_matmul" in nvrtc.compile_cubin(source_of(shape, widest, True), (), (9, 0))

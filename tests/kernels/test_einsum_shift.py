@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import itertools
 import shutil
 import subprocess
@@ -10,8 +9,10 @@ import subprocess
 import pytest
 import torch
 
-from farm_kernels.einsum import nvrtc, shift, shifting
+from farm_kernels.cuda import nvrtc
+from farm_kernels.einsum import shift, shifting
 from farm_kernels.einsum.reference import torch_shift
+from hopper_model import needs_nvrtc
 from kernel_checks import DEVICE, randn
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -168,9 +169,6 @@ def test_a_bad_argument_is_named(name, value, launched):
 def test_a_cpu_tensor_is_refused():
     with pytest.raises(ValueError, match=r"^x is on cpu; it must be on a CUDA device"):
         shift(torch.zeros(1, 1, 1, 1), torch.zeros(1, 2, dtype=torch.int64))
-
-
-needs_nvrtc = pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="needs torch's CUDA wheels")
 
 
 @needs_nvrtc

@@ -10,81 +10,23 @@ from farm_kernels import launching
 from farm_kernels import linear_attention as ours
 from farm_kernels.linear_attention import configs, decoding, reference, scans
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
-
-ALLOWED = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
-GATED = ["chunk_gla", "fused_chunk_gla", "fused_recurrent_gla"]
-STATEFUL = [*GATED, "chunk_retention"]
-EVERY = [*STATEFUL, "parallel_retention", "naive_retention"]
-# On a card, hard inputs go through the kernels that bf16 takes; the interpreter can check only the others.
-MAIN = torch.bfloat16 if DEVICE == "cuda" else torch.float32
-SIZE = 128 if DEVICE == "cuda" else 16
+from linear_attention_cases import (
+    ALLOWED,
+    EVERY,
+    GATED,
+    MAIN,
+    SIZE,
+    STATEFUL,
+    assert_right,
+    inputs,
+    recurrence,
+    results,
+)
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def inputs(name, b=1, t=40, h=2, k=SIZE, v=SIZE, dtype=MAIN, states=0):
-    made = {part: randn(b, t, h, size, dtype=dtype) for part, size in (("q", k), ("k", k), ("v", v))}
-    if name in GATED:
-        made["g"] = torch.nn.functional.logsigmoid(randn(b, t, h, k)).to(dtype)
-    if states:
-        made["initial_state"] = randn(int(states), h, k, v)
-    return made
-
-
-def recurrence(q, k, v, g=None, *, scale=None, initial_state=None, output_final_state=False, cu_seqlens=None):
-    """The definition, token by token."""
-    if cu_seqlens is not None:
-        parts = [
-            recurrence(
-                *(None if one is None else one[:, begin:end] for one in (q, k, v, g)),
-                scale=scale,
-                initial_state=None if initial_state is None else initial_state[number : number + 1],
-                output_final_state=True,
-            )
-            for number, (begin, end) in enumerate(itertools.pairwise(cu_seqlens.tolist()))
-        ]
-        return torch.cat([o for o, _ in parts], 1), torch.cat([s for _, s in parts]) if output_final_state else None
-    if g is None:
-        gates = [math.log1p(-(2.0 ** (-5 - head))) for head in range(q.shape[2])]
-        g = q.new_tensor(gates)[:, None].expand(q.shape)
-    state = q.new_zeros(q.shape[0], *q.shape[2:], v.shape[3]) if initial_state is None else initial_state
-    outputs = [v[:, :0]]
-    for q_t, k_t, v_t, g_t in zip(*(one.unbind(1) for one in (q, k, v, g)), strict=True):
-        state = g_t.exp()[..., None] * state + k_t[..., None] * v_t[..., None, :]
-        outputs.append((q_t[..., None] * state).sum(-2)[:, None])
-    return torch.cat(outputs, 1) * (
-        q.shape[3] ** -0.5 if scale is None else scale
-    ), state if output_final_state else None
-
-
-def results(function, tensors, upstream, **options):
-    tensors = {name: one.detach().requires_grad_() for name, one in tensors.items()}
-    outputs = dict(zip(("o", "final"), function(**tensors, **options), strict=True))
-    outputs = {name: one for name, one in outputs.items() if one is not None}
-    seeds = [
-        upstream.setdefault(name, randn(*one.shape, dtype=one.dtype)).to(one.dtype) for name, one in outputs.items()
-    ]
-    gradients = torch.autograd.grad(list(outputs.values()), list(tensors.values()), seeds, materialize_grads=True)
-    return outputs | {f"d{name}": gradient for name, gradient in zip(tensors, gradients, strict=True)}
-
-
-def assert_right(name, tensors, upstream=None, function=None, **options):
-    upstream = upstream or {}
-    if "initial_state" in tensors:
-        options["output_final_state"] = True
-    before = [one.clone() for one in tensors.values()]
-    actual = results(function or getattr(ours, name), tensors, upstream, **options)
-    truth = results(recurrence, {part: precise(one) for part, one in tensors.items()}, upstream, **options)
-    assert actual.keys() == truth.keys()
-    assert actual["o"].dtype == tensors["v"].dtype
-    # Where the truth is exactly zero, as dg is for a single token, the bound is absolute.
-    errors = {part: error(actual[part], one, 1e-30 if one.any() else 1e-2) for part, one in truth.items()}
-    assert all(value < ALLOWED[tensors["v"].dtype] for value in errors.values()), errors
-    assert all(map(torch.equal, before, tensors.values()))
-    return errors
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -354,56 +296,3 @@ def test_the_copy_engines_coordinates_in_the_interpreter(monkeypatch):
     monkeypatch.setattr(launching, "card_of", lambda device: hopper)
     monkeypatch.setattr(scans, "config_for", lambda *_: configs.Config(16, 16, 4, 2, by_engine=True))
     assert_right("chunk_gla", inputs("chunk_gla", b=2, t=45, k=24, v=20, states=2))
-
-
-@pytest.fixture
-def wide(monkeypatch):
-    """Makes inputs whose heads are so many tiles wide, and checks that they took the wide scan."""
-    tile, taken = 128 if DEVICE == "cuda" else 16, []
-    card = dataclasses.replace(launching.card_of(torch.device(DEVICE)), multiprocessors=132)
-    monkeypatch.setattr(scans, "card_of", lambda device: card)
-    if DEVICE != "cuda":
-        monkeypatch.setattr(launching, "card_of", lambda device: dataclasses.replace(card, is_hopper_or_later=True))
-        small = configs.Config(tile, tile, 4, 3, by_engine=True)
-        monkeypatch.setattr(
-            scans, "wide_config", lambda k, *_, **__: dataclasses.replace(small, tiles=1 + (k.shape[3] > tile))
-        )
-    elif not card.has_hoppers_shared_memory or card.has_tensor_memory:
-        pytest.skip("needs Hopper, or the interpreter")
-    monkeypatch.setattr(scans.wide_scan, "pre_run_hooks", [lambda *_, **__: taken.append(None)])
-    yield lambda name, keys, values, **others: inputs(name, k=int(keys * tile), v=int(values * tile), **others)
-    assert taken
-
-
-@pytest.mark.parametrize(("keys", "values"), [(1, 2), (1.5, 1.25), (2.5, 0.75)])
-@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
-def test_wide_heads(wide, name, keys, values):
-    assert_right(name, wide(name, keys, values, b=2, t=70, h=1 + (keys == 1), states=2), scale=-0.3)
-
-
-@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
-def test_wide_heads_run_in_spans(wide, name, monkeypatch):
-    launched = []
-    monkeypatch.setattr(scans.carry_over_spans, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
-    tensors = wide(name, 2, 1, t=600 if DEVICE == "cuda" else 300, h=1, states=1)
-    if name in GATED:
-        tensors["g"] *= 0.01
-    assert_right(name, tensors)
-    assert len(launched) >= 3
-
-
-@pytest.mark.parametrize("gate", [0.5, -5, -1e30, -math.inf])
-def test_strong_gates_in_one_chunk_of_a_wide_head(wide, gate):
-    tensors = wide("chunk_gla", 2, 1, t=130, h=1, states=1)
-    tensors["g"] *= 0.1
-    tensors["g"][:, 64 : 96 if gate == -5 else 65, :, 3:] = gate
-    assert_right("chunk_gla", tensors)
-
-
-@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
-def test_the_engine_takes_any_stride_on_an_axis_of_size_1(wide, name):
-    def oddly_strided(tensor):
-        return tensor.as_strided(tensor.shape, (*tensor.stride()[:2], 1, 1))
-
-    tensors = {part: oddly_strided(one) for part, one in wide(name, 2, 1, t=5, h=1).items()}
-    assert_right(name, tensors, {"o": oddly_strided(randn(*tensors["v"].shape, dtype=MAIN))})

@@ -1,11 +1,13 @@
 // The functions of hopper.cuh on a CPU, after the PTX manual. Each thread of a cluster is a coroutine.
 //
 // They take turns at random, and what is asynchronous happens as late as it may. So a stage or a chunk that is used
-// too early or refilled too soon gives a wrong answer. A deadlock, or a place in a block that has ended, fails the launch.
+// too early or refilled too soon gives a wrong answer. A deadlock fails the launch, as does a write to a block
+// that has ended. It knows nothing of speed, registers or fences.
 
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <deque>
@@ -23,8 +25,8 @@
 #define __cluster_dims__(...)
 
 struct alignas(64) TensorMap {
-    unsigned short* address;
-    long long width, height, stride, box_width, box_height, unused[10];
+    unsigned char* address;
+    long long itemsize, shape[4], strides[4], box[4], unused[2];  // the contiguous axis first
 };
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
@@ -48,8 +50,8 @@ struct Thread {
 
 struct Block {
     std::vector<unsigned char> memory = std::vector<unsigned char>(START + SHARED_BYTES, 0xff);
-    Meeting all, warps[16];
-    unsigned rows[16][32];
+    Meeting all, warpgroups[4], warps[16];
+    unsigned long long offered[16][32];
     int running = 0;
 };
 
@@ -64,7 +66,7 @@ static const char* failure;
 unsigned rank() { return blockIdx.x % blocks.size(); }
 Block& block() { return blocks[rank()]; }
 
-void require(bool holds, const char* otherwise) {
+inline void require(bool holds, const char* otherwise) {
     if (!holds && !failure) failure = otherwise;
 }
 
@@ -94,22 +96,44 @@ void count(unsigned address, int arrivals, int bytes) {
     if (!barrier.pending && !barrier.bytes) barrier.pending = barrier.arrivals, barrier.parity ^= 1;
 }
 
-unsigned swizzled(unsigned address, int line_bytes) { return address ^ (address >> 7 & (line_bytes / 16 - 1)) << 4; }
+// What each lane of the warp gives.
+std::vector<unsigned long long> gather(unsigned long long own) {
+    const int warp = threadIdx.x / 32;
+    block().offered[warp][threadIdx.x % 32] = own;
+    meet(block().warps[warp], 32);
+    std::vector<unsigned long long> all(block().offered[warp], block().offered[warp] + 32);
+    meet(block().warps[warp], 32);
+    return all;
+}
 
-// `move` gets each element of a box in shared memory, and in the matrix unless it is outside.
-void for_box(TensorMap map, int x, int y, unsigned start, std::function<void(unsigned short&, unsigned short*)> move) {
-    require(start % (16 * map.box_width) == 0 && x % 8 == 0 && map.box_height <= 256, "the engine refuses a box");
-    for (int down = 0; down < map.box_height; ++down)
-        for (int across = 0; across < map.box_width; ++across) {
-            const bool is_inside = y + down < map.height && x + across < map.width;
-            move(at<unsigned short>(swizzled(start + 2 * (down * map.box_width + across), 2 * map.box_width)),
-                 is_inside ? map.address + (y + down) * map.stride + x + across : nullptr);
+inline unsigned swizzled(unsigned address, int line_bytes) {
+    return line_bytes > 128 ? address : address ^ (address >> 7 & (line_bytes / 16 - 1)) << 4;
+}
+
+using Corner = std::array<int, 4>;
+int bytes_of(const TensorMap& map) { return map.itemsize * map.box[0] * map.box[1] * map.box[2] * map.box[3]; }
+
+// `move` gets each 16 bytes of a box in shared memory, their place in the tensor, and how many of them are inside it.
+template <typename Move>
+void for_box(const TensorMap& map, Corner corner, unsigned start, Move move) {
+    const int line_bytes = map.itemsize * map.box[0];
+    require(start % (line_bytes > 128 ? 128 : 8 * line_bytes) == 0, "a box is not aligned in shared memory");
+    require(corner[0] * map.itemsize % 16 == 0 && *std::max_element(map.box, map.box + 4) <= 256, "a box is refused");
+    for (int offset = 0; offset < bytes_of(map); offset += 16) {
+        unsigned char* own = map.address;
+        long long inside = 16;
+        for (int axis = 0, rest = offset / map.itemsize; axis < 4; rest /= map.box[axis++]) {
+            const int index = corner[axis] + rest % map.box[axis];
+            own += index * map.strides[axis] * map.itemsize;
+            inside = std::clamp((map.shape[axis] - index) * (axis ? 16 : map.itemsize), 0ll, inside);
         }
+        move(&at<char>(swizzled(start + offset, line_bytes)), own, inside);
+    }
 }
 
 constexpr bool IS_BF16 = ELEMENT_NAME[0] == 'b';
 
-float widened(unsigned short bits) {
+inline float widened(unsigned short bits) {
     if (IS_BF16) return __builtin_bit_cast(float, static_cast<unsigned>(bits) << 16);
     return __builtin_bit_cast(_Float16, bits);
 }
@@ -121,13 +145,43 @@ unsigned rounded(float number) {
 }
 
 // Of the operand that a descriptor stands for. Only the swizzle of 128 bytes is known here.
-float element(const unsigned char* memory, unsigned long long descriptor, bool is_transposed, int side, int depth) {
+inline float element(
+    const unsigned char* memory, unsigned long long descriptor, bool is_transposed, int side, int depth) {
     require(descriptor >> 46 == 1 << 16, "a descriptor has an unknown layout");
     const unsigned start = (descriptor & 0x3fff) * 16;
     const unsigned leading = (descriptor >> 16 & 0x3fff) * 16, stride = (descriptor >> 32 & 0x3fff) * 16;
     const unsigned offset = is_transposed ? side / 64 * leading + side % 64 * 2 + depth / 8 * stride + depth % 8 * 128
                                           : side / 8 * stride + side % 8 * 128 + depth * 2;
     return widened(*reinterpret_cast<const unsigned short*>(memory + swizzled(start + offset, 128)));
+}
+
+// Of this thread's sums. `left` gives an element by its row among the warp's 16, and its depth.
+template <int SUMS, typename Left>
+void add_product(float (&sum)[SUMS], Left left, unsigned long long right, bool right_is_transposed, bool adds) {
+    const int lane = threadIdx.x % 32;
+    const unsigned char* memory = block().memory.data();
+    current->open_products.push_back([=, &sum] {
+        if (!adds) std::fill_n(sum, SUMS, 0);
+        for (int depth = 0; depth < 16; ++depth) {
+            const float upper = left(lane / 4, depth), lower = left(lane / 4 + 8, depth);
+            for (int own = 0; own < SUMS / 2; ++own) {
+                const int column = own / 2 * 8 + lane % 4 * 2 + own % 2;
+                const float factor = element(memory, right, right_is_transposed, column, depth);
+                sum[own / 2 * 4 + own % 2] += upper * factor, sum[own / 2 * 4 + own % 2 + 2] += lower * factor;
+            }
+        }
+    });
+}
+
+// `move` gets each of this thread's eight numbers in four matrices, and its place in shared memory.
+void for_matrices(unsigned row, bool is_transposed, std::function<void(int, unsigned short&)> move) {
+    require(row % 16 == 0, "a matrix's row is not aligned");
+    const auto rows = gather(row);
+    for (int own = 0; own < 8; ++own) {
+        int down = threadIdx.x % 32 / 4, across = threadIdx.x % 4 * 2 + own % 2;
+        if (is_transposed) std::swap(down, across);
+        move(own, at<unsigned short>(rows[own / 2 * 8 + down] + 2 * across));
+    }
 }
 
 static std::function<void()> kernel;
@@ -187,6 +241,7 @@ unsigned in_block(unsigned address, unsigned rank) { return rank << card::RANK_B
 void __syncwarp() { card::meet(card::block().warps[threadIdx.x / 32], 32); }
 void __syncthreads() { card::meet(card::block().all, card::threads); }
 void sync_cluster() { card::meet(card::cluster, card::blocks.size() * card::threads); }
+void sync_warpgroup(int number) { card::meet(card::block().warpgroups[number], 128); }
 int of_first_lane(int value) { return value; }
 template <int COUNT> void shrink_registers() {}
 template <int COUNT> void grow_registers() {}
@@ -205,41 +260,54 @@ void wait_for_phase(unsigned barrier, int parity) {
 }
 
 // What was there is lost at once, and what is loaded comes late.
-void load_box(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
-    card::for_box(map, x, y, target, [](unsigned short& shared, unsigned short*) { shared = 0xffff; });
+void load_box(unsigned target, const TensorMap& map, int x, int y, int z, int w, unsigned barrier) {
+    card::for_box(map, {x, y, z, w}, target, [](void* shared, void*, int) { std::memset(shared, 0xff, 16); });
     card::loads.push_back([=] {
-        card::for_box(map, x, y, target, [](unsigned short& shared, unsigned short* own) { shared = own ? *own : 0; });
-        card::count(barrier, 0, -2 * map.box_width * map.box_height);
+        card::for_box(map, {x, y, z, w}, target, [](void* shared, void* own, int inside) {
+            std::memcpy(std::memset(shared, 0, 16), own, inside);
+        });
+        card::count(barrier, 0, -card::bytes_of(map));
     });
+}
+
+void load_box(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
+    load_box(target, map, x, y, 0, 0, barrier);
 }
 
 void load_box_for_pair(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
     for (unsigned rank : {0, 1}) load_box(in_block(target, rank), map, x, y, in_block(barrier, rank));
 }
 
-void store_box(const TensorMap& map, int x, int y, unsigned source) {
+void store_box(const TensorMap& map, int x, int y, int z, int w, unsigned source) {
     card::current->stores.push_back([=] {
-        card::for_box(map, x, y, source, [](unsigned short& shared, unsigned short* own) { own && (*own = shared); });
+        card::for_box(map, {x, y, z, w}, source, [](void* shared, void* own, int inside) {
+            std::memcpy(own, shared, inside);
+        });
     });
 }
+
+void store_box(const TensorMap& map, int x, int y, unsigned source) { store_box(map, x, y, 0, 0, source); }
 
 template <int LEFT>
 void wait_for_stores() {
     for (auto& stores = card::current->stores; stores.size() > LEFT; stores.pop_front()) stores.front()();
 }
 
-void multiply(float (&sum)[COLUMNS / 2], unsigned long long left, unsigned long long right, bool adds) {
-    const int lane = threadIdx.x % 32, top = threadIdx.x / 32 % 4 * 16 + lane / 4;
+template <bool TRANSPOSES_LEFT, bool TRANSPOSES_RIGHT, int SUMS>
+void multiply(float (&sum)[SUMS], unsigned long long left, unsigned long long right, bool adds) {
+    const int top = threadIdx.x / 32 % 4 * 16;
     const unsigned char* memory = card::block().memory.data();
-    card::current->open_products.push_back([=, &sum] {
-        for (int own = 0; own < COLUMNS / 2; ++own) {
-            const int row = top + own / 2 % 2 * 8, column = own / 4 * 8 + lane % 4 * 2 + own % 2;
-            if (!adds) sum[own] = 0;
-            for (int depth = 0; depth < 16; ++depth)
-                sum[own] += card::element(memory, left, LEFT_IS_TRANSPOSED, row, depth) *
-                            card::element(memory, right, RIGHT_IS_TRANSPOSED, column, depth);
-        }
-    });
+    auto element = [=](int row, int depth) { return card::element(memory, left, TRANSPOSES_LEFT, top + row, depth); };
+    card::add_product(sum, element, right, TRANSPOSES_RIGHT, adds);
+}
+
+template <bool TRANSPOSES_RIGHT, int SUMS>
+void multiply(float (&sum)[SUMS], const unsigned* left, unsigned long long right, bool adds) {
+    auto element = [lanes = card::gather(reinterpret_cast<unsigned long long>(left))](int row, int depth) {
+        const auto* eight = reinterpret_cast<const unsigned short*>(lanes[row % 8 * 4 + depth % 8 / 2]);
+        return card::widened(eight[depth / 8 * 4 + row / 8 * 2 + depth % 2]);
+    };
+    card::add_product(sum, element, right, TRANSPOSES_RIGHT, adds);
 }
 
 void close_products() { card::current->products.push_back(std::exchange(card::current->open_products, {})); }
@@ -252,30 +320,39 @@ void wait_for_products() {
 }
 
 unsigned rounded_pair(float low, float high) { return card::rounded(high) << 16 | card::rounded(low); }
+float low_of(unsigned pair) { return card::widened(pair); }
+float high_of(unsigned pair) { return card::widened(pair >> 16); }
+float power_of_2(float exponent) { return std::exp2(exponent); }
 
-void store_matrices(unsigned row, unsigned first, unsigned second, unsigned third, unsigned fourth) {
-    const int lane = threadIdx.x % 32;
-    unsigned(&rows)[32] = card::block().rows[threadIdx.x / 32];
-    card::require(row % 16 == 0, "a matrix's row is not aligned");
-    rows[lane] = row;
-    __syncwarp();
-    int own_row = lane / 4;
-    for (unsigned pair : {first, second, third, fourth}) card::at<unsigned>(rows[own_row] + lane % 4 * 4) = pair, own_row += 8;
-    __syncwarp();
+void store_matrices(unsigned row, const unsigned* pairs, bool is_transposed = false) {
+    card::for_matrices(row, is_transposed, [=](int own, unsigned short& shared) {
+        shared = pairs[own / 2] >> own % 2 * 16;
+    });
 }
 
+void store_transposed(unsigned row, const unsigned* pairs) { store_matrices(row, pairs, true); }
+
+void load_transposed(unsigned* pairs, unsigned row) {
+    card::for_matrices(row, true, [=](int own, unsigned short& shared) {
+        pairs[own / 2] = own % 2 ? pairs[own / 2] | shared << 16 : shared;
+    });
+}
+
+void load_two(float* two, unsigned source) { std::memcpy(two, &card::at<double>(source), 8); }
 void store_four(unsigned target, const float* four) { std::memcpy(&card::at<float>(target), four, 16); }
 void load_four(float* four, unsigned source) { std::memcpy(four, &card::at<float>(source), 16); }
 
 // Returns why it failed, if it did.
 template <typename Arguments>
-const char* launch_on_cpu(void (*kernel)(Arguments), unsigned blocks, unsigned threads, unsigned cluster, const void* given) {
+const char* launch_on_cpu(
+    void (*kernel)(Arguments), unsigned blocks, unsigned threads, unsigned cluster, const void* given, unsigned bytes) {
     Arguments arguments;
-    std::memcpy(&arguments, given, sizeof arguments);
+    if (bytes != sizeof arguments) return "the arguments have another size";
+    std::memcpy(&arguments, given, bytes);
     std::mt19937 random(blocks);
     card::kernel = [&] { kernel(arguments); };
     card::threads = threads, card::failure = nullptr, gridDim.x = blocks;
     card::require(blocks % cluster == 0, "a cluster is not whole");
-    for (unsigned first = 0; first < blocks && !card::failure; first += cluster) card::run_cluster(first, cluster, random);
+    for (unsigned at = 0; at < blocks && !card::failure; at += cluster) card::run_cluster(at, cluster, random);
     return card::failure;
 }

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from farm_kernels.arguments import require_tensor
-from farm_kernels.einsum import nvrtc
+from farm_kernels.cuda import nvrtc
 from farm_kernels.einsum.configs import SHIFT_ITEMS, SHIFT_THREADS
 from farm_kernels.einsum.tiles import VECTOR_BYTES
 from farm_kernels.launching import cdiv, launcher

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from farm_kernels.launching import card_of, next_power_of_2
+from farm_kernels.launching import card_of, cdiv, next_power_of_2
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Config:
     stages: int
     by_engine: bool = False
     tiles: int = 1  # of `keys` each, that a program of the wide scan holds
+    in_cuda: bool = False  # the wide scan is that of wide_scan.cu, which the rule does not choose
 
     @property
     def resident(self) -> int:
@@ -46,6 +47,11 @@ def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | No
     if key_size > _WIDE.keys:
         return _WIDE
     return replace(_WIDE, tiles=1) if is_gated and value_size > _WIDE.values else None
+
+
+def in_cuda(key_size: int) -> Config:
+    """Its blocks share a head's keys evenly, each with up to 256."""
+    return replace(_WIDE, keys=cdiv(key_size, 64 * cdiv(key_size, 256)) * 64, tiles=1, in_cuda=True)
 
 
 def chunk_size(dtype: torch.dtype) -> int:

@@ -12,6 +12,7 @@ from farm_kernels.launching import INTERPRETED, card_of, cdiv
 from farm_kernels.linear_attention.access import engine_serves, state_source, token_source
 from farm_kernels.linear_attention.chunk_scan import carry_over_spans, chunk_scan
 from farm_kernels.linear_attention.configs import Config, chunk_size, config_for, wide_config
+from farm_kernels.linear_attention.cuda_scan import Tensors, launch_scan
 from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
 from farm_kernels.linear_attention.tiles import precision_of
 from farm_kernels.linear_attention.wide_operands import wide_operands
@@ -97,6 +98,11 @@ class Scan:
     ) -> None:
         batch, _, heads, key_size = self.k.shape
         chunk = chunk_size(self.k.dtype)
+        programs = self.sequences.slots(span) * self._programs_in_span(config)
+        if config.in_cuda:
+            tensors = Tensors(q, self.k, self.g, self.scores, self.v, o, states, initial, final, decays)
+            launch_scan(tensors, programs, config.keys, span, self.scale, self.reverse)
+            return
         by_engine = config.by_engine and engine_serves((q, self.k, self.v, self.g), self.sequences.bounds)
         keyed = [token_source(one, chunk, config.keys, by_engine) for one in (q, self.k)]
         valued = (token_source(one, chunk, config.values, by_engine) for one in (self.v, o))
@@ -109,7 +115,7 @@ class Scan:
             decaying = [token_source(self.g, chunk, config.keys, by_engine)]
         launch(
             kernel,
-            (self.sequences.slots(span) * self._programs_in_span(config),),
+            (programs,),
             *(*keyed, *decaying, *valued, state_source(states, config.keys, config.values, by_engine)),
             *(initial, final, decays, *self.sequences.arguments, span, batch, self.scale),
             *(heads, key_size, self.v.shape[3], chunk, config.keys, config.values, self.reverse),

@@ -42,7 +42,7 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **kwargs: Any) -> Non
         unrecorded(recorder.add_launch, kernel, grid, args, kwargs)
 
 
-def call_by_address(function: Callable[..., None], *tensors: torch.Tensor) -> None:
+def call_by_address(function: Callable[..., None], *tensors: torch.Tensor | None) -> None:
     """For a launch that is not Triton's. A replay calls the function again, so it may read addresses."""
     unrecorded(function, *tensors)
     if (recorder := thread.recorder) is not None:
@@ -144,7 +144,7 @@ class Recorder(TorchFunctionMode):
         targets = f"{', '.join(names)}," if type(result) is tuple else names[0]
         self._script.add(f"{targets} = {call}", names, has_effects=not is_view)
 
-    def add_effect(self, function: Callable[..., None], tensors: Sequence[torch.Tensor]) -> None:
+    def add_effect(self, function: Callable[..., None], tensors: Sequence[torch.Tensor | None]) -> None:
         self._script.add(f"{self._script.constant(function)}({self._arguments(tensors, {})})")
 
     def add_launch(self, kernel: Any, grid: tuple[int, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> None:

@@ -9,17 +9,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from farm_kernels.cuda.hopper import BARRIER_BYTES, LINE_BYTES
 from farm_kernels.einsum.configs import Overrides
 from farm_kernels.launching import Card, cdiv
 
 DEPTH = 64  # of a step
-LINE_BYTES = 2 * DEPTH
 
 # By a tile's rows: its warpgroups, and the most columns whose sums they have registers for.
 _HEIGHTS = {128: (2, 256), 192: (3, 192), 256: (2, 192)}
 _FEWEST_COLUMNS = 64
 _MOST_STAGES = 8
-_BARRIER_BYTES = 16  # of a stage
 
 # For one multiprocessor, in a nanosecond.
 _FLOPS, _LOADED_BYTES, _STORED_BYTES, _SHARED_BYTES = 6200, 101, 60, 215
@@ -71,7 +70,7 @@ class Config:
     @property
     def shared_bytes(self) -> int:
         chunk_bytes = 16 * 2 * self.chunk_columns
-        return self.stages * (self.stage_bytes + _BARRIER_BYTES) + 4 * self.warpgroups * self.chunks * chunk_bytes
+        return self.stages * (self.stage_bytes + BARRIER_BYTES) + 4 * self.warpgroups * self.chunks * chunk_bytes
 
     def places(self, shape: Shape) -> tuple[int, int]:
         """Of a cluster's tiles, down and across."""
@@ -100,9 +99,9 @@ def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing,
     stage_bytes = (rows + (cdiv(columns, 64) * 64 if shape.right_is_transposed else columns)) * LINE_BYTES
     column_bytes = 64 * warpgroups * 2  # of every warp's chunks
     stages = stages or min(
-        _MOST_STAGES, (card.shared_memory_bytes - 64 * column_bytes) // (stage_bytes + _BARRIER_BYTES)
+        _MOST_STAGES, (card.shared_memory_bytes - 64 * column_bytes) // (stage_bytes + BARRIER_BYTES)
     )
-    room = card.shared_memory_bytes - stages * (stage_bytes + _BARRIER_BYTES)
+    room = card.shared_memory_bytes - stages * (stage_bytes + BARRIER_BYTES)
     chunks = min(room // column_bytes, columns * rows // (64 * warpgroups)) // chunk_columns
     return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks)
 

@@ -1,22 +1,21 @@
 """Tells whether a contraction is a product that matmul.cu can take, and launches it."""
 
 import ctypes
-import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
-from farm_kernels.einsum import nvrtc
+from farm_kernels.cuda import hopper, nvrtc
 from farm_kernels.einsum.configs import Overrides
-from farm_kernels.einsum.matmul.configs import DEPTH, Shape, configs_for, estimate_ns, group_for
-from farm_kernels.einsum.matmul.source import source_of
+from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, configs_for, estimate_ns, group_for
 from farm_kernels.einsum.planning import Plan
 from farm_kernels.einsum.tiles import Side, Span, engine_box
 from farm_kernels.einsum.views import View
 from farm_kernels.launching import Card
 from farm_kernels.replaying import call_by_address
 
-_KEPT_MAPS = 64  # of each matrix; the layers of a model share a signature, and differ in their addresses
+_KERNEL = Path(__file__).with_name("matmul.cu").read_text()
 
 
 class _Arguments(ctypes.Structure):
@@ -56,32 +55,38 @@ def _letters(side: Side) -> list[str]:
     return [letter for span in side for letter in span.letters]
 
 
+def source_of(shape: Shape, config: Config, is_bf16: bool) -> str:
+    """Sizes are arguments, so many shapes share a kernel."""
+    names = ("rows", "columns", "warpgroups", "stages", "chunk_columns", "chunks", "shared_bytes")
+    numbers = {name.upper(): getattr(config, name) for name in names}
+    numbers |= {"LEFT_IS_TRANSPOSED": shape.left_is_transposed, "RIGHT_IS_TRANSPOSED": shape.right_is_transposed}
+    numbers |= {one.name: one == config.pairing for one in Pairing if one != Pairing.NONE}
+    product = hopper.Product(config.columns, shape.left_is_transposed, shape.right_is_transposed)
+    return hopper.source_of(_KERNEL, numbers, is_bf16, [product])
+
+
 class MatmulLaunch:
     def __init__(self, plan: Plan, shape: Shape, card: Card, forced: Overrides) -> None:
-        self.shape, self._swaps = shape, plan.swaps
+        self._swaps = plan.swaps
         self.config = config = min(configs_for(shape, card, forced), key=lambda one: estimate_ns(shape, one, card))
-        self._sources = {
-            dtype: source_of(shape, config, dtype == torch.bfloat16) for dtype in (torch.half, torch.bfloat16)
-        }
+        self._sources = {one: source_of(shape, config, one == torch.bfloat16) for one in (torch.half, torch.bfloat16)}
         self._blocks = config.blocks(shape, card)
         self._sizes = (*config.places(shape), shape.steps, group_for(config, forced))
-        boxes = (
-            (plan.product.left.view, 64, DEPTH if shape.left_is_transposed else config.rows),
-            (plan.product.right.view, 64, DEPTH if shape.right_is_transposed else config.columns),
-            (plan.product.output.view, config.chunk_columns, 16),
+        self._layouts = (
+            _layout(plan.product.left.view, (DEPTH if shape.left_is_transposed else config.rows, 64)),
+            _layout(plan.product.right.view, (DEPTH if shape.right_is_transposed else config.columns, 64)),
+            _layout(plan.product.output.view, (16, config.chunk_columns)),
         )
-        self._maps = [functools.lru_cache(_KEPT_MAPS)(functools.partial(_map_of, *one)) for one in boxes]
 
     def run(self, a: torch.Tensor, b: torch.Tensor, output: torch.Tensor, tables: Sequence[torch.Tensor]) -> None:
         call_by_address(self._launch, *((b, a) if self._swaps else (a, b)), output)
 
-    def _launch(self, left: torch.Tensor, right: torch.Tensor, output: torch.Tensor) -> None:
-        maps = (map_at(one.data_ptr()) for map_at, one in zip(self._maps, (left, right, output), strict=True))
-        source, config = self._sources[left.dtype], self.config
-        arguments = _Arguments(*maps, *self._sizes)
+    def _launch(self, *matrices: torch.Tensor) -> None:
+        maps = map(nvrtc.tensor_map, [one.data_ptr() for one in matrices], self._layouts)
+        source, config, arguments = self._sources[matrices[0].dtype], self.config, _Arguments(*maps, *self._sizes)
         nvrtc.launch(source, (), "einsum_matmul", self._blocks, config.threads, arguments, config.shared_bytes)
 
 
-def _map_of(view: View, box_width: int, box_height: int, address: int) -> nvrtc.TensorMap:
+def _layout(view: View, box: tuple[int, int]) -> nvrtc.Layout:
     slow, fast = sorted(view.axes, key=lambda axis: axis.stride == 1)
-    return nvrtc.tensor_map(address, fast.size, slow.size, slow.stride, box_width, box_height)
+    return nvrtc.Layout((slow.size, fast.size), (slow.stride, 1), box, 2)

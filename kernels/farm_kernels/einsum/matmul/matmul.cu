@@ -2,7 +2,7 @@
 //
 // One thread has the copy engine fill a ring of stages, and the warpgroups multiply what is in them. A block takes
 // many tiles, so the stages of the next are filled while the last is stored. The engine reads zeros past an edge and
-// writes nothing there. source.py defines the names in capitals that are not defined here, and configs.py explains them.
+// writes nothing there. launching.py defines the other names in capitals, and configs.py explains them.
 
 struct Arguments {
     TensorMap left, right, output;
@@ -11,7 +11,7 @@ struct Arguments {
     int group;         // rows of places that are taken together, to share operands in the L2 cache
 };
 
-constexpr int DEPTH = 64, LINE_BYTES = 2 * DEPTH, SQUARE_BYTES = 64 * LINE_BYTES;
+constexpr int DEPTH = 64;
 constexpr int WARPS = 4 * WARPGROUPS, BANDS = ROWS / (64 * WARPGROUPS);  // of 64 rows, for each warpgroup
 constexpr bool SHARES = SHARES_LEFT || SHARES_RIGHT;
 constexpr int CLUSTER = SHARES || SPLITS_SUM ? 2 : 1;
@@ -29,20 +29,7 @@ static_assert(BARRIERS_START + 16 * STAGES == SHARED_BYTES);
 static_assert(!SPLITS_SUM || ROWS * COLUMNS * 2 <= CHUNKS_START, "half of the partial sums must fit in the stages");
 
 using Sums = float[BANDS][COLUMNS / 2];
-
-struct Stage {
-    int number = 0, parity = 0;
-
-    __device__ unsigned left() const { return shared_memory_start() + number * STAGE_BYTES; }
-    __device__ unsigned right() const { return left() + LEFT_BYTES; }
-    __device__ unsigned filled() const { return shared_memory_start() + BARRIERS_START + 16 * number; }
-    __device__ unsigned emptied() const { return filled() + 8; }
-
-    __device__ void advance() {
-        number = number + 1 == STAGES ? 0 : number + 1;
-        parity ^= number == 0;
-    }
-};
+using Stage = Ring<STAGES, 0, STAGE_BYTES, BARRIERS_START>;  // the left operand, and then the right
 
 // This block's share of the work.
 struct Tiles {
@@ -65,7 +52,8 @@ struct Tiles {
 };
 
 template <int BYTES, bool IS_TRANSPOSED, bool IS_SHARED>
-__device__ __forceinline__ void load_operand(unsigned target, const TensorMap& map, int start, int step, unsigned barrier) {
+__device__ __forceinline__ void load_operand(
+    unsigned target, const TensorMap& map, int start, int step, unsigned barrier) {
 #pragma unroll
     for (int box = 0; box < (IS_TRANSPOSED ? BYTES / SQUARE_BYTES : 1); ++box) {
         const int x = IS_TRANSPOSED ? start + 64 * box : step * DEPTH, y = IS_TRANSPOSED ? step * DEPTH : start;
@@ -83,28 +71,18 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
         int row, column;
         tiles.find(row, column);
         for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
-            wait_for_phase(stage.emptied(), stage.parity ^ 1);
-            arrive_expecting(stage.filled(), STAGE_BYTES);
+            stage.begin_filling(STAGE_BYTES);
             const bool has_turn = step % 2 == tiles.rank;  // to load what a pair shares
             if (!SHARES_LEFT || has_turn) {
                 load_operand<LEFT_BYTES, LEFT_IS_TRANSPOSED, SHARES_LEFT>(
-                    stage.left(), given.left, row, step, stage.filled());
+                    stage.start(), given.left, row, step, stage.filled());
             }
             if (!SHARES_RIGHT || has_turn) {
                 load_operand<RIGHT_BYTES, RIGHT_IS_TRANSPOSED, SHARES_RIGHT>(
-                    stage.right(), given.right, column, step, stage.filled());
+                    stage.start() + LEFT_BYTES, given.right, column, step, stage.filled());
             }
         }
     }
-}
-
-// Of a slice, 16 deep, of an operand in lines of 128 bytes, which the engine has swizzled. Fields count 16 bytes.
-template <bool IS_TRANSPOSED>
-__device__ __forceinline__ unsigned long long described(unsigned address, int slice) {
-    constexpr unsigned long long SWIZZLED = 1, TO_NEXT_EIGHT_LINES = 8 * LINE_BYTES / 16;
-    constexpr unsigned TO_NEXT_SQUARE = IS_TRANSPOSED ? SQUARE_BYTES / 16 : 0;
-    const unsigned start = (address & 0x3FFFF) / 16 + slice * (IS_TRANSPOSED ? LINE_BYTES : 2);
-    return SWIZZLED << 62 | TO_NEXT_EIGHT_LINES << 32 | (start + (TO_NEXT_SQUARE << 16));
 }
 
 // Where a pair shares an operand, either block may be the next to write to this one's stage.
@@ -115,15 +93,16 @@ __device__ __forceinline__ void give_back(const Stage& stage, int lane) {
 __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, int warp, int lane) {
     Stage previous = stage;
     for (int step = 0; step < steps; ++step, stage.advance()) {
-        wait_for_phase(stage.filled(), stage.parity);
+        stage.wait_until_filled();
         open_products();
 #pragma unroll
         for (int slice = 0; slice < DEPTH / 16; ++slice) {
 #pragma unroll
             for (int band = 0; band < BANDS; ++band) {
-                const unsigned left = stage.left() + (warp / 4 * BANDS + band) * SQUARE_BYTES;
-                multiply(sums[band], described<LEFT_IS_TRANSPOSED>(left, slice),
-                         described<RIGHT_IS_TRANSPOSED>(stage.right(), slice), step > 0 || slice > 0);
+                const unsigned left = stage.start() + (warp / 4 * BANDS + band) * SQUARE_BYTES;
+                multiply<LEFT_IS_TRANSPOSED, RIGHT_IS_TRANSPOSED>(
+                    sums[band], described<LEFT_IS_TRANSPOSED>(left, slice),
+                    described<RIGHT_IS_TRANSPOSED>(stage.start() + LEFT_BYTES, slice), step > 0 || slice > 0);
             }
         }
         close_products();
@@ -134,10 +113,7 @@ __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, i
     wait_for_products<0>();
     give_back(previous, lane);
 #pragma unroll
-    for (auto& band : sums) {
-#pragma unroll
-        for (float& sum : band) keep_in_order(sum);
-    }
+    for (auto& band : sums) keep_all_in_order(band);
 }
 
 // Every other warp sends its partial sums to the other block. Returns whether this one has the whole sums.
@@ -150,7 +126,9 @@ __device__ __forceinline__ bool add_partners_sums(Sums& sums, int rank, int warp
     if (!keeps) {
         const unsigned partners = in_block(own, rank ^ 1);
 #pragma unroll
-        for (int at = 0; at < BANDS * FOURS; ++at) store_four(partners + at * 32 * 16, &sums[at / FOURS][at % FOURS * 4]);
+        for (int at = 0; at < BANDS * FOURS; ++at) {
+            store_four(partners + at * 32 * 16, &sums[at / FOURS][at % FOURS * 4]);
+        }
     }
     sync_cluster();
     if (keeps) {
@@ -178,8 +156,9 @@ __device__ __forceinline__ void store_band(
             const unsigned plain = 2 * (lane % 16 * CHUNK_COLUMNS + within + lane / 16 * 8);
             const unsigned swizzled = plain ^ (plain / 128 % (CHUNK_COLUMNS / 8) * 16);
             const float* own = &sum[(first + within) / 2];
-            store_matrices(buffer + swizzled, rounded_pair(own[0], own[1]), rounded_pair(own[2], own[3]),
-                           rounded_pair(own[4], own[5]), rounded_pair(own[6], own[7]));
+            const unsigned pairs[] = {rounded_pair(own[0], own[1]), rounded_pair(own[2], own[3]),
+                                      rounded_pair(own[4], own[5]), rounded_pair(own[6], own[7])};
+            store_matrices(buffer + swizzled, pairs);
         }
         show_writes_to_engine();
         __syncwarp();
@@ -217,12 +196,7 @@ __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arg
         prefetch_map(given.right);
         prefetch_map(given.output);
     }
-    if (threadIdx.x < STAGES) {
-        const Stage stage{lane};
-        make_barrier(stage.filled(), 1);
-        make_barrier(stage.emptied(), SHARES ? 2 * WARPS : WARPS);
-        publish_barriers();
-    }
+    Stage::make_barriers(SHARES ? 2 * WARPS : WARPS);
     SHARES ? sync_cluster() : __syncthreads();
 
     if (warp < WARPS) {

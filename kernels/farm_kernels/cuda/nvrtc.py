@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -10,6 +10,16 @@ from farm_kernels.replaying.torch_internals import ensure_context
 
 TensorMap: TypeAlias = "ctypes.Array[ctypes.c_uint64]"
 TENSOR_MAP = ctypes.c_uint64 * 16
+_KEPT_MAPS = 4096  # making one takes longer than a launch
+
+
+class Layout(NamedTuple):
+    """Of a tensor for the copy engine. Its last axis is contiguous, and a box's lines are swizzled up to 128 bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    itemsize: int
 
 
 def compile_cubin(source: str, definitions: tuple[str, ...], capability: tuple[int, int]) -> bytes:
@@ -54,22 +64,24 @@ def launch(
     _checked(driver.cuLaunchKernel(function, *sizes, stream, ctypes.addressof(parameters), 0))
 
 
-def tensor_map(address: int, width: int, height: int, stride: int, box_width: int, box_height: int) -> TensorMap:
-    """For the copy engine, of a matrix of 16-bit numbers. A box's rows are swizzled, and so have 16, 32 or 64."""
+@functools.lru_cache(_KEPT_MAPS)
+def tensor_map(address: int, layout: Layout) -> TensorMap:
     from cuda.bindings import driver
 
     ensure_context()
+    line_bytes = layout.box[-1] * layout.itemsize
+    swizzle = f"{line_bytes}B" if line_bytes <= 128 else "NONE"
     (made,) = _checked(
         driver.cuTensorMapEncodeTiled(
-            driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            2,
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}"),
+            len(layout.shape),
             address,
-            [driver.cuuint64_t(width), driver.cuuint64_t(height)],
-            [driver.cuuint64_t(2 * stride)],
-            [driver.cuuint32_t(box_width), driver.cuuint32_t(box_height)],
-            [driver.cuuint32_t(1), driver.cuuint32_t(1)],
+            [driver.cuuint64_t(size) for size in layout.shape[::-1]],
+            [driver.cuuint64_t(stride * layout.itemsize) for stride in layout.strides[-2::-1]],
+            [driver.cuuint32_t(size) for size in layout.box[::-1]],
+            [driver.cuuint32_t(1) for _ in layout.box],
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{2 * box_width}B"),
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

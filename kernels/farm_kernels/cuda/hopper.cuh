@@ -23,6 +23,10 @@ INSTRUCTION void sync_cluster() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+INSTRUCTION void sync_warpgroup(int number) {
+    asm volatile("bar.sync %0, 128;" ::"r"(number + 1) : "memory");
+}
+
 // The compiler keeps what comes of this in registers that a whole warp shares.
 INSTRUCTION int of_first_lane(int value) {
     return __shfl_sync(~0u, value, 0);
@@ -76,6 +80,13 @@ INSTRUCTION void load_box(unsigned target, const TensorMap& map, int x, int y, u
         ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(barrier) : "memory");
 }
 
+INSTRUCTION void load_box(unsigned target, const TensorMap& map, int x, int y, int z, int w, unsigned barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+        ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier) : "memory");
+}
+
 // To the same place, and with the same barrier, in each block of a pair.
 INSTRUCTION void load_box_for_pair(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
     asm volatile(
@@ -94,6 +105,13 @@ INSTRUCTION void store_box(const TensorMap& map, int x, int y, unsigned source) 
         ::"l"(&map), "r"(x), "r"(y), "r"(source) : "memory");
 }
 
+INSTRUCTION void store_box(const TensorMap& map, int x, int y, int z, int w, unsigned source) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+        " cp.async.bulk.commit_group;"
+        ::"l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(source) : "memory");
+}
+
 // Until the engine has read all but the last few of this thread's boxes.
 template <int LEFT>
 INSTRUCTION void wait_for_stores() {
@@ -106,10 +124,12 @@ INSTRUCTION void open_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-// 64 rows by 16 by COLUMNS. The text has a name for each accumulator, so it is written for each width.
-INSTRUCTION void multiply(float (&sum)[COLUMNS / 2], unsigned long long left, unsigned long long right, bool adds) {
-    asm volatile(PRODUCT_TEXT : PRODUCT_SUMS : "l"(left), "l"(right), "r"(static_cast<int>(adds)));
-}
+// 64 rows by 16 by 2 · SUMS columns. The left operand is a descriptor or four registers. hopper.py defines each form.
+template <bool TRANSPOSES_LEFT, bool TRANSPOSES_RIGHT, int SUMS>
+INSTRUCTION void multiply(float (&sum)[SUMS], unsigned long long left, unsigned long long right, bool adds);
+
+template <bool TRANSPOSES_RIGHT, int SUMS>
+INSTRUCTION void multiply(float (&sum)[SUMS], const unsigned* left, unsigned long long right, bool adds);
 
 INSTRUCTION void close_products() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -120,12 +140,12 @@ INSTRUCTION void wait_for_products() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory");
 }
 
-// Or the compiler might read an accumulator before the wait.
+// The compiler moves no use of the sum past this.
 INSTRUCTION void keep_in_order(float& sum) {
     asm volatile("" : "+f"(sum)::"memory");
 }
 
-// Shared memory
+// Numbers
 
 INSTRUCTION unsigned rounded_pair(float low, float high) {
     unsigned pair;
@@ -133,10 +153,34 @@ INSTRUCTION unsigned rounded_pair(float low, float high) {
     return pair;
 }
 
-// Four matrices of 8 by 8. Each lane gives the address of one row.
-INSTRUCTION void store_matrices(unsigned row, unsigned first, unsigned second, unsigned third, unsigned fourth) {
+// Of a pair of bf16.
+INSTRUCTION float low_of(unsigned pair) { return __uint_as_float(pair << 16); }
+INSTRUCTION float high_of(unsigned pair) { return __uint_as_float(pair & 0xFFFF0000); }
+
+INSTRUCTION float power_of_2(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
+
+// Shared memory. Of four matrices of 8 by 8, each lane gives the address of one row.
+
+INSTRUCTION void store_matrices(unsigned row, const unsigned* pairs) {
     asm volatile("stmatrix.sync.aligned.x4.m8n8.shared.b16 [%0], {%1, %2, %3, %4};"
-                 ::"r"(row), "r"(first), "r"(second), "r"(third), "r"(fourth) : "memory");
+                 ::"r"(row), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+}
+
+INSTRUCTION void store_transposed(unsigned row, const unsigned* pairs) {
+    asm volatile("stmatrix.sync.aligned.x4.trans.m8n8.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(row), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+}
+
+INSTRUCTION void load_transposed(unsigned* pairs, unsigned row) {
+    asm volatile("ldmatrix.sync.aligned.x4.trans.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3]) : "r"(row) : "memory");
+}
+
+INSTRUCTION void load_two(float* two, unsigned source) {
+    asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(two[0]), "=f"(two[1]) : "r"(source) : "memory");
 }
 
 // The target may be another block's.

@@ -1,0 +1,51 @@
+// Tiles of 16-bit numbers in shared memory. A line is 64 of them, swizzled by the copy engine. A square is 64 lines.
+
+constexpr int LINE_BYTES = 128, SQUARE_BYTES = 64 * LINE_BYTES;
+
+// One thread's place in a ring of stages, which the engine fills and warps give back. Each has two barriers.
+template <int COUNT, int START, int BYTES, int BARRIERS_START>
+struct Ring {
+    int number = 0, parity = 0;
+
+    __device__ unsigned start() const { return shared_memory_start() + START + number * BYTES; }
+    __device__ unsigned filled() const { return shared_memory_start() + BARRIERS_START + 16 * number; }
+    __device__ unsigned emptied() const { return filled() + 8; }
+
+    __device__ static void make_barriers(int warps) {
+        if (threadIdx.x < COUNT) {
+            const Ring own{static_cast<int>(threadIdx.x)};
+            make_barrier(own.filled(), 1);
+            make_barrier(own.emptied(), warps);
+            publish_barriers();
+        }
+    }
+
+    __device__ void begin_filling(int bytes) const {
+        wait_for_phase(emptied(), parity ^ 1);
+        arrive_expecting(filled(), bytes);
+    }
+
+    __device__ void wait_until_filled() const { wait_for_phase(filled(), parity); }
+
+    __device__ void advance() {
+        number = number + 1 == COUNT ? 0 : number + 1;
+        parity ^= number == 0;
+    }
+};
+
+// A product's descriptor of a slice of an operand, 16 deep. Its fields count 16 bytes.
+// A transposed operand has a line for each step of the sum, and is whole squares wide.
+template <bool IS_TRANSPOSED>
+__device__ __forceinline__ unsigned long long described(unsigned address, int slice) {
+    constexpr unsigned long long SWIZZLED = 1, TO_NEXT_EIGHT_LINES = 8 * LINE_BYTES / 16;
+    constexpr unsigned TO_NEXT_SQUARE = IS_TRANSPOSED ? SQUARE_BYTES / 16 : 0;
+    const unsigned start = (address & 0x3FFFF) / 16 + slice * (IS_TRANSPOSED ? LINE_BYTES : 2);
+    return SWIZZLED << 62 | TO_NEXT_EIGHT_LINES << 32 | (start + (TO_NEXT_SQUARE << 16));
+}
+
+// Around products, whose sums the compiler takes to be ready as soon as they are issued.
+template <int COUNT>
+__device__ __forceinline__ void keep_all_in_order(float (&sums)[COUNT]) {
+#pragma unroll
+    for (float& sum : sums) keep_in_order(sum);
+}

@@ -1,0 +1,71 @@
+"""The wide scan in CUDA C++. With no GPU, its source runs on a model of Hopper's instructions."""
+
+import itertools
+
+import pytest
+import torch
+
+from farm_kernels import launching
+from farm_kernels.cuda import nvrtc
+from farm_kernels.linear_attention import chunk_gradients, configs, cuda_scan, gla, scans, wide_operands
+from hopper_model import needs_nvrtc, use_hopper_or_its_model
+from kernel_checks import DEVICE
+from linear_attention_cases import assert_right, inputs
+
+
+@pytest.fixture
+def forms(monkeypatch):
+    """Of the kernels that have run."""
+    torch.manual_seed(0)
+    use_hopper_or_its_model(monkeypatch)
+    hopper, taken, text_of = launching.Card(132, 227 * 1024, True), set(), cuda_scan.compiled_text
+    monkeypatch.setattr(scans, "wide_config", lambda k, *_, **__: configs.in_cuda(k.shape[3]))
+    monkeypatch.setattr(cuda_scan, "compiled_text", lambda form: taken.add(form) or text_of(form))
+    if DEVICE == "cpu":
+        for module in (launching, scans):
+            monkeypatch.setattr(module, "card_of", lambda device: hopper)
+        for module in (scans, gla, chunk_gradients, wide_operands):
+            monkeypatch.setattr(module, "chunk_size", lambda dtype: 64)
+        monkeypatch.setattr(scans, "launch_scan", launch_in_bf16)
+    return taken
+
+
+def launch_in_bf16(tensors, *others):
+    """Around it, Triton's interpreter has fp32 in place of bf16."""
+    given = {name: getattr(tensors, name) for name in ("q", "k", "scores", "v", "o", "states")}
+    narrow = {name: one.bfloat16() for name, one in given.items() if one is not None}
+    cuda_scan.launch_scan(tensors._replace(**narrow), *others)
+    for name in narrow.keys() & {"o", "states"}:
+        given[name].copy_(narrow[name])
+
+
+def slowly_decaying(name, **sizes):
+    tensors = inputs(name, dtype=torch.bfloat16, **sizes)
+    return tensors | ({"g": tensors["g"] * 0.02} if "g" in tensors else {})
+
+
+@pytest.mark.parametrize(("name", "count"), [("chunk_gla", 3), ("chunk_retention", 2)])
+def test_ragged_blocks_of_keys_values_and_tokens(name, count, forms):
+    assert_right(name, slowly_decaying(name, b=2, t=70, h=2, k=264, v=136, states=2), scale=-0.3)
+    assert len(forms) == count
+
+
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_spans_that_outlast_the_stages(name, forms):
+    assert_right(name, slowly_decaying(name, t=530, h=1, k=136, v=136 if name == "chunk_retention" else 8, states=1))
+    assert {form.reverse for form in forms if not (form.has_output or form.keeps_states)} == {False, True}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("k", "v"), [(96, 192), (128, 256), (256, 432), (256, 512)])
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_a_whole_card(name, k, v, forms):
+    assert_right(name, slowly_decaying(name, b=2, t=700, h=5, k=k, v=v, states=2))
+    assert forms
+
+
+@needs_nvrtc
+def test_nvrtc_compiles_the_largest_forms():
+    for is_gated, has_output in itertools.product((False, True), repeat=2):
+        text, _ = cuda_scan.compiled_text(cuda_scan.Form(256, is_gated, has_output, is_gated, reverse=True))
+        assert b"wide_scan" in nvrtc.compile_cubin(text, (), (9, 0))
