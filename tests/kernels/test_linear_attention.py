@@ -144,6 +144,17 @@ def test_what_is_not_computed_is_refused_by_name(name, argument):
         getattr(ours, name)(**inputs(name), **{argument: True})
 
 
+def test_heads_that_fill_half_the_card_run_their_outputs_in_two_spans(monkeypatch):
+    card = dataclasses.replace(scans.card_of(torch.device(DEVICE)), multiprocessors=1)
+    monkeypatch.setattr(scans, "card_of", lambda device: card)
+    monkeypatch.setattr(scans, "_FEWEST_CHUNKS_IN_HALF", 4)
+    launched = []
+    monkeypatch.setattr(scans.carry_over_spans, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
+    tensors = inputs("chunk_gla", t=230, h=1, k=16, v=16, dtype=torch.float32, states=1)
+    assert_right("chunk_gla", tensors | {"g": tensors["g"] * 0.01})
+    assert len(launched) == 2  # for o and dv, and not for the states
+
+
 def test_fused_chunk_never_splits(monkeypatch):
     monkeypatch.setattr(scans, "carry_over_spans", None)
     assert_right("fused_chunk_gla", inputs("fused_chunk_gla", b=1, t=600, h=1))

@@ -19,7 +19,7 @@ from farm_kernels.linear_attention.wide_operands import wide_operands
 from farm_kernels.linear_attention.wide_scan import wide_scan
 from farm_kernels.replaying import launch
 
-_FEWEST_CHUNKS_IN_SPAN = 4
+_FEWEST_CHUNKS_IN_SPAN, _FEWEST_CHUNKS_IN_HALF = 4, 32
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class Scan:
         room = config.resident * card_of(self.k.device).multiprocessors
         spans_wanted = max(1, room // (self.sequences.count * self._programs_in_span(config)))
         span = max(cdiv(length, chunk * spans_wanted), _FEWEST_CHUNKS_IN_SPAN) * chunk
-        if self.may_split and length > 2 * span:  # with fewer spans, the extra pass costs more than it gains
+        # A step of the extra pass takes under half as long as one with outputs, so for those even two spans pay.
+        two_pay = "o" in tensors and span >= _FEWEST_CHUNKS_IN_HALF * chunk
+        if self.may_split and length > (span if two_pay else 2 * span):
             self._launch(config, span, initial=self._span_starts(span, final), **tensors)
         else:
             self._launch(config, (length // chunk + 1) * chunk, initial=self.initial, final=final, **tensors)

@@ -42,7 +42,10 @@ class Sequences:
 
 
 def sum_of_parts(output: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    return output if output.ndim == like.ndim else output.sum(0).to(like.dtype)
+    if output.ndim == like.ndim:
+        return output
+    # torch's reduction moves memory at a third of the card's rate.
+    return (output[0] + output[1] if len(output) == 2 else output.sum(0)).to(like.dtype)
 
 
 @triton.jit
