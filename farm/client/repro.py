@@ -29,7 +29,7 @@ from farm.sources.builtins import builtin_benchmarks
 from farm.sources.describe import CannotImportHere, Describer
 from farm.sources.resolve import Code, as_script, location_of, resolve, split_reference
 from farm.sources.revisions import resolve_at
-from farm.sources.scripts import freeze_scripts
+from farm.sources.script_files import freeze_scripts
 from farm.sources.setups.commands import SetupFailed
 from farm.sources.setups.once import Attempt
 from farm.sources.setups.prepared import Prepared

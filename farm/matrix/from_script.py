@@ -20,7 +20,8 @@ from farm.matrix.text import Place
 from farm.records import Measure
 from farm.sources.describe import CannotImportHere, Describer, Settings
 from farm.sources.resolve import Code, as_script
-from farm.sources.scripts import PLOTS, freeze_scripts, scripts_in, timers_at, timers_of, times_nothing
+from farm.sources.script_files import freeze_scripts
+from farm.sources.scripts import PLOTS, scripts_in, timers_at, timers_of, times_nothing
 from farm.text.words import some_of
 
 Notify = Callable[[str], None]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from farm.sources.bundle import contents_of
-from farm.sources.scripts import freeze_scripts
+from farm.sources.script_files import freeze_scripts
 from made_up import farm
 from sites import BENCHMARKS
 
