@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
 
 from farm_kernels.cuda import hopper, nvrtc
 
@@ -27,6 +28,12 @@ def use_hopper_or_its_model(monkeypatch):
         pytest.skip("needs a GPU or g++")
     monkeypatch.setattr(nvrtc, "launch", _launch)
     monkeypatch.setattr(nvrtc, "tensor_map", _tensor_map)
+
+
+def machine_code_of(text):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(nvrtc.compile_cubin(text, (), (9, 0)))
+        return subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", "-ndf", file.name], text=True)
 
 
 def _launch(text, definitions, name, blocks, threads, given, shared_bytes):

@@ -6,13 +6,12 @@ import pytest
 import torch
 
 from farm_kernels import launching
-from farm_kernels.cuda import nvrtc
 from farm_kernels.einsum import running
 from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.matmul import configs
 from farm_kernels.einsum.matmul.launching import MatmulLaunch, source_of
 from farm_kernels.replaying import cache, replayed
-from hopper_model import needs_nvrtc, use_hopper_or_its_model
+from hopper_model import machine_code_of, needs_nvrtc, use_hopper_or_its_model
 from kernel_checks import DEVICE
 
 HOPPER = launching.Card(132, 227 * 1024, True)
@@ -109,8 +108,10 @@ def test_every_config_fits_a_card_and_has_room_to_store():
 
 
 @needs_nvrtc
-def test_nvrtc_finds_registers_for_the_widest_tiles():
+def test_the_widest_tiles_neither_spill_nor_wait_within_the_loop():
     shape = configs.Shape(4096, 4096, 4096, True, False)
     for rows, pairing in itertools.product((128, 192, 256), ("right", "sum")):
         *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
-        assert b"einsum_matmul" in nvrtc.compile_cubin(source_of(shape, widest, True), (), (9, 0))
+        code = machine_code_of(source_of(shape, widest, True))
+        assert "STL" not in code
+        assert code.count("DEPBAR.LE gsb0, 0x0") == 1

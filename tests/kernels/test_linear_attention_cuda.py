@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from farm_kernels import launching
-from farm_kernels.cuda import nvrtc
 from farm_kernels.linear_attention import chunk_gradients, configs, cuda_scan, gla, scans, wide_operands
-from hopper_model import needs_nvrtc, use_hopper_or_its_model
+from hopper_model import machine_code_of, needs_nvrtc, use_hopper_or_its_model
 from kernel_checks import DEVICE
 from linear_attention_cases import assert_right, inputs
 
@@ -65,7 +64,8 @@ def test_a_whole_card(name, k, v, forms):
 
 
 @needs_nvrtc
-def test_nvrtc_compiles_the_largest_forms():
-    for is_gated, has_output in itertools.product((False, True), repeat=2):
-        text, _ = cuda_scan.compiled_text(cuda_scan.Form(256, is_gated, has_output, is_gated, reverse=True))
-        assert b"wide_scan" in nvrtc.compile_cubin(text, (), (9, 0))
+def test_the_largest_forms_neither_spill_nor_wait_more_than_they_ask_to():
+    for is_gated, keeps_states in itertools.product((False, True), repeat=2):
+        code = machine_code_of(cuda_scan.compiled_text(cuda_scan.Form(256, is_gated, True, keeps_states, True))[0])
+        assert "STL" not in code
+        assert code.count("DEPBAR.LE gsb0, 0x0") == (2 if is_gated else 3)

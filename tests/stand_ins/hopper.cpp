@@ -241,13 +241,14 @@ unsigned in_block(unsigned address, unsigned rank) { return rank << card::RANK_B
 void __syncwarp() { card::meet(card::block().warps[threadIdx.x / 32], 32); }
 void __syncthreads() { card::meet(card::block().all, card::threads); }
 void sync_cluster() { card::meet(card::cluster, card::blocks.size() * card::threads); }
+void meet_cluster() { sync_cluster(); }
 void sync_warpgroup(int number) { card::meet(card::block().warpgroups[number], 128); }
 int of_first_lane(int value) { return value; }
 template <int COUNT> void shrink_registers() {}
 template <int COUNT> void grow_registers() {}
 void publish_barriers() {}
 void prefetch_map(const TensorMap&) {}
-void show_writes_to_engine() {}
+void order_before_engine() {}
 void open_products() {}
 void keep_in_order(float&) {}
 

@@ -23,6 +23,11 @@ INSTRUCTION void sync_cluster() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+// It orders no memory, and so spares a fence across the whole card.
+INSTRUCTION void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 INSTRUCTION void sync_warpgroup(int number) {
     asm volatile("bar.sync %0, 128;" ::"r"(number + 1) : "memory");
 }
@@ -95,7 +100,8 @@ INSTRUCTION void load_box_for_pair(unsigned target, const TensorMap& map, int x,
         ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(barrier), "h"(static_cast<unsigned short>(0b11)) : "memory");
 }
 
-INSTRUCTION void show_writes_to_engine() {
+// Puts this thread's reads and writes of shared memory before what the engine does there later.
+INSTRUCTION void order_before_engine() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

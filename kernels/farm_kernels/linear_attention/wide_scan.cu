@@ -107,7 +107,7 @@ struct Warpgroup {
         const unsigned square = shared_memory_start() + STORED_START + own_square * SQUARE_BYTES;
 #pragma unroll
         for (int slice = 0; slice < 4; ++slice) store_transposed(square + place_in_square(slice), &pairs[4 * slice]);
-        show_writes_to_engine();
+        order_before_engine();
         if (leads()) wait_for_stores<STORED_SQUARES - 2>();  // the next square is then free
         sync_warpgroup(number);
         if (leads()) store_box(map, x, y, z, w, square);
@@ -126,18 +126,20 @@ __device__ __forceinline__ void round_square(unsigned (&pairs)[16], const float*
     for (int pair = 0; pair < 16; ++pair) pairs[pair] = rounded_pair(sums[2 * pair], sums[2 * pair + 1]);
 }
 
-// Calls `visit` with each number of the state that is inside it, and its offset in a tensor of states.
-template <typename Visit>
-__device__ __forceinline__ void for_state(State& state, const Arguments& given, const Span& span, const Warpgroup& own,
-                                          Visit visit) {
-    const int first_key = span.key + own.column();
-    const int first_value = span.value + 64 * own.number + 16 * own.warp + own.lane / 4;
-    const long long line = static_cast<long long>(span.number) * given.key_size + first_key;
+// Calls `visit` with each number of the state that is inside it, and its place in a tensor of states.
+template <typename Number, typename Visit>
+__device__ __forceinline__ void for_state(
+    State& state, Number* states, const Arguments& given, const Span& span, const Warpgroup& own, Visit visit) {
+    const int key = span.key + own.column(), value = span.value + 64 * own.number + 16 * own.warp + own.lane / 4;
+    Number* line = states + (static_cast<long long>(span.number) * given.key_size + key) * given.value_size + value;
 #pragma unroll
-    for (int at = 0; at < KEYS / 2; ++at) {
-        const int key = at / 4 * 8 + at % 2, value = at / 2 % 2 * 8;
-        if (first_key + key < given.key_size && first_value + value < given.value_size) {
-            visit(state[at], (line + key) * given.value_size + first_value + value);
+    for (int eight = 0; eight < KEYS / 8; ++eight, line += 8 * given.value_size) {
+#pragma unroll
+        for (int one = 0; one < 4; ++one) {
+            // The size is even, so a pair of keys is inside together.
+            if (key + 8 * eight < given.key_size && value + one / 2 * 8 < given.value_size) {
+                visit(state[4 * eight + one], line[one % 2 * given.value_size + one / 2 * 8]);
+            }
         }
     }
 }
@@ -161,6 +163,8 @@ struct Step {
         const float whole_decay = power_of_2(retention.gate * tokens());
 #pragma unroll
         for (int square = 0; square < SQUARES; ++square) {
+            // Nothing runs at the first. But without that wait, ptxas adds one of its own after each of two squares.
+            if (HAS_OUTPUT && square == 0) wait_for_products<0>();
             if (HAS_OUTPUT && square >= 2) wait_for_products<1>();
             float* sums = &state[32 * square];
             unsigned(&pairs)[16] = rounded[square % 2];
@@ -244,7 +248,7 @@ struct Step {
 __device__ __forceinline__ void scan(const Arguments& given, const Span& span, Warpgroup own) {
     const Retention retention(span.head, given.scale);
     State state = {};
-    if (given.initial) for_state(state, given, span, own, [&](float& one, long long at) { one = given.initial[at]; });
+    if (given.initial) for_state(state, given.initial, given, span, own, [](float& one, float kept) { one = kept; });
     float span_decay = 1;
     Early early;
     Late late;
@@ -256,6 +260,7 @@ __device__ __forceinline__ void scan(const Arguments& given, const Span& span, W
         step.read_state(state, o, pairs);
         if (IS_GATED && !HAS_OUTPUT) {
             span_decay *= step.own_decay();
+            order_before_engine();  // or it might refill the decays while they are being read
             own.give_back(early);
         }
         late.wait_until_filled();
@@ -272,7 +277,7 @@ __device__ __forceinline__ void scan(const Arguments& given, const Span& span, W
         own.give_back(late);
     }
 
-    if (given.final) for_state(state, given, span, own, [&](float& one, long long at) { given.final[at] = one; });
+    if (given.final) for_state(state, given.final, given, span, own, [](float one, float& kept) { kept = one; });
     const int key = span.key + threadIdx.x;
     if (!HAS_OUTPUT && given.span_decays && span.value == 0 && threadIdx.x < KEYS && key < given.key_size) {
         given.span_decays[static_cast<long long>(span.number) * given.key_size + key] =

@@ -160,7 +160,7 @@ __device__ __forceinline__ void store_band(
                                       rounded_pair(own[4], own[5]), rounded_pair(own[6], own[7])};
             store_matrices(buffer + swizzled, pairs);
         }
-        show_writes_to_engine();
+        order_before_engine();
         __syncwarp();
         if (lane == 0) store_box(map, column + first, row, buffer);
     }
@@ -197,7 +197,8 @@ __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arg
         prefetch_map(given.output);
     }
     Stage::make_barriers(SHARES ? 2 * WARPS : WARPS);
-    SHARES ? sync_cluster() : __syncthreads();
+    __syncthreads();
+    if (SHARES) meet_cluster();
 
     if (warp < WARPS) {
         grow_registers<WARPGROUPS == 2 ? 232 : 160>();
@@ -211,5 +212,5 @@ __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arg
             sync_cluster();
         }
     }
-    if (SHARES) sync_cluster();  // the other block may still arrive at this one's barriers
+    if (SHARES) meet_cluster();  // the other block may still arrive at this one's barriers
 }
