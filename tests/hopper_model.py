@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 import torch
-import triton
 
 from farm_kernels.cuda import hopper, nvrtc
+from machine_code import disassembled
 
 MODEL = Path(__file__).with_name("stand_ins") / "hopper.cpp"
 
@@ -31,9 +31,7 @@ def use_hopper_or_its_model(monkeypatch):
 
 
 def machine_code_of(text):
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        Path(file.name).write_bytes(nvrtc.compile_cubin(text, (), (9, 0)))
-        return subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", "-ndf", file.name], text=True)
+    return disassembled(nvrtc.compile_cubin(text, (), (9, 0)))
 
 
 def _launch(text, definitions, name, blocks, threads, given, shared_bytes):

@@ -1,6 +1,10 @@
 """Reads the SASS that cuobjdump and nvdisasm print."""
 
 import re
+import subprocess
+import tempfile
+
+import triton
 
 _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z0-9_.x]+)([^;]*);")
 
@@ -29,3 +33,15 @@ def successors(code):
             following.append(index + 1)
         found.append(following)
     return found
+
+
+def dump(cubin, program, *options):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [getattr(triton.knobs.nvidia, program).path, *options, file.name]
+        return subprocess.run(command, text=True, capture_output=True, check=True).stdout
+
+
+def disassembled(cubin):
+    return dump(cubin, "nvdisasm", "--print-code", "--no-dataflow")

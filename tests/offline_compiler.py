@@ -9,7 +9,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 
 from allocation import Allocated, compile_once_each, stopping_after_allocation
 from descriptors import products_with_unset_descriptors
-from machine_code import branch_target, instructions, with_addresses_for_labels
+from machine_code import branch_target, disassembled, dump, instructions, with_addresses_for_labels
 from operand_registers import writes_to_running_operands
 
 SHARED_MEMORY_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024, 120: 99 * 1024}
@@ -101,22 +100,15 @@ def pretend_card(capability, locates_spills_in=()):
 
 
 def _usage(kernel, locates_spills_in):
-    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", _dump(kernel, "cuobjdump", "-res-usage")).groups())
+    cubin = kernel.asm["cubin"]
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", dump(cubin, "cuobjdump", "-res-usage")).groups())
     findings = [], None if stack else 0
     # Disassembling takes longer than compiling a small kernel.
     if "wgmma" in kernel.asm["ptx"] or (stack and kernel.name.startswith(locates_spills_in)):
-        code = instructions(with_addresses_for_labels(_dump(kernel, "nvdisasm", "--print-code", "--no-dataflow")))
+        code = instructions(with_addresses_for_labels(disassembled(cubin)))
         miscompiled = products_with_unset_descriptors(code) + writes_to_running_operands(code)
         findings = miscompiled, _spills_beside_products(code)
     return Compiled(kernel.name, kernel.metadata.shared, kernel.metadata.tmem_size or 0, registers, stack, *findings)
-
-
-def _dump(kernel, program, *options):
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(kernel.asm["cubin"])
-        file.flush()
-        command = [getattr(triton.knobs.nvidia, program).path, *options, file.name]
-        return subprocess.run(command, text=True, capture_output=True, check=True).stdout
 
 
 def _spills_beside_products(code):

@@ -79,11 +79,10 @@ def _prepare(
     numbered = {name: (number, stride) for number, (name, _, stride) in enumerate(tables)}
     a_view, b_view = view_of(spec.a, a, extents, numbered), view_of(spec.b, b, extents, numbered)
     output = view_of([(term,) for term in spec.output], Memory(shape, dense_strides(shape), True), extents, {})
-    if forced and forced.cuda:
-        plan = plan_contraction(a_view, b_view, output, extents, itemsize, card, Overrides(repack=False))
-        if plain := shape_of(plan, itemsize, card):
-            return shape, MatmulLaunch(plan, plain, card, forced)
-    plan = plan_contraction(a_view, b_view, output, extents, itemsize, card, forced or _BY_RULE)
+    forced = forced or _BY_RULE
+    plan = plan_contraction(a_view, b_view, output, extents, itemsize, card, _BY_RULE if forced.cuda else forced)
+    if forced.cuda and (plain := shape_of(plan, itemsize, card)):
+        return shape, MatmulLaunch(plan, plain, card, forced)
     return shape, Launches(plan, is_fp32=itemsize == 4)
 
 

@@ -64,7 +64,7 @@ class Scan:
         room = config.resident * card_of(self.k.device).multiprocessors
         spans_wanted = max(1, room // (self.sequences.count * self._programs_in_span(config)))
         span = max(cdiv(length, chunk * spans_wanted), _FEWEST_CHUNKS_IN_SPAN) * chunk
-        # A step of the extra pass takes under half as long as one with outputs, so for those even two spans pay.
+        # A step of the extra pass is shorter than one with outputs, so for those even two spans pay.
         two_pay = "o" in tensors and span >= _FEWEST_CHUNKS_IN_HALF * chunk
         if self.may_split and length > (span if two_pay else 2 * span):
             self._launch(config, span, initial=self._span_starts(span, final), **tensors)

@@ -72,11 +72,14 @@ class Config:
         chunk_bytes = 16 * 2 * self.chunk_columns
         return self.stages * (self.stage_bytes + BARRIER_BYTES) + 4 * self.warpgroups * self.chunks * chunk_bytes
 
+    @property
+    def cluster_rows(self) -> int:
+        return self.rows * (2 if self.pairing == Pairing.SHARES_RIGHT else 1)
+
     def places(self, shape: Shape) -> tuple[int, int]:
         """Of a cluster's tiles, down and across."""
-        height = self.rows * (2 if self.pairing == Pairing.SHARES_RIGHT else 1)
         width = self.columns * (2 if self.pairing == Pairing.SHARES_LEFT else 1)
-        return cdiv(shape.rows, height), cdiv(shape.columns, width)
+        return cdiv(shape.rows, self.cluster_rows), cdiv(shape.columns, width)
 
     def blocks(self, shape: Shape, card: Card) -> int:
         places = math.prod(self.places(shape))
@@ -107,7 +110,7 @@ def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing,
 
 
 def group_for(config: Config, forced: Overrides) -> int:
-    return forced.group or 2048 // (config.rows * (2 if config.pairing == Pairing.SHARES_RIGHT else 1))
+    return forced.group or 2048 // config.cluster_rows
 
 
 def estimate_ns(shape: Shape, config: Config, card: Card) -> float:

@@ -10,7 +10,7 @@ from farm_kernels.cuda import hopper, nvrtc
 from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, configs_for, estimate_ns, group_for
 from farm_kernels.einsum.planning import Plan
-from farm_kernels.einsum.tiles import Side, Span, engine_box
+from farm_kernels.einsum.tiles import Side, engine_box, span_of
 from farm_kernels.einsum.views import View
 from farm_kernels.launching import Card
 from farm_kernels.replaying import call_by_address
@@ -38,7 +38,7 @@ def shape_of(plan: Plan, itemsize: int, card: Card) -> Shape | None:
     def runs_along(view: View, fast: str, slow: str) -> bool:
         if len(view.axes) != 2 or not all(axis.is_lone(product.extents) for axis in view.axes):
             return False
-        slow_side, fast_side = ((Span((one,), product.extents[one], DEPTH),) for one in (slow, fast))
+        slow_side, fast_side = ((span_of([one], product.extents, DEPTH),) for one in (slow, fast))
         return bool(engine_box(view, slow_side, fast_side, product.extents, itemsize))
 
     transposed = []
