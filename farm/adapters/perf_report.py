@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.adapters.autotuning import compiling_side_by_side
 from farm.adapters.modules import Decorators, Location, import_module, without_secrets
 from farm.dtypes import is_dtype
 from farm.errors import BadInput, unknown
@@ -153,7 +154,8 @@ def _run_script(
     mark_type.__init__, mark_type.run = initialise_and_note, only_note
     early_end = None
     try:
-        import_module(location, runs_as == "main", decorators)
+        with compiling_side_by_side():
+            import_module(location, runs_as == "main", decorators)
     except (Exception, SystemExit, Reached) as error:
         if not asked:
             raise

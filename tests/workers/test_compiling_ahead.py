@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 
 import pytest
 
@@ -18,10 +19,13 @@ def sweep(site):
         benches = "".join(f'[[bench]]\nbenchmark = "compiles.py:negation"\n{table}\n' for table in tables)
         site.write("matrix.toml", f"measure = {{ max_samples = 3 {measure} }}\n{benches}")
         site.farm("run", "matrix.toml", "--gpus", "0", "-o", "out.parquet", env=env, expect=expect)
-        events = [json.loads(line) for line in (site.folder / "events.log").read_text().splitlines()]
-        return site.rows("out.parquet"), events
+        return site.rows("out.parquet"), events_of(site)
 
     return run
+
+
+def events_of(site):
+    return [json.loads(line) for line in (site.folder / "events.log").read_text().splitlines()]
 
 
 def one_core_for_graphs(site, busy_until):
@@ -122,6 +126,28 @@ def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):
     compiled = [event for event in events if event["event"] == "compiled"]
     assert len(compiled) == 5
     assert [event["nice"] for event in compiled if event["number"] > 2] == [19, 19]
+
+
+SCRIPTS = {
+    "tests its kernel on import": """
+        tuned_kernel[(1,)](x, 5)
+        plot = triton.testing.Benchmark(["n"], [1], "line", ["a"], ["a"], "plot", {})
+        triton.testing.perf_report(plot)(lambda n, line: triton.testing.do_bench(x.neg)).run()
+    """,
+    "runs whole": "triton.testing.do_bench(lambda: tuned_kernel[(1,)](x, 5))",
+}
+
+
+@pytest.mark.parametrize("kind", SCRIPTS)
+def test_a_scripts_candidates_compile_side_by_side_with_no_scout(site, sweep, kind):
+    imports = "import torch, triton.testing\nfrom compiles import tuned_kernel\nx = torch.ones(16)\n"
+    site.write("bench.py", imports + textwrap.dedent(SCRIPTS[kind]))
+    env = {"SLOW_NUMBER": "5", "COMPILED_MEANWHILE": "3", "OWN_CORES": site.home.parent.name}
+    site.farm("run", "bench.py", "--gpus", "0", "-o", "out.parquet", env=env)
+    assert [row["status"] for row in site.rows("out.parquet")] == ["ok"]
+    assert [event["nice"] for event in events_of(site) if event["event"] == "compiled"].count(19) == 2
+    assert len(pids(events_of(site), "compiled")) == 3
+    assert "started a process" not in site.farm("workers", "logs").stdout
 
 
 def test_every_generation_of_a_search_is_scouted(sweep):

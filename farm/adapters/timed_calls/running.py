@@ -18,6 +18,7 @@ from typing import Any
 import torch
 import triton.testing
 
+from farm.adapters.autotuning import compiling_side_by_side
 from farm.adapters.modules import Location, import_module
 from farm.adapters.timed_calls.measuring import CallTimer
 from farm.adapters.timed_calls.messages import BESIDE_PLOTS, EXITED, Outcome, Stop, Timing
@@ -69,7 +70,8 @@ class ScriptRun:
         seed_script(self._device, seed)
         self._device.step_aside()
         try:
-            _run_to_end(where, timers)
+            with compiling_side_by_side():
+                _run_to_end(where, timers)
         except BaseException as error:
             stop = self._ended_by(error)
             return replace(stop, lacked_a_time=self._lacked_a_time, skipped_a_call=self._skipped_a_call)

@@ -3,9 +3,10 @@
 import functools
 import hashlib
 import inspect
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -123,6 +124,72 @@ def intercept_compiling(handle: Callable[[Compilation], Any]) -> bool:
 
     triton.compiler.compile = intercepted
     return True
+
+
+@contextmanager
+def before_tuning(handle: Callable[[list[Compilation]], None]) -> Iterator[None]:
+    """Inside, `handle` is given the kernels that an autotuner has not loaded, before it times the first."""
+    handlers = _handlers_of_tuning()
+    handlers.append(handle)
+    try:
+        yield
+    finally:
+        handlers.remove(handle)
+
+
+@functools.cache
+def _handlers_of_tuning() -> list[Callable[[list[Compilation]], None]]:
+    """The hooks stay, since the user's code may have wrapped them meanwhile."""
+    from triton.runtime import Autotuner
+
+    handlers: list[Callable[[list[Compilation]], None]] = []
+    untried: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+    try:
+        prune, bench = Autotuner.prune_configs, Autotuner._bench
+    except AttributeError:
+        return handlers
+
+    def prune_and_note(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        untried[tuner] = configs = prune(tuner, *args, **kwargs)
+        return configs
+
+    def handle_and_bench(tuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
+        if (configs := untried.pop(tuner, None)) and handlers and isinstance(configs, list | tuple):
+            with suppress(Exception):  # the launches will say what is wrong
+                handlers[-1](_candidates(tuner, configs, args, meta))
+        return bench(tuner, *args, config=config, **meta)
+
+    Autotuner.prune_configs, Autotuner._bench = prune_and_note, handle_and_bench
+    return handlers
+
+
+def _candidates(tuner: Any, configs: Sequence[Any], args: tuple[Any, ...], meta: dict[str, Any]) -> list[Compilation]:
+    from triton.runtime import Heuristics, JITFunction, driver
+
+    kernel = tuner.fn
+    while isinstance(kernel, Heuristics):
+        kernel = kernel.fn
+    if not isinstance(kernel, JITFunction):  # another wrapper may launch it, or tune it
+        return []
+    _ = kernel.device_caches[driver.active.get_current_device()]  # which gives it its `compile`
+    found, original, thread = list[Compilation](), kernel.compile, threading.get_ident()
+
+    def only_note(source: Any, **settings: Any) -> Any:
+        if threading.get_ident() != thread:
+            return original(source, **settings)
+        return found.append(Compilation(original, source, settings))
+
+    kernel.compile = only_note
+    try:
+        for config in configs:
+            given = meta | config.all_kwargs()
+            with suppress(Exception):
+                if config.pre_hook:  # it may set a descriptor's block, which is part of the kernel
+                    config.pre_hook(tuner.nargs | given)
+                tuner.fn.run(*args, **given | {"warmup": True})
+    finally:
+        kernel.compile = original
+    return found
 
 
 def benchmarker_of(samples_ms: Callable[[Callable[[], object]], list[float]]) -> Benchmarker:

@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
+from farm.adapters.compiler_pool import MOST_JOBS, CompilerPool, Job, build_extension, compile_kernel
 from farm.adapters.extensions import Extension
 from farm.api import Skip
 from farm.measuring.checking import fused
 from farm.measuring.compat import import_hooks, inductor_hooks, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
 from farm.measuring.protocol import Findings
-from farm_workers.compile_ahead.compiler_pool import MOST_JOBS, CompilerPool, Job, build_extension, compile_kernel
 from farm_workers.compile_ahead.stalls import Stall, holds_a_file_lock, is_in_step
 
 _MOST_DISPATCHES_WAITING = 8

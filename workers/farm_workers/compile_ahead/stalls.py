@@ -8,15 +8,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Any
 
+from farm.adapters.compiler_pool import claim_extension, wait_for_kernel
 from farm.adapters.extensions import Extension
 from farm.adapters.modules import LOADED_FIRST
 from farm.measuring.compat import import_hooks, inductor_hooks, torch_internals, triton_hooks
 from farm.measuring.compat.triton_hooks import Compilation
-from farm_workers.compile_ahead.compiler_pool import claim_extension, claim_kernel
 
 Stall = Callable[[dict[str, str]], AbstractContextManager[Any]]  # takes what autotuners have chosen so far
-
-_LONGEST_WAIT_S = 60  # for another process, which may be getting no share of a busy host
 
 
 class Compiling:
@@ -94,10 +92,7 @@ class Compiling:
         if kernel := compilation.cached():
             return kernel
         with self._stalled():
-            deadline = time.monotonic() + _LONGEST_WAIT_S
-            while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
-                time.sleep(0.005)
-            with held or nullcontext():
+            with wait_for_kernel(compilation):
                 kernel = compilation.run()
             compilation.build_launcher(kernel)
         return kernel

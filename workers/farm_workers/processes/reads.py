@@ -18,6 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from farm.adapters import compiler_pool
 from farm.adapters.modules import LOADED_FIRST
 from farm.library_paths import is_installed, is_standard
 from farm_workers.processes import ninja_log
@@ -184,7 +185,7 @@ class Reads:
 
     def _started(self, *_: object) -> None:
         """A library's own programs, such as Triton's assembler, are covered by its version."""
-        if self._is_own(caller := _caller()):
+        if self._is_own(caller := _caller()) and caller != compiler_pool.__file__:
             self._note("unknown", f"{caller} started a process")
 
     def _note_searched_folders(self) -> None:

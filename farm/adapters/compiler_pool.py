@@ -13,7 +13,7 @@ import termios
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from uuid import NAMESPACE_OID, uuid5
 
 from farm.adapters.extensions import Extension
@@ -24,12 +24,21 @@ from farm.measuring.compat.triton_hooks import Compilation
 MOST_JOBS = 1024  # in one dispatch, so that their numbers fit in the smallest pipe
 _NUMBER = struct.Struct("I")
 _POLL_S = 0.005
+_LONGEST_WAIT_S = 60  # for another process, which may be getting no share of a busy host
 
 Job = Callable[[], None]
 
 
 def claim_kernel(compilation: Compilation) -> socket.socket | None:
     return claim(f"kernel-{compilation.name}")
+
+
+def wait_for_kernel(compilation: Compilation) -> AbstractContextManager[object]:
+    """Until no other process is compiling it. None begins to, inside the context that is returned."""
+    deadline = time.monotonic() + _LONGEST_WAIT_S
+    while not (held := claim_kernel(compilation)) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    return held or nullcontext()
 
 
 def claim_extension(extension: Extension) -> socket.socket | None:
