@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
-import triton.testing
 
 from farm.adapters.timed_calls.messages import MADE_UP, Outcome, Timing
 from farm.measuring.benchmark_group import INTERPRETED
@@ -24,8 +23,8 @@ _SAMPLES, _FEWEST_SAMPLES, _SECONDS = 40, 3, 0.25
 _ROUND, _PRECISION = 10, 0.005
 _BLOCK_S = 2e-3  # of a Timer's runs, beside which waiting for the GPU once is little
 _HOST_MAY_LEAD = 0.5  # its share of the GPU's time, from which the time with launches is taken too
-_WITH_LAUNCHES_MS = 3
-_TRITONS_DO_BENCH = triton.testing.do_bench
+_WITH_LAUNCHES_US, _MOST_WITH_LAUNCHES = 3000, 20
+_TRITONS_FLUSH_BYTES = 2**28
 
 
 class CallTimer:
@@ -113,10 +112,28 @@ def _next_round(samples_us: list[float], left_s: float) -> tuple[int, float] | N
 def _with_launches_us(work: Plain, taken: Round) -> float | None:
     """What the script would have got. A call that waits for the GPU has the host's gaps in its samples already."""
     is_gpu_alone = taken.timer != "wall" and not taken.waits_for_gpu
-    if not is_gpu_alone or statistics.median(taken.host_us) < _HOST_MAY_LEAD * statistics.median(taken.samples_us):
+    host_us = statistics.median(taken.host_us)
+    if not is_gpu_alone or host_us < _HOST_MAY_LEAD * statistics.median(taken.samples_us):
         return None
-    options = {"warmup": 0, "rep": _WITH_LAUNCHES_MS, "grad_to_none": work.with_gradients, "return_mode": "median"}
+    count = min(max(int(_WITH_LAUNCHES_US / host_us), _FEWEST_SAMPLES), _MOST_WITH_LAUNCHES)
     try:
-        return round(1e3 * _TRITONS_DO_BENCH(work.function, **options), 3)
+        return round(statistics.median(_unheld_samples_us(work, count)), 3)
     except torch.OutOfMemoryError:  # Triton flushes with a larger buffer than farm, whose samples stand
         return None
+
+
+def _unheld_samples_us(work: Plain, count: int) -> list[float]:
+    """As `do_bench` takes them, without the six calls in which it estimates how many to take."""
+    flushed, stream = (
+        torch.empty(_TRITONS_FLUSH_BYTES // 4, dtype=torch.int, device="cuda"),
+        torch.cuda.current_stream(),
+    )
+    events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(1 + count)]
+    for start, end in events:
+        work.rebind()
+        flushed.zero_()
+        start.record(stream)
+        work.run()
+        end.record(stream)
+    torch.cuda.synchronize()
+    return [1e3 * start.elapsed_time(end) for start, end in events[1:]]  # a host that can get ahead has by then
