@@ -1,4 +1,3 @@
-import functools
 from pathlib import Path
 
 import click
@@ -56,8 +55,7 @@ def run(
     `farm compare` does.
     """
     from farm.client.devices import choose_devices
-    from farm.client.whole_run import run_to_end
-    from farm.matrix.planning import plan_run
+    from farm.client.whole_run import planner_for, run_to_end
 
     if against is None:
         _refuse_limits()
@@ -71,7 +69,7 @@ def run(
     options.require_result_file(output or Path("results.parquet"))
     interrupt_on_signals()
     with options.open_client(url) as client:
-        planner = functools.partial(plan_run, request, notify, head_start=client.head_start)
+        planner = planner_for(client, request)
         ended = run_to_end(client, planner, gpus, cpus, worker_timeout, progress=True, priority=priority)
         write_files_beside = print_script_output(ended.run)
         code, file = conclude_whole_run(ended, output)

@@ -5,13 +5,12 @@ from collections.abc import Callable
 
 from farm.adapters.candidates import confinement
 from farm.adapters.candidates.manifest import Rules
+from farm.client.planners import Planner, import_ahead
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput, require
 from farm.matrix.contests.planning import ContestRequest, plan_contest
 from farm.matrix.plan import Plan
 from farm.server.settings import bound_to
-
-Planner = Callable[[Callable[[], None]], Plan]  # it calls its argument once, while it has to wait
 
 
 def rules_for(
@@ -36,4 +35,12 @@ def contest_planner(server: ServerConnection, request: ContestRequest) -> Planne
             f"this host cannot confine candidates, since {reason}. With --unconfined (in Python, unconfined=True) "
             "they run anyway, with your files and your network."
         )
-    return lambda meanwhile: plan_contest(request, server.notify, meanwhile)
+
+    def planner(meanwhile: Callable[[], None]) -> Plan:
+        def while_waiting() -> None:
+            meanwhile()
+            import_ahead()
+
+        return plan_contest(request, server.notify, while_waiting)
+
+    return planner

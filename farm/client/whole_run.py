@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from farm import routing
 from farm.client.client import Client
 from farm.client.devices import Gpus, choose_devices, spell_gpus
-from farm.client.judging import Planner
+from farm.client.planners import Planner, import_ahead
 from farm.client.polling import WORKER_TIMEOUT_S
 from farm.client.run import Run, result_path
 from farm.errors import BadInput, Unavailable, raising_farm_errors, require
@@ -28,8 +28,6 @@ from farm.server import managed
 
 if TYPE_CHECKING:
     import pyarrow
-
-_NEEDED_LATER = ("farm.ledger.tasks", "kombu.transport.redis", "farm.results.parquet", "farm.render.progress")
 
 
 @raising_farm_errors()
@@ -65,13 +63,16 @@ def run(
     if output is not None:
         result_path(output)
     with Client(url, notify=(lambda message: print(message, file=sys.stderr)) if progress else None) as client:
-        planner = functools.partial(plan_run, request, client.notify, head_start=client.head_start)
-        ended = run_to_end(client, planner, request.gpus, cpus, worker_timeout, progress, priority)
+        ended = run_to_end(client, planner_for(client, request), request.gpus, cpus, worker_timeout, progress, priority)
         if output is not None:
             ended.run.save(ended.file_for(Path(output)), wait=False, force=True)
         if ended.interruption:
             raise ended.interruption
         return ended.run.table(wait=False)
+
+
+def planner_for(client: Client, request: Request) -> Planner:
+    return functools.partial(plan_run, request, client.notify, head_start=client.head_start, when_idle=import_ahead)
 
 
 @dataclass(frozen=True)
@@ -129,8 +130,6 @@ class NeededWorkers:
             self.start_missing()
         except Unavailable as problem:
             self._early_problem = problem
-        for needed_later in _NEEDED_LATER:
-            importlib.import_module(needed_later)
 
     def start_for(self, plan: Plan) -> None:
         if self._early_problem:

@@ -34,8 +34,12 @@ def plan_run(
     meanwhile: Callable[[], None] = lambda: None,
     describer: Describer | None = None,
     head_start: HeadStart | None = None,
+    when_idle: Callable[[], None] = lambda: None,
 ) -> Plan:
-    """`meanwhile` is called while the benchmarks are being imported. A `describer` is left ready for the next plan."""
+    """`meanwhile` is called while the benchmarks are being imported, and `when_idle` after any head start too.
+
+    A `describer` is left ready for the next plan.
+    """
     overrides = request.overrides
     for key, count in Counter(override.key for override in overrides).items():
         if count > 1:
@@ -47,7 +51,7 @@ def plan_run(
             ThreadPoolExecutor(_imports_at_once()) as imports,
             closing(Attempt(notify)) as attempt,
         ):
-            read = Reader(request, files, describer, attempt, imports, notify, meanwhile, head_start).read()
+            read = Reader(request, files, describer, attempt, imports, notify, meanwhile, head_start, when_idle).read()
             plan = _expanded(read, overrides, files, notify)
             if request.start_from and not any(suite.search for suite in plan.suites):
                 raise read.matrix.place.error("it has no `search` to start from an earlier run; --reuse copies rows")

@@ -74,7 +74,8 @@ class Reader:
     imports: Executor
     notify: Notify
     meanwhile: Callable[[], None]  # is called while the benchmarks are being imported
-    head_start: HeadStart | None = None
+    head_start: HeadStart | None
+    when_idle: Callable[[], None]  # is called after that, once nothing is left but to wait for them
 
     def read(self) -> ReadMatrix:
         given = self.request.matrix
@@ -98,6 +99,7 @@ class Reader:
         for code in (code for one in benchmarks for code in (one.code, *one.variants.values())):
             described(code)
         self.meanwhile()
+        self.when_idle()
         providers_are_set = any(one.sets_providers for one in overrides)
         descriptions = [
             description_of(bench, benchmark, described, providers_are_set, self.notify)
@@ -118,6 +120,7 @@ class Reader:
         self.meanwhile()
         found = reading.result()
         with self._head_start([one for one, read in found if not read.done()], measure, device) as run_id:
+            self.when_idle()
             scripts = with_distinct_names([read.result() for _, read in found])
         place = Place(path, "" if path.is_dir() else path.read_text(errors="replace"))
         matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, []))
