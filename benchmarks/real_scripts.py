@@ -1,6 +1,6 @@
-"""Unchanged benchmark scripts under `python` and under `farm run`, each as a whole command.
+"""An unchanged benchmark script under `python` and under `farm run`, each as a whole command.
 
-python benchmarks/real_scripts.py FOLDER SCRIPT... [--cpu]
+python benchmarks/real_scripts.py [--cpu] FOLDER SCRIPT [-- ARGUMENTS]
 
 A cold run starts with empty caches for Triton and torch.compile, and a warm one has what that side's cold run left.
 """
@@ -31,11 +31,11 @@ class Side:
         self._folder, self._log = folder, log
         self._env = os.environ | caches_in(folder)
 
-    def seconds(self, *command: object, allowed: tuple[int, ...] = (0,)) -> float:
+    def seconds(self, *command: object) -> float:
         with self._log.open("a") as log:
             started = time.perf_counter()
             code = subprocess.call(list(map(str, command)), cwd=self._folder, env=self._env, stdout=log, stderr=log)
-        if code not in allowed:
+        if code:
             sys.exit(f"{' '.join(map(str, command))} exited with {code}; see {self._log}")
         return time.perf_counter() - started
 
@@ -54,12 +54,14 @@ def side(log: Path) -> Iterator[Side]:
         yield Side(Path(folder), log)
 
 
-def by_farm(script: Path, folder: Path, device: list[str]) -> dict[str, float]:
+def by_farm(script: Path, arguments: list[str], folder: Path, device: list[str]) -> dict[str, float]:
     with side(folder / f"{script.stem}-farm.log") as own:
 
         def run(kind: str, *options: str) -> float:
             file = folder / f"{script.stem}-{kind}.parquet"
-            seconds = own.seconds(*FARM, "run", script, "-o", file, *options, allowed=(0, 1))
+            seconds = own.seconds(
+                *FARM, "run", script, "-o", file, *options, *(["--", *arguments] if arguments else [])
+            )
             statuses = Counter(pq.read_table(file, columns=["status"])["status"].to_pylist())
             print(f"  farm, {kind}: {seconds:.1f} s, {dict(statuses)}", flush=True)
             return seconds
@@ -75,11 +77,11 @@ def by_farm(script: Path, folder: Path, device: list[str]) -> dict[str, float]:
             own.seconds(*FARM, "server", "stop")
 
 
-def compare(script: Path, folder: Path, device: list[str]) -> None:
+def compare(script: Path, arguments: list[str], folder: Path, device: list[str]) -> None:
     print(script.name)
-    ours = by_farm(script, folder, device)
+    ours = by_farm(script, arguments, folder, device)
     with side(folder / f"{script.stem}-python.log") as own:
-        cold, warm = (own.seconds(sys.executable, script) for _ in range(2))
+        cold, warm = (own.seconds(sys.executable, script, *arguments) for _ in range(2))
     print(f"  python: {cold:.1f} s cold, {warm:.1f} s warm")
     print(
         f"  {cold / ours['cold']:.1f}× cold, {warm / ours['warm']:.1f}× warm, {warm / ours['up']:.1f}× with workers up"
@@ -89,9 +91,10 @@ def compare(script: Path, folder: Path, device: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("scripts", nargs="+", type=Path)
+    parser.add_argument("script", type=Path)
+    parser.add_argument("arguments", nargs="*")
     parser.add_argument("--cpu", action="store_true")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for one in options.scripts:
-        compare(one.resolve(), options.folder.resolve(), ["--cpus", "1"] if options.cpu else ["--gpus", "0"])
+    workers = ["--cpus", "1"] if options.cpu else ["--gpus", "0"]
+    compare(options.script.resolve(), options.arguments, options.folder.resolve(), workers)
