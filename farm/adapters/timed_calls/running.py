@@ -1,16 +1,12 @@
 """Runs a script whole, in a measuring process. At each timed call it waits for the worker's word."""
 
-import atexit
 import faulthandler
-import gc
-import io
 import math
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +16,7 @@ import triton.testing
 
 from farm.adapters.autotuning import compiling_side_by_side
 from farm.adapters.modules import Location, import_module
+from farm.adapters.timed_calls import exiting
 from farm.adapters.timed_calls.measuring import CallTimer
 from farm.adapters.timed_calls.messages import BESIDE_PLOTS, EXITED, Outcome, Stop, Timing
 from farm.adapters.timed_calls.naming import Namer
@@ -66,7 +63,7 @@ class ScriptRun:
         if attribute == BESIDE_PLOTS:
             triton.testing.Mark.run = lambda *_, **__: None
         timers = Timers(self._answer, self._timer.outcome_of, where.timed_by, math.nan if takes_nan else _NO_TIME)
-        atexit._clear()  # so that only the script's own run at its end
+        exiting.forget_exit_functions()
         seed_script(self._device, seed)
         self._device.step_aside()
         try:
@@ -76,8 +73,9 @@ class ScriptRun:
             stop = self._ended_by(error)
             return replace(stop, lacked_a_time=self._lacked_a_time, skipped_a_call=self._skipped_a_call)
         finally:
-            _finish_writing()
+            exiting.run_exit_functions()
             timers.close()
+            exiting.finish_files(str(where.folder))
         # A script that catches every error runs to its end after a fault, though none of its later calls is timed.
         fault = self._device.fault()
         return Stop(failure=Failure("crashed", f"CUDA fault outside any timed call: {fault}") if fault else None)
@@ -155,12 +153,3 @@ def _print_to(log: str) -> None:
     with Path(log).open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-
-
-def _finish_writing() -> None:
-    """As Python does when it exits."""
-    atexit._run_exitfuncs()
-    for one in gc.get_objects():
-        if issubclass(type(one), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
-            with suppress(OSError, ValueError):
-                one.flush()

@@ -1,9 +1,12 @@
 """Scripts that run whole in a worker, where each call that they time becomes a case."""
 
+import gzip
 import json
+import lzma
 import os
 import signal
 import subprocess
+import zipfile
 
 import pyarrow.parquet as pq
 import pytest
@@ -29,6 +32,29 @@ def test_a_folder_runs_each_script_with_its_arguments_and_whatever_it_times_with
     assert next(float(line[2]) for line in lines if line[:2] == ["32", "64"]) == pytest.approx(product / total, 0.01)
     assert all(any(line[:1] == [first] for line in lines) for first in ("100000", "n=256"))
     assert "by the wall timer" in site.farm("repro", "out.parquet", rows[4]["case_id"]).stdout
+
+
+@pytest.mark.parametrize("end", ["", "raise ValueError"])
+def test_archives_that_a_script_leaves_open_come_back_whole(site, client, end):
+    site.write("logs.py", "import gzip\nlog = gzip.open('log.gz', 'wt')")
+    text = f"""
+        import lzma, zipfile, logs
+        table, archive = lzma.open("table.xz", "wt"), zipfile.ZipFile("all.zip", "w")
+        def main():
+            own = lzma.open("own.xz", "wt")
+            do_bench(lambda: None)
+            for file in (table, logs.log, own):
+                file.write("whole")
+            archive.writestr("a", "whole")
+            {end}
+        main()
+    """
+    site.write("archives.py", script(text))
+    client.submit("archives.py").save("out.parquet")
+    files = site.folder / "out-files"
+    unpacked = [lzma.decompress((files / name).read_bytes()) for name in ("table.xz", "own.xz")]
+    with zipfile.ZipFile(files / "all.zip") as archive:
+        assert [*unpacked, gzip.decompress((files / "log.gz").read_bytes()), archive.read("a")] == [b"whole"] * 4
 
 
 def test_each_timer_returns_what_its_caller_expects_and_the_files_come_back(site, client):
