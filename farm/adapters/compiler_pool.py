@@ -7,6 +7,7 @@ import array
 import fcntl
 import gc
 import os
+import signal
 import socket
 import struct
 import termios
@@ -24,6 +25,7 @@ from farm.measuring.compat.triton_hooks import Compilation
 MOST_JOBS = 1024  # in one dispatch, so that their numbers fit in the smallest pipe
 _NUMBER = struct.Struct("I")
 _POLL_S = 0.005
+_LAST_JOB_S = 5
 _LONGEST_WAIT_S = 60  # for another process, which may be getting no share of a busy host
 
 Job = Callable[[], None]
@@ -81,7 +83,22 @@ class CompilerPool:
         self._queues.append(queue)
         self._dispatchers.append(_in_fork(lambda: self._hand_out(jobs)))
 
+    def close(self) -> None:
+        """Drops the jobs that wait, and returns when no fork is left."""
+        while self._queues:
+            os.read(queue := self._queues.pop(), MOST_JOBS * _NUMBER.size)
+            os.close(queue)
+        deadline = time.monotonic() + _LAST_JOB_S
+        for pid in self._dispatchers:
+            with suppress(ChildProcessError, ProcessLookupError):  # the user's code may reap children too
+                while not os.waitpid(pid, os.WNOHANG)[0]:
+                    if time.monotonic() > deadline:
+                        os.killpg(pid, signal.SIGKILL)
+                    time.sleep(_POLL_S)
+        self._dispatchers.clear()
+
     def _hand_out(self, jobs: Sequence[Job]) -> None:
+        os.setpgid(0, 0)  # so that its compilers can be ended with it
         gc.freeze()  # freeing a tensor would call CUDA, which a fork cannot
         os.nice(19)
         *earlier, queue = self._queues

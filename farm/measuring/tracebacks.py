@@ -9,11 +9,19 @@ def user_traceback(error: BaseException) -> str:
     own = ("farm.", "farm_workers.", "importlib")
     while frames is not None and str(getattr(frames.tb_frame.f_globals.get("__spec__"), "name", "")).startswith(own):
         frames = frames.tb_next
-    first_line = next(iter(str(error).strip().splitlines()), "")
-    headline = f"{type(error).__name__}: {first_line}".removesuffix(": ")
+    headline = f"{type(error).__name__}: {_gist(error)}".removesuffix(": ")
     if frames is None and not isinstance(error, SyntaxError) and "\n" not in str(error):
         return headline
     return headline + "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _gist(error: BaseException) -> str:
+    """An error of Triton's compiler begins with a place, and has its reason apart, or in its cause."""
+    first_line, cause = next(iter(str(error).strip().splitlines()), ""), error.__cause__
+    if not type(error).__module__.startswith("triton.compiler"):
+        return first_line
+    reason = str(getattr(error, "error_message", None) or "").strip().partition("\n")[0]
+    return _gist(cause) if cause and not reason else f"{first_line} {reason}".strip()
 
 
 def in_one_line(error: BaseException, root: str | None) -> str:

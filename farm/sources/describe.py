@@ -181,8 +181,11 @@ class _ForkServer:
         return int(statuses.readline() or self._process.wait())
 
     def close(self) -> None:
+        forks = []
         with suppress(psutil.Error):
-            for fork in psutil.Process(self._process.pid).children() if self._process.poll() is None else ():
+            forks = psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
+        for fork in forks:
+            with suppress(psutil.Error):
                 fork.kill()
         with suppress(BrokenPipeError), self._process:
             self._process.kill()

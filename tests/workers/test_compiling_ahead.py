@@ -134,7 +134,10 @@ SCRIPTS = {
         plot = triton.testing.Benchmark(["n"], [1], "line", ["a"], ["a"], "plot", {})
         triton.testing.perf_report(plot)(lambda n, line: triton.testing.do_bench(x.neg)).run()
     """,
-    "runs whole": "triton.testing.do_bench(lambda: tuned_kernel[(1,)](x, 5))",
+    "runs whole, and finds no child of farm's": """
+        import psutil
+        triton.testing.do_bench(lambda: (tuned_kernel[(1,)](x, 5), psutil.Process().children() and 1 / 0))
+    """,
 }
 
 
@@ -148,6 +151,21 @@ def test_a_scripts_candidates_compile_side_by_side_with_no_scout(site, sweep, ki
     assert [event["nice"] for event in events_of(site) if event["event"] == "compiled"].count(19) == 2
     assert len(pids(events_of(site), "compiled")) == 3
     assert "started a process" not in site.farm("workers", "logs").stdout
+
+
+def test_a_candidate_that_a_subclass_passes_over_is_not_compiled(site, sweep):
+    text = """
+        import torch, triton.testing
+        from compiles import kernel
+        class Choosy(triton.runtime.Autotuner):
+            def _bench(self, *args, config, **meta):
+                return [1e9] * 3 if config.kwargs["BLOCK"] > 4 else super()._bench(*args, config=config, **meta)
+        tuned = Choosy(kernel, kernel.arg_names, [triton.Config({"BLOCK": n}) for n in (2, 4, 8)], [], None, None)
+        triton.testing.do_bench(lambda: tuned[(1,)](torch.ones(16), 5))
+    """
+    site.write("bench.py", textwrap.dedent(text))
+    site.farm("run", "bench.py", "--gpus", "0", "-o", "out.parquet")
+    assert len(pids(events_of(site), "compiled")) == 2
 
 
 def test_every_generation_of_a_search_is_scouted(sweep):
@@ -168,7 +186,7 @@ def test_what_goes_wrong_ahead_reaches_no_other_row(sweep):
         COMPILED_MEANWHILE="3",
     )
     assert [row["status"] for row in rows] == ["ok", "error", "ok"] * 2 + ["ok"]
-    assert "no negative numbers" in rows[1]["detail"]
+    assert "no negative numbers" in rows[1]["detail"].splitlines()[0]
     assert [any("compiled after its first" in one for one in row["warnings"]) for row in rows] == [False] * 6 + [True]
     assert len(rows[-1]["samples_us"]) == 3
 

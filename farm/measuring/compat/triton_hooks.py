@@ -154,7 +154,9 @@ def _handlers_of_tuning() -> list[Callable[[list[Compilation]], None]]:
         return configs
 
     def handle_and_bench(tuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
-        if (configs := untried.pop(tuner, None)) and handlers and isinstance(configs, list | tuple):
+        configs = untried.pop(tuner, None)
+        tries_all = getattr(tuner._bench, "__func__", None) is handle_and_bench  # a subclass's may pass over some
+        if handlers and tries_all and isinstance(configs, list | tuple):
             with suppress(Exception):  # the launches will say what is wrong
                 handlers[-1](_candidates(tuner, configs, args, meta))
         return bench(tuner, *args, config=config, **meta)
