@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def print_script_output(run: "Run") -> Callable[[Path | None], None]:
     """Returns a function that writes their files, once the result file is safe."""
-    from farm.client.script_output import write_outputs
+    from farm.client.script_output import file_names, write_outputs
     from farm.render.screen import Screen
     from farm.render.script_output import printed_lines
 
@@ -23,7 +23,7 @@ def print_script_output(run: "Run") -> Callable[[Path | None], None]:
     def write_beside(file: Path | None) -> None:
         from farm.text.words import some_of
 
-        written = some_of([name for output in outputs for name in output.files])
+        written = some_of(file_names(outputs))
         if file is None and written:
             notify(f"`farm collect FILE --run {run.id}` brings back {written}.")
         elif file and (folder := write_outputs(outputs, run.record, file)):

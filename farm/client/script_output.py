@@ -68,10 +68,8 @@ def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path
     """
     if not any(output.files for output in outputs):
         return None
-    is_one = len({output.script for output in outputs}) == 1
     files: dict[Path, bytes] = {}
-    for output in outputs:
-        folder = Path("" if is_one else _one_name(output.script), _one_name(output.variant or ""))
+    for output, folder in _with_folders(outputs):
         files |= {folder / f"{_one_name(output.script)}.out": output.printed.encode()} if output.printed else {}
         files |= {folder / _inside(name): content for name, content in output.files.items()}
     listing = json.dumps({str(name): _digest(content) for name, content in files.items()}).encode()
@@ -91,6 +89,16 @@ def write_outputs(outputs: list[ScriptOutput], run: RunRecord, result_file: Path
             f"cannot write in {top}: {error.strerror}. `farm collect FILE --run {run.id}` writes the files elsewhere."
         ) from None
     return top
+
+
+def file_names(outputs: list[ScriptOutput]) -> list[str]:
+    """As `write_outputs` names them in its folder."""
+    return [str(folder / _inside(name)) for output, folder in _with_folders(outputs) for name in output.files]
+
+
+def _with_folders(outputs: list[ScriptOutput]) -> list[tuple[ScriptOutput, Path]]:
+    is_one = len({output.script for output in outputs}) == 1
+    return [(one, Path("" if is_one else _one_name(one.script), _one_name(one.variant or ""))) for one in outputs]
 
 
 def _written_earlier(top: Path) -> set[Path]:

@@ -78,3 +78,10 @@ def test_a_timing_function_of_its_own_has_each_size_timed_that_it_passes(site, c
     assert (copies["status"], copies["calls_us"]) == ("ok", None)
     assert len(rivals["calls_us"]) == 2
     assert len(endless["calls_us"]) == 33 and warning_texts.TOO_MANY_WAYS in endless["warnings"]
+
+
+def test_a_module_that_the_script_never_imports_is_named(site, client):
+    site.write("timing.py", "def clock(function): return 1.0")
+    site.write("misspelt.py", "import timing\ntiming.clock(print)")
+    (row,) = client.submit("misspelt.py", timed_by=["timeing:clock"]).table().to_pylist()
+    assert row["status"] == "error" and "Nor did it call timeing:clock" in row["detail"]

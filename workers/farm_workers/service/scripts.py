@@ -18,7 +18,7 @@ from farm.ledger import calls, runs, submission
 from farm.ledger.leases import Lease, LeaseLost
 from farm.measuring import warning_texts
 from farm.measuring.protocol import Checked, Failure, Loaded
-from farm.records import ENDED, RETRIED, Call, Case, Environment, Group, Result, RunRecord, canonical_json
+from farm.records import ENDED, RETRIED, Call, Case, Environment, Group, Invocation, Result, RunRecord, canonical_json
 from farm.sources.workspace import Workspace
 from farm_workers.processes.handle import MeasuringProcess, Misfit
 from farm_workers.processes.keys import ProcessKey
@@ -33,11 +33,6 @@ _MOST_STRAYS = 3
 _LAST_PRINTED = 1000
 _NO_REFERENCE = Loaded(None, [], {}, {}, None)
 _NOT_REACHED = Result("error", detail="the script ran again, and did not come to this call")
-_TIMED_NOTHING = Failure(
-    "error",
-    "it ended without calling do_bench, do_bench_cudagraph or a Timer; what it printed may say why. If it times with "
-    "a function of its own, name that with --timed-by MODULE:FUNCTION.",
-)
 _NOT_COPIED = ". If it exists, it is not in farm's copy; name it in the script by a relative path"
 _STRAYS = Failure("error", "its calls differ each time that it runs, so it cannot go on after one that failed")
 
@@ -117,7 +112,7 @@ class ScriptRecorder:
                 strays += bool(earlier - self._met and self._met - earlier)
                 failure = _STRAYS if strays >= _MOST_STRAYS else None
         if not (failure or self._calls):
-            failure = _TIMED_NOTHING
+            failure = _timed_nothing(self._variant.source.invocation)
         output = self._workspace.pack_output()
         self._state.persistently(lambda: submission.add_bundle(self._lease.ledger, self._run.id, output))
         if failure is None:
@@ -267,3 +262,11 @@ class ScriptRecorder:
             log.info("%s %s: %s", result.status, self._suite.benchmark, cause)
         entry.result = result
         self._state.persistently(lambda: self._lease.post_result(entry.number, result, self._environment))
+
+
+def _timed_nothing(invocation: Invocation | None) -> Failure:
+    advice = "If it times with a function of its own, name that with --timed-by MODULE:FUNCTION."
+    if invocation and invocation.timed_by:
+        advice = f"Nor did it call {' or '.join(invocation.timed_by)}; name the module as the script imports it."
+    lacking = "do_bench, do_bench_cudagraph or a Timer"
+    return Failure("error", f"it ended without calling {lacking}; what it printed may say why. {advice}")
