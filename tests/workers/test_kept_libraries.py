@@ -15,7 +15,7 @@ with open(os.environ["TEST_FOLDER"] + "/imports.log", "a") as log:
 """
 # The first two have the names of libraries that are kept.
 LIBRARIES = {
-    "transformers": "import json, random; random.random()\n"
+    "transformers": "import json, random; random.random(); os.environ.copy()\n"
     'SIZE = int(os.environ.get("HEAVY_SIZE", getattr(json.dumps, "size", 1)))',
     "networkx": "import threading; (thread := threading.Thread(None, time.sleep, args=[999], daemon=True)).start()",
     "other": "",
@@ -76,6 +76,7 @@ def site(module_site):
         module_site.write(f"site-packages/{name}.py", f"{NOTING}{text}")
     paths = [str(module_site.folder / "site-packages"), os.environ.get("PYTHONPATH")]
     module_site.env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONDONTWRITEBYTECODE": "1"}
+    module_site.env["TORCH_EXTENSIONS_DIR"] = str(module_site.folder / "extensions")
     module_site.farm("workers", "start", "--cpus", "1")
     return module_site
 

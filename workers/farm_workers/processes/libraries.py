@@ -24,6 +24,7 @@ KEPT = frozenset({"torch", "numpy", "scipy", "pandas", "sklearn", "sympy", "netw
 
 _NOT_INITIALIZED = 3  # the driver's answer before cuInit
 _WITHOUT_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"  # or torch.cuda.is_available would start the driver
+_SET_IN_EACH_PROCESS = "TORCH_EXTENSIONS_DIR"  # by farm; a library that copies the environment seems to read it
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def _import_all(libraries: Libraries, left_out: set[str]) -> str | None:
         if threading.active_count() > threads or _has_started_cuda() or not left_out.isdisjoint(sys.modules):
             return package_of(module)
     os.environ.__class__ = plain
+    names.discard(_SET_IN_EACH_PROCESS)
     if not has_setting:
         del os.environ[_WITHOUT_CUDA]
     PRELOADED.files, PRELOADED.variables = installed_files(before), {name: os.environ.get(name) for name in names}
