@@ -1,9 +1,10 @@
 """What every family needs to launch Triton kernels: facts about the card, and a way through torch.compile."""
 
 import functools
+import importlib.util
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
@@ -25,6 +26,7 @@ class Card:
     shared_memory_bytes: int  # the most that one program may have
     is_hopper_or_later: bool
     has_tensor_memory: bool = False  # 512 columns, which hold every accumulator of a program; sm_100 and sm_110
+    runs_hopper_cuda: bool = False  # it is an sm_90, and NVRTC is at hand
 
     @property
     def has_hoppers_shared_memory(self) -> bool:
@@ -40,7 +42,9 @@ def read_card(device: torch.device) -> Card:
     if INTERPRETED:
         return Card(multiprocessors=3, shared_memory_bytes=99 * 1024, is_hopper_or_later=False)
     properties: Any = torch.cuda.get_device_properties(device)
-    return describe_card(properties.major, properties.multi_processor_count, properties.shared_memory_per_block_optin)
+    card = describe_card(properties.major, properties.multi_processor_count, properties.shared_memory_per_block_optin)
+    has_nvrtc = importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")
+    return replace(card, runs_hopper_cuda=properties.major == 9 and bool(has_nvrtc))
 
 
 def describe_card(major: int, multiprocessors: int, shared_memory_bytes: int) -> Card:

@@ -1,5 +1,6 @@
 """The products in CUDA C++. With no GPU, their source runs on a model of Hopper's instructions."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -59,9 +60,10 @@ def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, co
 @pytest.mark.gpu
 @pytest.mark.parametrize("spec", ["mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn"])
 @pytest.mark.parametrize("pairing", ["none", "left", "right", "sum"])
-def test_every_layout_and_pairing_on_a_whole_card(spec, pairing, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half])
+def test_every_layout_and_pairing_on_a_whole_card(spec, pairing, dtype, monkeypatch):
     monkeypatch.setattr(running, "card_of", launching.card_of)
-    a, b = operands(spec, torch.bfloat16, m=3001, n=2600, k=1003)
+    a, b = operands(spec, dtype, m=3001, n=2600, k=1003)
     for rows, columns in ((128, 256), (192, 176), (256, 160)):
         forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing)
         assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
@@ -99,6 +101,22 @@ def test_other_contractions_are_left_to_triton(spec, shapes, dtype):
     assert isinstance(running.prepare(spec, a, b, out_shape, {}, Overrides(cuda=True))[1], running.Launches)
 
 
+@pytest.mark.parametrize(
+    ("m", "n", "k", "is_in_cuda"),
+    [(4096, 1152, 4304, True), (16, 8192, 32768, False), (512, 512, 512, False), (256, 256, 2**18, False)],
+)
+def test_the_rule_takes_it_for_large_products_unless_their_few_tiles_need_a_split_sum(m, n, k, is_in_cuda, monkeypatch):
+    def launches(card, forced=None):
+        monkeypatch.setattr(running, "card_of", lambda _: card)
+        a, b = (torch.empty(shape, dtype=torch.half, device="meta") for shape in ((m, k), (k, n)))
+        return running.prepare("mk,kn->mn", a, b, None, {}, forced)[1]
+
+    able = dataclasses.replace(HOPPER, runs_hopper_cuda=True)
+    assert isinstance(launches(able), MatmulLaunch) == is_in_cuda
+    others = [launches(HOPPER), launches(able, Overrides(cuda=False)), launches(able, Overrides(rows=128))]
+    assert all(isinstance(one, running.Launches) for one in others)
+
+
 def test_every_config_fits_a_card_and_has_room_to_store():
     for is_transposed in (False, True):
         for one in configs.configs_for(configs.Shape(4096, 4096, 4096, False, is_transposed), HOPPER, Overrides()):
@@ -112,6 +130,6 @@ def test_the_widest_tiles_neither_spill_nor_wait_within_the_loop():
     shape = configs.Shape(4096, 4096, 4096, True, False)
     for rows, pairing in itertools.product((128, 192, 256), ("right", "sum")):
         *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
-        code = machine_code_of(source_of(shape, widest, True))
+        code = machine_code_of(source_of(shape, widest, is_bf16=pairing == "sum"))
         assert "STL" not in code
         assert code.count("DEPBAR.LE gsb0, 0x0") == 1

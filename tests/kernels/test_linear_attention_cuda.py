@@ -1,6 +1,7 @@
 """The wide scan in CUDA C++. With no GPU, its source runs on a model of Hopper's instructions."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 from farm_kernels import launching
 from farm_kernels.linear_attention import chunk_gradients, configs, cuda_scan, gla, scans, wide_operands
 from hopper_model import machine_code_of, needs_nvrtc, use_hopper_or_its_model
-from kernel_checks import DEVICE
+from kernel_checks import DEVICE, randn
 from linear_attention_cases import assert_right, inputs
 
 
@@ -32,6 +33,7 @@ def forms(monkeypatch):
 def launch_in_bf16(tensors, *others):
     """Around it, Triton's interpreter has fp32 in place of bf16."""
     given = {name: getattr(tensors, name) for name in ("q", "k", "scores", "v", "o", "states")}
+    assert not any(one.data_ptr() % 16 for one in given.values() if one is not None)
     narrow = {name: one.bfloat16() for name, one in given.items() if one is not None}
     cuda_scan.launch_scan(tensors._replace(**narrow), *others)
     for name in narrow.keys() & {"o", "states"}:
@@ -53,6 +55,32 @@ def test_ragged_blocks_of_keys_values_and_tokens(name, count, forms):
 def test_spans_that_outlast_the_stages(name, forms):
     assert_right(name, slowly_decaying(name, t=530, h=1, k=136, v=136 if name == "chunk_retention" else 8, states=1))
     assert {form.reverse for form in forms if not (form.has_output or form.keeps_states)} == {False, True}
+
+
+def test_a_reset_and_an_upstream_gradient_that_is_not_aligned(forms):
+    tensors = slowly_decaying("chunk_gla", t=130, h=1, k=136, v=8, states=1)
+    tensors["g"][:, 70, :, 3:] = -math.inf
+    assert_right("chunk_gla", tensors, {"o": randn(1 + 130 * 8, dtype=torch.bfloat16)[1:].view(1, 130, 1, 8)})
+    assert forms
+
+
+@pytest.mark.parametrize(
+    ("k", "v", "is_gated", "scan"),
+    [
+        (128, 128, True, None),
+        (96, 192, True, "cuda"),
+        (96, 192, False, None),
+        (256, 128, False, "cuda"),
+        (512, 256, False, "triton"),
+    ],
+)
+def test_the_rule_takes_it_for_wide_heads_that_one_block_holds(k, v, is_gated, scan, monkeypatch):
+    def chosen(**facts):
+        monkeypatch.setattr(configs, "card_of", lambda _: launching.Card(132, 227 * 1024, True, **facts))
+        config = configs.wide_config(*(torch.empty(size, dtype=torch.bfloat16) for size in (k, v)), is_gated)
+        return config and ("cuda" if config.in_cuda else "triton")
+
+    assert (chosen(runs_hopper_cuda=True), chosen()) == (scan, scan and "triton")
 
 
 @pytest.mark.gpu

@@ -37,6 +37,8 @@ def wide(monkeypatch):
     elif not card.has_hoppers_shared_memory or card.has_tensor_memory:
         pytest.skip("needs Hopper, or the interpreter")
     monkeypatch.setattr(scans.wide_scan, "pre_run_hooks", [lambda *_, **__: taken.append(None)])
+    in_cuda = scans.launch_scan
+    monkeypatch.setattr(scans, "launch_scan", lambda *given: taken.append(None) or in_cuda(*given))
     yield lambda name, keys, values, **others: inputs(name, k=int(keys * tile), v=int(values * tile), **others)
     assert taken
 

@@ -53,7 +53,7 @@ class Overrides:
     repack: bool | None = None
     realign: bool | None = None  # in the product
     overlap: bool | None = None
-    cuda: bool = False  # a plain product takes the kernel in matmul/, which the rule does not choose
+    cuda: bool | None = None  # a plain product takes the kernel in matmul/; forcing anything else rules that out
     pairing: str | None = None  # of that kernel's blocks
 
 

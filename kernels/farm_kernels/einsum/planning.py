@@ -51,6 +51,7 @@ class Plan:
     repacks: tuple[Repack | None, Repack | None]  # of the left and the right
     product: Product
     overlaps: bool
+    estimate_ns: float  # of the product
 
 
 def plan_contraction(
@@ -65,7 +66,9 @@ def plan_contraction(
     extents, (left, right, output) = merge_letters(extents, [left, right, output])
     candidates = _Planner(left, right, output, extents, itemsize, card, forced).products()
     estimate, product = min(candidates, key=lambda candidate: candidate[0])
-    return Plan(swaps, (left_repack, right_repack), product, configs.overlaps_launches(card, estimate, forced))
+    return Plan(
+        swaps, (left_repack, right_repack), product, configs.overlaps_launches(card, estimate, forced), estimate
+    )
 
 
 class _Planner:

@@ -11,6 +11,7 @@ from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.extents import find_extents
 from farm_kernels.einsum.generation import product_kernel, repack_kernel, stored_block
 from farm_kernels.einsum.loading import load
+from farm_kernels.einsum.matmul.estimates import beats_triton
 from farm_kernels.einsum.matmul.launching import MatmulLaunch, shape_of
 from farm_kernels.einsum.planning import Plan, plan_contraction
 from farm_kernels.einsum.reduction import add_partials
@@ -81,7 +82,9 @@ def _prepare(
     output = view_of([(term,) for term in spec.output], Memory(shape, dense_strides(shape), True), extents, {})
     forced = forced or _BY_RULE
     plan = plan_contraction(a_view, b_view, output, extents, itemsize, card, _BY_RULE if forced.cuda else forced)
-    if forced.cuda and (plain := shape_of(plan, itemsize, card)):
+    may_choose = card.runs_hopper_cuda and forced == _BY_RULE
+    plain = shape_of(plan, itemsize, card) if forced.cuda or may_choose else None
+    if plain and (forced.cuda or beats_triton(plain, card, plan.estimate_ns)):
         return shape, MatmulLaunch(plan, plain, card, forced)
     return shape, Launches(plan, is_fp32=itemsize == 4)
 

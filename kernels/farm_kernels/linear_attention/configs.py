@@ -15,7 +15,7 @@ class Config:
     stages: int
     by_engine: bool = False
     tiles: int = 1  # of `keys` each, that a program of the wide scan holds
-    in_cuda: bool = False  # the wide scan is that of wide_scan.cu, which the rule does not choose
+    in_cuda: bool = False  # the wide scan is that of wide_scan.cu
 
     @property
     def resident(self) -> int:
@@ -35,6 +35,7 @@ _ROOMY = {
     "parallel": Config(128, 128, 8, 3),
 }
 _WIDE = Config(128, 128, 8, 3, by_engine=True, tiles=2)
+_MOST_KEYS_IN_CUDA = 256  # in one block
 
 
 def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | None:
@@ -44,14 +45,16 @@ def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | No
         return None
     if 2 * key_size <= _WIDE.keys or 2 * value_size <= _WIDE.values:  # its tiles would be half empty
         return None
-    if key_size > _WIDE.keys:
-        return _WIDE
-    return replace(_WIDE, tiles=1) if is_gated and value_size > _WIDE.values else None
+    if key_size <= _WIDE.keys and not (is_gated and value_size > _WIDE.values):
+        return None
+    if card.runs_hopper_cuda and key_size <= _MOST_KEYS_IN_CUDA:
+        return in_cuda(key_size)
+    return _WIDE if key_size > _WIDE.keys else replace(_WIDE, tiles=1)
 
 
 def in_cuda(key_size: int) -> Config:
-    """Its blocks share a head's keys evenly, each with up to 256."""
-    return replace(_WIDE, keys=cdiv(key_size, 64 * cdiv(key_size, 256)) * 64, tiles=1, in_cuda=True)
+    """Its blocks share a head's keys evenly."""
+    return replace(_WIDE, keys=cdiv(key_size, 64 * cdiv(key_size, _MOST_KEYS_IN_CUDA)) * 64, tiles=1, in_cuda=True)
 
 
 def chunk_size(dtype: torch.dtype) -> int:

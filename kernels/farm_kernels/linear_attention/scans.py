@@ -17,7 +17,7 @@ from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
 from farm_kernels.linear_attention.tiles import precision_of
 from farm_kernels.linear_attention.wide_operands import wide_operands
 from farm_kernels.linear_attention.wide_scan import wide_scan
-from farm_kernels.replaying import launch
+from farm_kernels.replaying import is_aligned, launch
 
 _FEWEST_CHUNKS_IN_SPAN, _FEWEST_CHUNKS_IN_HALF = 4, 32
 
@@ -40,6 +40,8 @@ class Scan:
 
     def flowing_back(self, do: torch.Tensor, dfinal: torch.Tensor | None) -> "Scan":
         """The scan whose outputs are the gradients of v."""
+        if self.wide and not is_aligned(do):  # as the engine needs it
+            do = do.clone()
         return replace(self, q=self.k, k=self.q, v=do, initial=dfinal, reverse=True)
 
     def outputs(self, final: torch.Tensor | None = None, states: torch.Tensor | None = None) -> torch.Tensor:

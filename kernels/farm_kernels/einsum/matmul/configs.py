@@ -1,4 +1,4 @@
-"""The tiles of matmul.cu, and which of them should be quickest.
+"""The tiles of matmul.cu.
 
 Triton's tiles are powers of two, so on many layers' shapes their last wave leaves much of the card idle.
 """
@@ -19,11 +19,6 @@ DEPTH = 64  # of a step
 _HEIGHTS = {128: (2, 256), 192: (3, 192), 256: (2, 192)}
 _FEWEST_COLUMNS = 64
 _MOST_STAGES = 8
-
-# For one multiprocessor, in a nanosecond.
-_FLOPS, _LOADED_BYTES, _STORED_BYTES, _SHARED_BYTES = 6200, 101, 60, 215
-_START_NS, _CLUSTER_NS = 1800, 300
-_CROWDED_BYTES = 75  # loaded by every multiprocessor at once, this is all that the L2 cache gives
 
 
 class Pairing(enum.Enum):
@@ -111,20 +106,3 @@ def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing,
 
 def group_for(config: Config, forced: Overrides) -> int:
     return forced.group or 2048 // config.cluster_rows
-
-
-def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
-    """From the card's rates. It is not fitted to this kernel's times."""
-    area, splits = config.rows * config.columns, 2 if config.pairing == Pairing.SPLITS_SUM else 1
-    waves = cdiv(math.prod(config.places(shape)), card.multiprocessors // config.cluster)
-    left_bytes = config.rows * LINE_BYTES
-    shared = {Pairing.SHARES_LEFT: left_bytes, Pairing.SHARES_RIGHT: config.stage_bytes - left_bytes}
-    busy_share = min(1, config.blocks(shape, card) / card.multiprocessors)
-    step = max(
-        2 * area * DEPTH / _FLOPS,
-        config.stage_bytes / _LOADED_BYTES,
-        (config.stage_bytes - shared.get(config.pairing, 0) / 2) * busy_share / _CROWDED_BYTES,
-        (left_bytes + config.rows // 64 * config.columns * LINE_BYTES) / _SHARED_BYTES,
-    )
-    tile = cdiv(shape.steps, splits) * step + area * 2 / _STORED_BYTES * splits
-    return _START_NS + _CLUSTER_NS * (config.cluster - 1) + waves * tile

@@ -8,7 +8,8 @@ import torch
 
 from farm_kernels.cuda import hopper, nvrtc
 from farm_kernels.einsum.configs import Overrides
-from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, configs_for, estimate_ns, group_for
+from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, group_for
+from farm_kernels.einsum.matmul.estimates import quickest
 from farm_kernels.einsum.planning import Plan
 from farm_kernels.einsum.tiles import Side, engine_box, span_of
 from farm_kernels.einsum.views import View
@@ -68,7 +69,7 @@ def source_of(shape: Shape, config: Config, is_bf16: bool) -> str:
 class MatmulLaunch:
     def __init__(self, plan: Plan, shape: Shape, card: Card, forced: Overrides) -> None:
         self._swaps = plan.swaps
-        self.config = config = min(configs_for(shape, card, forced), key=lambda one: estimate_ns(shape, one, card))
+        self.config = config = quickest(shape, card, forced)
         self._sources = {one: source_of(shape, config, one == torch.bfloat16) for one in (torch.half, torch.bfloat16)}
         self._blocks = config.blocks(shape, card)
         self._sizes = (*config.places(shape), shape.steps, group_for(config, forced))

@@ -1,0 +1,59 @@
+"""A model of matmul.cu's time, fitted to an H200's times for about 200 configs on 24 layers' shapes."""
+
+import math
+
+from farm_kernels.cuda.hopper import LINE_BYTES
+from farm_kernels.einsum.configs import Overrides
+from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, configs_for
+from farm_kernels.launching import Card, cdiv
+
+# For one multiprocessor, in a nanosecond.
+_FLOPS, _LOADED_BYTES, _STORED_BYTES, _EXCHANGED_SUMS = 8100, 130, 62, 9.2
+_CROWDED_BYTES = 119  # loaded by every multiprocessor at once, this is all that the L2 cache gives
+# For the card.
+_MEMORY_BYTES = 4700
+
+_START_NS, _CLUSTER_NS = 2080, 410
+_BUSY_SLOWDOWN = 0.21  # of products, when every multiprocessor has one
+_NARROW_SLOWDOWN = 0.34  # of stores, for each further chunk in 64 columns
+_OVERLAP = 4  # the power by which a step's limits add up
+
+# Below these it has not been timed against Triton.
+_LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 7e9, 256, 768
+_TRITONS_EXCESS = 1.25  # of its estimates over its times, on those shapes
+
+
+def quickest(shape: Shape, card: Card, forced: Overrides) -> Config:
+    return min(configs_for(shape, card, forced), key=lambda one: estimate_ns(shape, one, card))
+
+
+def beats_triton(shape: Shape, card: Card, tritons_ns: float) -> bool:
+    """Triton can split a long sum into more parts than two."""
+    is_large = 2 * shape.rows * shape.columns * shape.depth >= _LEAST_FLOPS
+    if not is_large or min(shape.rows, shape.columns) < _LEAST_SIDE or shape.depth < _LEAST_DEPTH:
+        return False
+    return estimate_ns(shape, quickest(shape, card, Overrides()), card) < tritons_ns / _TRITONS_EXCESS
+
+
+def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
+    area, places = config.rows * config.columns, math.prod(config.places(shape))
+    waves = cdiv(places, card.multiprocessors // config.cluster)
+    step = _step_ns(config, busy_share=places * config.cluster / (waves * card.multiprocessors))
+    store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * (64 / config.chunk_columns - 1))
+    if config.pairing == Pairing.SPLITS_SUM:
+        tile = cdiv(shape.steps, 2) * step + area / _EXCHANGED_SUMS + store
+    else:
+        tile = shape.steps * step + store
+    moved_bytes = 2 * ((shape.rows + shape.columns) * shape.depth + shape.rows * shape.columns)
+    return _START_NS + _CLUSTER_NS * (config.cluster - 1) + math.hypot(waves * tile, moved_bytes / _MEMORY_BYTES)
+
+
+def _step_ns(config: Config, busy_share: float) -> float:
+    left_bytes = config.rows * LINE_BYTES
+    shared = {Pairing.SHARES_LEFT: left_bytes, Pairing.SHARES_RIGHT: config.stage_bytes - left_bytes}
+    limits = (
+        2 * config.rows * config.columns * DEPTH / _FLOPS * (1 + _BUSY_SLOWDOWN * busy_share),
+        config.stage_bytes / _LOADED_BYTES,
+        (config.stage_bytes - shared.get(config.pairing, 0) / 2) * busy_share / _CROWDED_BYTES,
+    )
+    return sum(one**_OVERLAP for one in limits) ** (1 / _OVERLAP)
