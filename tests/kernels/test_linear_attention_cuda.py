@@ -65,22 +65,22 @@ def test_a_reset_and_an_upstream_gradient_that_is_not_aligned(forms):
 
 
 @pytest.mark.parametrize(
-    ("k", "v", "is_gated", "scan"),
+    ("k", "v", "is_gated", "with_nvrtc", "without"),
     [
-        (128, 128, True, None),
-        (96, 192, True, "cuda"),
-        (96, 192, False, None),
-        (256, 128, False, "cuda"),
-        (512, 256, False, "triton"),
+        (128, 128, True, None, None),
+        (128, 256, True, "cuda", "triton"),
+        (128, 256, False, None, None),
+        (96, 192, False, "cuda", None),
+        (512, 256, False, "cuda", "triton"),
     ],
 )
-def test_the_rule_takes_it_for_wide_heads_that_one_block_holds(k, v, is_gated, scan, monkeypatch):
+def test_the_rule_takes_it_for_wide_heads(k, v, is_gated, with_nvrtc, without, monkeypatch):
     def chosen(**facts):
         monkeypatch.setattr(configs, "card_of", lambda _: launching.Card(132, 227 * 1024, True, **facts))
         config = configs.wide_config(*(torch.empty(size, dtype=torch.bfloat16) for size in (k, v)), is_gated)
         return config and ("cuda" if config.in_cuda else "triton")
 
-    assert (chosen(runs_hopper_cuda=True), chosen()) == (scan, scan and "triton")
+    assert (chosen(runs_hopper_cuda=True), chosen()) == (with_nvrtc, without)
 
 
 @pytest.mark.gpu
