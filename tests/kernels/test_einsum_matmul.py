@@ -57,6 +57,15 @@ def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, co
     assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 
+@pytest.mark.parametrize(
+    ("spec", "rows", "columns", "pairing"), [("mk,nk->mn", 256, 144, "right"), ("km,nk->mn", 192, 128, "left")]
+)
+def test_the_transpose_is_stored_as_the_output_itself(spec, rows, columns, pairing):
+    forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing, stages=3, transposed=True, ahead=8)
+    a, b = operands(spec, torch.bfloat16, m=2 * columns + 5, n=rows + 72, k=4 * 64 + 3)
+    assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("spec", ["mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn"])
 @pytest.mark.parametrize("pairing", ["none", "left", "right", "sum"])
@@ -65,8 +74,9 @@ def test_every_layout_and_pairing_on_a_whole_card(spec, pairing, dtype, monkeypa
     monkeypatch.setattr(running, "card_of", launching.card_of)
     a, b = operands(spec, dtype, m=3001, n=2600, k=1003)
     for rows, columns in ((128, 256), (192, 176), (256, 160)):
-        forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing)
-        assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
+        plain = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing)
+        for forced in (plain, dataclasses.replace(plain, transposed=pairing != "sum", ahead=12)):
+            assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 
 def test_a_replay_multiplies_the_tensors_that_it_is_given(monkeypatch):
@@ -127,9 +137,9 @@ def test_every_config_fits_a_card_and_has_room_to_store():
 
 @needs_nvrtc
 def test_the_widest_tiles_neither_spill_nor_wait_within_the_loop():
-    shape = configs.Shape(4096, 4096, 4096, True, False)
-    for rows, pairing in itertools.product((128, 192, 256), ("right", "sum")):
-        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
+    for rows, pairing in itertools.product((128, 192, 256), ("left", "right", "sum")):
+        shape = configs.Shape(4096, 4096, 4096, True, False, output_is_transposed=pairing == "left")
+        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing, ahead=12))
         code = machine_code_of(source_of(shape, widest, is_bf16=pairing == "sum"))
         assert "STL" not in code
         assert code.count("DEPBAR.LE gsb0, 0x0") == 1

@@ -248,6 +248,7 @@ template <int COUNT> void shrink_registers() {}
 template <int COUNT> void grow_registers() {}
 void publish_barriers() {}
 void prefetch_map(const TensorMap&) {}
+void prefetch_box(const TensorMap&, int, int) {}
 void order_before_engine() {}
 void open_products() {}
 void keep_in_order(float&) {}

@@ -37,6 +37,12 @@ class Shape:
     depth: int
     left_is_transposed: bool  # its memory runs along the rows, and not along the depth
     right_is_transposed: bool  # along the columns
+    output_is_transposed: bool = False  # along the rows
+
+    def transposed(self) -> "Shape":
+        """Of the same product, with the operands swapped."""
+        layouts = self.right_is_transposed, self.left_is_transposed, not self.output_is_transposed
+        return Shape(self.columns, self.rows, self.depth, *layouts)
 
     @property
     def steps(self) -> int:
@@ -53,6 +59,7 @@ class Config:
     stage_bytes: int
     chunk_columns: int  # a warp stores 16 rows of this many at a time
     chunks: int  # that it may have waiting for the engine
+    ahead: int
 
     @property
     def cluster(self) -> int:
@@ -86,22 +93,22 @@ class Config:
 def configs_for(shape: Shape, card: Card, forced: Overrides) -> Iterator[Config]:
     pairings = [Pairing(forced.pairing)] if forced.pairing else list(Pairing)
     for rows, pairing in itertools.product([forced.rows] if forced.rows else _HEIGHTS, pairings):
-        if pairing != Pairing.SPLITS_SUM or shape.steps > 1:
+        if pairing != Pairing.SPLITS_SUM or (shape.steps > 1 and not shape.output_is_transposed):
             for columns in [forced.columns] if forced.columns else range(_FEWEST_COLUMNS, _HEIGHTS[rows][1] + 1, 16):
-                yield _config(shape, card, rows, columns, pairing, forced.stages)
+                yield _config(shape, card, rows, columns, pairing, forced)
 
 
-def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing, stages: int | None) -> Config:
+def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing, forced: Overrides) -> Config:
     """Stages get the shared memory first, and chunks what is left."""
     warpgroups, chunk_columns = _HEIGHTS[rows][0], math.gcd(columns, 64)
     stage_bytes = (rows + (cdiv(columns, 64) * 64 if shape.right_is_transposed else columns)) * LINE_BYTES
     column_bytes = 64 * warpgroups * 2  # of every warp's chunks
-    stages = stages or min(
+    stages = forced.stages or min(
         _MOST_STAGES, (card.shared_memory_bytes - 64 * column_bytes) // (stage_bytes + BARRIER_BYTES)
     )
     room = card.shared_memory_bytes - stages * (stage_bytes + BARRIER_BYTES)
     chunks = min(room // column_bytes, columns * rows // (64 * warpgroups)) // chunk_columns
-    return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks)
+    return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks, forced.ahead)
 
 
 def group_for(config: Config, forced: Overrides) -> int:

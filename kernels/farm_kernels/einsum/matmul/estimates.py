@@ -39,7 +39,8 @@ def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
     area, places = config.rows * config.columns, math.prod(config.places(shape))
     waves = cdiv(places, card.multiprocessors // config.cluster)
     step = _step_ns(config, busy_share=places * config.cluster / (waves * card.multiprocessors))
-    store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * (64 / config.chunk_columns - 1))
+    further_chunks = 0 if shape.output_is_transposed else 64 / config.chunk_columns - 1
+    store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * further_chunks)
     if config.pairing == Pairing.SPLITS_SUM:
         tile = cdiv(shape.steps, 2) * step + area / _EXCHANGED_SUMS + store
     else:

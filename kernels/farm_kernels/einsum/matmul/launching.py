@@ -58,9 +58,10 @@ def _letters(side: Side) -> list[str]:
 
 def source_of(shape: Shape, config: Config, is_bf16: bool) -> str:
     """Sizes are arguments, so many shapes share a kernel."""
-    names = ("rows", "columns", "warpgroups", "stages", "chunk_columns", "chunks", "shared_bytes")
+    names = ("rows", "columns", "warpgroups", "stages", "chunk_columns", "chunks", "ahead", "shared_bytes")
     numbers = {name.upper(): getattr(config, name) for name in names}
-    numbers |= {"LEFT_IS_TRANSPOSED": shape.left_is_transposed, "RIGHT_IS_TRANSPOSED": shape.right_is_transposed}
+    layouts = ("left_is_transposed", "right_is_transposed", "output_is_transposed")
+    numbers |= {name.upper(): getattr(shape, name) for name in layouts}
     numbers |= {one.name: one == config.pairing for one in Pairing if one != Pairing.NONE}
     product = hopper.Product(config.columns, shape.left_is_transposed, shape.right_is_transposed)
     return hopper.source_of(_KERNEL, numbers, is_bf16, [product])
@@ -68,15 +69,20 @@ def source_of(shape: Shape, config: Config, is_bf16: bool) -> str:
 
 class MatmulLaunch:
     def __init__(self, plan: Plan, shape: Shape, card: Card, forced: Overrides) -> None:
-        self._swaps = plan.swaps
+        self._swaps, left, right = plan.swaps != forced.transposed, plan.product.left.view, plan.product.right.view
+        if forced.transposed:
+            shape, left, right = shape.transposed(), right, left
         self.config = config = quickest(shape, card, forced)
         self._sources = {one: source_of(shape, config, one == torch.bfloat16) for one in (torch.half, torch.bfloat16)}
         self._blocks = config.blocks(shape, card)
         self._sizes = (*config.places(shape), shape.steps, group_for(config, forced))
         self._layouts = (
-            _layout(plan.product.left.view, (DEPTH if shape.left_is_transposed else config.rows, 64)),
-            _layout(plan.product.right.view, (DEPTH if shape.right_is_transposed else config.columns, 64)),
-            _layout(plan.product.output.view, (16, config.chunk_columns)),
+            _layout(left, (DEPTH if shape.left_is_transposed else config.rows, 64)),
+            _layout(right, (DEPTH if shape.right_is_transposed else config.columns, 64)),
+            _layout(
+                plan.product.output.view,
+                (config.chunk_columns, 64) if forced.transposed else (16, config.chunk_columns),
+            ),
         )
 
     def run(self, a: torch.Tensor, b: torch.Tensor, output: torch.Tensor, tables: Sequence[torch.Tensor]) -> None:

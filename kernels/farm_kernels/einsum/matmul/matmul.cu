@@ -27,6 +27,7 @@ constexpr int CHUNKS_START = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_START = CHUNKS_START + WARPS * CHUNKS * CHUNK_BYTES;
 static_assert(BARRIERS_START + 16 * STAGES == SHARED_BYTES);
 static_assert(!SPLITS_SUM || ROWS * COLUMNS * 2 <= CHUNKS_START, "half of the partial sums must fit in the stages");
+static_assert(!SPLITS_SUM || !OUTPUT_IS_TRANSPOSED, "half of a warpgroup's warps would have no sums to store");
 
 using Sums = float[BANDS][COLUMNS / 2];
 using Stage = Ring<STAGES, 0, STAGE_BYTES, BARRIERS_START>;  // the left operand, and then the right
@@ -65,11 +66,24 @@ __device__ __forceinline__ void load_operand(
     }
 }
 
+// The tiles that need the same steps of an operand take turns to fetch them from memory, before any has a stage free.
+template <int BYTES, bool IS_TRANSPOSED>
+__device__ __forceinline__ void prefetch_operand(const TensorMap& map, int start, int& step, int end, int tiles) {
+    for (; step < end; step += tiles) {
+#pragma unroll
+        for (int box = 0; box < (IS_TRANSPOSED ? BYTES / SQUARE_BYTES : 1); ++box) {
+            prefetch_box(map, IS_TRANSPOSED ? start + 64 * box : step * DEPTH, IS_TRANSPOSED ? step * DEPTH : start);
+        }
+    }
+}
+
 __device__ __forceinline__ void fill_stages(const Arguments& given) {
     Stage stage;
     for (Tiles tiles{given}; tiles.has_more(); tiles.advance()) {
         int row, column;
         tiles.find(row, column);
+        const int unloaded = tiles.first_step() + STAGES;
+        int next_left = unloaded + column / COLUMNS, next_right = unloaded + row / ROWS;
         for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
             stage.begin_filling(STAGE_BYTES);
             const bool has_turn = step % 2 == tiles.rank;  // to load what a pair shares
@@ -80,6 +94,13 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
             if (!SHARES_RIGHT || has_turn) {
                 load_operand<RIGHT_BYTES, RIGHT_IS_TRANSPOSED, SHARES_RIGHT>(
                     stage.start() + LEFT_BYTES, given.right, column, step, stage.filled());
+            }
+            if (AHEAD && step + 1 >= unloaded) {
+                const int end = step + AHEAD < tiles.end_step() ? step + AHEAD : tiles.end_step();
+                prefetch_operand<LEFT_BYTES, LEFT_IS_TRANSPOSED>(
+                    given.left, row, next_left, end, given.across << SHARES_LEFT);
+                prefetch_operand<RIGHT_BYTES, RIGHT_IS_TRANSPOSED>(
+                    given.right, column, next_right, end, given.down << SHARES_RIGHT);
             }
         }
     }
@@ -143,6 +164,11 @@ __device__ __forceinline__ bool add_partners_sums(Sums& sums, int rank, int warp
     return keeps;
 }
 
+__device__ __forceinline__ void round_eight(unsigned (&pairs)[4], const float* sums) {
+#pragma unroll
+    for (int pair = 0; pair < 4; ++pair) pairs[pair] = rounded_pair(sums[2 * pair], sums[2 * pair + 1]);
+}
+
 // Each warp stores its own 16 rows of a band, through a ring of chunks, so none waits for another.
 __device__ __forceinline__ void store_band(
     const float (&sum)[COLUMNS / 2], const TensorMap& map, int row, int column, int& chunk, int warp, int lane) {
@@ -155,14 +181,35 @@ __device__ __forceinline__ void store_band(
         for (int within = 0; within < CHUNK_COLUMNS; within += 16) {
             const unsigned plain = 2 * (lane % 16 * CHUNK_COLUMNS + within + lane / 16 * 8);
             const unsigned swizzled = plain ^ (plain / 128 % (CHUNK_COLUMNS / 8) * 16);
-            const float* own = &sum[(first + within) / 2];
-            const unsigned pairs[] = {rounded_pair(own[0], own[1]), rounded_pair(own[2], own[3]),
-                                      rounded_pair(own[4], own[5]), rounded_pair(own[6], own[7])};
+            unsigned pairs[4];
+            round_eight(pairs, &sum[(first + within) / 2]);
             store_matrices(buffer + swizzled, pairs);
         }
         order_before_engine();
         __syncwarp();
         if (lane == 0) store_box(map, column + first, row, buffer);
+    }
+}
+
+// The output's memory runs along the rows, so a band's 64 are a line, and its warpgroup stores them together.
+__device__ __forceinline__ void store_transposed_band(
+    const float (&sum)[COLUMNS / 2], const TensorMap& map, int row, int column, int& chunk, int warp, int lane) {
+    const bool leads = warp % 4 == 0 && lane == 0;
+    const unsigned place = (lane / 16 * 8 + lane % 8) * LINE_BYTES + ((warp % 4 * 2 + lane / 8 % 2) ^ lane % 8) * 16;
+#pragma unroll
+    for (int first = 0; first < COLUMNS; first += CHUNK_COLUMNS, chunk = chunk + 1 == CHUNKS ? 0 : chunk + 1) {
+        const unsigned buffer = shared_memory_start() + CHUNKS_START + (warp / 4 * CHUNKS + chunk) * 4 * CHUNK_BYTES;
+        if (leads) wait_for_stores<CHUNKS - 1>();
+        sync_warpgroup(warp / 4);
+#pragma unroll
+        for (int within = 0; within < CHUNK_COLUMNS; within += 16) {
+            unsigned pairs[4];
+            round_eight(pairs, &sum[(first + within) / 2]);
+            store_transposed(buffer + within * LINE_BYTES + place, pairs);
+        }
+        order_before_engine();
+        sync_warpgroup(warp / 4);
+        if (leads) store_box(map, row, column + first, buffer);
     }
 }
 
@@ -177,8 +224,12 @@ __device__ __forceinline__ void multiply_tiles(const Arguments& given, int warp,
         if (SPLITS_SUM && !add_partners_sums(sums, tiles.rank, warp, lane)) break;
 #pragma unroll
         for (int band = 0; band < BANDS; ++band) {
-            const int own_row = row + (warp / 4 * BANDS + band) * 64 + warp % 4 * 16;
-            store_band(sums[band], given.output, own_row, column, chunk, warp, lane);
+            const int top = row + (warp / 4 * BANDS + band) * 64;
+            if constexpr (OUTPUT_IS_TRANSPOSED) {
+                store_transposed_band(sums[band], given.output, top, column, chunk, warp, lane);
+            } else {
+                store_band(sums[band], given.output, top + warp % 4 * 16, column, chunk, warp, lane);
+            }
         }
         if (SPLITS_SUM) break;
     }
