@@ -1,6 +1,7 @@
 """Checks of the tensors that kernels are given. Each failure is a ValueError that names the argument."""
 
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -44,6 +45,13 @@ def constant_number(name: str, value: Any) -> float:
     if value is None or isinstance(value, str):
         raise ValueError(f"{name} must be a number, and is {value!r}")
     return float(value)
+
+
+def plain_number(value: Any) -> Any:
+    """Python's own in place of NumPy's. Anything else is left for the caller to refuse."""
+    if value is None or type(value) in (int, float, bool):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value) if isinstance(value, Real) else value
 
 
 def has_negative_bit(tensor: torch.Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Fused attention, and the patterns that are made without a mask."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -187,3 +188,13 @@ def test_large_inputs_are_right_and_the_same_every_time(size):
 def test_a_mask_in_a_sparse_layout_is_refused_by_name():
     with pytest.raises(ValueError, match=r"mask\.to_dense\(\)"):
         Pattern.from_mask(torch.eye(4, dtype=torch.bool, device=DEVICE).to_sparse())
+
+
+def test_numpys_numbers_count_as_pythons():
+    def attended(whole, real):
+        x, chosen = torch.linspace(-1, 1, 8 * 16, device=DEVICE).view(1, 8, 16), torch.eye(2, device=DEVICE).bool()
+        band = Pattern.band(whole(8), whole(3), whole(0), device=DEVICE)
+        blocks = Pattern.from_blocks(chosen, whole(4), shape=(whole(8), whole(8)))
+        return torch.cat([attention(x, x, x, pattern, real(0.25)) for pattern in (band, blocks)])
+
+    assert torch.equal(attended(np.int64, np.float32), attended(int, float))

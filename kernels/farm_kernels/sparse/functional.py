@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, require_tensor
+from farm_kernels.arguments import FLOAT_DTYPES, autocast_dtype, plain_number, require_tensor
 from farm_kernels.replaying import apply, replayed
 from farm_kernels.sparse import gradients
 from farm_kernels.sparse.attending.passes import WIDEST_HEAD, Attention
@@ -19,7 +19,7 @@ def attention(
 
     All may have an axis of heads after B. `scale` is 1 / √K by default. An empty row gives zeros.
     """
-    return _attention(q, k, v, pattern, scale)
+    return _attention(q, k, v, pattern, plain_number(scale))
 
 
 def sddmm(a: torch.Tensor, b: torch.Tensor, pattern: Pattern, *, schedule: str | None = None) -> torch.Tensor:

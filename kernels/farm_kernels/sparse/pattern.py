@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 import torch
 
-from farm_kernels.arguments import require_tensor
+from farm_kernels.arguments import plain_number, require_tensor
 from farm_kernels.launching import INTERPRETED, cdiv
 from farm_kernels.replaying import Frozen
 from farm_kernels.sparse.layout import Layout
@@ -53,7 +53,7 @@ class Pattern(Frozen):
     @classmethod
     def band(cls, shape: Shape, before: int, after: int, *, device: torch.device | str | None = None) -> "Pattern":
         """Row i has the columns from i − before to i + after. By default it is on the current GPU."""
-        sizes = _sizes(shape)
+        sizes, before, after = _sizes(shape), plain_number(before), plain_number(after)
         for name, reach in (("before", before), ("after", after)):
             if type(reach) is not int:
                 raise ValueError(f"{name} is {reach!r}; it must be a whole number")
@@ -71,7 +71,7 @@ class Pattern(Frozen):
         `shape` may end within the last blocks.
         """
         require_tensor("chosen", chosen, dtypes=(torch.bool,), shape=("rows", "columns"))
-        if type(block) is not int or not 0 < block <= MOST:
+        if type(block := plain_number(block)) is not int or not 0 < block <= MOST:
             raise ValueError(f"block is {block!r}; it must be a whole number from 1 to {MOST:,}")
         sizes = _sizes((chosen.shape[0] * block, chosen.shape[1] * block) if shape is None else shape)
         require_tensor("chosen", chosen, dtypes=(torch.bool,), shape=[cdiv(size, block) for size in sizes])
@@ -142,7 +142,7 @@ def _require_countable(name: str, entries: int) -> None:
 
 
 def _sizes(shape: Shape) -> tuple[int, int]:
-    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape, shape)
+    sizes = [plain_number(one) for one in (shape if isinstance(shape, tuple | list) else (shape, shape))]
     if len(sizes) != 2 or not all(type(size) is int and 0 <= size <= MOST for size in sizes):
         raise ValueError(f"shape is {shape!r}; it must be one or two whole numbers from 0 to {MOST:,}")
     return sizes[0], sizes[1]
