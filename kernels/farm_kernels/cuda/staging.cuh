@@ -43,6 +43,17 @@ __device__ __forceinline__ unsigned long long described(unsigned address, int sl
     return SWIZZLED << 62 | TO_NEXT_EIGHT_LINES << 32 | (start + (TO_NEXT_SQUARE << 16));
 }
 
+template <int COUNT>
+__device__ __forceinline__ void round_to_pairs(unsigned (&pairs)[COUNT], const float* sums) {
+#pragma unroll
+    for (int pair = 0; pair < COUNT; ++pair) pairs[pair] = rounded_pair(sums[2 * pair], sums[2 * pair + 1]);
+}
+
+// A lane's row for `load_transposed` or `store_transposed`, in a slice of 16 lines. `warp` counts in its warpgroup.
+__device__ __forceinline__ unsigned transposed_place(int slice, int warp, int lane) {
+    return (16 * slice + lane / 16 * 8 + lane % 8) * LINE_BYTES + ((2 * warp + lane / 8 % 2) ^ lane % 8) * 16;
+}
+
 // Around products, whose sums the compiler takes to be ready as soon as they are issued.
 template <int COUNT>
 __device__ __forceinline__ void keep_all_in_order(float (&sums)[COUNT]) {

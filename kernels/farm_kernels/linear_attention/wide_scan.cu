@@ -95,9 +95,7 @@ struct Warpgroup {
     const int number, warp, lane;
     int stored = 0;  // the square to store through next
 
-    __device__ unsigned place_in_square(int slice) const {
-        return (16 * slice + lane / 16 * 8 + lane % 8) * LINE_BYTES + ((2 * warp + lane / 8 % 2) ^ lane % 8) * 16;
-    }
+    __device__ unsigned place_in_square(int slice) const { return transposed_place(slice, warp, lane); }
 
     __device__ int column() const { return lane % 4 * 2; }  // the lane's first
     __device__ bool leads() const { return warp == 0 && lane == 0; }
@@ -120,11 +118,6 @@ struct Warpgroup {
         if (lane == 0) arrive(stage.emptied());
     }
 };
-
-__device__ __forceinline__ void round_square(unsigned (&pairs)[16], const float* sums) {
-#pragma unroll
-    for (int pair = 0; pair < 16; ++pair) pairs[pair] = rounded_pair(sums[2 * pair], sums[2 * pair + 1]);
-}
 
 // Calls `visit` with each number of the state that is inside it, and its place in a tensor of states.
 template <typename Number, typename Visit>
@@ -168,7 +161,7 @@ struct Step {
             if (HAS_OUTPUT && square >= 2) wait_for_products<1>();
             float* sums = &state[32 * square];
             unsigned(&pairs)[16] = rounded[square % 2];
-            round_square(pairs, sums);
+            round_to_pairs(pairs, sums);
             if (HAS_OUTPUT) {
                 open_products();
 #pragma unroll
@@ -232,7 +225,7 @@ struct Step {
     }
 
     __device__ void store_output(const Output& o, unsigned (&pairs)[16]) const {
-        round_square(pairs, o);
+        round_to_pairs(pairs, o);
         const int sequence = span.part * given.batch + span.sequence;  // each block of keys has an output of its own
         own.store(pairs, given.o, value(), span.head, span.offset + chunk * CHUNK, sequence);
     }

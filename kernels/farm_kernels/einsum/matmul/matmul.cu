@@ -164,11 +164,6 @@ __device__ __forceinline__ bool add_partners_sums(Sums& sums, int rank, int warp
     return keeps;
 }
 
-__device__ __forceinline__ void round_eight(unsigned (&pairs)[4], const float* sums) {
-#pragma unroll
-    for (int pair = 0; pair < 4; ++pair) pairs[pair] = rounded_pair(sums[2 * pair], sums[2 * pair + 1]);
-}
-
 // Each warp stores its own 16 rows of a band, through a ring of chunks, so none waits for another.
 __device__ __forceinline__ void store_band(
     const float (&sum)[COLUMNS / 2], const TensorMap& map, int row, int column, int& chunk, int warp, int lane) {
@@ -182,7 +177,7 @@ __device__ __forceinline__ void store_band(
             const unsigned plain = 2 * (lane % 16 * CHUNK_COLUMNS + within + lane / 16 * 8);
             const unsigned swizzled = plain ^ (plain / 128 % (CHUNK_COLUMNS / 8) * 16);
             unsigned pairs[4];
-            round_eight(pairs, &sum[(first + within) / 2]);
+            round_to_pairs(pairs, &sum[(first + within) / 2]);
             store_matrices(buffer + swizzled, pairs);
         }
         order_before_engine();
@@ -195,7 +190,6 @@ __device__ __forceinline__ void store_band(
 __device__ __forceinline__ void store_transposed_band(
     const float (&sum)[COLUMNS / 2], const TensorMap& map, int row, int column, int& chunk, int warp, int lane) {
     const bool leads = warp % 4 == 0 && lane == 0;
-    const unsigned place = (lane / 16 * 8 + lane % 8) * LINE_BYTES + ((warp % 4 * 2 + lane / 8 % 2) ^ lane % 8) * 16;
 #pragma unroll
     for (int first = 0; first < COLUMNS; first += CHUNK_COLUMNS, chunk = chunk + 1 == CHUNKS ? 0 : chunk + 1) {
         const unsigned buffer = shared_memory_start() + CHUNKS_START + (warp / 4 * CHUNKS + chunk) * 4 * CHUNK_BYTES;
@@ -204,8 +198,8 @@ __device__ __forceinline__ void store_transposed_band(
 #pragma unroll
         for (int within = 0; within < CHUNK_COLUMNS; within += 16) {
             unsigned pairs[4];
-            round_eight(pairs, &sum[(first + within) / 2]);
-            store_transposed(buffer + within * LINE_BYTES + place, pairs);
+            round_to_pairs(pairs, &sum[(first + within) / 2]);
+            store_transposed(buffer + transposed_place(within / 16, warp % 4, lane), pairs);
         }
         order_before_engine();
         sync_warpgroup(warp / 4);
