@@ -1,4 +1,4 @@
-"""The wide scan in CUDA C++. With no GPU, its source runs on a model of Hopper's instructions."""
+"""The wide scan and the gradients in CUDA C++. With no GPU, their source runs on a model of Hopper's instructions."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from farm_kernels import launching
-from farm_kernels.linear_attention import chunk_gradients, configs, cuda_scan, gla, scans, wide_operands
+from farm_kernels.linear_attention import chunk_gradients, configs, cuda_gradients, cuda_scan, scans, wide_operands
 from hopper_model import machine_code_of, needs_nvrtc, use_hopper_or_its_model
 from kernel_checks import DEVICE, randn
 from linear_attention_cases import assert_right, inputs
@@ -18,13 +18,13 @@ def forms(monkeypatch):
     """Of the kernels that have run."""
     torch.manual_seed(0)
     use_hopper_or_its_model(monkeypatch)
-    hopper, taken, text_of = launching.Card(132, 227 * 1024, True), set(), cuda_scan.compiled_text
+    hopper, taken, kernel_of = launching.Card(132, 227 * 1024, True), set(), cuda_scan.kernel_of
     monkeypatch.setattr(scans, "wide_config", lambda k, *_, **__: configs.in_cuda(k.shape[3]))
-    monkeypatch.setattr(cuda_scan, "compiled_text", lambda form: taken.add(form) or text_of(form))
+    monkeypatch.setattr(cuda_scan, "kernel_of", lambda form: taken.add(form) or kernel_of(form))
     if DEVICE == "cpu":
         for module in (launching, scans):
             monkeypatch.setattr(module, "card_of", lambda device: hopper)
-        for module in (scans, gla, chunk_gradients, wide_operands):
+        for module in (scans, chunk_gradients, wide_operands):
             monkeypatch.setattr(module, "chunk_size", lambda dtype: 64)
         monkeypatch.setattr(scans, "launch_scan", launch_in_bf16)
     return taken
@@ -38,6 +38,32 @@ def launch_in_bf16(tensors, *others):
     cuda_scan.launch_scan(tensors._replace(**narrow), *others)
     for name in narrow.keys() & {"o", "states"}:
         given[name].copy_(narrow[name])
+
+
+@pytest.fixture
+def marks(monkeypatch):
+    """For each launch of the gradients' kernel, whether it left each tile. Its two blocks take several each."""
+    torch.manual_seed(0)
+    use_hopper_or_its_model(monkeypatch)
+    small, made = launching.Card(2, 227 * 1024, True), []
+
+    def in_bf16(tensors, scale):
+        narrow = cuda_gradients.Tensors(*(one.bfloat16() for one in tensors))
+        strong = cuda_gradients.mild_gradients(narrow, scale)
+        for name in ("dq", "dk", "dg"):
+            getattr(tensors, name).copy_(getattr(narrow, name))
+        made.append(strong.any(1).tolist())
+        return strong
+
+    monkeypatch.setattr(chunk_gradients, "mild_gradients", in_bf16)
+    for module in (cuda_gradients, chunk_gradients):
+        monkeypatch.setattr(module, "card_of", lambda device: small)
+    if DEVICE == "cpu":
+        monkeypatch.setattr(chunk_gradients, "has_gradients_in_cuda", lambda k, g: True)
+        monkeypatch.setattr(launching, "card_of", lambda device: small)
+        for module in (scans, chunk_gradients):
+            monkeypatch.setattr(module, "chunk_size", lambda dtype: 64)
+    return made
 
 
 def slowly_decaying(name, **sizes):
@@ -62,6 +88,31 @@ def test_a_reset_and_an_upstream_gradient_that_is_not_aligned(forms):
     tensors["g"][:, 70, :, 3:] = -math.inf
     assert_right("chunk_gla", tensors, {"o": randn(1 + 130 * 8, dtype=torch.bfloat16)[1:].view(1, 130, 1, 8)})
     assert forms
+
+
+@pytest.mark.parametrize(("k", "v", "decay"), [(40, 8, 1), (128, 72, 0.02)])
+def test_mild_gates_leave_no_gradients_to_triton(k, v, decay, marks):
+    tensors = inputs("chunk_gla", b=2, t=70, h=2 if k < 64 else 1, k=k, v=v, dtype=torch.bfloat16, states=2)
+    assert_right("chunk_gla", tensors | {"g": tensors["g"] * decay}, scale=-0.3)
+    assert marks == [[False] * 8]
+
+
+@pytest.mark.parametrize("gate", [-120, -math.inf])
+def test_only_the_tiles_with_strong_gates_are_left_to_triton(gate, marks, forms):
+    tensors = slowly_decaying("chunk_gla", t=200, h=1, k=136, v=72, states=1)
+    tensors["g"][:, 70, :, 75] = tensors["g"][:, 199, :, 135] = gate
+    assert_right("chunk_gla", tensors)
+    assert marks == [[tile in (4, 11) for tile in range(12)]]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("k", "v"), [(64, 64), (128, 128), (192, 104), (256, 512)])
+def test_the_gradients_on_a_whole_card_with_strong_gates_here_and_there(k, v):
+    torch.manual_seed(0)
+    tensors = inputs("chunk_gla", b=2, t=600, h=8192 // (k + v), k=k, v=v, dtype=torch.bfloat16, states=2)
+    tensors["g"][:, ::150, 1::3, ::100] = -math.inf
+    tensors["g"][:, :, ::3] *= 0.02
+    assert_right("chunk_gla", tensors)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +145,13 @@ def test_a_whole_card(name, k, v, forms):
 @needs_nvrtc
 def test_the_largest_forms_neither_spill_nor_wait_more_than_they_ask_to():
     for is_gated, keeps_states in itertools.product((False, True), repeat=2):
-        code = machine_code_of(cuda_scan.compiled_text(cuda_scan.Form(256, is_gated, True, keeps_states, True))[0])
+        code = machine_code_of(cuda_scan.kernel_of(cuda_scan.Form(256, is_gated, True, keeps_states, True)).text)
         assert "STL" not in code
         assert code.count("DEPBAR.LE gsb0, 0x0") == (2 if is_gated else 3)
+
+
+@needs_nvrtc
+def test_the_gradients_neither_spill_nor_wait_more_than_they_ask_to():
+    code = machine_code_of(cuda_gradients.kernel().text)
+    assert "STL" not in code
+    assert code.count("DEPBAR.LE gsb0, 0x0") == 4

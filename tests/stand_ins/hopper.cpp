@@ -261,6 +261,10 @@ void wait_for_phase(unsigned barrier, int parity) {
     card::wait_until([=] { return card::at<card::Barrier>(barrier).parity != parity; });
 }
 
+float of_lane(float value, int lane) {
+    return __builtin_bit_cast(float, static_cast<unsigned>(card::gather(__builtin_bit_cast(unsigned, value))[lane]));
+}
+
 // What was there is lost at once, and what is loaded comes late.
 void load_box(unsigned target, const TensorMap& map, int x, int y, int z, int w, unsigned barrier) {
     card::for_box(map, {x, y, z, w}, target, [](void* shared, void*, int) { std::memset(shared, 0xff, 16); });
@@ -342,7 +346,8 @@ void load_transposed(unsigned* pairs, unsigned row) {
 
 void load_two(float* two, unsigned source) { std::memcpy(two, &card::at<double>(source), 8); }
 void store_four(unsigned target, const float* four) { std::memcpy(&card::at<float>(target), four, 16); }
-void load_four(float* four, unsigned source) { std::memcpy(four, &card::at<float>(source), 16); }
+void store_one(unsigned target, float one) { card::at<float>(target) = one; }
+void load_four(void* four, unsigned source) { std::memcpy(four, &card::at<float>(source), 16); }
 
 // Returns why it failed, if it did.
 template <typename Arguments>

@@ -37,6 +37,10 @@ INSTRUCTION int of_first_lane(int value) {
     return __shfl_sync(~0u, value, 0);
 }
 
+INSTRUCTION float of_lane(float value, int lane) {
+    return __shfl_sync(~0u, value, lane);
+}
+
 template <int COUNT>
 INSTRUCTION void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
@@ -194,6 +198,10 @@ INSTRUCTION void load_two(float* two, unsigned source) {
     asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(two[0]), "=f"(two[1]) : "r"(source) : "memory");
 }
 
+INSTRUCTION void store_one(unsigned target, float one) {
+    asm volatile("st.shared.f32 [%0], %1;" ::"r"(target), "f"(one) : "memory");
+}
+
 // The target may be another block's.
 INSTRUCTION void store_four(unsigned target, const float* four) {
     asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};"
@@ -203,4 +211,9 @@ INSTRUCTION void store_four(unsigned target, const float* four) {
 INSTRUCTION void load_four(float* four, unsigned source) {
     asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                  : "=f"(four[0]), "=f"(four[1]), "=f"(four[2]), "=f"(four[3]) : "r"(source) : "memory");
+}
+
+INSTRUCTION void load_four(unsigned* four, unsigned source) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3]) : "r"(source) : "memory");
 }

@@ -60,3 +60,37 @@ __device__ __forceinline__ void keep_all_in_order(float (&sums)[COUNT]) {
 #pragma unroll
     for (float& sum : sums) keep_in_order(sum);
 }
+
+// A thread's place in a warpgroup. In a square, a line holds one column of the warpgroup's sums.
+struct Warpgroup {
+    const int number, warp, lane;
+
+    // Of one of the thread's sums.
+    __device__ int row(int at = 0) const { return 16 * warp + lane / 4 + at / 2 % 2 * 8; }
+    __device__ int column(int at = 0) const { return lane % 4 * 2 + at / 4 * 8 + at % 2; }
+
+    __device__ bool leads() const { return warp == 0 && lane == 0; }
+    __device__ unsigned place_in_square(int slice) const { return transposed_place(slice, warp, lane); }
+
+    __device__ void get(unsigned (&pairs)[16], unsigned square) const {
+#pragma unroll
+        for (int slice = 0; slice < 4; ++slice) load_transposed(&pairs[4 * slice], square + place_in_square(slice));
+    }
+
+    __device__ void put(unsigned square, const unsigned (&pairs)[16]) const {
+#pragma unroll
+        for (int slice = 0; slice < 4; ++slice) store_transposed(square + place_in_square(slice), &pairs[4 * slice]);
+    }
+
+    __device__ void put(unsigned square, const float (&sums)[32]) const {
+        unsigned pairs[16];
+        round_to_pairs(pairs, sums);
+        put(square, pairs);
+    }
+
+    template <typename AnyRing>
+    __device__ void give_back(const AnyRing& stage) const {
+        __syncwarp();
+        if (lane == 0) arrive(stage.emptied());
+    }
+};

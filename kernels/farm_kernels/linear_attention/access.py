@@ -32,7 +32,7 @@ def token_source(tensor: torch.Tensor | None, tokens: int, columns: int, by_engi
 
 
 def state_source(tensor: torch.Tensor | None, keys: int, values: int, by_engine: bool) -> Source:
-    """Of [slots, heads, keys, values]."""
+    """Of [states, 1, keys, values]."""
     if tensor is None or not by_engine:
         return tensor
     tensor = tensor.flatten(0, 1)

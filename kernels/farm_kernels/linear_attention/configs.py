@@ -60,6 +60,11 @@ def in_cuda(key_size: int) -> Config:
     return replace(_WIDE, keys=cdiv(key_size, 64 * cdiv(key_size, _MOST_KEYS_IN_CUDA)) * 64, tiles=1, in_cuda=True)
 
 
+def has_gradients_in_cuda(k: torch.Tensor, g: torch.Tensor) -> bool:
+    """Narrower heads would leave most of its tiles empty."""
+    return card_of(k.device).runs_hopper_cuda and k.dtype == g.dtype == torch.bfloat16 and k.shape[-1] > 32
+
+
 def chunk_size(dtype: torch.dtype) -> int:
     return 64 if dtype == torch.bfloat16 else 32  # wider operands must fit in shared memory
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from farm_kernels.arguments import require_tensor
 from farm_kernels.launching import launcher
 from farm_kernels.linear_attention import chunk_gradients, recurrent
-from farm_kernels.linear_attention.configs import chunk_size
 from farm_kernels.linear_attention.dispatch import attend
 from farm_kernels.linear_attention.inputs import checked_tokens, has_no_state, new_state, refuse
 from farm_kernels.linear_attention.scans import scan_of
@@ -184,10 +183,8 @@ def _backward(
         dv = recurrent.outputs((k, q, do, g), dfinal, wanted_dinitial, sequences, scale, reverse=True)
         dq, dk, dg = recurrent.key_gradients((q, k, v, g), do, initial, dfinal, sequences, scale)
     else:
-        shape = (sequences.slots(chunk_size(q.dtype)), *q.shape[2:], v.shape[3])
-        dtype = torch.bfloat16 if q.dtype == torch.bfloat16 else torch.float32
-        states, state_gradients = (q.new_empty(shape, dtype=dtype) for _ in range(2))
         scan = scan_of((q, k, v, g), initial, sequences, scale, schedule == "chunk")
+        states, state_gradients = scan.new_states(), scan.new_states()
         scan.record_states(states)
         dv = scan.flowing_back(do, dfinal).outputs(wanted_dinitial, state_gradients)
         del scan  # and its decayed operands, whose memory the gradients can take

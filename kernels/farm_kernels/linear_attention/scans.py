@@ -52,6 +52,14 @@ class Scan:
         self._run(config, final, q=self.q, o=o, states=states)
         return sum_of_parts(o, self.v)
 
+    def new_states(self) -> torch.Tensor:
+        """For each chunk and head, [panels, keys, a panel's values]. In panels of 64, a tile lies in one piece."""
+        heads, key_size, value_size = *self.k.shape[2:], self.v.shape[3]
+        count = self.sequences.slots(chunk_size(self.k.dtype)) * heads
+        width = 64 if self.wide and self.wide.in_cuda else value_size
+        dtype = torch.bfloat16 if self.k.dtype == torch.bfloat16 else torch.float32
+        return self.k.new_empty((count, cdiv(value_size, width), key_size, width), dtype=dtype)
+
     def record_states(self, states: torch.Tensor) -> None:
         self._run(self._states_config(), None, states=states)
 

@@ -90,32 +90,19 @@ struct Retention {
     }
 };
 
-// Moves a warpgroup's tiles of [values, 64] between its registers and squares that have the values along their lines.
-struct Warpgroup {
-    const int number, warp, lane;
+// Stores a warpgroup's tiles of [values, 64], through a ring of squares.
+struct Storer : Warpgroup {
     int stored = 0;  // the square to store through next
-
-    __device__ unsigned place_in_square(int slice) const { return transposed_place(slice, warp, lane); }
-
-    __device__ int column() const { return lane % 4 * 2; }  // the lane's first
-    __device__ bool leads() const { return warp == 0 && lane == 0; }
 
     __device__ void store(const unsigned (&pairs)[16], const TensorMap& map, int x, int y, int z, int w) {
         const int own_square = number * STORED_SQUARES + stored;
         const unsigned square = shared_memory_start() + STORED_START + own_square * SQUARE_BYTES;
-#pragma unroll
-        for (int slice = 0; slice < 4; ++slice) store_transposed(square + place_in_square(slice), &pairs[4 * slice]);
+        put(square, pairs);
         order_before_engine();
         if (leads()) wait_for_stores<STORED_SQUARES - 2>();  // the next square is then free
         sync_warpgroup(number);
         if (leads()) store_box(map, x, y, z, w, square);
         stored = stored + 1 == STORED_SQUARES ? 0 : stored + 1;
-    }
-
-    template <typename AnyRing>
-    __device__ void give_back(const AnyRing& stage) const {
-        __syncwarp();
-        if (lane == 0) arrive(stage.emptied());
     }
 };
 
@@ -123,7 +110,7 @@ struct Warpgroup {
 template <typename Number, typename Visit>
 __device__ __forceinline__ void for_state(
     State& state, Number* states, const Arguments& given, const Span& span, const Warpgroup& own, Visit visit) {
-    const int key = span.key + own.column(), value = span.value + 64 * own.number + 16 * own.warp + own.lane / 4;
+    const int key = span.key + own.column(), value = span.value + 64 * own.number + own.row();
     Number* line = states + (static_cast<long long>(span.number) * given.key_size + key) * given.value_size + value;
 #pragma unroll
     for (int eight = 0; eight < KEYS / 8; ++eight, line += 8 * given.value_size) {
@@ -141,7 +128,7 @@ __device__ __forceinline__ void for_state(
 struct Step {
     const Arguments& given;
     const Span& span;
-    Warpgroup& own;
+    Storer& own;
     const Retention& retention;
     const Early& early;
     const Late& late;
@@ -172,7 +159,8 @@ struct Step {
                 close_products();
             }
             if (KEEPS_STATES) {
-                own.store(pairs, given.states, value(), span.key + 64 * square, span.head, span.first_chunk + chunk);
+                const int number = (span.first_chunk + chunk) * given.heads + span.head;
+                own.store(pairs, given.states, 0, span.key + 64 * square, value() / 64, number);
             }
 #pragma unroll
             for (int eight = 0; eight < 8; ++eight) {
@@ -191,7 +179,7 @@ struct Step {
             keep_all_in_order(o);
 #pragma unroll
             for (int at = 0; at < CHUNK / 2; ++at) {
-                o[at] *= retention.at_edge(own.column() + at / 4 * 8 + at % 2, tokens(), !REVERSE);
+                o[at] *= retention.at_edge(own.column(at), tokens(), !REVERSE);
             }
             keep_all_in_order(o);
         }
@@ -238,7 +226,7 @@ struct Step {
     }
 };
 
-__device__ __forceinline__ void scan(const Arguments& given, const Span& span, Warpgroup own) {
+__device__ __forceinline__ void scan(const Arguments& given, const Span& span, Storer own) {
     const Retention retention(span.head, given.scale);
     State state = {};
     if (given.initial) for_state(state, given.initial, given, span, own, [](float& one, float kept) { one = kept; });
@@ -286,7 +274,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS + 128, 1) wide_scan(cons
     __syncthreads();
     if (warp < WARPS) {
         grow_registers<232>();
-        scan(given, Span(given), Warpgroup{warp / 4, warp % 4, lane});
+        scan(given, Span(given), Storer{{warp / 4, warp % 4, lane}});
     } else {
         shrink_registers<40>();
         if (warp == WARPS && lane == 0) fill_stages(given, Span(given));
