@@ -44,10 +44,10 @@ def assert_exact(spec, a, b, product):
     ("spec", "dtype", "rows", "columns", "pairing"),
     [
         ("mk,nk->mn", torch.bfloat16, 128, 256, "none"),
-        ("mk,kn->mn", torch.half, 192, 80, "left"),
+        ("mk,kn->mn", torch.half, 192, 96, "left"),
         ("kn,km->mn", torch.bfloat16, 256, 96, "right"),
-        ("km,nk->mn", torch.half, 192, 192, "sum"),
-        ("mk,kn->mn", torch.bfloat16, 256, 144, "sum"),
+        ("km,nk->mn", torch.half, 192, 176, "sum"),
+        ("mk,kn->mn", torch.bfloat16, 256, 160, "sum"),
     ],
 )
 def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, columns, pairing):
@@ -61,7 +61,7 @@ def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, co
     ("spec", "rows", "columns", "pairing"), [("mk,nk->mn", 256, 144, "right"), ("km,nk->mn", 192, 128, "left")]
 )
 def test_the_transpose_is_stored_as_the_output_itself(spec, rows, columns, pairing):
-    forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing, stages=3, transposed=True, ahead=8)
+    forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing, stages=3, transposed=True)
     a, b = operands(spec, torch.bfloat16, m=2 * columns + 5, n=rows + 72, k=4 * 64 + 3)
     assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
@@ -73,9 +73,9 @@ def test_the_transpose_is_stored_as_the_output_itself(spec, rows, columns, pairi
 def test_every_layout_and_pairing_on_a_whole_card(spec, pairing, dtype, monkeypatch):
     monkeypatch.setattr(running, "card_of", launching.card_of)
     a, b = operands(spec, dtype, m=3001, n=2600, k=1003)
-    for rows, columns in ((128, 256), (192, 176), (256, 160)):
+    for rows, columns in ((128, 256), (192, 176 if spec == "mk,nk->mn" else 96), (256, 160)):
         plain = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing)
-        for forced in (plain, dataclasses.replace(plain, transposed=pairing != "sum", ahead=12)):
+        for forced in (plain, dataclasses.replace(plain, transposed=pairing != "sum")):
             assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 
@@ -139,7 +139,7 @@ def test_every_config_fits_a_card_and_has_room_to_store():
 def test_the_widest_tiles_neither_spill_nor_wait_within_the_loop():
     for rows, pairing in itertools.product((128, 192, 256), ("left", "right", "sum")):
         shape = configs.Shape(4096, 4096, 4096, True, False, output_is_transposed=pairing == "left")
-        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing, ahead=12))
+        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
         code = machine_code_of(source_of(shape, widest, is_bf16=pairing == "sum"))
         assert "STL" not in code
         assert code.count("DEPBAR.LE gsb0, 0x0") == 1

@@ -144,15 +144,17 @@ unsigned rounded(float number) {
     return __builtin_bit_cast(unsigned short, static_cast<_Float16>(number));
 }
 
-// Of the operand that a descriptor stands for. Only the swizzle of 128 bytes is known here.
+// Of the operand that a descriptor stands for. Only the swizzles of 128 and 64 bytes are known here.
 inline float element(
     const unsigned char* memory, unsigned long long descriptor, bool is_transposed, int side, int depth) {
-    require(descriptor >> 46 == 1 << 16, "a descriptor has an unknown layout");
+    require(descriptor >> 46 == 1 << 16 || descriptor >> 46 == 2 << 16, "a descriptor has an unknown layout");
+    const int line = 256 >> (descriptor >> 62);
     const unsigned start = (descriptor & 0x3fff) * 16;
     const unsigned leading = (descriptor >> 16 & 0x3fff) * 16, stride = (descriptor >> 32 & 0x3fff) * 16;
-    const unsigned offset = is_transposed ? side / 64 * leading + side % 64 * 2 + depth / 8 * stride + depth % 8 * 128
-                                          : side / 8 * stride + side % 8 * 128 + depth * 2;
-    return widened(*reinterpret_cast<const unsigned short*>(memory + swizzled(start + offset, 128)));
+    const unsigned offset = is_transposed
+                                ? 2 * side / line * leading + 2 * side % line + depth / 8 * stride + depth % 8 * line
+                                : side / 8 * stride + side % 8 * line + depth * 2;
+    return widened(*reinterpret_cast<const unsigned short*>(memory + swizzled(start + offset, line)));
 }
 
 // Of this thread's sums. `left` gives an element by its row among the warp's 16, and its depth.
@@ -248,7 +250,6 @@ template <int COUNT> void shrink_registers() {}
 template <int COUNT> void grow_registers() {}
 void publish_barriers() {}
 void prefetch_map(const TensorMap&) {}
-void prefetch_box(const TensorMap&, int, int) {}
 void order_before_engine() {}
 void open_products() {}
 void keep_in_order(float&) {}

@@ -96,11 +96,6 @@ INSTRUCTION void load_box(unsigned target, const TensorMap& map, int x, int y, i
         ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier) : "memory");
 }
 
-// Only as far as the L2 cache.
-INSTRUCTION void prefetch_box(const TensorMap& map, int x, int y) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x), "r"(y) : "memory");
-}
-
 // To the same place, and with the same barrier, in each block of a pair.
 INSTRUCTION void load_box_for_pair(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
     asm volatile(

@@ -34,13 +34,13 @@ struct Ring {
 };
 
 // A product's descriptor of a slice of an operand, 16 deep. Its fields count 16 bytes.
-// A transposed operand has a line for each step of the sum, and is whole squares wide.
-template <bool IS_TRANSPOSED>
+// A transposed operand has a line for each step of the sum, in boxes of 64 lines that are 128 or 64 bytes long.
+template <bool IS_TRANSPOSED, int LINE = LINE_BYTES>
 __device__ __forceinline__ unsigned long long described(unsigned address, int slice) {
-    constexpr unsigned long long SWIZZLED = 1, TO_NEXT_EIGHT_LINES = 8 * LINE_BYTES / 16;
-    constexpr unsigned TO_NEXT_SQUARE = IS_TRANSPOSED ? SQUARE_BYTES / 16 : 0;
-    const unsigned start = (address & 0x3FFFF) / 16 + slice * (IS_TRANSPOSED ? LINE_BYTES : 2);
-    return SWIZZLED << 62 | TO_NEXT_EIGHT_LINES << 32 | (start + (TO_NEXT_SQUARE << 16));
+    constexpr unsigned long long SWIZZLED = LINE_BYTES / LINE, TO_NEXT_EIGHT_LINES = 8 * LINE / 16;
+    constexpr unsigned TO_NEXT_BOX = IS_TRANSPOSED ? 64 * LINE / 16 : 0;
+    const unsigned start = (address & 0x3FFFF) / 16 + slice * (IS_TRANSPOSED ? LINE : 2);
+    return SWIZZLED << 62 | TO_NEXT_EIGHT_LINES << 32 | (start + (TO_NEXT_BOX << 16));
 }
 
 template <int COUNT>

@@ -56,7 +56,6 @@ class Overrides:
     cuda: bool | None = None  # a plain product takes the kernel in matmul/; forcing anything else rules that out
     pairing: str | None = None  # of that kernel's blocks
     transposed: bool = False  # it computes the output's transpose, so that its tiles' free side is the other
-    ahead: int = 0  # steps that it prefetches into the L2 cache
 
 
 @dataclass(frozen=True)

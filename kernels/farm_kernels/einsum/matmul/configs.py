@@ -59,7 +59,6 @@ class Config:
     stage_bytes: int
     chunk_columns: int  # a warp stores 16 rows of this many at a time
     chunks: int  # that it may have waiting for the engine
-    ahead: int
 
     @property
     def cluster(self) -> int:
@@ -92,23 +91,25 @@ class Config:
 
 def configs_for(shape: Shape, card: Card, forced: Overrides) -> Iterator[Config]:
     pairings = [Pairing(forced.pairing)] if forced.pairing else list(Pairing)
+    unit = 32 if shape.right_is_transposed else 16  # shorter lines would slow the engine
     for rows, pairing in itertools.product([forced.rows] if forced.rows else _HEIGHTS, pairings):
         if pairing != Pairing.SPLITS_SUM or (shape.steps > 1 and not shape.output_is_transposed):
-            for columns in [forced.columns] if forced.columns else range(_FEWEST_COLUMNS, _HEIGHTS[rows][1] + 1, 16):
-                yield _config(shape, card, rows, columns, pairing, forced)
+            for columns in range(_FEWEST_COLUMNS, _HEIGHTS[rows][1] + 1, unit):
+                if forced.columns in (None, columns):
+                    yield _config(shape, card, rows, columns, pairing, forced)
 
 
 def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing, forced: Overrides) -> Config:
     """Stages get the shared memory first, and chunks what is left."""
     warpgroups, chunk_columns = _HEIGHTS[rows][0], math.gcd(columns, 64)
-    stage_bytes = (rows + (cdiv(columns, 64) * 64 if shape.right_is_transposed else columns)) * LINE_BYTES
+    stage_bytes = (rows + columns) * LINE_BYTES
     column_bytes = 64 * warpgroups * 2  # of every warp's chunks
     stages = forced.stages or min(
         _MOST_STAGES, (card.shared_memory_bytes - 64 * column_bytes) // (stage_bytes + BARRIER_BYTES)
     )
     room = card.shared_memory_bytes - stages * (stage_bytes + BARRIER_BYTES)
     chunks = min(room // column_bytes, columns * rows // (64 * warpgroups)) // chunk_columns
-    return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks, forced.ahead)
+    return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks)
 
 
 def group_for(config: Config, forced: Overrides) -> int:

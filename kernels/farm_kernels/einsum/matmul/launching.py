@@ -58,7 +58,7 @@ def _letters(side: Side) -> list[str]:
 
 def source_of(shape: Shape, config: Config, is_bf16: bool) -> str:
     """Sizes are arguments, so many shapes share a kernel."""
-    names = ("rows", "columns", "warpgroups", "stages", "chunk_columns", "chunks", "ahead", "shared_bytes")
+    names = ("rows", "columns", "warpgroups", "stages", "chunk_columns", "chunks", "shared_bytes")
     numbers = {name.upper(): getattr(config, name) for name in names}
     layouts = ("left_is_transposed", "right_is_transposed", "output_is_transposed")
     numbers |= {name.upper(): getattr(shape, name) for name in layouts}
@@ -78,7 +78,7 @@ class MatmulLaunch:
         self._sizes = (*config.places(shape), shape.steps, group_for(config, forced))
         self._layouts = (
             _layout(left, (DEPTH if shape.left_is_transposed else config.rows, 64)),
-            _layout(right, (DEPTH if shape.right_is_transposed else config.columns, 64)),
+            _layout(right, (DEPTH, config.chunk_columns) if shape.right_is_transposed else (config.columns, 64)),
             _layout(
                 plan.product.output.view,
                 (config.chunk_columns, 64) if forced.transposed else (16, config.chunk_columns),

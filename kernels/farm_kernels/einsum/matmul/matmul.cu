@@ -16,9 +16,9 @@ constexpr int WARPS = 4 * WARPGROUPS, BANDS = ROWS / (64 * WARPGROUPS);  // of 6
 constexpr bool SHARES = SHARES_LEFT || SHARES_RIGHT;
 constexpr int CLUSTER = SHARES || SPLITS_SUM ? 2 : 1;
 
-// A transposed operand, whose lines run along the tile's side, is loaded in whole squares.
-constexpr int LEFT_BYTES = ROWS * LINE_BYTES;
-constexpr int RIGHT_BYTES = RIGHT_IS_TRANSPOSED ? (COLUMNS + 63) / 64 * SQUARE_BYTES : COLUMNS * LINE_BYTES;
+// A transposed operand's lines run along the tile's side, so it is loaded in several boxes.
+constexpr int RIGHT_LINE_BYTES = RIGHT_IS_TRANSPOSED ? 2 * CHUNK_COLUMNS : LINE_BYTES;
+constexpr int LEFT_BYTES = ROWS * LINE_BYTES, RIGHT_BYTES = COLUMNS * LINE_BYTES;
 constexpr int STAGE_BYTES = LEFT_BYTES + RIGHT_BYTES;
 constexpr int CHUNK_BYTES = 16 * 2 * CHUNK_COLUMNS;
 
@@ -52,27 +52,16 @@ struct Tiles {
     }
 };
 
-template <int BYTES, bool IS_TRANSPOSED, bool IS_SHARED>
+template <int BYTES, int LINE, bool IS_TRANSPOSED, bool IS_SHARED>
 __device__ __forceinline__ void load_operand(
     unsigned target, const TensorMap& map, int start, int step, unsigned barrier) {
 #pragma unroll
-    for (int box = 0; box < (IS_TRANSPOSED ? BYTES / SQUARE_BYTES : 1); ++box) {
-        const int x = IS_TRANSPOSED ? start + 64 * box : step * DEPTH, y = IS_TRANSPOSED ? step * DEPTH : start;
+    for (int box = 0; box < (IS_TRANSPOSED ? BYTES / (DEPTH * LINE) : 1); ++box) {
+        const int x = IS_TRANSPOSED ? start + LINE / 2 * box : step * DEPTH, y = IS_TRANSPOSED ? step * DEPTH : start;
         if constexpr (IS_SHARED) {
-            load_box_for_pair(target + box * SQUARE_BYTES, map, x, y, barrier);
+            load_box_for_pair(target + box * DEPTH * LINE, map, x, y, barrier);
         } else {
-            load_box(target + box * SQUARE_BYTES, map, x, y, barrier);
-        }
-    }
-}
-
-// The tiles that need the same steps of an operand take turns to fetch them from memory, before any has a stage free.
-template <int BYTES, bool IS_TRANSPOSED>
-__device__ __forceinline__ void prefetch_operand(const TensorMap& map, int start, int& step, int end, int tiles) {
-    for (; step < end; step += tiles) {
-#pragma unroll
-        for (int box = 0; box < (IS_TRANSPOSED ? BYTES / SQUARE_BYTES : 1); ++box) {
-            prefetch_box(map, IS_TRANSPOSED ? start + 64 * box : step * DEPTH, IS_TRANSPOSED ? step * DEPTH : start);
+            load_box(target + box * DEPTH * LINE, map, x, y, barrier);
         }
     }
 }
@@ -82,25 +71,16 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
     for (Tiles tiles{given}; tiles.has_more(); tiles.advance()) {
         int row, column;
         tiles.find(row, column);
-        const int unloaded = tiles.first_step() + STAGES;
-        int next_left = unloaded + column / COLUMNS, next_right = unloaded + row / ROWS;
         for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
             stage.begin_filling(STAGE_BYTES);
             const bool has_turn = step % 2 == tiles.rank;  // to load what a pair shares
             if (!SHARES_LEFT || has_turn) {
-                load_operand<LEFT_BYTES, LEFT_IS_TRANSPOSED, SHARES_LEFT>(
+                load_operand<LEFT_BYTES, LINE_BYTES, LEFT_IS_TRANSPOSED, SHARES_LEFT>(
                     stage.start(), given.left, row, step, stage.filled());
             }
             if (!SHARES_RIGHT || has_turn) {
-                load_operand<RIGHT_BYTES, RIGHT_IS_TRANSPOSED, SHARES_RIGHT>(
+                load_operand<RIGHT_BYTES, RIGHT_LINE_BYTES, RIGHT_IS_TRANSPOSED, SHARES_RIGHT>(
                     stage.start() + LEFT_BYTES, given.right, column, step, stage.filled());
-            }
-            if (AHEAD && step + 1 >= unloaded) {
-                const int end = step + AHEAD < tiles.end_step() ? step + AHEAD : tiles.end_step();
-                prefetch_operand<LEFT_BYTES, LEFT_IS_TRANSPOSED>(
-                    given.left, row, next_left, end, given.across << SHARES_LEFT);
-                prefetch_operand<RIGHT_BYTES, RIGHT_IS_TRANSPOSED>(
-                    given.right, column, next_right, end, given.down << SHARES_RIGHT);
             }
         }
     }
@@ -121,9 +101,9 @@ __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, i
 #pragma unroll
             for (int band = 0; band < BANDS; ++band) {
                 const unsigned left = stage.start() + (warp / 4 * BANDS + band) * SQUARE_BYTES;
+                const auto right = described<RIGHT_IS_TRANSPOSED, RIGHT_LINE_BYTES>(stage.start() + LEFT_BYTES, slice);
                 multiply<LEFT_IS_TRANSPOSED, RIGHT_IS_TRANSPOSED>(
-                    sums[band], described<LEFT_IS_TRANSPOSED>(left, slice),
-                    described<RIGHT_IS_TRANSPOSED>(stage.start() + LEFT_BYTES, slice), step > 0 || slice > 0);
+                    sums[band], described<LEFT_IS_TRANSPOSED>(left, slice), right, step > 0 || slice > 0);
             }
         }
         close_products();
