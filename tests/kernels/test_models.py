@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from triton.runtime.errors import OutOfResources
 
 import farm
 from farm.sources.builtins import builtin_benchmarks, builtin_matrices
@@ -89,6 +90,20 @@ def test_helion_is_skipped_without_its_checkout(monkeypatch, tmp_path, is_set, w
     monkeypatch.setenv("FARM_HELION", str(tmp_path) if is_set else "")
     with pytest.raises(farm.Skip, match=words):
         helion_peer.gla(*torch.zeros(4, 1, 1, 1, 1))
+
+
+def test_helion_chooses_among_its_stored_configs_only_for_shapes_where_the_nearest_does_not_fit():
+    class Kernel:
+        def __init__(self, fn, configs=None, settings=None):
+            self.fn, self.configs, self.settings = fn, configs, settings
+
+        def __call__(self, x):
+            if len(x) > 2 and not self.configs:
+                raise OutOfResources(2, 1, "shared memory")
+            return self.configs
+
+    kernel = helion_peer.with_configs_that_fit(Kernel(None), ["first", "second"])
+    assert [kernel(torch.zeros(size)) for size in (3, 2, 3)] == [["first", "second"], None, ["first", "second"]]
 
 
 def test_helion_copies_nothing_while_it_is_timed():

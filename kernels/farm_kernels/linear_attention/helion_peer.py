@@ -6,18 +6,22 @@ The kernels are among Helion's examples and not in its package, so they run from
 import functools
 import importlib.util
 import os
+import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
+from triton.runtime.errors import OutOfResources
 
 import farm
 from farm_kernels.linear_attention.reference import retention_gates
 
 TOLERANCE = 0.05  # its authors' own for gradients; a stricter check could drop the best peer from a comparison
 _ENGINE = "examples/linear/linear_attention_engine.py"
+_STORED = "examples/linear/_helion_aot_linear_attention_engine_cuda_sm{}{}.py"
 _CHUNK = 64  # which its stored configs are tuned for
 
 
@@ -71,4 +75,24 @@ def _loaded(given: str) -> ModuleType:
         raise farm.Skip(f"Helion needs {error.name}, which is not installed") from None
     finally:
         sys.path.remove(str(checkout))  # its other folders have names as common as `examples` and `test`
+    stored = checkout / _STORED.format(*torch.cuda.get_device_capability())
+    for name, configs in runpy.run_path(str(stored)).items() if stored.is_file() else ():
+        if name.startswith("_CONFIGS_") and (kernel := getattr(engine, name.removeprefix("_CONFIGS_"), None)):
+            setattr(engine, name.removeprefix("_CONFIGS_"), with_configs_that_fit(kernel, configs))
     return engine
+
+
+def with_configs_that_fit(kernel: Any, configs: list[dict[str, Any]]) -> Any:
+    """Where the nearest shape's config needs too much shared memory, Helion times all its stored ones for the best."""
+    unfit: dict[tuple[torch.Size, ...], Any] = {}
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        shapes = tuple(one.shape for one in args if isinstance(one, Tensor))
+        if shapes not in unfit:
+            try:
+                return kernel(*args, **kwargs)
+            except OutOfResources:
+                unfit[shapes] = type(kernel)(kernel.fn, configs=configs, settings=kernel.settings)
+        return unfit[shapes](*args, **kwargs)
+
+    return call
