@@ -60,6 +60,15 @@ def test_wide_heads_run_in_spans(wide, name, monkeypatch):
     assert len(launched) >= 3
 
 
+@pytest.mark.parametrize("name", ["chunk_gla", "chunk_retention"])
+def test_wide_heads_of_odd_sizes_are_padded(wide, name, monkeypatch):
+    monkeypatch.setattr(configs, "wide_config", scans.wide_config)
+    tensors = wide(name, 1.99, 1.99, t=40, h=1, states=1)
+    assert tensors["k"].shape[3] % 8
+    for _ in range(3):  # the last is a replay
+        assert_right(name, tensors)
+
+
 @pytest.mark.parametrize("gate", [0.5, -5, -1e30, -math.inf])
 def test_strong_gates_in_one_chunk_of_a_wide_head(wide, gate):
     tensors = wide("chunk_gla", 2, 1, t=130, h=1, states=1)

@@ -48,11 +48,11 @@ def key_gradients(
     q, k, v, g = inputs
     _, _, heads, key_size = q.shape
     chunk, value_size = chunk_size(q.dtype), do.shape[-1]
-    gradients = tuple(sequences.new_output(like) for like in (q, k, g))
+    dq, dk, dg = gradients = tuple(sequences.new_output(like) for like in (q, k, g))
     config = config_for("gradients", k, v, g)
     tiles, strong, each = len(states) * cdiv(key_size, config.keys), None, 1
     if has_gradients_in_cuda(k, g) and engine_serves((*inputs, do), sequences.bounds):
-        strong = mild_gradients(Tensors(q, k, g, *gradients, v, do, states, state_gradients), scale)
+        strong = mild_gradients(Tensors(q, k, g, dq, dk, dg, v, do, states, state_gradients), scale)
         # Few tiles are left, as a rule, and a program for each would take a tenth of the time just to find that out.
         each = min(cdiv(tiles, 4 * card_of(q.device).multiprocessors), _MOST_TILES_EACH.value)
     launch(

@@ -55,6 +55,12 @@ def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | No
     return _WIDE if key_size > _WIDE.keys else replace(_WIDE, tiles=1)
 
 
+def padding_of_heads(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> tuple[int, int]:
+    """The keys and values to add, so that the wide scan can take them. The copies cost less than it saves."""
+    keys, values = -k.shape[-1] % 8, -v.shape[-1] % 8
+    return (keys, values) if (keys or values) and wide_config(k, v, is_gated) else (0, 0)
+
+
 def in_cuda(key_size: int) -> Config:
     """Its blocks share a head's keys evenly."""
     return replace(_WIDE, keys=cdiv(key_size, 64 * cdiv(key_size, _MOST_KEYS_IN_CUDA)) * 64, tiles=1, in_cuda=True)
