@@ -2,7 +2,6 @@
 
 import json
 import sys
-from unittest import mock
 
 import torch
 
@@ -32,13 +31,6 @@ for dtype, gate_dtype in dtypes:
 if capability == 90:  # where the heads above take the wide scan, if they are bf16
     both_passes(linear_attention.chunk_gla, *[((1, 64, 8, 128), torch.bfloat16)] * 4)
     both_passes(linear_attention.chunk_retention, *[((1, 64, 8, 128), torch.bfloat16)] * 3)
-    # The tiles that the kernel in CUDA leaves.
-    with mock.patch.multiple(
-        linear_attention.chunk_gradients,
-        has_gradients_in_cuda=lambda k, g: True,
-        mild_gradients=lambda tensors, scale: torch.empty(16, 64, dtype=torch.int8),
-    ):
-        both_passes(linear_attention.chunk_gla, *[((2, 64, 8, 128), torch.bfloat16)] * 4)
 bounds = torch.tensor([0, 64])
 for function in (linear_attention.chunk_gla, linear_attention.fused_recurrent_gla):
     both_passes(function, *[((1, 1024, 1, 128), torch.bfloat16)] * 4, cu_seqlens=bounds)

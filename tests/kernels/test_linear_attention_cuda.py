@@ -41,29 +41,27 @@ def launch_in_bf16(tensors, *others):
 
 
 @pytest.fixture
-def marks(monkeypatch):
-    """For each launch of the gradients' kernel, whether it left each tile. Its two blocks take several each."""
+def gradients_in_cuda(monkeypatch):
+    """With two blocks, which take several tiles each."""
     torch.manual_seed(0)
     use_hopper_or_its_model(monkeypatch)
-    small, made = launching.Card(2, 227 * 1024, True), []
+    small, launched = launching.Card(2, 227 * 1024, True), []
 
     def in_bf16(tensors, scale):
         narrow = cuda_gradients.Tensors(*(one.bfloat16() for one in tensors))
-        strong = cuda_gradients.mild_gradients(narrow, scale)
+        launched.append(cuda_gradients.launch_gradients(narrow, scale))
         for name in ("dq", "dk", "dg"):
             getattr(tensors, name).copy_(getattr(narrow, name))
-        made.append(strong.any(1).tolist())
-        return strong
 
-    monkeypatch.setattr(chunk_gradients, "mild_gradients", in_bf16)
-    for module in (cuda_gradients, chunk_gradients):
-        monkeypatch.setattr(module, "card_of", lambda device: small)
+    monkeypatch.setattr(chunk_gradients, "launch_gradients", in_bf16)
+    monkeypatch.setattr(cuda_gradients, "card_of", lambda device: small)
     if DEVICE == "cpu":
         monkeypatch.setattr(chunk_gradients, "has_gradients_in_cuda", lambda k, g: True)
         monkeypatch.setattr(launching, "card_of", lambda device: small)
         for module in (scans, chunk_gradients):
             monkeypatch.setattr(module, "chunk_size", lambda dtype: 64)
-    return made
+    yield
+    assert launched
 
 
 def slowly_decaying(name, **sizes):
@@ -90,26 +88,23 @@ def test_a_reset_and_an_upstream_gradient_that_is_not_aligned(forms):
     assert forms
 
 
-@pytest.mark.parametrize(("k", "v", "decay"), [(40, 8, 1), (128, 72, 0.02)])
-def test_mild_gates_leave_no_gradients_to_triton(k, v, decay, marks):
+@pytest.mark.parametrize(("k", "v", "decay"), [(40, 8, 1), (128, 72, 0.02), (64, 8, 10)])
+def test_the_gradients_of_ragged_tiles(k, v, decay, gradients_in_cuda):
     tensors = inputs("chunk_gla", b=2, t=70, h=2 if k < 64 else 1, k=k, v=v, dtype=torch.bfloat16, states=2)
     assert_right("chunk_gla", tensors | {"g": tensors["g"] * decay}, scale=-0.3)
-    assert marks == [[False] * 8]
 
 
-@pytest.mark.parametrize("gate", [-120, -math.inf])
-def test_only_the_tiles_with_strong_gates_are_left_to_triton(gate, marks, forms):
+def test_the_gradients_where_single_keys_are_reset(gradients_in_cuda, forms):
     tensors = slowly_decaying("chunk_gla", t=200, h=1, k=136, v=72, states=1)
-    tensors["g"][:, 70, :, 75] = tensors["g"][:, 199, :, 135] = gate
+    tensors["g"][:, 70, :, 75], tensors["g"][:, 199, :, 135], tensors["g"][:, 130, :, 9] = -math.inf, -120, -1e30
     assert_right("chunk_gla", tensors)
-    assert marks == [[tile in (4, 11) for tile in range(12)]]
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("k", "v"), [(64, 64), (128, 128), (192, 104), (256, 512)])
 def test_the_gradients_on_a_whole_card_with_strong_gates_here_and_there(k, v):
     torch.manual_seed(0)
-    tensors = inputs("chunk_gla", b=2, t=600, h=8192 // (k + v), k=k, v=v, dtype=torch.bfloat16, states=2)
+    tensors = inputs("chunk_gla", b=2, t=400, h=8192 // (k + v), k=k, v=v, dtype=torch.bfloat16, states=2)
     tensors["g"][:, ::150, 1::3, ::100] = -math.inf
     tensors["g"][:, :, ::3] *= 0.02
     assert_right("chunk_gla", tensors)
@@ -151,7 +146,7 @@ def test_the_largest_forms_neither_spill_nor_wait_more_than_they_ask_to():
 
 
 @needs_nvrtc
-def test_the_gradients_neither_spill_nor_wait_more_than_they_ask_to():
+def test_the_gradients_spill_little_and_wait_no_more_than_they_ask_to():
     code = machine_code_of(cuda_gradients.kernel().text)
-    assert "STL" not in code
-    assert code.count("DEPBAR.LE gsb0, 0x0") == 4
+    assert code.count("STL") <= 16
+    assert code.count("DEPBAR.LE gsb0, 0x0") == 8

@@ -52,6 +52,7 @@ struct Block {
     std::vector<unsigned char> memory = std::vector<unsigned char>(START + SHARED_BYTES, 0xff);
     Meeting all, warpgroups[4], warps[16];
     unsigned long long offered[16][32];
+    bool votes[512];
     int running = 0;
 };
 
@@ -260,6 +261,14 @@ void arrive_expecting(unsigned barrier, int bytes) { card::count(barrier, 1, byt
 
 void wait_for_phase(unsigned barrier, int parity) {
     card::wait_until([=] { return card::at<card::Barrier>(barrier).parity != parity; });
+}
+
+bool holds_in_warpgroup(int number, bool own) {
+    card::block().votes[threadIdx.x] = own;
+    sync_warpgroup(number);
+    const bool holds = !std::count(card::block().votes + 128 * number, card::block().votes + 128 * (number + 1), false);
+    sync_warpgroup(number);
+    return holds;
 }
 
 float of_lane(float value, int lane) {

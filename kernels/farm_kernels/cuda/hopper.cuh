@@ -32,6 +32,14 @@ INSTRUCTION void sync_warpgroup(int number) {
     asm volatile("bar.sync %0, 128;" ::"r"(number + 1) : "memory");
 }
 
+// Syncs it too.
+INSTRUCTION bool holds_in_warpgroup(int number, bool own) {
+    int holds;
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; bar.red.and.pred p, %2, 128, p; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(holds) : "r"(static_cast<int>(own)), "r"(number + 1) : "memory");
+    return holds;
+}
+
 // The compiler keeps what comes of this in registers that a whole warp shares.
 INSTRUCTION int of_first_lane(int value) {
     return __shfl_sync(~0u, value, 0);

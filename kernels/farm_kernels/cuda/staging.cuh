@@ -66,8 +66,8 @@ struct Warpgroup {
     const int number, warp, lane;
 
     // Of one of the thread's sums.
-    __device__ int row(int at = 0) const { return 16 * warp + lane / 4 + at / 2 % 2 * 8; }
-    __device__ int column(int at = 0) const { return lane % 4 * 2 + at / 4 * 8 + at % 2; }
+    __device__ int row(int at = 0) const { return 16 * warp | lane >> 2 | (at & 2) << 2; }
+    __device__ int column(int at = 0) const { return (lane & 3) << 1 | at / 4 * 8 | at % 2; }
 
     __device__ bool leads() const { return warp == 0 && lane == 0; }
     __device__ unsigned place_in_square(int slice) const { return transposed_place(slice, warp, lane); }

@@ -3,18 +3,16 @@
 dg_t sums over the pairs of tokens j < t ≤ i. It is formed in four parts, by whether j and i lie in the chunk,
 so nothing cancels across chunks. Pairs inside the chunk are a difference of two sums; both see the same rounded
 operands and leave out j = i, so that they cancel to fp32 precision.
-
-Where key_gradients.cu can run, the kernel here takes only the tiles whose gates are too strong for that one.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import card_of, cdiv
+from farm_kernels.launching import cdiv
 from farm_kernels.linear_attention.access import engine_serves, load_state, load_tokens, store_tokens
 from farm_kernels.linear_attention.configs import chunk_size, config_for, has_gradients_in_cuda
-from farm_kernels.linear_attention.cuda_gradients import Tensors, mild_gradients
+from farm_kernels.linear_attention.cuda_gradients import Tensors, launch_gradients
 from farm_kernels.linear_attention.decay import (
     centred_exponents,
     edge_decay,
@@ -34,8 +32,6 @@ from farm_kernels.linear_attention.tiles import (
 )
 from farm_kernels.replaying import launch
 
-_MOST_TILES_EACH = tl.constexpr(32)  # as bits of an integer
-
 
 def key_gradients(
     inputs: tuple[torch.Tensor, ...],
@@ -49,16 +45,14 @@ def key_gradients(
     _, _, heads, key_size = q.shape
     chunk, value_size = chunk_size(q.dtype), do.shape[-1]
     dq, dk, dg = gradients = tuple(sequences.new_output(like) for like in (q, k, g))
-    config = config_for("gradients", k, v, g)
-    tiles, strong, each = len(states) * cdiv(key_size, config.keys), None, 1
     if has_gradients_in_cuda(k, g) and engine_serves((*inputs, do), sequences.bounds):
-        strong = mild_gradients(Tensors(q, k, g, dq, dk, dg, v, do, states, state_gradients), scale)
-        # Few tiles are left, as a rule, and a program for each would take a tenth of the time just to find that out.
-        each = min(cdiv(tiles, 4 * card_of(q.device).multiprocessors), _MOST_TILES_EACH.value)
+        launch_gradients(Tensors(q, k, g, dq, dk, dg, v, do, states, state_gradients), scale)
+        return gradients
+    config = config_for("gradients", k, v, g)
     launch(
         chunk_key_gradients,
-        (cdiv(tiles, each),),
-        *(q, k, g, *gradients, v, do, states, state_gradients, strong, tiles, each, *sequences.arguments, scale),
+        (sequences.slots(chunk) * heads * cdiv(key_size, config.keys),),
+        *(q, k, g, *gradients, v, do, states, state_gradients, *sequences.arguments, scale),
         *(heads, key_size, value_size, states.shape[3], chunk, config.keys, config.values, precision_of(q.dtype)),
         num_warps=config.warps,
         num_stages=config.stages,
@@ -66,7 +60,7 @@ def key_gradients(
     return gradients
 
 
-@triton.jit(do_not_specialize=[*UNSPECIALISED, "tiles", "each"])
+@triton.jit(do_not_specialize=UNSPECIALISED)
 def chunk_key_gradients(
     q_ptr: tl.tensor,
     k_ptr: tl.tensor,
@@ -78,9 +72,6 @@ def chunk_key_gradients(
     do_ptr: tl.tensor,
     states_ptr: tl.tensor,
     state_gradients_ptr: tl.tensor,
-    strong_ptr: tl.tensor,
-    tiles: tl.tensor,
-    each: tl.tensor,
     bounds_ptr: tl.tensor,
     sequences: tl.tensor,
     length: tl.tensor,
@@ -94,45 +85,13 @@ def chunk_key_gradients(
     BV: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """With `strong_ptr`, only the tiles that it marks, and a program looks at `each` of them."""
-    tensors = (q_ptr, k_ptr, g_ptr, dq_ptr, dk_ptr, dg_ptr, v_ptr, do_ptr, states_ptr, state_gradients_ptr)
-    first, scale = tl.program_id(0) * each, tl.cast(scale, tl.float32)
-    if strong_ptr is None:
-        program, key = first // tl.cdiv(K, BK), first % tl.cdiv(K, BK) * BK
-        place = locate(bounds_ptr, sequences, length, CHUNK, program // H)
-        if place[3] > 0:
-            _tile_gradients(tensors, place, program, key, scale, H, K, V, PANEL, CHUNK, BK, BV, False, PRECISION)
-    else:
-        own = tl.arange(0, _MOST_TILES_EACH)[:, None]
-        marks = strong_ptr + (first + own).to(tl.int64) * BK + tl.arange(0, BK)[None, :]
-        marked = tl.sum(tl.max(tl.load(marks, own < tl.minimum(each, tiles - first), 0), 1, keep_dims=True) << own)
-        for step in tl.range(tl.where(marked == 0, 0, each), num_stages=1, disable_licm=True):
-            if (marked >> step) & 1:
-                program, key = (first + step) // tl.cdiv(K, BK), (first + step) % tl.cdiv(K, BK) * BK
-                place = locate(bounds_ptr, sequences, length, CHUNK, program // H)
-                _tile_gradients(tensors, place, program, key, scale, H, K, V, PANEL, CHUNK, BK, BV, True, PRECISION)
-
-
-@triton.jit
-def _tile_gradients(
-    tensors: tl.tuple,
-    located: tl.tuple,
-    program: tl.tensor,
-    key: tl.tensor,
-    scale: tl.tensor,
-    H: tl.constexpr,
-    K: tl.constexpr,
-    V: tl.constexpr,
-    PANEL: tl.constexpr,
-    CHUNK: tl.constexpr,
-    BK: tl.constexpr,
-    BV: tl.constexpr,
-    IS_STRONG: tl.constexpr,
-    PRECISION: tl.constexpr,
-) -> None:
-    q_ptr, k_ptr, g_ptr, dq_ptr, dk_ptr, dg_ptr, v_ptr, do_ptr, states_ptr, state_gradients_ptr = tensors
-    sequence, begin, offset, tokens = located
-    place = (sequence, begin, offset, tokens, program % H, H)
+    key_block, program = tl.program_id(0) % tl.cdiv(K, BK), tl.program_id(0) // tl.cdiv(K, BK)
+    head, slot = program % H, program // H
+    sequence, begin, offset, tokens = locate(bounds_ptr, sequences, length, CHUNK, slot)
+    if tokens == 0:
+        return
+    place, key = (sequence, begin, offset, tokens, head, H), key_block * BK
+    scale = tl.cast(scale, tl.float32)
 
     scores = tl.zeros([CHUNK, CHUNK], tl.float32)  # at [later token, earlier token]
     dq = tl.zeros([BK, CHUNK], tl.float32)
@@ -157,7 +116,7 @@ def _tile_gradients(
 
     exponents, half_total = centred_exponents(g, PRECISION)
     # Products that both arms need come after them, for the reason given in gated_steps.py.
-    if not IS_STRONG and is_mild(half_total):
+    if is_mild(half_total):
         dq, dk, ending, leaving = _fast_gradients(q, k, exponents, half_total, scores, dq * scale, dk, PRECISION)
     else:
         dq, dk, ending, leaving = _exact_gradients(q, k, finite(g), scores, dq * scale, dk, PRECISION)

@@ -38,24 +38,20 @@ class Tensors(NamedTuple):
 class _Arguments(ctypes.Structure):
     _fields_ = (
         *((name, nvrtc.TENSOR_MAP) for name in Tensors._fields),
-        ("strong", ctypes.c_void_p),
         *((name, ctypes.c_int) for name in ("heads", "key_size", "value_size", "chunks", "state_width", "items")),
         ("scale", ctypes.c_float),
-        ("padding", ctypes.c_char * 28),  # to a multiple of a map's alignment
+        ("padding", ctypes.c_char * 36),  # to a multiple of a map's alignment
     )
 
 
-def mild_gradients(tensors: Tensors, scale: float) -> torch.Tensor:
-    """Returns, for each tile, which of its 64 keys have gates too strong. A tile with any is left wrong."""
+def launch_gradients(tensors: Tensors, scale: float) -> None:
     (_, length, heads, key_size), states = tensors.k.shape, tensors.states
-    strong = states.new_empty((len(states) * cdiv(key_size, 64), 64), dtype=torch.int8)
     pairs, blocks = cdiv(key_size, 128), card_of(states.device).multiprocessors
     while cdiv(key_size, 64) % 2 and math.gcd(blocks, pairs) > 1:  # or some blocks would get every half-empty item
         blocks -= 1
     items = len(states) * pairs
     numbers = heads, key_size, tensors.v.shape[3], cdiv(length, 64), states.shape[3], items, scale
-    kernel().launch(min(blocks, items), [*tensors, strong], numbers)
-    return strong
+    kernel().launch(min(blocks, items), tensors, numbers)
 
 
 @functools.cache

@@ -1,11 +1,10 @@
-// The fast form of chunk_gradients.py, for bf16. A tile whose gates are too strong for it is marked, and left wrong.
+// The gradients of chunk_gradients.py, for bf16, with both forms of decay.py.
 //
 // A block stays for many chunks, and one thread has the copy engine load ahead for it, so memory is never idle while
 // a tile is worked out. Each of two warpgroups takes a tile of 64 keys by 64 tokens. cuda_gradients.py defines the rest.
 
 struct Arguments {
     TensorMap q, k, g, dq, dk, dg, v, d_output, states, state_gradients;
-    signed char* strong;  // for each chunk, head and key, in whole tiles
     int heads, key_size, value_size, chunks, state_width, items;
     float scale;
 };
@@ -121,9 +120,9 @@ __device__ __forceinline__ float number_in(const unsigned* pairs, int at) {
 struct Gradients {
     const Arguments& given;
     const Warpgroup& own;
-    Tile scores, dq, dk, exponents, ending;  // the exponents are to base 2
-    Pairs late_q, early_k, leaving;
-    float passing[2], half_decay[2];  // of the lane's two keys
+    Tile scores, dq, dk, exponents, ending;  // once centred, the exponents are to base 2
+    Pairs masked_scores, late_q, early_k, leaving;
+    float passing[2], half_total[2];  // of the lane's two keys
 
     __device__ unsigned own_scores() const { return shared_memory_start() + SCORES_START + own.number * SQUARE_BYTES; }
     __device__ unsigned diagonal(int token) const {
@@ -166,8 +165,8 @@ struct Gradients {
         }
     }
 
-    // Into shared memory, where a line is an earlier token. Meanwhile, the gates are summed.
-    __device__ void share_scores(unsigned g) {
+    // In the scores' square, a line is an earlier token. Returns whether the gates are mild.
+    __device__ bool share_scores_and_sum_gates(unsigned g) {
         open_products();
         multiply_squares<true, true>(exponents, g, ones(0), false);
         close_products();
@@ -178,24 +177,16 @@ struct Gradients {
             if (own.row(at) == own.column(at)) store_one(diagonal(own.row(at)), score);
             masked[at] = own.row(at) > own.column(at) ? score : 0;
         }
-        own.put(own_scores(), masked);
+        round_to_pairs(masked_scores, masked);
+        own.put(own_scores(), masked_scores);
         order_before_engine();
         finish_products(exponents);
-        sync_warpgroup(own.number);
+#pragma unroll
+        for (int key = 0; key < 2; ++key) half_total[key] = of_lane(exponents[29 + 2 * key], own.lane | 3) / 2;
+        return holds_in_warpgroup(own.number, half_total[0] > -LARGEST_EXPONENT && half_total[1] > -LARGEST_EXPONENT);
     }
 
-    __device__ void centre_exponents(signed char* strong) {
-#pragma unroll
-        for (int key = 0; key < 2; ++key) {
-            const float half_total = of_lane(exponents[29 + 2 * key], own.lane | 3) / 2;
-            if (own.lane % 4 == 0) strong[own.row(2 * key)] = !(half_total > -LARGEST_EXPONENT);
-            half_decay[key] = power_of_2(half_total * LOG2_E);
-#pragma unroll
-            for (int at = 0; at < 32; ++at) {
-                if (at / 2 % 2 == key) exponents[at] = (exponents[at] - half_total) * LOG2_E;
-            }
-        }
-    }
+    // The fast form.
 
     __device__ void decay_operands(unsigned q, unsigned k) {
         own.get(late_q, q);
@@ -203,14 +194,16 @@ struct Gradients {
 #pragma unroll
         for (int pair = 0; pair < 16; ++pair) {
             const int low = 2 * pair, high = low + 1;
+            const float half_decay = power_of_2(half_total[pair % 2] * LOG2_E);
+            for (int at = low; at <= high; ++at) {
+                exponents[at] = (exponents[at] - half_total[pair % 2]) * LOG2_E;
+                dq[at] *= half_decay * given.scale;
+                dk[at] *= half_decay;
+            }
             late_q[pair] = rounded_pair(low_of(late_q[pair]) * power_of_2(exponents[low]),
                                         high_of(late_q[pair]) * power_of_2(exponents[high]));
             early_k[pair] = rounded_pair(low_of(early_k[pair]) * power_of_2(-exponents[low]),
                                          high_of(early_k[pair]) * power_of_2(-exponents[high]));
-            for (int at = low; at <= high; ++at) {
-                dq[at] *= half_decay[pair % 2] * given.scale;
-                dk[at] *= half_decay[pair % 2];
-            }
             leaving[pair] = rounded_pair(low_of(early_k[pair]) * dk[low], high_of(early_k[pair]) * dk[high]);
         }
     }
@@ -231,7 +224,110 @@ struct Gradients {
         }
     }
 
-    // A warp writes only where it has read.
+    // The exact form.
+
+    // Σ of the gates that a line of the square chooses for each token, as a factor.
+    __device__ void find_decay(Tile& decay, unsigned g, unsigned chosen) const {
+        open_products();
+        multiply_squares<true, true>(decay, g, chosen, false);
+        close_products();
+        finish_products(decay);
+#pragma unroll
+        for (int at = 0; at < 32; ++at) decay[at] = power_of_2(decay[at] * LOG2_E);
+    }
+
+    __device__ void decay_at_edges(unsigned q, unsigned k, unsigned g) {
+        Pairs loaded;
+        Tile decay;
+        own.get(loaded, g);
+#pragma unroll
+        for (int at = 0; at < 32; ++at) decay[at] = number_in(loaded, at) < -1000 ? -1000 : number_in(loaded, at);
+        own.put(g, decay);  // as in `finite`
+        order_before_engine();
+        sync_warpgroup(own.number);
+        find_decay(decay, g, ones(0));
+        own.get(loaded, q);
+#pragma unroll
+        for (int at = 0; at < 32; ++at) {
+            dq[at] *= decay[at] * given.scale;
+            ending[at] = number_in(loaded, at) * dq[at];
+        }
+        find_decay(decay, g, ones(1));
+        own.get(loaded, k);
+#pragma unroll
+        for (int at = 0; at < 32; ++at) {
+            dk[at] *= decay[at];
+            decay[at] = number_in(loaded, at) * dk[at];
+        }
+        round_to_pairs(leaving, decay);
+    }
+
+    // What `keep` leaves of the pairs, by a number's row and column, takes the place of the scores.
+    template <typename Keep>
+    __device__ void share_masked(const Pairs& pairs, Keep keep) const {
+        sync_warpgroup(own.number);
+#pragma unroll
+        for (int slice = 0; slice < 4; ++slice) {
+            unsigned kept[4];
+#pragma unroll
+            for (int pair = 0; pair < 4; ++pair) {
+                const int row = own.row(2 * pair), column = own.column(8 * slice + 2 * pair);
+                const unsigned mask = (keep(row, column) ? 0xFFFF : 0) | (keep(row, column + 1) ? 0xFFFF0000 : 0);
+                kept[pair] = pairs[4 * slice + pair] & mask;
+            }
+            store_transposed(own_scores() + own.place_in_square(slice), kept);
+        }
+        order_before_engine();
+        sync_warpgroup(own.number);
+    }
+
+    __device__ void add_pairs_by_levels(unsigned q, unsigned k, unsigned g) {
+        Pairs all_ones;
+#pragma unroll
+        for (unsigned& pair : all_ones) pair = rounded_pair(1, 1);
+#pragma unroll 1
+        for (int half = 1; half < CHUNK; half *= 2) {
+            Tile decay, gathered;
+            Pairs decayed;
+            share_masked(all_ones, [=](int token, int gate) {
+                return (gate ^ token) < half && (gate <= token) == ((token & half) != 0);
+            });
+            find_decay(decay, g, own_scores());
+#pragma unroll
+            for (int slice = 0; slice < 4; ++slice) {
+                unsigned queries[4], keys[4];
+                float chosen[8];
+                load_transposed(queries, q + own.place_in_square(slice));
+                load_transposed(keys, k + own.place_in_square(slice));
+#pragma unroll
+                for (int one = 0; one < 8; ++one) {
+                    const int at = 8 * slice + one;
+                    chosen[one] = (own.column(at) & half ? number_in(queries, one) : number_in(keys, one)) * decay[at];
+                }
+                round_to_pairs(queries, chosen);
+#pragma unroll
+                for (int pair = 0; pair < 4; ++pair) decayed[4 * slice + pair] = queries[pair];
+            }
+            share_masked(masked_scores, [=](int later, int earlier) { return (later ^ earlier ^ half) < half; });
+            open_products();
+            multiply_pairs<true>(gathered, decayed, own_scores(), false);
+            multiply_pairs<false>(gathered, decayed, own_scores(), true);
+            close_products();
+            finish_products(gathered);
+#pragma unroll
+            for (int at = 0; at < 32; ++at) {
+                const bool is_later = own.column(at) & half;
+                dq[at] = is_later ? dq[at] + gathered[at] * decay[at] : dq[at];
+                dk[at] = is_later ? dk[at] : dk[at] + gathered[at] * decay[at];
+                ending[at] += (is_later ? gathered[at] : -gathered[at]) * number_in(decayed, at);
+            }
+        }
+#pragma unroll
+        for (int at = 0; at < 32; ++at) exponents[at] = 0;
+    }
+
+    // Either form ends with these. A warp writes only where it has read.
+
     __device__ void replace_by_dq_and_dk(unsigned q, unsigned k) {
 #pragma unroll
         for (int slice = 0; slice < 4; ++slice) {
@@ -265,7 +361,7 @@ struct Gradients {
         for (int at = 0; at < 32; ++at) {
             const int key = at / 2 % 2;
             ending[at] -= number_in(leading, at);
-            dg[at] = passing[key] * (half_decay[key] * half_decay[key]);
+            dg[at] = passing[key] * power_of_2(2 * LOG2_E * half_total[key]);
         }
         round_to_pairs(rest, ending);
         keep_all_in_order(dg);
@@ -297,10 +393,13 @@ __device__ __forceinline__ void find_gradients(const Arguments& given, const War
         tile.sum_over_values(stage);
         const unsigned q = stage.start() + 3 * own.number * SQUARE_BYTES, k = q + SQUARE_BYTES, g = k + SQUARE_BYTES;
         stage.wait_until_filled();
-        tile.share_scores(g);
-        tile.centre_exponents(given.strong + 64ll * item.number * ((given.key_size + 63) / 64) + key);
-        tile.decay_operands(q, k);
-        tile.add_pairs_inside();
+        if (tile.share_scores_and_sum_gates(g)) {
+            tile.decay_operands(q, k);
+            tile.add_pairs_inside();
+        } else {
+            tile.decay_at_edges(q, k, g);
+            tile.add_pairs_by_levels(q, k, g);
+        }
         tile.replace_by_dq_and_dk(q, k);
         tile.replace_by_dg(g);
         order_before_engine();
@@ -323,10 +422,10 @@ key_gradients(const __grid_constant__ Arguments given) {
     if (warp < WARPS) make_ones(own);
     __syncthreads();
     if (warp < WARPS) {
-        grow_registers<232>();
+        grow_registers<240>();
         find_gradients(given, own);
     } else {
-        shrink_registers<40>();
+        shrink_registers<24>();
         if (warp == WARPS && lane == 0) fill_stages(given);
     }
 }
