@@ -27,6 +27,7 @@ def use_hopper_or_its_model(monkeypatch):
     if not shutil.which("g++"):
         pytest.skip("needs a GPU or g++")
     monkeypatch.setattr(nvrtc, "launch", _launch)
+    monkeypatch.setattr(nvrtc, "clusters_at_once", lambda size: 120 // size)
     monkeypatch.setattr(nvrtc, "tensor_map", _tensor_map)
 
 

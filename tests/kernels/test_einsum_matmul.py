@@ -41,48 +41,50 @@ def assert_exact(spec, a, b, product):
 
 
 @pytest.mark.parametrize(
-    ("spec", "dtype", "rows", "columns", "pairing"),
+    ("spec", "dtype", "rows", "columns", "cluster"),
     [
-        ("mk,nk->mn", torch.bfloat16, 128, 256, "none"),
-        ("mk,kn->mn", torch.half, 192, 96, "left"),
-        ("kn,km->mn", torch.bfloat16, 256, 96, "right"),
-        ("km,nk->mn", torch.half, 192, 176, "sum"),
-        ("mk,kn->mn", torch.bfloat16, 256, 160, "sum"),
+        ("mk,nk->mn", torch.bfloat16, 128, 256, "1x1"),
+        ("mk,kn->mn", torch.half, 192, 96, "1x2"),
+        ("kn,km->mn", torch.bfloat16, 256, 96, "2x1"),
+        ("km,nk->mn", torch.half, 192, 176, "1x1x2"),
+        ("mk,kn->mn", torch.bfloat16, 256, 160, "1x1x2"),
+        ("mk,nk->mn", torch.bfloat16, 128, 64, "2x4"),
+        ("km,kn->mn", torch.half, 128, 64, "2x2x2"),
     ],
 )
-def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, columns, pairing):
-    forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing, group=2, stages=3)
+def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, columns, cluster):
+    forced = Overrides(cuda=True, rows=rows, columns=columns, cluster=cluster, group=2, stages=3, transposed=False)
     a, b = operands(spec, dtype, m=2 * rows + 5, n=2 * columns + 8, k=4 * 64 + 3)
     assert isinstance(running.prepare(spec, a, b, None, {}, forced)[1], MatmulLaunch)
     assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 
 @pytest.mark.parametrize(
-    ("spec", "rows", "columns", "pairing"), [("mk,nk->mn", 256, 144, "right"), ("km,nk->mn", 192, 128, "left")]
+    ("spec", "rows", "columns", "cluster"), [("mk,nk->mn", 256, 144, "2x1"), ("km,nk->mn", 192, 128, "1x2")]
 )
-def test_the_transpose_is_stored_as_the_output_itself(spec, rows, columns, pairing):
-    forced = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing, stages=3, transposed=True)
+def test_the_transpose_is_stored_as_the_output_itself(spec, rows, columns, cluster):
+    forced = Overrides(cuda=True, rows=rows, columns=columns, cluster=cluster, stages=3, transposed=True)
     a, b = operands(spec, torch.bfloat16, m=2 * columns + 5, n=rows + 72, k=4 * 64 + 3)
     assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("spec", ["mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn"])
-@pytest.mark.parametrize("pairing", ["none", "left", "right", "sum"])
+@pytest.mark.parametrize("cluster", ["1x1", "1x2", "2x1", "4x2", "1x1x2", "2x2x2"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half])
-def test_every_layout_and_pairing_on_a_whole_card(spec, pairing, dtype, monkeypatch):
+def test_every_layout_and_cluster_on_a_whole_card(spec, cluster, dtype, monkeypatch):
     monkeypatch.setattr(running, "card_of", launching.card_of)
     a, b = operands(spec, dtype, m=3001, n=2600, k=1003)
     for rows, columns in ((128, 256), (192, 176 if spec == "mk,nk->mn" else 96), (256, 160)):
-        plain = Overrides(cuda=True, rows=rows, columns=columns, pairing=pairing)
-        for forced in (plain, dataclasses.replace(plain, transposed=pairing != "sum")):
+        plain = Overrides(cuda=True, rows=rows, columns=columns, cluster=cluster, transposed=False)
+        for forced in (plain, dataclasses.replace(plain, transposed=not cluster.endswith(("x1x2", "x2x2")))):
             assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 
 def test_a_replay_multiplies_the_tensors_that_it_is_given(monkeypatch):
     monkeypatch.setattr(cache, "IS_ENABLED", True)
     spec, calls = "mk,nk->mn", []
-    forced = Overrides(cuda=True, rows=128, columns=256, pairing="none", stages=3)
+    forced = Overrides(cuda=True, rows=128, columns=256, cluster="1x1", stages=3)
 
     @replayed
     def product(a, b):
@@ -137,9 +139,9 @@ def test_every_config_fits_a_card_and_has_room_to_store():
 
 @needs_nvrtc
 def test_the_widest_tiles_neither_spill_nor_wait_within_the_loop():
-    for rows, pairing in itertools.product((128, 192, 256), ("left", "right", "sum")):
-        shape = configs.Shape(4096, 4096, 4096, True, False, output_is_transposed=pairing == "left")
-        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, pairing=pairing))
-        code = machine_code_of(source_of(shape, widest, is_bf16=pairing == "sum"))
+    for rows, cluster in itertools.product((128, 192, 256), ("1x2", "2x1", "1x1x2")):
+        shape = configs.Shape(4096, 4096, 4096, True, False, output_is_transposed=cluster == "1x2")
+        *_, widest = configs.configs_for(shape, HOPPER, Overrides(rows=rows, cluster=cluster))
+        code = machine_code_of(source_of(shape, widest, is_bf16=cluster == "1x1x2"))
         assert "STL" not in code
         assert code.count("DEPBAR.LE gsb0, 0x0") == 1

@@ -290,8 +290,9 @@ void load_box(unsigned target, const TensorMap& map, int x, int y, unsigned barr
     load_box(target, map, x, y, 0, 0, barrier);
 }
 
-void load_box_for_pair(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
-    for (unsigned rank : {0, 1}) load_box(in_block(target, rank), map, x, y, in_block(barrier, rank));
+void load_box_for_blocks(unsigned target, const TensorMap& map, int x, int y, unsigned barrier, int ranks) {
+    for (unsigned rank = 0; rank < 16; ++rank)
+        if (ranks >> rank & 1) load_box(in_block(target, rank), map, x, y, in_block(barrier, rank));
 }
 
 void store_box(const TensorMap& map, int x, int y, int z, int w, unsigned source) {

@@ -104,12 +104,12 @@ INSTRUCTION void load_box(unsigned target, const TensorMap& map, int x, int y, i
         ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier) : "memory");
 }
 
-// To the same place, and with the same barrier, in each block of a pair.
-INSTRUCTION void load_box_for_pair(unsigned target, const TensorMap& map, int x, int y, unsigned barrier) {
+// To the same place, and with the same barrier, in each block whose rank is a bit of `ranks`.
+INSTRUCTION void load_box_for_blocks(unsigned target, const TensorMap& map, int x, int y, unsigned barrier, int ranks) {
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
         " [%0], [%1, {%2, %3}], [%4], %5;"
-        ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(barrier), "h"(static_cast<unsigned short>(0b11)) : "memory");
+        ::"r"(target), "l"(&map), "r"(x), "r"(y), "r"(barrier), "h"(static_cast<unsigned short>(ranks)) : "memory");
 }
 
 // Puts this thread's reads and writes of shared memory before what the engine does there later.

@@ -10,6 +10,7 @@ from farm_kernels.replaying.torch_internals import ensure_context
 
 TensorMap: TypeAlias = "ctypes.Array[ctypes.c_uint64]"
 TENSOR_MAP = ctypes.c_uint64 * 16
+_MOST_OF_SHARED_MEMORY = 200 * 1024
 _KEPT_MAPS = 4096  # making one takes longer than a launch
 
 
@@ -87,6 +88,26 @@ def tensor_map(address: int, layout: Layout) -> TensorMap:
         )
     )
     return TENSOR_MAP.from_buffer_copy(TENSOR_MAP.from_address(made.getPtr()))
+
+
+def clusters_at_once(size: int) -> int:
+    """On the current device, of blocks that have a multiprocessor each."""
+    return _clusters_at_once(size, torch.cuda.current_device())
+
+
+@functools.cache
+def _clusters_at_once(size: int, device: int) -> int:
+    from cuda.bindings import driver
+
+    ensure_context()
+    cluster, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = size, 1, 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = size, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = 1, 1, 1
+    config.sharedMemBytes, config.attrs, config.numAttrs = _MOST_OF_SHARED_MEMORY, [cluster], 1
+    function = _function('extern "C" __global__ void idle() {}', (), "idle", _MOST_OF_SHARED_MEMORY, device)
+    return int(*_checked(driver.cuOccupancyMaxActiveClusters(function, config)))
 
 
 @functools.cache

@@ -54,8 +54,8 @@ class Overrides:
     realign: bool | None = None  # in the product
     overlap: bool | None = None
     cuda: bool | None = None  # a plain product takes the kernel in matmul/; forcing anything else rules that out
-    pairing: str | None = None  # of that kernel's blocks
-    transposed: bool = False  # it computes the output's transpose, so that its tiles' free side is the other
+    cluster: str | None = None  # of that kernel's blocks: "2x4", or "2x1x2" to split the sum
+    transposed: bool | None = None  # it computes the output's transpose, so its tiles' free side is the other
 
 
 @dataclass(frozen=True)

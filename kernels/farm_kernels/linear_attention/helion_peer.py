@@ -64,7 +64,7 @@ def _loaded(given: str) -> ModuleType:
     if not torch.cuda.is_available():
         raise farm.Skip("Helion needs a GPU")
     os.environ.setdefault("HELION_AUTOTUNE_CACHE", "AOTAutotuneCache")  # or each kernel tunes for minutes
-    os.environ.setdefault("HELION_AUTOTUNE_BENCHMARK_SUBPROCESS", "0")  # which could not import the examples
+    os.environ.setdefault("HELION_AUTOTUNE_BENCHMARK_SUBPROCESS", "0")  # which would run the main script again
     os.environ.setdefault("HELION_AOT_DATA_DIR", str(checkout / ".helion_aot"))  # or it litters the working directory
     spec = importlib.util.spec_from_file_location("helion_linear_attention_engine", checkout / _ENGINE)
     assert spec and spec.loader

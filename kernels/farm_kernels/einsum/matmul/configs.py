@@ -3,12 +3,13 @@
 Triton's tiles are powers of two, so on many layers' shapes their last wave leaves much of the card idle.
 """
 
-import enum
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from farm_kernels.cuda import nvrtc
 from farm_kernels.cuda.hopper import BARRIER_BYTES, LINE_BYTES
 from farm_kernels.einsum.configs import Overrides
 from farm_kernels.launching import Card, cdiv
@@ -21,13 +22,19 @@ _FEWEST_COLUMNS = 64
 _MOST_STAGES = 8
 
 
-class Pairing(enum.Enum):
-    """What two blocks do together, as a cluster."""
+class Cluster(NamedTuple):
+    """Blocks that run together. What several of their tiles need of an operand is loaded once."""
 
-    NONE = "none"
-    SHARES_LEFT = "left"  # their tiles lie side by side, and each operand's tile that both need is loaded once
-    SHARES_RIGHT = "right"  # one lies over the other
-    SPLITS_SUM = "sum"  # they have one tile, and half of its steps each
+    down: int
+    across: int
+    parts: int = 1  # with two, each tile has two blocks, which take half of its steps each
+
+    @property
+    def size(self) -> int:
+        return self.down * self.across * self.parts
+
+
+CLUSTERS = [Cluster(*sides) for sides in itertools.product((1, 2, 3, 4), (1, 2, 3, 4), (1, 2)) if math.prod(sides) <= 8]
 
 
 @dataclass(frozen=True)
@@ -53,16 +60,12 @@ class Shape:
 class Config:
     rows: int
     columns: int
-    pairing: Pairing
+    cluster: Cluster
     warpgroups: int  # that multiply
     stages: int
     stage_bytes: int
     chunk_columns: int  # a warp stores 16 rows of this many at a time
     chunks: int  # that it may have waiting for the engine
-
-    @property
-    def cluster(self) -> int:
-        return 1 if self.pairing == Pairing.NONE else 2
 
     @property
     def threads(self) -> int:
@@ -73,33 +76,32 @@ class Config:
         chunk_bytes = 16 * 2 * self.chunk_columns
         return self.stages * (self.stage_bytes + BARRIER_BYTES) + 4 * self.warpgroups * self.chunks * chunk_bytes
 
-    @property
-    def cluster_rows(self) -> int:
-        return self.rows * (2 if self.pairing == Pairing.SHARES_RIGHT else 1)
-
     def places(self, shape: Shape) -> tuple[int, int]:
         """Of a cluster's tiles, down and across."""
-        width = self.columns * (2 if self.pairing == Pairing.SHARES_LEFT else 1)
-        return cdiv(shape.rows, self.cluster_rows), cdiv(shape.columns, width)
+        return cdiv(shape.rows, self.rows * self.cluster.down), cdiv(shape.columns, self.columns * self.cluster.across)
 
     def blocks(self, shape: Shape, card: Card) -> int:
         places = math.prod(self.places(shape))
-        if self.pairing == Pairing.SPLITS_SUM:
-            return 2 * places
-        return min(places, card.multiprocessors // self.cluster) * self.cluster
+        return (places if self.cluster.parts > 1 else min(places, room_for(self.cluster, card))) * self.cluster.size
+
+
+def room_for(cluster: Cluster, card: Card) -> int:
+    """How many run at once. Each lies within one group of multiprocessors, and cards of one kind differ in those."""
+    room = card.multiprocessors // cluster.size
+    return room if cluster.size <= 2 else max(1, min(room, nvrtc.clusters_at_once(cluster.size)))
 
 
 def configs_for(shape: Shape, card: Card, forced: Overrides) -> Iterator[Config]:
-    pairings = [Pairing(forced.pairing)] if forced.pairing else list(Pairing)
+    clusters = [Cluster(*map(int, forced.cluster.split("x")))] if forced.cluster else CLUSTERS
     unit = 32 if shape.right_is_transposed else 16  # shorter lines would slow the engine
-    for rows, pairing in itertools.product([forced.rows] if forced.rows else _HEIGHTS, pairings):
-        if pairing != Pairing.SPLITS_SUM or (shape.steps > 1 and not shape.output_is_transposed):
+    for rows, cluster in itertools.product([forced.rows] if forced.rows else _HEIGHTS, clusters):
+        if cluster.parts == 1 or (shape.steps > 1 and not shape.output_is_transposed):
             for columns in range(_FEWEST_COLUMNS, _HEIGHTS[rows][1] + 1, unit):
                 if forced.columns in (None, columns):
-                    yield _config(shape, card, rows, columns, pairing, forced)
+                    yield _config(shape, card, rows, columns, cluster, forced)
 
 
-def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing, forced: Overrides) -> Config:
+def _config(shape: Shape, card: Card, rows: int, columns: int, cluster: Cluster, forced: Overrides) -> Config:
     """Stages get the shared memory first, and chunks what is left."""
     warpgroups, chunk_columns = _HEIGHTS[rows][0], math.gcd(columns, 64)
     stage_bytes = (rows + columns) * LINE_BYTES
@@ -109,8 +111,8 @@ def _config(shape: Shape, card: Card, rows: int, columns: int, pairing: Pairing,
     )
     room = card.shared_memory_bytes - stages * (stage_bytes + BARRIER_BYTES)
     chunks = min(room // column_bytes, columns * rows // (64 * warpgroups)) // chunk_columns
-    return Config(rows, columns, pairing, warpgroups, stages, stage_bytes, chunk_columns, chunks)
+    return Config(rows, columns, cluster, warpgroups, stages, stage_bytes, chunk_columns, chunks)
 
 
 def group_for(config: Config, forced: Overrides) -> int:
-    return forced.group or 2048 // config.cluster_rows
+    return forced.group or 2048 // (config.rows * config.cluster.down)

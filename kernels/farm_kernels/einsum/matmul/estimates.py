@@ -4,7 +4,7 @@ import math
 
 from farm_kernels.cuda.hopper import LINE_BYTES
 from farm_kernels.einsum.configs import Overrides
-from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, configs_for
+from farm_kernels.einsum.matmul.configs import DEPTH, Config, Shape, configs_for, room_for
 from farm_kernels.launching import Card, cdiv
 
 # For one multiprocessor, in a nanosecond.
@@ -23,8 +23,11 @@ _LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 7e9, 256, 768
 _TRITONS_EXCESS = 1.25  # of its estimates over its times, on those shapes
 
 
-def quickest(shape: Shape, card: Card, forced: Overrides) -> Config:
-    return min(configs_for(shape, card, forced), key=lambda one: estimate_ns(shape, one, card))
+def quickest(shape: Shape, card: Card, forced: Overrides) -> tuple[Shape, Config]:
+    """Of the product or its transpose."""
+    shapes = [one for one in (shape, shape.transposed()) if forced.transposed in (None, one.output_is_transposed)]
+    choices = ((one, config) for one in shapes for config in configs_for(one, card, forced))
+    return min(choices, key=lambda choice: estimate_ns(*choice, card))
 
 
 def beats_triton(shape: Shape, card: Card, tritons_ns: float) -> bool:
@@ -32,29 +35,29 @@ def beats_triton(shape: Shape, card: Card, tritons_ns: float) -> bool:
     is_large = 2 * shape.rows * shape.columns * shape.depth >= _LEAST_FLOPS
     if not is_large or min(shape.rows, shape.columns) < _LEAST_SIDE or shape.depth < _LEAST_DEPTH:
         return False
-    return estimate_ns(shape, quickest(shape, card, Overrides()), card) < tritons_ns / _TRITONS_EXCESS
+    shape, config = quickest(shape, card, Overrides())
+    return estimate_ns(shape, config, card) < tritons_ns / _TRITONS_EXCESS
 
 
 def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
     area, places = config.rows * config.columns, math.prod(config.places(shape))
-    waves = cdiv(places, card.multiprocessors // config.cluster)
-    step = _step_ns(config, busy_share=places * config.cluster / (waves * card.multiprocessors))
+    waves = cdiv(places, room_for(config.cluster, card))
+    step = _step_ns(config, busy_share=places * config.cluster.size / (waves * card.multiprocessors))
     further_chunks = 0 if shape.output_is_transposed else 64 / config.chunk_columns - 1
     store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * further_chunks)
-    if config.pairing == Pairing.SPLITS_SUM:
+    if config.cluster.parts > 1:
         tile = cdiv(shape.steps, 2) * step + area / _EXCHANGED_SUMS + store
     else:
         tile = shape.steps * step + store
     moved_bytes = 2 * ((shape.rows + shape.columns) * shape.depth + shape.rows * shape.columns)
-    return _START_NS + _CLUSTER_NS * (config.cluster - 1) + math.hypot(waves * tile, moved_bytes / _MEMORY_BYTES)
+    return _START_NS + _CLUSTER_NS * (config.cluster.size > 1) + math.hypot(waves * tile, moved_bytes / _MEMORY_BYTES)
 
 
 def _step_ns(config: Config, busy_share: float) -> float:
-    left_bytes = config.rows * LINE_BYTES
-    shared = {Pairing.SHARES_LEFT: left_bytes, Pairing.SHARES_RIGHT: config.stage_bytes - left_bytes}
+    fetched_bytes = (config.rows / config.cluster.across + config.columns / config.cluster.down) * LINE_BYTES
     limits = (
         2 * config.rows * config.columns * DEPTH / _FLOPS * (1 + _BUSY_SLOWDOWN * busy_share),
         config.stage_bytes / _LOADED_BYTES,
-        (config.stage_bytes - shared.get(config.pairing, 0) / 2) * busy_share / _CROWDED_BYTES,
+        fetched_bytes * busy_share / _CROWDED_BYTES,
     )
     return sum(one**_OVERLAP for one in limits) ** (1 / _OVERLAP)

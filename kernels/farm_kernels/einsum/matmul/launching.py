@@ -8,7 +8,7 @@ import torch
 
 from farm_kernels.cuda import hopper, nvrtc
 from farm_kernels.einsum.configs import Overrides
-from farm_kernels.einsum.matmul.configs import DEPTH, Config, Pairing, Shape, group_for
+from farm_kernels.einsum.matmul.configs import DEPTH, Config, Shape, group_for
 from farm_kernels.einsum.matmul.estimates import quickest
 from farm_kernels.einsum.planning import Plan
 from farm_kernels.einsum.tiles import Side, engine_box, span_of
@@ -62,17 +62,16 @@ def source_of(shape: Shape, config: Config, is_bf16: bool) -> str:
     numbers = {name.upper(): getattr(config, name) for name in names}
     layouts = ("left_is_transposed", "right_is_transposed", "output_is_transposed")
     numbers |= {name.upper(): getattr(shape, name) for name in layouts}
-    numbers |= {one.name: one == config.pairing for one in Pairing if one != Pairing.NONE}
+    numbers |= dict(zip(("CLUSTER_DOWN", "CLUSTER_ACROSS", "PARTS"), config.cluster, strict=True))
     product = hopper.Product(config.columns, shape.left_is_transposed, shape.right_is_transposed)
     return hopper.source_of(_KERNEL, numbers, is_bf16, [product])
 
 
 class MatmulLaunch:
     def __init__(self, plan: Plan, shape: Shape, card: Card, forced: Overrides) -> None:
-        self._swaps, left, right = plan.swaps != forced.transposed, plan.product.left.view, plan.product.right.view
-        if forced.transposed:
-            shape, left, right = shape.transposed(), right, left
-        self.config = config = quickest(shape, card, forced)
+        shape, config = quickest(shape, card, forced)
+        self.config, self._swaps = config, plan.swaps != shape.output_is_transposed
+        left, right = (plan.product.left.view, plan.product.right.view)[:: -1 if shape.output_is_transposed else 1]
         self._sources = {one: source_of(shape, config, one == torch.bfloat16) for one in (torch.half, torch.bfloat16)}
         self._blocks = config.blocks(shape, card)
         self._sizes = (*config.places(shape), shape.steps, group_for(config, forced))
@@ -81,7 +80,7 @@ class MatmulLaunch:
             _layout(right, (DEPTH, config.chunk_columns) if shape.right_is_transposed else (config.columns, 64)),
             _layout(
                 plan.product.output.view,
-                (config.chunk_columns, 64) if forced.transposed else (16, config.chunk_columns),
+                (config.chunk_columns, 64) if shape.output_is_transposed else (16, config.chunk_columns),
             ),
         )
 

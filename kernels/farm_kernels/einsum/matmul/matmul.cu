@@ -13,8 +13,8 @@ struct Arguments {
 
 constexpr int DEPTH = 64;
 constexpr int WARPS = 4 * WARPGROUPS, BANDS = ROWS / (64 * WARPGROUPS);  // of 64 rows, for each warpgroup
-constexpr bool SHARES = SHARES_LEFT || SHARES_RIGHT;
-constexpr int CLUSTER = SHARES || SPLITS_SUM ? 2 : 1;
+constexpr int SHARERS = CLUSTER_DOWN * CLUSTER_ACROSS, CLUSTER = SHARERS * PARTS;
+constexpr bool SHARES = SHARERS > 1, SPLITS_SUM = PARTS == 2;
 
 // A transposed operand's lines run along the tile's side, so it is loaded in several boxes.
 constexpr int RIGHT_LINE_BYTES = RIGHT_IS_TRANSPOSED ? 2 * CHUNK_COLUMNS : LINE_BYTES;
@@ -35,31 +35,36 @@ using Stage = Ring<STAGES, 0, STAGE_BYTES, BARRIERS_START>;  // the left operand
 // This block's share of the work.
 struct Tiles {
     const Arguments& given;
-    const int rank = blockIdx.x % CLUSTER;
+    const int rank = blockIdx.x % CLUSTER, part = rank % PARTS;
+    const int own_down = rank / PARTS % CLUSTER_DOWN, own_across = rank / PARTS / CLUSTER_DOWN;
     int place = blockIdx.x / CLUSTER;
 
     __device__ bool has_more() const { return place < given.down * given.across; }
     __device__ void advance() { place += gridDim.x / CLUSTER; }
-    __device__ int first_step() const { return SPLITS_SUM ? rank * (given.steps / 2) : 0; }
-    __device__ int end_step() const { return SPLITS_SUM && rank == 0 ? given.steps / 2 : given.steps; }
+    __device__ int first_step() const { return part * (given.steps / 2); }
+    __device__ int end_step() const { return SPLITS_SUM && part == 0 ? given.steps / 2 : given.steps; }
 
     __device__ void find(int& row, int& column) const {
         const int top = place / (given.group * given.across) * given.group, within = place - top * given.across;
         const int height = given.down - top < given.group ? given.down - top : given.group;
         const int down = top + within % height, across = within / height;
-        row = (SHARES_RIGHT ? 2 * down + rank : down) * ROWS;
-        column = (SHARES_LEFT ? 2 * across + rank : across) * COLUMNS;
+        row = (down * CLUSTER_DOWN + own_down) * ROWS;
+        column = (across * CLUSTER_ACROSS + own_across) * COLUMNS;
     }
 };
 
-template <int BYTES, int LINE, bool IS_TRANSPOSED, bool IS_SHARED>
+// COUNT blocks, whose ranks are APART, need the operand. They take turns to load it, and this one is number `own`.
+template <int BYTES, int LINE, bool IS_TRANSPOSED, int COUNT, int APART>
 __device__ __forceinline__ void load_operand(
-    unsigned target, const TensorMap& map, int start, int step, unsigned barrier) {
+    unsigned target, const TensorMap& map, int start, int step, unsigned barrier, int own) {
+    if (step % COUNT != own) return;
+    constexpr int RANKS = ((1 << COUNT * APART) - 1) / ((1 << APART) - 1);
 #pragma unroll
     for (int box = 0; box < (IS_TRANSPOSED ? BYTES / (DEPTH * LINE) : 1); ++box) {
         const int x = IS_TRANSPOSED ? start + LINE / 2 * box : step * DEPTH, y = IS_TRANSPOSED ? step * DEPTH : start;
-        if constexpr (IS_SHARED) {
-            load_box_for_pair(target + box * DEPTH * LINE, map, x, y, barrier);
+        if constexpr (COUNT > 1) {
+            const int first = blockIdx.x % CLUSTER - own * APART;
+            load_box_for_blocks(target + box * DEPTH * LINE, map, x, y, barrier, RANKS << first);
         } else {
             load_box(target + box * DEPTH * LINE, map, x, y, barrier);
         }
@@ -73,22 +78,17 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
         tiles.find(row, column);
         for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
             stage.begin_filling(STAGE_BYTES);
-            const bool has_turn = step % 2 == tiles.rank;  // to load what a pair shares
-            if (!SHARES_LEFT || has_turn) {
-                load_operand<LEFT_BYTES, LINE_BYTES, LEFT_IS_TRANSPOSED, SHARES_LEFT>(
-                    stage.start(), given.left, row, step, stage.filled());
-            }
-            if (!SHARES_RIGHT || has_turn) {
-                load_operand<RIGHT_BYTES, RIGHT_LINE_BYTES, RIGHT_IS_TRANSPOSED, SHARES_RIGHT>(
-                    stage.start() + LEFT_BYTES, given.right, column, step, stage.filled());
-            }
+            load_operand<LEFT_BYTES, LINE_BYTES, LEFT_IS_TRANSPOSED, CLUSTER_ACROSS, PARTS * CLUSTER_DOWN>(
+                stage.start(), given.left, row, step, stage.filled(), tiles.own_across);
+            load_operand<RIGHT_BYTES, RIGHT_LINE_BYTES, RIGHT_IS_TRANSPOSED, CLUSTER_DOWN, PARTS>(
+                stage.start() + LEFT_BYTES, given.right, column, step, stage.filled(), tiles.own_down);
         }
     }
 }
 
-// Where a pair shares an operand, either block may be the next to write to this one's stage.
+// To every block of the same part. If only those that write here were told, one could get a whole ring ahead.
 __device__ __forceinline__ void give_back(const Stage& stage, int lane) {
-    if (lane < (SHARES ? 2 : 1)) arrive(SHARES ? in_block(stage.emptied(), lane) : stage.emptied());
+    if (lane < SHARERS) arrive(SHARES ? in_block(stage.emptied(), lane * PARTS + blockIdx.x % PARTS) : stage.emptied());
 }
 
 __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, int warp, int lane) {
@@ -117,11 +117,11 @@ __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, i
     for (auto& band : sums) keep_all_in_order(band);
 }
 
-// Every other warp sends its partial sums to the other block. Returns whether this one has the whole sums.
-// A pair that splits the sum has only one tile, so its stages are free.
+// Every other warp sends its partial sums to the other part. Returns whether this one has the whole sums.
+// A cluster that splits the sum has only one place, so its stages are free.
 __device__ __forceinline__ bool add_partners_sums(Sums& sums, int rank, int warp, int lane) {
     constexpr int FOURS = COLUMNS / 8;
-    const bool keeps = warp % 2 == rank;
+    const bool keeps = warp % 2 == rank % 2;
     const unsigned own = shared_memory_start() + (warp / 2 * BANDS * FOURS * 32 + lane) * 16;
     sync_cluster();
     if (!keeps) {
@@ -211,8 +211,8 @@ __device__ __forceinline__ void multiply_tiles(const Arguments& given, int warp,
 }
 
 extern "C" __global__ void
-#if SHARES_LEFT || SHARES_RIGHT || SPLITS_SUM
-__cluster_dims__(2, 1, 1)
+#if CLUSTER_DOWN * CLUSTER_ACROSS * PARTS > 1
+__cluster_dims__(CLUSTER, 1, 1)
 #endif
 __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arguments given) {
     const int warp = of_first_lane(threadIdx.x / 32), lane = threadIdx.x % 32;
@@ -221,7 +221,7 @@ __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arg
         prefetch_map(given.right);
         prefetch_map(given.output);
     }
-    Stage::make_barriers(SHARES ? 2 * WARPS : WARPS);
+    Stage::make_barriers(SHARERS * WARPS);
     __syncthreads();
     if (SHARES) meet_cluster();
 
@@ -237,5 +237,5 @@ __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arg
             sync_cluster();
         }
     }
-    if (SHARES) meet_cluster();  // the other block may still arrive at this one's barriers
+    if (SHARES) meet_cluster();  // another block may still arrive at this one's barriers
 }
