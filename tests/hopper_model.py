@@ -37,7 +37,8 @@ def machine_code_of(text):
 
 def _launch(text, definitions, name, blocks, threads, given, shared_bytes):
     assert shared_bytes <= 227 * 1024
-    assert _built(text, name)(blocks, threads, ctypes.byref(given), ctypes.sizeof(given)) is None
+    failure = _built(text, name)(blocks, threads, ctypes.byref(given), ctypes.sizeof(given))
+    assert failure is None, failure
 
 
 def _tensor_map(address, layout):

@@ -129,6 +129,15 @@ def test_the_rule_takes_it_for_large_products_unless_their_few_tiles_need_a_spli
     assert all(isinstance(one, running.Launches) for one in others)
 
 
+@pytest.mark.parametrize(
+    "given", [{"cluster": "1x1x3"}, {"cluster": "3x3"}, {"stages": 1}, {"stages": 12}, {"rows": 64}, {"columns": 72}]
+)
+def test_a_forced_config_that_cannot_run_is_refused(given):
+    a, b = operands("mk,nk->mn", torch.bfloat16, m=100, n=64, k=192)
+    with pytest.raises(ValueError, match=f"no config with .*{next(iter(given))}="):
+        running.contract("mk,nk->mn", a, b, None, {}, Overrides(cuda=True, **given))
+
+
 def test_every_config_fits_a_card_and_has_room_to_store():
     for is_transposed in (False, True):
         for one in configs.configs_for(configs.Shape(4096, 4096, 4096, False, is_transposed), HOPPER, Overrides()):

@@ -65,7 +65,7 @@ def test_wide_heads_of_odd_sizes_are_padded(wide, name, monkeypatch):
     monkeypatch.setattr(configs, "wide_config", scans.wide_config)
     tensors = wide(name, 1.99, 1.99, t=40, h=1, states=1)
     assert tensors["k"].shape[3] % 8
-    for _ in range(3):  # the last is a replay
+    for _ in range(3):  # on a GPU, the last is a replay
         assert_right(name, tensors)
 
 

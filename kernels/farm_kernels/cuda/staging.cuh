@@ -20,8 +20,10 @@ struct Ring {
         }
     }
 
+    __device__ void wait_until_emptied() const { wait_for_phase(emptied(), parity ^ 1); }
+
     __device__ void begin_filling(int bytes) const {
-        wait_for_phase(emptied(), parity ^ 1);
+        wait_until_emptied();
         arrive_expecting(filled(), bytes);
     }
 

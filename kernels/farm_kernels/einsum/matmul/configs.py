@@ -33,6 +33,10 @@ class Cluster(NamedTuple):
     def size(self) -> int:
         return self.down * self.across * self.parts
 
+    @property
+    def name(self) -> str:
+        return f"{self.down}x{self.across}" + "x2" * (self.parts - 1)
+
 
 CLUSTERS = [Cluster(*sides) for sides in itertools.product((1, 2, 3, 4), (1, 2, 3, 4), (1, 2)) if math.prod(sides) <= 8]
 
@@ -92,13 +96,15 @@ def room_for(cluster: Cluster, card: Card) -> int:
 
 
 def configs_for(shape: Shape, card: Card, forced: Overrides) -> Iterator[Config]:
-    clusters = [Cluster(*map(int, forced.cluster.split("x")))] if forced.cluster else CLUSTERS
+    clusters = [one for one in CLUSTERS if forced.cluster in (None, one.name)]
     unit = 32 if shape.right_is_transposed else 16  # shorter lines would slow the engine
-    for rows, cluster in itertools.product([forced.rows] if forced.rows else _HEIGHTS, clusters):
+    for rows, cluster in itertools.product([one for one in _HEIGHTS if forced.rows in (None, one)], clusters):
         if cluster.parts == 1 or (shape.steps > 1 and not shape.output_is_transposed):
             for columns in range(_FEWEST_COLUMNS, _HEIGHTS[rows][1] + 1, unit):
                 if forced.columns in (None, columns):
-                    yield _config(shape, card, rows, columns, cluster, forced)
+                    config = _config(shape, card, rows, columns, cluster, forced)
+                    if config.stages >= 2 and config.chunks >= 1:  # with one stage, it would wait for itself
+                        yield config
 
 
 def _config(shape: Shape, card: Card, rows: int, columns: int, cluster: Cluster, forced: Overrides) -> Config:

@@ -26,7 +26,10 @@ _TRITONS_EXCESS = 1.25  # of its estimates over its times, on those shapes
 def quickest(shape: Shape, card: Card, forced: Overrides) -> tuple[Shape, Config]:
     """Of the product or its transpose."""
     shapes = [one for one in (shape, shape.transposed()) if forced.transposed in (None, one.output_is_transposed)]
-    choices = ((one, config) for one in shapes for config in configs_for(one, card, forced))
+    choices = [(one, config) for one in shapes for config in configs_for(one, card, forced)]
+    if not choices:
+        given = " ".join(f"{name}={value}" for name, value in vars(forced).items() if value is not None)
+        raise ValueError(f"the product in CUDA has no config with {given} for {shape}")
     return min(choices, key=lambda choice: estimate_ns(*choice, card))
 
 

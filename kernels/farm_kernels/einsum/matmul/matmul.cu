@@ -84,6 +84,8 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
                 stage.start() + LEFT_BYTES, given.right, column, step, stage.filled(), tiles.own_down);
         }
     }
+    // The block must not end while others still arrive at its barriers.
+    for (int left = SHARES ? STAGES : 0; left > 0; --left, stage.advance()) stage.wait_until_emptied();
 }
 
 // To every block of the same part. If only those that write here were told, one could get a whole ring ahead.
@@ -237,5 +239,4 @@ __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arg
             sync_cluster();
         }
     }
-    if (SHARES) meet_cluster();  // another block may still arrive at this one's barriers
 }
