@@ -48,8 +48,8 @@ def assert_exact(spec, a, b, product):
         ("kn,km->mn", torch.bfloat16, 256, 96, "2x1"),
         ("km,nk->mn", torch.half, 192, 176, "1x1x2"),
         ("mk,kn->mn", torch.bfloat16, 256, 160, "1x1x2"),
-        ("mk,nk->mn", torch.bfloat16, 128, 64, "2x4"),
-        ("km,kn->mn", torch.half, 128, 64, "2x2x2"),
+        ("mk,nk->mn", torch.bfloat16, 128, 64, "1x4"),
+        ("km,kn->mn", torch.half, 128, 64, "2x2"),
     ],
 )
 def test_tiles_cover_ragged_matrices_once_in_uneven_groups(spec, dtype, rows, columns, cluster):
@@ -70,14 +70,14 @@ def test_the_transpose_is_stored_as_the_output_itself(spec, rows, columns, clust
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("spec", ["mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn"])
-@pytest.mark.parametrize("cluster", ["1x1", "1x2", "2x1", "4x2", "1x1x2", "2x2x2"])
+@pytest.mark.parametrize("cluster", ["1x1", "1x2", "2x1", "2x2", "4x1", "1x1x2"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half])
 def test_every_layout_and_cluster_on_a_whole_card(spec, cluster, dtype, monkeypatch):
     monkeypatch.setattr(running, "card_of", launching.card_of)
     a, b = operands(spec, dtype, m=3001, n=2600, k=1003)
     for rows, columns in ((128, 256), (192, 176 if spec == "mk,nk->mn" else 96), (256, 160)):
         plain = Overrides(cuda=True, rows=rows, columns=columns, cluster=cluster, transposed=False)
-        for forced in (plain, dataclasses.replace(plain, transposed=not cluster.endswith(("x1x2", "x2x2")))):
+        for forced in (plain, dataclasses.replace(plain, transposed=cluster != "1x1x2")):
             assert_exact(spec, a, b, running.contract(spec, a, b, None, {}, forced))
 
 

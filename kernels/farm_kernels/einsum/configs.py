@@ -54,7 +54,7 @@ class Overrides:
     realign: bool | None = None  # in the product
     overlap: bool | None = None
     cuda: bool | None = None  # a plain product takes the kernel in matmul/; forcing anything else rules that out
-    cluster: str | None = None  # of that kernel's blocks: "2x4", or "2x1x2" to split the sum
+    cluster: str | None = None  # of that kernel's blocks: "2x2", or "1x1x2" to split the sum
     transposed: bool | None = None  # it computes the output's transpose, so its tiles' free side is the other
 
 

@@ -21,6 +21,7 @@ _TILE_NS, _ENGINE_PROGRAM_NS = 30, 1000
 _REALIGNING_NS = 800  # that a step waits for its loads
 _SLOWDOWN = {Means.ENGINE: 1.0, Means.VECTORS: 1.05, Means.POINTERS: 2.0, Means.REALIGNED: 1.05}
 _SLOWDOWN_UNDER_64_ROWS = 5  # too few for a warpgroup's product
+_CHAINED_TERM_NS = 1.8  # of such a tile's sum, however narrow the tile, since each product waits for the last
 
 
 def estimate_ns(work: Work, cut: Cut, config: Config) -> float:
@@ -52,6 +53,8 @@ def _step_ns(work: Work, cut: Cut, config: Config) -> float:
     loading = right if config.holds_left else left + right
     means = cut.left.means, cut.right.means
     step = (max(multiplying, loading) + min(multiplying, loading) / 2) * max(_SLOWDOWN[one] for one in means)
+    if cut.rows < 64 and not work.is_pointwise:
+        step = max(step, cut.depth * _CHAINED_TERM_NS / math.sqrt(config.resident))  # programs partly overlap
     return step + (_REALIGNING_NS / config.resident if Means.REALIGNED in means else 0)
 
 

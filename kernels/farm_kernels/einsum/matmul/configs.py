@@ -38,7 +38,8 @@ class Cluster(NamedTuple):
         return f"{self.down}x{self.across}" + "x2" * (self.parts - 1)
 
 
-CLUSTERS = [Cluster(*sides) for sides in itertools.product((1, 2, 3, 4), (1, 2, 3, 4), (1, 2)) if math.prod(sides) <= 8]
+# Larger ones, and those of three, leave more multiprocessors idle than they gain.
+CLUSTERS = [Cluster(*sides) for sides in ((1, 1), (1, 2), (2, 1), (2, 2), (1, 4), (4, 1), (1, 1, 2))]
 
 
 @dataclass(frozen=True)
@@ -120,5 +121,8 @@ def _config(shape: Shape, card: Card, rows: int, columns: int, cluster: Cluster,
     return Config(rows, columns, cluster, warpgroups, stages, stage_bytes, chunk_columns, chunks)
 
 
-def group_for(config: Config, forced: Overrides) -> int:
-    return forced.group or 2048 // (config.rows * config.cluster.down)
+def group_for(shape: Shape, config: Config, card: Card, forced: Overrides) -> int:
+    """In a single wave, clusters that are wide load sooner if they are taken row by row."""
+    is_one_wave = math.prod(config.places(shape)) <= room_for(config.cluster, card)
+    is_by_rows = is_one_wave and config.cluster.across > config.cluster.down
+    return forced.group or (1 if is_by_rows else 2048 // (config.rows * config.cluster.down))

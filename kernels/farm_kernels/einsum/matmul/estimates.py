@@ -1,5 +1,6 @@
-"""A model of matmul.cu's time, fitted to an H200's times for about 200 configs on 24 layers' shapes."""
+"""A model of matmul.cu's time, fitted to an H200's times for about 700 configs on 39 layers' shapes."""
 
+import functools
 import math
 
 from farm_kernels.cuda.hopper import LINE_BYTES
@@ -8,21 +9,23 @@ from farm_kernels.einsum.matmul.configs import DEPTH, Config, Shape, configs_for
 from farm_kernels.launching import Card, cdiv
 
 # For one multiprocessor, in a nanosecond.
-_FLOPS, _LOADED_BYTES, _STORED_BYTES, _EXCHANGED_SUMS = 8100, 130, 62, 9.2
-_CROWDED_BYTES = 119  # loaded by every multiprocessor at once, this is all that the L2 cache gives
+_FLOPS, _SHARED_MEMORY_BYTES, _STORED_BYTES, _EXCHANGED_SUMS = 8100, 347, 43, 11
+# What the L2 cache gives when all load at once, by a sum's parts. It serves loads of the same lines together.
+_CROWDED_BYTES = {1: 150, 2: 110}
 # For the card.
-_MEMORY_BYTES = 4700
+_MEMORY_BYTES = 4400
 
-_START_NS, _CLUSTER_NS = 2080, 410
-_BUSY_SLOWDOWN = 0.21  # of products, when every multiprocessor has one
-_NARROW_SLOWDOWN = 0.34  # of stores, for each further chunk in 64 columns
+_START_NS, _CLUSTER_NS = 1970, 525
+_BUSY_SLOWDOWN = 0.18  # of products, when every multiprocessor has one
+_NARROW_SLOWDOWN = 0.14  # of stores, for each further chunk in 64 columns
 _OVERLAP = 4  # the power by which a step's limits add up
 
 # Below these it has not been timed against Triton.
-_LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 7e9, 256, 768
+_LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 4e9, 256, 384
 _TRITONS_EXCESS = 1.25  # of its estimates over its times, on those shapes
 
 
+@functools.lru_cache(maxsize=256)
 def quickest(shape: Shape, card: Card, forced: Overrides) -> tuple[Shape, Config]:
     """Of the product or its transpose."""
     shapes = [one for one in (shape, shape.transposed()) if forced.transposed in (None, one.output_is_transposed)]
@@ -58,9 +61,10 @@ def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
 
 def _step_ns(config: Config, busy_share: float) -> float:
     fetched_bytes = (config.rows / config.cluster.across + config.columns / config.cluster.down) * LINE_BYTES
+    multiplied_bytes = config.rows // 64 * (64 + config.columns) * LINE_BYTES  # each band reads all of the right
     limits = (
         2 * config.rows * config.columns * DEPTH / _FLOPS * (1 + _BUSY_SLOWDOWN * busy_share),
-        config.stage_bytes / _LOADED_BYTES,
-        fetched_bytes * busy_share / _CROWDED_BYTES,
+        (config.stage_bytes + multiplied_bytes) / _SHARED_MEMORY_BYTES,
+        fetched_bytes * busy_share / _CROWDED_BYTES[config.cluster.parts],
     )
     return sum(one**_OVERLAP for one in limits) ** (1 / _OVERLAP)

@@ -74,7 +74,7 @@ class MatmulLaunch:
         left, right = (plan.product.left.view, plan.product.right.view)[:: -1 if shape.output_is_transposed else 1]
         self._sources = {one: source_of(shape, config, one == torch.bfloat16) for one in (torch.half, torch.bfloat16)}
         self._blocks = config.blocks(shape, card)
-        self._sizes = (*config.places(shape), shape.steps, group_for(config, forced))
+        self._sizes = (*config.places(shape), shape.steps, group_for(shape, config, card, forced))
         self._layouts = (
             _layout(left, (DEPTH if shape.left_is_transposed else config.rows, 64)),
             _layout(right, (DEPTH, config.chunk_columns) if shape.right_is_transposed else (config.columns, 64)),

@@ -27,6 +27,7 @@ constexpr int CHUNKS_START = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_START = CHUNKS_START + WARPS * CHUNKS * CHUNK_BYTES;
 static_assert(BARRIERS_START + 16 * STAGES == SHARED_BYTES);
 static_assert(!SPLITS_SUM || ROWS * COLUMNS * 2 <= CHUNKS_START, "half of the partial sums must fit in the stages");
+static_assert(PARTS == 1 || (SPLITS_SUM && !SHARES));
 static_assert(!SPLITS_SUM || !OUTPUT_IS_TRANSPOSED, "half of a warpgroup's warps would have no sums to store");
 
 using Sums = float[BANDS][COLUMNS / 2];
@@ -36,7 +37,7 @@ using Stage = Ring<STAGES, 0, STAGE_BYTES, BARRIERS_START>;  // the left operand
 struct Tiles {
     const Arguments& given;
     const int rank = blockIdx.x % CLUSTER, part = rank % PARTS;
-    const int own_down = rank / PARTS % CLUSTER_DOWN, own_across = rank / PARTS / CLUSTER_DOWN;
+    const int own_down = rank % CLUSTER_DOWN, own_across = rank / CLUSTER_DOWN % CLUSTER_ACROSS;
     int place = blockIdx.x / CLUSTER;
 
     __device__ bool has_more() const { return place < given.down * given.across; }
@@ -78,9 +79,9 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
         tiles.find(row, column);
         for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
             stage.begin_filling(STAGE_BYTES);
-            load_operand<LEFT_BYTES, LINE_BYTES, LEFT_IS_TRANSPOSED, CLUSTER_ACROSS, PARTS * CLUSTER_DOWN>(
+            load_operand<LEFT_BYTES, LINE_BYTES, LEFT_IS_TRANSPOSED, CLUSTER_ACROSS, CLUSTER_DOWN>(
                 stage.start(), given.left, row, step, stage.filled(), tiles.own_across);
-            load_operand<RIGHT_BYTES, RIGHT_LINE_BYTES, RIGHT_IS_TRANSPOSED, CLUSTER_DOWN, PARTS>(
+            load_operand<RIGHT_BYTES, RIGHT_LINE_BYTES, RIGHT_IS_TRANSPOSED, CLUSTER_DOWN, 1>(
                 stage.start() + LEFT_BYTES, given.right, column, step, stage.filled(), tiles.own_down);
         }
     }
@@ -88,9 +89,9 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
     for (int left = SHARES ? STAGES : 0; left > 0; --left, stage.advance()) stage.wait_until_emptied();
 }
 
-// To every block of the same part. If only those that write here were told, one could get a whole ring ahead.
+// To every block that shares. If only those that write here were told, one could get a whole ring ahead.
 __device__ __forceinline__ void give_back(const Stage& stage, int lane) {
-    if (lane < SHARERS) arrive(SHARES ? in_block(stage.emptied(), lane * PARTS + blockIdx.x % PARTS) : stage.emptied());
+    if (lane < SHARERS) arrive(SHARES ? in_block(stage.emptied(), lane) : stage.emptied());
 }
 
 __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, int warp, int lane) {
@@ -123,7 +124,7 @@ __device__ __forceinline__ void sum_steps(Sums& sums, Stage& stage, int steps, i
 // A cluster that splits the sum has only one place, so its stages are free.
 __device__ __forceinline__ bool add_partners_sums(Sums& sums, int rank, int warp, int lane) {
     constexpr int FOURS = COLUMNS / 8;
-    const bool keeps = warp % 2 == rank % 2;
+    const bool keeps = warp % 2 == rank;
     const unsigned own = shared_memory_start() + (warp / 2 * BANDS * FOURS * 32 + lane) * 16;
     sync_cluster();
     if (!keeps) {
