@@ -91,5 +91,6 @@ def config_for(kernel: str, k: torch.Tensor, v: torch.Tensor, g: torch.Tensor | 
         min(max(next_power_of_2(tokens.shape[-1]), 16), most) for tokens, most in ((k, config.keys), (v, config.values))
     )
     stages = min(config.stages, 2) if g is not None and g.itemsize > 2 else config.stages
-    warps = config.warps if min(keys, values) >= min(config.keys, config.values) else 4
+    # A scan's warps share a tile by its values. With 128 of those, four would spill registers.
+    warps = config.warps if values >= config.values and keys >= (config.keys if kernel == "parallel" else 64) else 4
     return Config(keys, values, warps, stages, config.by_engine)
