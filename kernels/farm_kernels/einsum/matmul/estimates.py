@@ -33,7 +33,7 @@ def quickest(shape: Shape, card: Card, forced: Overrides) -> tuple[Shape, Config
     if not choices:
         given = " ".join(f"{name}={value}" for name, value in vars(forced).items() if value is not None)
         raise ValueError(f"the product in CUDA has no config with {given} for {shape}")
-    return min(choices, key=lambda choice: estimate_ns(*choice, card))
+    return min(choices, key=lambda choice: estimate_ns(choice[0], choice[1], card))
 
 
 def beats_triton(shape: Shape, card: Card, tritons_ns: float) -> bool:
