@@ -51,6 +51,11 @@ __device__ __forceinline__ void round_to_pairs(unsigned (&pairs)[COUNT], const f
     for (int pair = 0; pair < COUNT; ++pair) pairs[pair] = rounded_pair(sums[2 * pair], sums[2 * pair + 1]);
 }
 
+// Of pairs of bf16.
+__device__ __forceinline__ float number_in(const unsigned* pairs, int at) {
+    return at % 2 ? high_of(pairs[at / 2]) : low_of(pairs[at / 2]);
+}
+
 // A lane's row for `load_transposed` or `store_transposed`, in a slice of 16 lines. `warp` counts in its warpgroup.
 __device__ __forceinline__ unsigned transposed_place(int slice, int warp, int lane) {
     return (16 * slice + lane / 16 * 8 + lane % 8) * LINE_BYTES + ((2 * warp + lane / 8 % 2) ^ lane % 8) * 16;
@@ -96,3 +101,29 @@ struct Warpgroup {
         if (lane == 0) arrive(stage.emptied());
     }
 };
+
+// Products that are a whole square deep. They are left running.
+
+template <bool TRANSPOSES_LEFT, bool TRANSPOSES_RIGHT, int SUMS>
+__device__ __forceinline__ void multiply_squares(float (&sums)[SUMS], unsigned left, unsigned right, bool adds) {
+#pragma unroll
+    for (int slice = 0; slice < 4; ++slice) {
+        multiply<TRANSPOSES_LEFT, TRANSPOSES_RIGHT>(
+            sums, described<TRANSPOSES_LEFT>(left, slice), described<TRANSPOSES_RIGHT>(right, slice), adds || slice);
+    }
+}
+
+template <bool TRANSPOSES_RIGHT, int SUMS>
+__device__ __forceinline__ void multiply_pairs(
+    float (&sums)[SUMS], const unsigned (&left)[16], unsigned right, bool adds) {
+#pragma unroll
+    for (int slice = 0; slice < 4; ++slice) {
+        multiply<TRANSPOSES_RIGHT>(sums, &left[4 * slice], described<TRANSPOSES_RIGHT>(right, slice), adds || slice);
+    }
+}
+
+template <typename... Sums>
+__device__ __forceinline__ void finish_products(Sums&... sums) {
+    wait_for_products<0>();
+    (keep_all_in_order(sums), ...);
+}

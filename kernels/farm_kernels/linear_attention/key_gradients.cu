@@ -89,33 +89,6 @@ __device__ __forceinline__ void make_ones(const Warpgroup& own) {
     order_before_engine();
 }
 
-template <bool TRANSPOSES_LEFT, bool TRANSPOSES_RIGHT>
-__device__ __forceinline__ void multiply_squares(Tile& sums, unsigned left, unsigned right, bool adds) {
-#pragma unroll
-    for (int slice = 0; slice < 4; ++slice) {
-        multiply<TRANSPOSES_LEFT, TRANSPOSES_RIGHT>(
-            sums, described<TRANSPOSES_LEFT>(left, slice), described<TRANSPOSES_RIGHT>(right, slice), adds || slice);
-    }
-}
-
-template <bool TRANSPOSES_RIGHT>
-__device__ __forceinline__ void multiply_pairs(Tile& sums, const Pairs& left, unsigned right, bool adds) {
-#pragma unroll
-    for (int slice = 0; slice < 4; ++slice) {
-        multiply<TRANSPOSES_RIGHT>(sums, &left[4 * slice], described<TRANSPOSES_RIGHT>(right, slice), adds || slice);
-    }
-}
-
-template <typename... Tiles>
-__device__ __forceinline__ void finish_products(Tiles&... tiles) {
-    wait_for_products<0>();
-    (keep_all_in_order(tiles), ...);
-}
-
-__device__ __forceinline__ float number_in(const unsigned* pairs, int at) {
-    return at % 2 ? high_of(pairs[at / 2]) : low_of(pairs[at / 2]);
-}
-
 // A warpgroup's work on one tile, in the order of its functions. The names are those of chunk_gradients.py.
 struct Gradients {
     const Arguments& given;

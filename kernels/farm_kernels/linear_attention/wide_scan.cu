@@ -151,11 +151,7 @@ struct Step {
             round_to_pairs(pairs, sums);
             if (HAS_OUTPUT) {
                 open_products();
-#pragma unroll
-                for (int slice = 0; slice < 4; ++slice) {
-                    const auto q = described<false>(early.start() + square * SQUARE_BYTES, slice);
-                    multiply<false>(o, &pairs[4 * slice], q, square > 0 || slice > 0);
-                }
+                multiply_pairs<false>(o, pairs, early.start() + square * SQUARE_BYTES, square > 0);
                 close_products();
             }
             if (KEEPS_STATES) {
@@ -175,8 +171,7 @@ struct Step {
     // With gates, the queries have their decay in them already.
     __device__ void add_scores(Output& o) const {
         if (!IS_GATED) {
-            wait_for_products<0>();
-            keep_all_in_order(o);
+            finish_products(o);
 #pragma unroll
             for (int at = 0; at < CHUNK / 2; ++at) {
                 o[at] *= retention.at_edge(own.column(at), tokens(), !REVERSE);
@@ -184,11 +179,7 @@ struct Step {
             keep_all_in_order(o);
         }
         open_products();
-#pragma unroll
-        for (int slice = 0; slice < 4; ++slice) {
-            const auto scores = described<REVERSE>(late.start() + SCORES_START, slice);
-            multiply<true, REVERSE>(o, described<true>(v(), slice), scores, true);
-        }
+        multiply_squares<true, REVERSE>(o, v(), late.start() + SCORES_START, true);
         close_products();
     }
 
@@ -203,12 +194,8 @@ struct Step {
         }
         keep_all_in_order(state);
         open_products();
-#pragma unroll
-        for (int slice = 0; slice < 4; ++slice) {
-            const auto k = described<true>(late.start(), slice);
-            IS_GATED ? multiply<true, true>(state, described<true>(v(), slice), k, true)
-                     : multiply<true>(state, &pairs[4 * slice], k, true);
-        }
+        IS_GATED ? multiply_squares<true, true>(state, v(), late.start(), true)
+                 : multiply_pairs<true>(state, pairs, late.start(), true);
         close_products();
     }
 
@@ -253,8 +240,7 @@ __device__ __forceinline__ void scan(const Arguments& given, const Span& span, S
             own.give_back(early);
             step.store_output(o, pairs[1]);
         }
-        wait_for_products<0>();
-        keep_all_in_order(state);
+        finish_products(state);
         own.give_back(late);
     }
 
