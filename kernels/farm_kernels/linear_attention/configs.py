@@ -56,7 +56,7 @@ def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | No
 
 
 def padding_of_heads(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> tuple[int, int]:
-    """The keys and values to add, so that the wide scan can take them. The copies cost less than it saves."""
+    """The keys and values to add, so that the wide scan can take them."""
     keys, values = -k.shape[-1] % 8, -v.shape[-1] % 8
     return (keys, values) if (keys or values) and wide_config(k, v, is_gated) else (0, 0)
 
