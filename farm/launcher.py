@@ -18,7 +18,7 @@ from farm.errors import BadInput, Unavailable
 from farm.host.cache import limit_bytes
 from farm.host.claims import claim
 from farm.host.cores import spare_cores
-from farm.host.daemons import reap_daemons, start_daemon
+from farm.host.daemons import is_alive, reap_daemons, start_daemon
 from farm.host.files import replacing
 from farm.host.gpus import Gpu
 from farm.host.home import folder, home, host_name
@@ -60,7 +60,7 @@ class Supervisor(msgspec.Struct, frozen=True):
     def process(self) -> psutil.Process | None:
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
-            if _since_boot(process) == self.started_at and not _has_ended(process):
+            if _since_boot(process) == self.started_at and is_alive(process):
                 return process
         return None
 
@@ -180,13 +180,8 @@ def _is_ours_and_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         # A supervisor restarts the managed server after a crash, and that is meant to outlive it.
         is_server = process.name() in ("redis-server", "valkey-server")
-        return process.is_running() and not _has_ended(process) and not is_server
+        return is_alive(process) and not is_server
     return False
-
-
-def _has_ended(process: psutil.Process) -> bool:
-    """It shows as a zombie once its first thread has gone, but its sockets stay open until its last has."""
-    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
 
 
 def _since_boot(process: psutil.Process) -> float:

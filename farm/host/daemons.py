@@ -2,18 +2,32 @@
 
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-_started: list[subprocess.Popen[bytes]] = []  # Python warns of one that is dropped while it runs
+import psutil
+
+
+class _Daemon(subprocess.Popen[bytes]):
+    def __del__(self) -> None:
+        """Popen would warn at exit that it still runs."""
+
+
+_started: list[_Daemon] = []
 
 
 def start_daemon(command: Sequence[str | Path], log: IO[bytes], **options: Any) -> subprocess.Popen[bytes]:
-    process = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
-    )
+    process = _Daemon(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options)
     _started.append(process)
     return process
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """It shows as a zombie once its first thread has gone, but its sockets stay open until its last has."""
+    with suppress(psutil.Error):
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    return False
 
 
 def reap_daemons() -> None:

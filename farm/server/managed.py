@@ -12,7 +12,7 @@ import psutil
 from filelock import FileLock
 
 from farm.errors import Unavailable
-from farm.host.daemons import reap_daemons, start_daemon
+from farm.host.daemons import is_alive, reap_daemons, start_daemon
 from farm.host.home import folder, home
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
@@ -196,11 +196,9 @@ def _stop() -> bool:
     ledger.close()
     process.terminate()
     deadline = time.monotonic() + _PATIENCE_S
-    while is_running():
+    while is_running() or is_alive(process):  # the lock is free a moment before it can be reaped
         if time.monotonic() > deadline:
             raise Unavailable(f"Redis does not stop, perhaps because it cannot save; see {server_file('redis.log')}")
         time.sleep(0.01)
-    with suppress(psutil.Error):
-        process.wait(0)
     reap_daemons()
     return True

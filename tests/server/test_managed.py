@@ -109,3 +109,21 @@ def test_a_signal_that_lands_in_a_finalizer_still_interrupts():
             print("interrupted")
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "interrupted\n"
+
+
+def test_a_stopped_server_is_reaped_though_its_lock_is_free_before_it_has_ended(site, monkeypatch):
+    for name in ("FARM_HOME", "PATH"):
+        monkeypatch.setenv(name, site.env[name])
+    managed.ensure_running(print)
+    (server,) = site.processes()
+    answers = iter([True])
+    monkeypatch.setattr(managed, "is_running", lambda: next(answers, False))
+    assert managed.stop()
+    assert not psutil.pid_exists(server.pid)
+
+
+def test_a_program_that_leaves_the_server_running_is_not_warned_of_it(site):
+    code = "from farm.server import managed; managed.ensure_running(print)"
+    done = subprocess.run([sys.executable, "-W", "error::ResourceWarning", "-c", code], env=site.env, stderr=PIPE)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert site.runs_only_the_server()
