@@ -129,8 +129,11 @@ def test_cases_that_share_one_tuning_compile_only_the_winner_ahead(sweep):
 
 
 SCRIPTS = {
+    # The submitter and the worker both import it. Without the lock, the later may take a candidate from the forks.
     "tests its kernel on import": """
-        tuned_kernel[(1,)](x, 5)
+        import compiles, filelock
+        with filelock.FileLock(compiles.FOLDER / "lock"):
+            tuned_kernel[(1,)](x, 5)
         plot = triton.testing.Benchmark(["n"], [1], "line", ["a"], ["a"], "plot", {})
         triton.testing.perf_report(plot)(lambda n, line: triton.testing.do_bench(x.neg)).run()
     """,
