@@ -19,10 +19,13 @@ if not HAS_GPU:
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+_SHARES_BUILDS = "test_linear_attention_cuda"  # g++ builds each form of a kernel once in a process
+
 
 def _order(item):
     """Long tests come first, and those that mostly wait, so that no core is idle at the end."""
-    is_long = item.path.stem in ("test_faults", "test_newest_triton") or item.path.stem.endswith("_compiling")
+    stem = item.path.stem
+    is_long = stem in ("test_faults", "test_newest_triton", _SHARES_BUILDS) or stem.endswith("_compiling")
     return not is_long, "module_site" not in item.fixturenames, "site" not in item.fixturenames
 
 
@@ -30,8 +33,8 @@ def _order(item):
 def pytest_collection_modifyitems(items):
     items.sort(key=_order)
     for item in items:
-        # Tests that share a fixture's worker, or need a card to themselves, run in one process.
-        if item.get_closest_marker("gpu") or "module_site" in item.fixturenames:
+        # Tests that share a fixture's worker or a build, or need a card to themselves, run in one process.
+        if item.get_closest_marker("gpu") or "module_site" in item.fixturenames or item.path.stem == _SHARES_BUILDS:
             item.add_marker(pytest.mark.xdist_group("gpu" if item.get_closest_marker("gpu") else item.path.stem))
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
@@ -72,7 +75,7 @@ def module_site(redis_program):
 @pytest.fixture(scope="module")
 def running_site(module_site):
     """With one CPU worker."""
-    module_site.farm("workers", "start", "--cpus", "1")
+    module_site.call("workers", "start", "--cpus", "1")
     return module_site
 
 

@@ -66,6 +66,8 @@ def printed_by(script, *arguments, first_on_path=None, goal="optimised"):
     paths = os.pathsep.join(filter(None, [first_on_path, str(tests), os.environ.get("PYTHONPATH")]))
     env = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     env["COMPILING_GOAL"] = goal
+    if goal == "fits":
+        env["TRITON_DISABLE_LINE_INFO"] = "1"  # which is quicker, and no part of a kernel's memory
     return json.loads(subprocess.check_output([sys.executable, tests / "kernels" / script, *arguments], env=env))
 
 

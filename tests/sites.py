@@ -24,6 +24,7 @@ from farm.ledger.script import list_suffix
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 FARM = [sys.executable, "-P", "-m", "farm"]
+IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
 class Site:
@@ -73,7 +74,7 @@ class Site:
     def call(self, *arguments, expect=0, env=None):
         """As `farm`, but in this process, which is quicker, unless the command must import otherwise."""
         env = self.env | (env or {})
-        if any(env.get(name) != os.environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME")):
+        if any(env.get(name) != os.environ.get(name) for name in IMPORT_PATHS):
             return self.farm(*arguments, expect=expect, env=env)
         with chdir(self.folder):
             done = CliRunner(env=dict.fromkeys(os.environ) | env).invoke(
@@ -85,22 +86,26 @@ class Site:
     def _output_of(self, *arguments, env=None):
         return self.call(*arguments, env=env).stdout
 
+    def _output_of_reader(self, *arguments):
+        """For commands that import nothing of a test's, whatever it has put on the path."""
+        return self._output_of(*arguments, env={name: os.environ.get(name) for name in IMPORT_PATHS})
+
     def submit(self, matrix, *arguments, env=None):
         self.write("matrix.toml", matrix)
         return self._output_of("submit", "matrix.toml", *arguments, env=env).strip()
 
     def collect(self, run, *arguments):
-        self._output_of("collect", "out.parquet", "--run", run, "--force", *arguments)
+        self._output_of_reader("collect", "out.parquet", "--run", run, "--force", *arguments)
         return self.rows("out.parquet")
 
     def rows(self, name):
         return pq.read_table(self.folder / name).to_pylist()
 
     def status(self, run):
-        return json.loads(self._output_of("status", run, "--json"))
+        return json.loads(self._output_of_reader("status", run, "--json"))
 
     def workers(self):
-        return json.loads(self._output_of("workers", "list", "--json"))
+        return json.loads(self._output_of_reader("workers", "list", "--json"))
 
     def ledger(self):
         server = self.home / "server"

@@ -59,10 +59,10 @@ def test_the_example(running_site):
     assert "scaled_sum: 1 of 2 right, against torch\n" in printed
     assert "wrong no_bias, in its check\n  output has a relative error" in printed
     assert "Over 1 problem: fast_0 100%" in printed
-    assert running_site.farm("collect", "again.parquet").stdout == printed
+    assert running_site.call("collect", "again.parquet").stdout == printed
     case = running_site.rows("again.parquet")[1]["case_id"]
     assert "only in a sandbox" in running_site.farm("repro", "again.parquet", case, expect=2).stderr
-    assert "farm repro" not in running_site.farm("show", "again.parquet").stdout
+    assert "farm repro" not in running_site.call("show", "again.parquet").stdout
 
 
 def test_a_compiled_baseline_compiles_once(client):

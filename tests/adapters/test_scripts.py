@@ -49,7 +49,7 @@ def test_a_script_gives_a_case_for_each_point_and_line(running_site):
     assert (once["value_low"], once["value_high"], once["value_label"], once["checked"]) == (7.5, 9.5, "things", False)
     assert once["median_us"] >= 1000
     assert [(row["value"], row["value_low"], row["median_us"]) for row in (twice, never)] == [(8.5, None, None)] * 2
-    assert "48.5" in site.farm("show", "out.parquet").stdout
+    assert "48.5" in site.call("show", "out.parquet").stdout
     assert "ok: 8.5 things" in site.farm("repro", "out.parquet", once["case_id"]).stdout
 
 
@@ -60,7 +60,7 @@ def test_the_example_script_has_no_main_guard(running_site):
         (n, way) for n in (4096, 5000) for way in ("fused", "apart")
     ]
     assert all(row["value"] == pytest.approx(16 * row["param_size"] / row["median_us"] / 1e3) for row in rows)
-    running_site.farm("report", "out.parquet", "-o", "report.html")
+    running_site.call("report", "out.parquet", "-o", "report.html")
     assert "mul, then add" in (running_site.folder / "report.html").read_text()
 
 
@@ -170,14 +170,14 @@ def test_an_extension_builds_once_and_a_killed_build_hangs_nobody(site):
     compiler.chmod(0o755)
     hold, log = site.write("hold", ""), site.folder / "compiler.log"
     site.env |= {"CXX": str(compiler), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{site.env['PATH']}"}
-    site.farm("workers", "start", "--cpus", "1")
+    site.call("workers", "start", "--cpus", "1")
     run = site.submit('[[bench]]\nbenchmark = "built.py:built"\naxes.n = [1, 2, 3, 4]')
     until(log.exists)
     os.kill(site.workers()[0]["pid"], signal.SIGKILL)
     until(lambda: log.read_text().count("compiling") == 2)
     # Left alive, the first compiler would write the second's object file.
     assert int(log.read_text().split()[1]) not in [process.pid for process in site.processes()]
-    site.farm("workers", "start", "--cpus", "1")
+    site.call("workers", "start", "--cpus", "1")
     until(lambda: [worker["state"] for worker in site.workers()] == ["busy"] * 2)
     hold.unlink()
     rows = site.collect(run)

@@ -101,13 +101,13 @@ def test_cards_of_different_models_are_compared_through_the_baseline():
 
 def test_the_final_decides_and_no_failure_wins(site):
     site.copy("tunable.py")
-    site.farm("workers", "start", "--cpus", "2", env={"LUCK": "1"})
+    site.call("workers", "start", "--cpus", "2", env={"LUCK": "1"})
     fail = site.write("fail", "")
     run = site.submit(TUNABLE + "axes.best = [6, 30]\ntune.tuned = { size = { start = 1, stop = 34 }, dtype = 'fp16' }")
 
     def outcome():
         rows = site.collect(run)
-        best = json.loads(site.farm("best", "out.parquet", "--format", "json").stdout)
+        best = json.loads(site.call("best", "out.parquet", "--format", "json").stdout)
         return rows, {one["params"]["best"]: one for one in best}
 
     rows, best = outcome()
@@ -125,11 +125,11 @@ def test_the_final_decides_and_no_failure_wins(site):
     assert all(row["speedup"] for row in tuned.values() if row["status"] == "ok")
     assert len(tuned[20]["samples_us"]) < 12  # a clear loser
 
-    smaller = json.loads(site.farm("best", "out.parquet", "--format", "json", "--where", "size < 30").stdout)
+    smaller = json.loads(site.call("best", "out.parquet", "--format", "json", "--where", "size < 30").stdout)
     assert smaller[1]["config"]["size"] < 30
 
     fail.unlink()
-    site.farm("retry")
+    site.call("retry")
     rows, best = outcome()
     assert best[6]["config"]["size"] == 6
     assert len({row["default_us"] for row in rows[:35] if row["finalist"]}) == 1

@@ -23,7 +23,7 @@ def columns(rows, names):
 def test_a_stored_ledger_gives_its_rows_again_and_its_waiting_runs_finish(site, folder):
     (site.home / "server").mkdir(parents=True)
     shutil.copy(folder / "dump.rdb", site.home / "server" / "appendonly.aof")  # a log may begin with a dump
-    site.farm("workers", "start", "--cpus", "1")
+    site.call("workers", "start", "--cpus", "1")
     runs = json.loads(site.call("status", "--json").stdout)
     files = sorted(folder.glob("*.parquet"))
     assert len(runs) == 2 * len(files) > 0

@@ -55,7 +55,7 @@ def running_site(redis_program):
     with tempfile.TemporaryDirectory(prefix="farm-test-") as folder, closing(Site(Path(folder), redis_program)) as site:
         finder = site.write("../installed/sitecustomize.py", FINDER.format(source=str(site.folder / "src"))).resolve()
         put_on_path(site, finder.parent)
-        site.farm("workers", "start", "--cpus", "1")
+        site.call("workers", "start", "--cpus", "1")
         yield site
 
 

@@ -61,7 +61,7 @@ def take_batch(ledger, run, searcher, rng):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_no_case_is_planned_twice_and_the_run_ends_only_after_each_final(site, seed):
-    site.farm("server", "start")
+    site.call("server", "start")
     ledger, rng = site.ledger(), random.Random(seed)
     run, searchers = submit(ledger), [Searcher(ledger), Searcher(ledger)]
     cursor, given, finals, is_cancelled = Cursor(ledger, run), [], 0, False
@@ -80,7 +80,7 @@ def test_no_case_is_planned_twice_and_the_run_ends_only_after_each_final(site, s
 
 
 def test_a_space_that_the_worker_cannot_read_is_not_taken_for_a_cancelled_run(site):
-    site.farm("server", "start")
+    site.call("server", "start")
     run = submit(ledger := site.ledger(), msgspec.structs.replace(SPACES, where="from_a_newer_farm > 1"))
     with pytest.raises(Exception, match="cannot read the submitter's space") as raised:
         take_batch(ledger, run, Searcher(ledger), random.Random(0))

@@ -92,7 +92,7 @@ def test_runs_keep_their_own_frozen_modules(site):
     submitted["fourth"] = site.submit('[[bench]]\nbenchmark = "package.bench:which"')
     for name in ("code", "package"):
         shutil.rmtree(site.folder / name)
-    site.farm("workers", "start", "--cpus", "1")
+    site.call("workers", "start", "--cpus", "1")
     rows = {word: site.collect(run)[0] for word, run in submitted.items()}
     assert {word: row["detail"] for word, row in rows.items()} == {word: word * 2 for word in submitted}
     assert len({row["source_hash"] for row in rows.values()}) == 4

@@ -170,5 +170,5 @@ b.reference("torch")(kernel)
     assert {(row["git_commit"], *row["unfrozen"]) for row in site.rows("out.parquet")} == {
         (None, "far/away/kernel.py", "far/setup.py", "far/size.json", "impl_v2.py", "tuned.json")
     }
-    done = site.farm("compare", "out.parquet", *limits, "--accept-removed", expect=4)
+    done = site.call("compare", "out.parquet", *limits, "--accept-removed", expect=4)
     assert "should have been frozen" in " ".join(done.stdout.split())

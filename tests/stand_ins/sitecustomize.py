@@ -23,6 +23,10 @@ if "farm_workers.processes.forkserver" in sys.orig_argv:
             return Ceiling(800 if dtype else 3000, 50 * 2**20)
 
     devices.CudaDevice = PlayedGpu
+    if "COMPILES_KERNELS" not in os.environ:  # loading Triton's compiler would double each fork server's start
+        from farm_workers.processes import preloading
+
+        preloading._has_gpu = lambda: False
     if "TRITON_LACKS_HOOK" in os.environ:
         import triton
 

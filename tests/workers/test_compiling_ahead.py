@@ -13,7 +13,7 @@ from sites import put_on_path, with_eight_gpus
 def sweep(site):
     with_eight_gpus(site)
     site.copy("compiles.py")
-    site.env["TRITON_CACHE_DIR"] = str(site.folder / "cache")
+    site.env |= {"TRITON_CACHE_DIR": str(site.folder / "cache"), "COMPILES_KERNELS": "1"}
 
     def run(*tables, measure="", expect=0, **env):
         benches = "".join(f'[[bench]]\nbenchmark = "compiles.py:negation"\n{table}\n' for table in tables)

@@ -77,7 +77,7 @@ def site(module_site):
     paths = [str(module_site.folder / "site-packages"), os.environ.get("PYTHONPATH")]
     module_site.env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONDONTWRITEBYTECODE": "1"}
     module_site.env["TORCH_EXTENSIONS_DIR"] = str(module_site.folder / "extensions")
-    module_site.farm("workers", "start", "--cpus", "1")
+    module_site.call("workers", "start", "--cpus", "1")
     return module_site
 
 

@@ -35,7 +35,7 @@ def test_a_secret_among_the_arguments_is_given_to_a_plot_and_shown_nowhere(site,
     assert json.loads(timer["params"]) == {"n": 1, "given": "***", "token": "***"}
     with pytest.raises(farm.errors.BadInput, match=r"'\*\*\*'"):
         client.submit("fails.py", args=arguments)
-    texts = [str(rows), str(pq.read_schema("leaky.parquet").metadata), site.farm("workers", "logs").stdout]
+    texts = [str(rows), str(pq.read_schema("leaky.parquet").metadata), site.call("workers", "logs").stdout]
     assert not [text for text in texts if secret in text]
 
 
