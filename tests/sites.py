@@ -23,8 +23,7 @@ from farm.ledger.connection import Ledger
 from farm.ledger.script import list_suffix
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
-# farm does not depend on pandas, which pyarrow would take a third of a second to import.
-FARM = [sys.executable, "-P", "-c", "import sys; sys.modules['pandas'] = None; from farm.__main__ import run; run()"]
+FARM = [sys.executable, "-P", "-m", "farm"]
 IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
