@@ -102,7 +102,7 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
         if description and description.plot:
             plan.plots[benchmark.name] = description.plot.looks
         if not plan.add(suites, points, read.weights.get(bench.place)) and len(benches) > 1:
-            notify(f"{bench.place}: `where` and `exclude` leave no cases")
+            notify(f"{bench.place}: {_why_empty([bench], overrides)}")
     for script in read.scripts:
         cases = tuple(Case(SCRIPT, "fwd", variant=name) for name in [one.name for one in script.variants] or [""])
         plan.add([_suite(script, read.measure, files)], [({}, cases)])
@@ -115,8 +115,15 @@ def _expanded(read: ReadMatrix, overrides: Sequence[Override], files: GivenFiles
             "A case runs once, with the first table's; submit a run for each."
         )
     if not plan.cases:
-        raise matrix.place.error("`where` and `exclude` leave no cases")
+        raise matrix.place.error(_why_empty(benches, overrides))
     return plan
+
+
+def _why_empty(benches: Sequence[Bench], overrides: Sequence[Override]) -> str:
+    settings = " ".join(f"--set {override.text}" for override in overrides)
+    if settings and any(bench.include for bench in benches):
+        return f"{settings} leaves no cases, since it drops each entry of `include` that has other values"
+    return "`where` and `exclude` leave no cases" + (f" with {settings}" if settings else "")
 
 
 def _suite(

@@ -211,6 +211,18 @@ def test_set_on_a_table_of_only_includes_adds_no_point(folder):
     assert values(folder, "include = [{ rows = 1 }, { rows = 2, cols = 5 }]", "cols=3,4") == [(3, 1), (4, 1)]
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("include = [{ rows = 1 }]", "--set rows=2 leaves no cases, since it drops each entry of `include`"),
+        ("axes.rows = 1\nwhere = 'rows < 2'", "`where` and `exclude` leave no cases with --set rows=2"),
+    ],
+)
+def test_a_set_that_leaves_no_cases_is_named(folder, body, cause):
+    with pytest.raises(BadInput, match=cause):
+        plan(folder, table(body), "rows=2")
+
+
 def test_cases_that_another_seed_would_repeat_are_reported(folder):
     notices = []
     assert plan(folder, table("axes.rows = 1") + table("axes.rows = 1\nmeasure.seed = 1"), notices=notices).cases == 2
