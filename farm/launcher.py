@@ -18,10 +18,10 @@ from farm.errors import BadInput, Unavailable
 from farm.host.cache import limit_bytes
 from farm.host.claims import claim
 from farm.host.cores import spare_cores
-from farm.host.daemons import is_alive, reap_daemons, start_daemon
 from farm.host.files import replacing
 from farm.host.gpus import Gpu
 from farm.host.home import folder, home, host_name
+from farm.host.processes import is_alive, reap_daemons, start_daemon
 from farm.ledger.connection import Ledger
 from farm.ledger.roster import live_workers
 from farm.records import Worker

@@ -12,8 +12,8 @@ import psutil
 from filelock import FileLock
 
 from farm.errors import Unavailable
-from farm.host.daemons import is_alive, reap_daemons, start_daemon
 from farm.host.home import folder, home
+from farm.host.processes import is_alive, reap_daemons, start_daemon
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
 from farm.server.program import find_all, find_or_install

@@ -13,12 +13,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from farm.adapters.interface import Description
 from farm.errors import BadInput, Unavailable
 from farm.host import cache
 from farm.host.home import host_name
+from farm.host.processes import kill_descendants
 from farm.host.secrets import environment_for_users_code, text_without_secrets
 from farm.records import Source
 from farm.sources.bundle import python_code, unpack
@@ -181,11 +181,7 @@ class _ForkServer:
         return int(statuses.readline() or self._process.wait())
 
     def close(self) -> None:
-        forks = []
-        with suppress(psutil.Error):
-            forks = psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
-        for fork in forks:
-            with suppress(psutil.Error):
-                fork.kill()
+        if self._process.poll() is None:
+            kill_descendants(self._process.pid)
         with suppress(BrokenPipeError), self._process:
             self._process.kill()

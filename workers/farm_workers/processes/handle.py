@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 import psutil
 
+from farm.host.processes import kill_descendants
 from farm.measuring.protocol import Failure, Versions
 from farm.records import RETRIED
 from farm_workers.processes.dependencies import Read
@@ -147,9 +148,7 @@ class MeasuringProcess:
         if not self.is_alive:
             return None
         self.is_alive = False
-        with suppress(psutil.Error):
-            for descendant in psutil.Process(self._pid).children(recursive=True):  # some may have left the group
-                descendant.kill()
+        kill_descendants(self._pid)
         try:
             return self._server.reap(self._pid)
         except Unhealthy:

@@ -1,4 +1,4 @@
-"""Processes that may outlive the one that starts them."""
+"""Starts, watches and ends processes that may outlive their parent."""
 
 import subprocess
 from collections.abc import Sequence
@@ -28,6 +28,14 @@ def is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     return False
+
+
+def kill_descendants(pid: int) -> None:
+    """Those that have left its process group too."""
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):  # one may have ended since it was listed
+                descendant.kill()
 
 
 def reap_daemons() -> None:
