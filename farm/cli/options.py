@@ -36,7 +36,13 @@ class TakesScriptArguments(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args[1:]:
             args, ctx.meta["farm.arguments"] = args[: (at := args.index("--", 1))], args[at + 1 :]
-        return super().parse_args(ctx, args)
+        names_a_script = any(one.endswith(".py") for one in args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if names_a_script:
+                raise click.UsageError(f"{error.format_message()} A script's own arguments go after --.", ctx) from None
+            raise
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- SCRIPT'S ARGUMENTS]"]

@@ -3,10 +3,10 @@
 import ast
 import functools
 import itertools
-import linecache
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import CodeType
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -203,8 +203,8 @@ def _calls_in(file: str) -> dict[tuple[int | None, int | None], list[ast.AST]]:
     """By where each call ends: the nodes from the module down to it."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            paths: list[list[ast.AST]] = [[ast.parse("".join(linecache.getlines(file)))]]
-    except (SyntaxError, ValueError):
+            paths: list[list[ast.AST]] = [[ast.parse(Path(file).read_bytes())]]
+    except (OSError, SyntaxError, ValueError):
         return {}
     calls = {}
     while paths:

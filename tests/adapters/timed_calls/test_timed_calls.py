@@ -34,6 +34,21 @@ def test_a_folder_runs_each_script_with_its_arguments_and_whatever_it_times_with
     assert "by the wall timer" in site.farm("repro", "out.parquet", rows[4]["case_id"]).stdout
 
 
+def test_a_script_in_another_encoding_has_the_same_cases_or_is_told_the_cause(site, client):
+    text = "# größe" + script("""
+        for size in (1, 2):
+            do_bench(lambda: sum(range(size)))
+    """)
+    rows = {}
+    for encoding in ("utf-8", "cp1252", "utf-16"):
+        (site.folder / "saved.py").write_text(text, encoding)
+        rows[encoding] = client.submit("saved.py").table().to_pylist()
+    assert [params for *_, params in named(rows["utf-8"])] == [{"size": 1}, {"size": 2}]
+    assert named(rows["cp1252"]) == named(rows["utf-8"])
+    assert "save it as UTF-8" in rows["utf-16"][0]["detail"].partition("\n")[0]
+    assert "arguments go after --" in site.call("run", "saved.py", "--sizes", "16", expect=2).stderr
+
+
 @pytest.mark.parametrize("end", ["", "raise ValueError"])
 def test_archives_that_a_script_leaves_open_come_back_whole(site, client, end):
     site.write("logs.py", "import gzip\nlog = gzip.open('log.gz', 'wt')")
