@@ -279,8 +279,10 @@ def _tables(value: Any, place: Place) -> list[dict[str, Any]]:
 
 
 def _text(value: Any, place: Place) -> str:
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str):
         raise place.error(f"must be text in quotes, not {value!r}")
+    if not value.strip():
+        raise place.error("must not be empty")
     return value.strip()
 
 

@@ -263,6 +263,15 @@ def test_a_build_that_is_killed_halfway_is_done_afresh_and_once(home, tmp_path):
         prepared(Setup(build="kill -9 $$"), {"a": b""})
 
 
+@pytest.mark.parametrize(
+    ("command", "headline"),
+    [("echo one; echo two; exit 2", "two$"), ("mkae all", "mkae: .*not found"), ("./a", "Unix line ends$")],
+)
+def test_a_failed_builds_first_line_has_its_cause(home, command, headline):
+    with pytest.raises(SetupFailed, match=f"(?m)^the build failed: .*{headline}"):
+        prepared(Setup(build=command), {"a": b"#!/bin/sh\r\n"})
+
+
 def test_a_build_ends_with_its_time_or_its_submitter(home, tmp_path, monkeypatch):
     setup, attempt = Setup(build=f"echo $$ > {tmp_path}/pid; exec sleep 600"), Attempt(print)
     with ThreadPoolExecutor(1) as thread, closing(attempt):

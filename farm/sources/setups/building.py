@@ -14,6 +14,8 @@ from farm.sources.setups.installing import uv_program
 from farm.sources.setups.layers import Layer, origin_of
 from farm.sources.setups.prepared import Prepared, homes_of, pinned
 
+_NOT_FOUND = "exit status 127"
+
 
 def build(
     command: str, frozen: Bundle, folder: Path, below: Prepared, variables: Mapping[str, str], shell: Shell
@@ -31,10 +33,8 @@ def build(
     with layer.showing(layer.packages_below() if re.search(r"\buv\b", command) else {}):
         failure = shell.run(["/bin/sh", "-e", script], tree, own)
     if failure:
-        errors = re.findall(r"(?im)^.*\berror\b.*", failure := failure.replace(f"{tree}/", ""))
-        raise SetupFailed(
-            f"the build failed: {errors[0].strip()}\n{failure}" if errors else f"the build failed: {failure}"
-        )
+        failure = failure.replace(f"{tree}/", "").replace(f"{shell.scratch}/", "")
+        raise SetupFailed(f"the build failed: {_cause_first(failure)}")
     layer.link_programs(below.python)
     packages = layer.packages()
     # Whatever it has made must come before a copy that the worker has installed, which every variant would share.
@@ -43,6 +43,17 @@ def build(
         homes |= {file.name.partition(".")[0]: str(file.parent) for file in (tree / home).glob("*.so")}
     installed = [pinned(name, one) for name, one in packages.items() if not origin_of(one)]
     return Prepared(layer.python, tuple(sorted([*below.installed, *installed])), tuple(homes.items()), str(tree))
+
+
+def _cause_first(failure: str) -> str:
+    """Tables and logs show only the first line."""
+    how, _, printed = failure.partition("\n")
+    if errors := re.findall(r"(?im)^.*\berror\b.*", printed):
+        return f"{errors[0].strip()}\n{failure}"
+    if not (printed and how.startswith("exit status")):
+        return failure
+    advice = ". A script needs `git add`, and Unix line ends" if how == _NOT_FOUND else ""
+    return f"{printed.splitlines()[-1].strip()}{advice}\n{failure}"
 
 
 def _programs(below: Prepared) -> list[str]:
