@@ -166,10 +166,8 @@ class Client:
             from farm.client.search_starts import start_from
 
             start_from(plan, plan.start_from, self.notify)
-        if submission.evicts_keys(self.server.ledger):
-            self.notify(
-                "This Redis drops keys when it is full, which would lose results. Set maxmemory-policy noeviction."
-            )
+        for risk in submission.risks_of_loss(self.server.ledger):
+            self.notify(f"This Redis {risk}")
         record = submission.write(self.server.ledger, plan, priority)
         self.server.note_write()
         scripts = [suite for suite in record.suites if suite.is_script]

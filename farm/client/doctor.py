@@ -18,13 +18,15 @@ from msgspec.structs import replace
 import farm
 from farm.errors import BadInput, Unavailable
 from farm.host import gpus
+from farm.host.cache import limit_bytes
 from farm.host.claims import claim
 from farm.host.cores import spare_cores
 from farm.host.home import folder, home
 from farm.ledger.address import Address
 from farm.ledger.connection import Ledger
-from farm.ledger.submission import evicts_keys
+from farm.ledger.submission import risks_of_loss
 from farm.server import managed, program, repair
+from farm.sources.setups.commands import timeout_s
 
 _DEVICE_S = 300
 _OF_THE_HOST = ("torch", "Triton", "compiling ahead")
@@ -46,6 +48,7 @@ def examine(cards: Sequence[gpus.Gpu], url: str | None) -> list[Finding]:
         Finding("farm", "ok", f"{farm.__version__} on Python {platform.python_version()}"),
         *(of_libraries.values() or _run_checkup(None)),
         _cores(),
+        _builds(),
         _c_compiler(needed=bool(cards)),
         _nvcc(),
         _home(),
@@ -93,6 +96,13 @@ def _cores() -> Finding:
         return Finding("cores", "problem", str(error))
 
 
+def _builds() -> Finding:
+    try:
+        return Finding("builds", "ok", f"each may take {timeout_s():g} s, and {limit_bytes() / 1e9:g} GB are kept")
+    except BadInput as error:
+        return Finding("builds", "problem", str(error))
+
+
 def _c_compiler(needed: bool) -> Finding:
     """As Triton looks for it, to build its launchers."""
     found = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")
@@ -135,8 +145,8 @@ def _remote_server(url: str) -> Finding:
             version = client.info("server").get("redis_version")
         if problem := ledger.disk_problem():
             return Finding("Redis", "problem", problem)
-        if evicts_keys(ledger):
-            return Finding("Redis", "warning", "it drops keys when it is full; set maxmemory-policy noeviction")
+        if risks := risks_of_loss(ledger):
+            return Finding("Redis", "warning", "it " + " It ".join(risks))
         return Finding("Redis", "ok", f"{version} at {ledger.address}")
     except Unavailable as error:
         return Finding("Redis", "problem", str(error))

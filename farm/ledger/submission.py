@@ -26,7 +26,7 @@ _PIECE_BYTES = 2**19  # small enough to cross a slow link within the time-out
 
 def current_user() -> str:
     with suppress(KeyError, OSError):
-        return os.environ.get("FARM_USER") or getpass.getuser()
+        return os.environ.get("FARM_USER", "").strip() or getpass.getuser()
     return f"uid {os.getuid()}"
 
 
@@ -76,11 +76,16 @@ def wait_until_on_disk(ledger: Ledger) -> None:
         client.pipeline(transaction=False).append(keys.SWEPT, "").waitaof(1, 0, 2000).execute()
 
 
-def evicts_keys(ledger: Ledger) -> bool:
+def risks_of_loss(ledger: Ledger) -> list[str]:
+    """The server's settings that would lose results, each with its remedy."""
+    risks = []
     with suppress(Unavailable), ledger.redis() as client:
         memory = client.info("memory")
-        return bool(memory.get("maxmemory")) and str(memory.get("maxmemory_policy")).startswith("allkeys")
-    return False
+        if memory.get("maxmemory") and str(memory.get("maxmemory_policy")).startswith("allkeys"):
+            risks.append("drops keys when it is full, which would lose results. Set maxmemory-policy noeviction.")
+        if client.info("persistence").get("aof_enabled") == 0:
+            risks.append("does not log its writes, so a crash would lose runs and results. Set appendonly yes.")
+    return risks
 
 
 def pieces_of(bundle: Bundle) -> Iterator[tuple[int, bytes]]:

@@ -129,7 +129,7 @@ def read_one(ledger: Ledger, run_id: str) -> Summary:
 
 
 def removed(run_id: str) -> BadInput:
-    return BadInput(f"run {run_id} has been removed")
+    return BadInput(f"run {run_id} has been removed, or the server has lost it")
 
 
 def too_new(run_id: str, version: int) -> str:
