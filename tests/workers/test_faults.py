@@ -93,6 +93,7 @@ def test_the_supervisor_restarts_a_killed_server_and_the_case_runs_once(site):
     (site.folder / "hold-2").unlink()
     assert statuses(site.collect(run)) == ["ok"] * 3
     assert [case for case, _ in visits(site)] == [1, 2, 3]
+    assert not [log for log in site.home.glob("logs/*.log") if "DUMP STATE" in log.read_text()]
 
 
 def test_cancel_retry_and_rm(site):

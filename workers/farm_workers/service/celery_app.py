@@ -5,6 +5,7 @@ from typing import Any
 from celery import Celery
 from celery.worker.consumer import Consumer
 from celery.worker.control import Panel
+from kombu.transport.virtual import QoS
 
 from farm.ledger import keys
 from farm.ledger.address import Address
@@ -30,6 +31,8 @@ class _Consumer(Consumer):
 
 
 def make_app(address: Address) -> Celery:
+    # The ledger sends lost work again. kombu would try to as well, and leave a file in /tmp if the server is down.
+    QoS.restore_at_shutdown = False
     app = Celery("farm", set_as_current=False, fixups=[])
     app.conf.update(
         broker_url=address.broker_url,
