@@ -29,8 +29,6 @@ def conclude_whole_run(ended: "Ended", output: Path | None, output_format: str =
     name = re.sub(r"[^\w.-]+", "_", ended.run.name)[:100]
     file = ended.file_for(output) if output else Path(f"{name}-{ended.run.id}.parquet")
     code = conclude(ended.run, file, output_format)
-    if isinstance(ended.interruption, KeyboardInterrupt):
-        notify(f"Interrupted. `farm retry {ended.run.id}` queues the rest again.")
     if ended.interruption:
         raise ended.interruption
     return code, file
@@ -44,13 +42,19 @@ def conclude(run: "Run", file: Path | None, output_format: str = "text") -> Exit
 
     record, rows = run.snapshot()
     summary = ContestSummary() if all(suite.is_contest for suite in record.suites) else Summary(record, file)
+    statuses: set[str] = set()
+
+    def add(row: "Row") -> None:
+        summary.add(row)
+        statuses.add(row["status"])
+
     if file is None:
         for row in rows:
-            summary.add(row)
+            add(row)
     else:
         from farm.results.parquet import write_parquet
 
-        write_parquet(file, record, _passed_to(summary.add, rows))
+        write_parquet(file, record, _passed_to(add, rows))
     if output_format == "json" and isinstance(summary, ContestSummary):
         click.echo(json.dumps(summary.record(), indent=2))
     else:
@@ -58,6 +62,9 @@ def conclude(run: "Run", file: Path | None, output_format: str = "text") -> Exit
         screen.print(summary.lines(screen))
     if file is not None:
         notify(f"Wrote {file}")
+    if "cancelled" in statuses:
+        notify(f"The run was cancelled. `farm retry {run.id}` queues the rest again.")
+        return ExitCode.INTERRUPTED
     return ExitCode.CASE_FAILED if summary.has_failures else ExitCode.FINE
 
 

@@ -75,21 +75,22 @@ def check(url: str | None) -> None:
 def stop(names: tuple[str, ...], drain: bool, url: str | None) -> None:
     """Stop workers, and return when they have gone. Their unfinished cases go back to the queue.
 
-    NAME is a worker of any host, as `farm workers list` shows it, or a host for all of its workers. With no NAME: your
-    workers on this host.
+    NAME is a worker of any host, as `farm workers list` shows it, or a host for all of its workers. With no NAME: the
+    workers that were started on this host with your FARM_HOME.
     """
     from farm import launcher
+    from farm.client.remote_workers import note_stop, stop_workers
 
     supervisors = [] if names else launcher.local_supervisors()
     if drain and (names or supervisors):
         notify("Waiting for the work in hand. If you interrupt this, the workers still stop.")
-    if names:
-        from farm.client.remote_workers import stop_workers
-
-        with options.open_client(url) as client:
+    with options.open_client(url) as client:
+        if names:
             for name in stop_workers(client.server, names, drain):
                 notify(plain(f"Stopped {name}."))
-        return
+            return
+        if supervisors:
+            note_stop(client.server)
     (launcher.drain_supervisors if drain else launcher.stop_supervisors)(supervisors)
     none = "You have no workers on this host. To stop those of another, name them or their host."
     notify("Stopped this host's workers." if supervisors else none)

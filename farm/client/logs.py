@@ -15,6 +15,7 @@ from farm.host.home import folder, host_name
 from farm.host.log_files import LogPiece, read_log
 from farm.launcher import local_supervisors
 from farm.ledger import requests
+from farm.ledger.connection import Unreachable
 from farm.records import Worker
 
 _FOLLOW_EVERY_S = 0.5
@@ -35,13 +36,15 @@ def find_logs(server: ServerConnection, name: str | None) -> list[Log]:
     here = [Log(path.stem.removeprefix(own), path) for path in sorted(folder("logs").glob("*.log"))]
     chosen = [log for log in here if name in (None, host_name(), log.name, own + log.name)]
     try:
-        workers = _elsewhere(running_workers(server), {log.name for log in here})
+        live = running_workers(server)
     except Unavailable as problem:
         if not chosen:
             raise
         server.notify(f"Only this host's logs follow: {problem}")
         return chosen
-    chosen += [Log(one.name, worker=one.id) for one in (workers if name is None else named(workers, name))]
+    workers = _elsewhere(live, {log.name for log in here})
+    asked = live if any(one.id == name for one in live) else workers  # only its supervisor knows an id's log
+    chosen += [Log(one.name, worker=one.id) for one in (asked if name is None else named(asked, name))]
     for host, worker in {one.host: one for one in workers}.items():
         if name in (None, host, f"{host}-supervisor"):
             chosen.append(Log(f"{host}-supervisor", worker=worker.id, of_supervisor=True))
@@ -81,7 +84,7 @@ def _read(server: ServerConnection, log: Log, last: int, timeout: float) -> LogP
     if log.path:
         return read_log(log.path, last, log.offset)
     request = requests.ReadLog(last, log.offset, log.of_supervisor)
-    with suppress(Unavailable):
+    with suppress(Unreachable):  # a refusal says more than that the worker is silent
         return requests.ask(server.ledger, {log.worker: request}, LogPiece, timeout).get(log.worker)
     return None
 

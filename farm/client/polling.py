@@ -65,7 +65,9 @@ class Poller:
             now = time.monotonic()
             if progress.pending and now - looked >= min(max((now - began) / 20, _LONGEST_PAUSE_S), _LONGEST_LOOK_S):
                 looked, (reasons, is_stuck) = now, self.persistently(self._obstacles)
-                stuck_since = (stuck_since or time.monotonic()) if is_stuck and not self.when_stuck() else None
+                if is_stuck and self.persistently(self.when_stuck):
+                    reasons, is_stuck = [], False
+                stuck_since = (stuck_since or time.monotonic()) if is_stuck else None
                 if stuck_since and time.monotonic() - stuck_since >= self.worker_timeout:
                     kept = f"`farm collect FILE --run {self.run.id}` waits again, or with --no-wait writes it."
                     raise Unavailable("\n".join([*reasons, f"The run is kept: {kept}"]))

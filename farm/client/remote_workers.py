@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput, Unavailable, unknown
+from farm.errors import BadInput, FarmError, Unavailable, unknown
 from farm.host.home import host_name
-from farm.ledger import requests
+from farm.ledger import requests, roster
 from farm.ledger.roster import live_workers
 from farm.ledger.submission import current_user
 from farm.records import Worker
@@ -19,6 +20,13 @@ _ASK_EVERY_S = 0.2
 def running_workers(server: ServerConnection) -> list[Worker]:
     """It does not start the managed server to find that there are none."""
     return live_workers(server.ledger) if server.url or managed.is_running() else []
+
+
+def note_stop(server: ServerConnection) -> None:
+    """This host's workers can be stopped though the server is down or full, or its URL is wrong."""
+    with suppress(FarmError):
+        if running_workers(server):
+            roster.note_stop(server.ledger)
 
 
 def named(workers: Sequence[Worker], name: str) -> list[Worker]:
@@ -35,6 +43,7 @@ def stop_workers(server: ServerConnection, names: Sequence[str], drain: bool) ->
     """Yields each worker's name when it has gone. If a name is wrong, none is stopped."""
     live = running_workers(server)
     left = {worker.id: worker.name for name in names for worker in _only_those_meant(live, name)}
+    note_stop(server)
     request = requests.Stop(f"{current_user()}@{host_name()}", drain)
     told: set[str] = set()
     deadline = time.monotonic() + _PATIENCE_S

@@ -19,7 +19,7 @@ from farm.client.run import Run, result_path
 from farm.errors import BadInput, Unavailable, raising_farm_errors, require
 from farm.host.gpus import visible_gpus
 from farm.ledger import submission
-from farm.ledger.roster import live_workers
+from farm.ledger.roster import count_stops, live_workers
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.planning import plan_run
@@ -106,7 +106,7 @@ def run_to_end(
         queued = client.store(plan, priority)
         try:
             submission.start(client.server.ledger)  # here, so that Ctrl-C finds no run going that it would not cancel
-            queued.wait(worker_timeout=worker_timeout, progress=progress, when_stuck=workers.start_missing)
+            queued.wait(worker_timeout=worker_timeout, progress=progress, when_stuck=workers.take_over)
         except KeyboardInterrupt as interruption:
             queued.cancel()
             return Ended(queued, interruption)
@@ -121,13 +121,14 @@ class NeededWorkers:
         self._client, self._gpus, self._cpus = client, gpus, cpus
         self._is_default, self._wants_cpu = gpus is None and cpus is None, False
         self._early_problem: Unavailable | None = None
+        self._stops: int | None = None  # as counted at the first start
         if not self._is_default:
             choose_devices(gpus, cpus, client.notify)
 
     def start_early(self) -> None:
         """Workers take as long to start as the matrix does to be checked. A mistake in it is still reported first."""
         try:
-            self.start_missing()
+            self._start_missing()
         except Unavailable as problem:
             self._early_problem = problem
 
@@ -143,9 +144,18 @@ class NeededWorkers:
             plan.workers = len(own.slots)
         own.wait_until_ready()
 
-    def start_missing(self) -> bool:
+    def take_over(self) -> bool:
+        """From workers that have left, as another `farm run`'s do."""
+        if not self._start_missing():
+            return False
+        self._client.local_workers.wait_until_ready()
+        return True
+
+    def _start_missing(self) -> bool:
         """Starts the workers asked for that the farm lacks. With none asked for, any live GPU worker will do."""
-        if self._client.local_workers.slots:
+        stops = count_stops(self._client.server.ledger)
+        self._stops = stops if self._stops is None else self._stops
+        if self._client.local_workers.slots or stops != self._stops:  # whoever stopped workers wants their cards free
             return False
         live = live_workers(self._client.server.ledger)
         devices = {worker.device for worker in live}

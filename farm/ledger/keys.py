@@ -12,6 +12,7 @@ SWEPT = "farm:swept"  # the time of the last sweep
 WORKERS = "farm:workers"  # hash: worker -> record
 ALIVE = "farm:alive"  # sorted set: worker, by expiry
 GPUS_ALIVE = "farm:gpus-alive"  # the same, for GPU workers alone
+STOPS = "farm:stops"  # a counter of `farm workers stop`
 OLDER_TARGETS = "farm:lanes"  # set of "run/target" that a farm of format 2 or 3 has queued
 
 # Of schedule.lua. The format is in their names, so a worker never takes a task that it cannot read.

@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from farm import routing
+from farm.ledger import keys
 from farm.ledger.connection import Ledger
 from farm.records import FORMAT, Worker
 
@@ -20,6 +21,17 @@ def leave(ledger: Ledger, worker_id: str) -> None:
 def live_workers(ledger: Ledger) -> list[Worker]:
     workers = [msgspec.json.decode(record, type=Worker) for record in ledger.call("workers").values()]
     return sorted(workers, key=lambda worker: re.sub(r"\d+", lambda digits: digits[0].zfill(8), worker.name))
+
+
+def note_stop(ledger: Ledger) -> None:
+    """Before the workers go, so that a waiting `farm run` does not start others in their place."""
+    with ledger.redis() as client:
+        client.incr(keys.STOPS)
+
+
+def count_stops(ledger: Ledger) -> int:
+    with ledger.redis() as client:
+        return int(client.get(keys.STOPS) or 0)
 
 
 def why_unserved(target: str, workers: list[Worker]) -> str | None:

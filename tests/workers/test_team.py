@@ -7,6 +7,7 @@ import socket
 import threading
 from contextlib import suppress
 
+import psutil
 import pytest
 from celery import Celery
 from msgspec.structs import replace
@@ -119,6 +120,34 @@ def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, mo
     until(site.runs_only_the_server)
 
 
+@pytest.mark.parametrize("names", [[], [HOST]])
+def test_a_waiting_run_does_not_replace_workers_that_were_stopped(site, laptop, names):
+    site.write("hold-2", "")
+    site.call("workers", "start", "--cpus", "1")
+    laptop.write("m.toml", naps(3))
+    running = laptop.spawn("run", "m.toml", "--worker-timeout", "1", env={"CUDA_VISIBLE_DEVICES": ""})
+    until(lambda: len(visits(site)) == 2)
+    assert "ready on" in site.call("workers", "logs", site.workers()[0]["id"]).stdout
+    site.call("workers", "stop", *names)
+    assert "No worker is running" in running.communicate(timeout=60)[1]
+    assert running.returncode == 3 and not (laptop.home / "supervisors").exists()
+
+
+def test_a_waiting_run_takes_over_from_workers_that_leave_and_fails_if_it_is_cancelled(site, laptop):
+    site.write("hold-2", "")
+    site.call("workers", "start", "--cpus", "1")
+    laptop.write("m.toml", naps(3))
+    laptop.write("hold-2", "")
+    running = laptop.spawn("run", "m.toml", "-o", "out.parquet", env={"CUDA_VISIBLE_DEVICES": ""})
+    until(lambda: len(visits(site)) == 2)
+    psutil.Process(site.workers()[0]["pid"]).parent().terminate()  # as the end of another `farm run` does
+    until(lambda: 2 in dict(visits(laptop)))
+    site.call("cancel", env={"FARM_USER": "alice\r"})
+    said = running.communicate(timeout=60)[1]
+    assert running.returncode == 130 and "was cancelled" in said and "No worker is running" not in said
+    assert [row["status"] for row in laptop.rows("out.parquet")[:2]] == ["ok", "cancelled"]
+
+
 def test_a_worker_whose_host_does_not_answer_is_reported(site, laptop, monkeypatch):
     monkeypatch.setattr("farm.client.remote_workers._PATIENCE_S", 0.1)
     for number in range(2):
@@ -126,3 +155,6 @@ def test_a_worker_whose_host_does_not_answer_is_reported(site, laptop, monkeypat
     assert "id0 (pid 1), id1" in laptop.call("workers", "stop", "twin", expect=2).stderr
     assert "twin does not answer" in laptop.call("workers", "stop", "id0", expect=3).stderr
     assert "twin does not answer" in laptop.call("workers", "logs", "twin", expect=3).stderr
+    with site.ledger().redis() as client:
+        client.execute_command("ACL", "SETUSER", "default", "resetchannels")
+    assert "refused a command" in laptop.call("workers", "logs", "twin", expect=3).stderr

@@ -123,9 +123,7 @@ class Trials:
             submission.start(server.ledger)
             for run in runs:
                 try:
-                    run.wait(
-                        worker_timeout=self._worker_timeout, progress=progress, when_stuck=self._workers.start_missing
-                    )
+                    run.wait(worker_timeout=self._worker_timeout, progress=progress, when_stuck=self._workers.take_over)
                 except Unavailable as problem:
                     raise Unavailable(str(problem).partition("\nThe run is kept")[0]) from None
             return [Measured(trial, run.table(wait=False)) for trial, run in zip(trials, runs, strict=True)]
