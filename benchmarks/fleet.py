@@ -59,7 +59,7 @@ class Sleeper:
             time.sleep(options.case_seconds * random.uniform(0.5, 1.5))
             samples = tuple(round(random.gauss(25, 0.2), 3) for _ in range(30))
             result = Result("ok", samples_us=samples, kernels=(Kernel("layer_norm", 25.0, 1),), started_at=time.time())
-            yield Measured(attempt, result, self._environment)
+            yield Measured(attempt, result, self._environment, {})
 
 
 def simulate_worker(address: Address, number: int) -> None:
