@@ -42,19 +42,13 @@ def conclude(run: "Run", file: Path | None, output_format: str = "text") -> Exit
 
     record, rows = run.snapshot()
     summary = ContestSummary() if all(suite.is_contest for suite in record.suites) else Summary(record, file)
-    statuses: set[str] = set()
-
-    def add(row: "Row") -> None:
-        summary.add(row)
-        statuses.add(row["status"])
-
     if file is None:
         for row in rows:
-            add(row)
+            summary.add(row)
     else:
         from farm.results.parquet import write_parquet
 
-        write_parquet(file, record, _passed_to(add, rows))
+        write_parquet(file, record, _passed_to(summary.add, rows))
     if output_format == "json" and isinstance(summary, ContestSummary):
         click.echo(json.dumps(summary.record(), indent=2))
     else:
@@ -62,7 +56,7 @@ def conclude(run: "Run", file: Path | None, output_format: str = "text") -> Exit
         screen.print(summary.lines(screen))
     if file is not None:
         notify(f"Wrote {file}")
-    if "cancelled" in statuses:
+    if summary.is_cancelled:
         notify(f"The run was cancelled. `farm retry {run.id}` queues the rest again.")
         return ExitCode.INTERRUPTED
     return ExitCode.CASE_FAILED if summary.has_failures else ExitCode.FINE

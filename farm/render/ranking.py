@@ -25,6 +25,10 @@ class ContestSummary:
     def has_failures(self) -> bool:
         return any(row["provider"] == row["baseline"] and row["status"] in FAILED for row in self._rows)
 
+    @property
+    def is_cancelled(self) -> bool:
+        return any(row["status"] == "cancelled" for row in self._rows)
+
     def add(self, row: Row) -> None:
         self._rows.append(row)
 

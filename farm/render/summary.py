@@ -42,6 +42,10 @@ class Summary:
     def has_failures(self) -> bool:
         return any(self._notes.counts[status] for status in FAILED)
 
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self._notes.counts["cancelled"])
+
     def add(self, row: Row) -> None:
         self._wrong.add(row)
         self._shortlist.add(row)
