@@ -126,6 +126,13 @@ def test_a_gigabyte_of_output_is_not_kept(forward, running_site):
     assert sum(path.stat().st_size for path in (running_site.home / "logs").iterdir()) < 2**20
 
 
+def test_the_log_says_which_run_a_failure_belongs_to(forward, running_site):
+    lines = running_site.call("workers", "logs", "cpu0", "-n", "10000").stdout.splitlines()
+    naming = [line for line in lines if f"run {forward['raises']['run_id']}: " in line]
+    assert any("ZeroDivisionError" in line for line in naming)
+    assert any("ready on" in line for line in lines) and not any("ready on" in line for line in naming)
+
+
 def test_changing_inputs_is_reported(forward):
     assert "changes its inputs" in forward["overwrites_input"]["warnings"][0]
     assert not any("changes its inputs" in warning for warning in forward["right"]["warnings"])

@@ -16,6 +16,7 @@ from farm_workers.processes.pool import Pool
 from farm_workers.processes.server_handle import Unhealthy
 from farm_workers.service.early_imports import EarlyImports
 from farm_workers.service.fair_share import LOOK_EVERY_S, SLICE_S, FairShare
+from farm_workers.service.logs import naming_run
 from farm_workers.service.measurer import Measurer
 from farm_workers.service.recording import BatchRecorder
 from farm_workers.service.scripts import ScriptRecorder
@@ -41,7 +42,8 @@ class BatchRunner:
                 if head_starts.is_head_start(ref):
                     self._early_imports.take(ref)
                 else:
-                    self._lease_and_measure(ref)
+                    with naming_run(leases.run_of(ref)):
+                        self._lease_and_measure(ref)
             except Unhealthy as problem:
                 self._wait_until_healthy(problem)  # while this task runs, Celery takes no other
             finally:
