@@ -24,9 +24,9 @@ from farm.ledger import head_starts, runs, submission, summaries
 from farm.ledger.roster import live_workers
 from farm.ledger.summaries import Summary
 from farm.matrix.contests.planning import ContestRequest, Paths
+from farm.matrix.meanwhile import NOTHING, Offered
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
-from farm.matrix.readers import Offered
 from farm.matrix.request import Files, GivenMatrix, Request, ScriptOptions
 from farm.records import Suite
 from farm.sources.bundle import Bundle
@@ -132,10 +132,10 @@ class Client:
         request = ContestRequest(
             problem, candidates, dtype, rules_for(baseline, tolerance, timeout, max_memory, unconfined)
         )
-        return self._start(contest_planner(self.server, request)(lambda: None), priority)
+        return self._start(contest_planner(self.server, request)(NOTHING), priority)
 
     def head_start(self, suite: Suite, bundle: Bundle, circumstances: str) -> Offered | None:
-        """As `plan_run` takes it. Whatever is wrong with the server is reported once the plan is known to be right."""
+        """As `Meanwhile` takes it. Whatever is wrong with the server is reported once the plan is known to be right."""
         with suppress(Unavailable):
             on_gpus = {one.id: one.device != "cpu" for one in live_workers(self.server.ledger)}
             own = {slot.id: slot.gpu is not None for slot in self.local_workers.slots}

@@ -1,14 +1,15 @@
 """What `farm judge` and `Client.judge` check before a contest is planned."""
 
+import functools
 import math
 from collections.abc import Callable
 
 from farm.adapters.candidates import confinement
 from farm.adapters.candidates.manifest import Rules
-from farm.client.planners import Planner, import_ahead
 from farm.client.server_connection import ServerConnection
 from farm.errors import BadInput, require
 from farm.matrix.contests.planning import ContestRequest, plan_contest
+from farm.matrix.meanwhile import Meanwhile
 from farm.matrix.plan import Plan
 from farm.server.settings import bound_to
 
@@ -28,19 +29,11 @@ def rules_for(
     return Rules(baseline, tolerance, timeout, math.ceil(max_memory * 2**30), is_confined=not unconfined)
 
 
-def contest_planner(server: ServerConnection, request: ContestRequest) -> Planner:
+def contest_planner(server: ServerConnection, request: ContestRequest) -> Callable[[Meanwhile], Plan]:
     """A worker on another host refuses for itself."""
     if request.rules.is_confined and not (server.url or bound_to()) and (reason := confinement.why_unavailable()):
         raise BadInput(
             f"this host cannot confine candidates, since {reason}. With --unconfined (in Python, unconfined=True) "
             "they run anyway, with your files and your network."
         )
-
-    def planner(meanwhile: Callable[[], None]) -> Plan:
-        def while_waiting() -> None:
-            meanwhile()
-            import_ahead()
-
-        return plan_contest(request, server.notify, while_waiting)
-
-    return planner
+    return functools.partial(plan_contest, request, server.notify)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from farm.errors import BadInput, Unavailable
 from farm.host.gpus import visible_gpus
 from farm.ledger import runs
 from farm.ledger.roster import live_workers
+from farm.matrix.meanwhile import Meanwhile
 from farm.matrix.plan import Plan, identity
 from farm.profiling import ncu
 from farm.records import Case, Measure, Suite, parsed
@@ -69,7 +70,7 @@ def plan_profile(
     any_model: bool,
     unconfined: bool,
     benchmark: str | None,
-    meanwhile: Callable[[], None],
+    meanwhile: Meanwhile,
 ) -> Plan:
     plan, by_suite = Plan(f"{file.stem}-profile", "", []), defaultdict[tuple[object, ...], list[Row]](list)
     for row in rows:
@@ -87,7 +88,7 @@ def plan_profile(
             suite = replace(suite, gpu_model=model_name(own[0]["gpu_name"]))
         plan.add([suite], ((dict(parsed(params)), tuple(cases)) for params, cases in points.items()))
         plan.bundles |= bundles
-    meanwhile()
+    meanwhile.without_head_start()
     return plan
 
 

@@ -4,7 +4,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from farm import routing
 from farm.client.client import Client
 from farm.client.devices import Gpus, choose_devices, spell_gpus
-from farm.client.planners import Planner, import_ahead
 from farm.client.polling import WORKER_TIMEOUT_S
 from farm.client.run import Run, result_path
 from farm.errors import BadInput, Unavailable, raising_farm_errors, require
 from farm.host.gpus import visible_gpus
 from farm.ledger import submission
 from farm.ledger.roster import count_stops, live_workers
+from farm.matrix.meanwhile import Meanwhile
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.planning import plan_run
@@ -28,6 +28,10 @@ from farm.server import managed
 
 if TYPE_CHECKING:
     import pyarrow
+
+Planner = Callable[[Meanwhile], Plan]
+
+_NEEDED_LATER = ("farm.ledger.tasks", "kombu.transport.redis", "farm.results.parquet", "farm.render.progress")
 
 
 @raising_farm_errors()
@@ -72,7 +76,12 @@ def run(
 
 
 def planner_for(client: Client, request: Request) -> Planner:
-    return functools.partial(plan_run, request, client.notify, head_start=client.head_start, when_idle=import_ahead)
+    return functools.partial(plan_run, request, client.notify)
+
+
+def _import_ahead() -> None:
+    for name in _NEEDED_LATER:
+        importlib.import_module(name)
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ def run_to_end(
     priority: str,
 ) -> Ended:
     workers = NeededWorkers(client, gpus, cpus)
-    plan = planner(workers.start_early)
+    plan = planner(Meanwhile(workers.start_early, client.head_start, _import_ahead))
     workers.start_for(plan)
     with ThreadPoolExecutor(1) as meanwhile:  # a thread, since Ctrl-C in the midst of an import spoils that package
         meanwhile.submit(importlib.import_module("farm.results.parquet").get_ready)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -18,9 +18,10 @@ from farm.matrix.benchmarks import (
 )
 from farm.matrix.expand import Expansion, Point
 from farm.matrix.limits import enforce_limits
+from farm.matrix.meanwhile import NOTHING, Meanwhile
 from farm.matrix.overrides import Override, overridden, settable
 from farm.matrix.plan import Plan
-from farm.matrix.readers import HeadStart, Reader, ReadMatrix
+from farm.matrix.readers import Reader, ReadMatrix
 from farm.matrix.request import GivenFiles, Request, written
 from farm.matrix.schema import Bench
 from farm.records import SCRIPT, Case, Measure, Search, Suite
@@ -29,17 +30,9 @@ from farm.sources.setups.once import Attempt
 
 
 def plan_run(
-    request: Request,
-    notify: Notify,
-    meanwhile: Callable[[], None] = lambda: None,
-    describer: Describer | None = None,
-    head_start: HeadStart | None = None,
-    when_idle: Callable[[], None] = lambda: None,
+    request: Request, notify: Notify, meanwhile: Meanwhile = NOTHING, describer: Describer | None = None
 ) -> Plan:
-    """`meanwhile` is called while the benchmarks are being imported, and `when_idle` after any head start too.
-
-    A `describer` is left ready for the next plan.
-    """
+    """A `describer` is left ready for the next plan."""
     overrides = request.overrides
     for key, count in Counter(override.key for override in overrides).items():
         if count > 1:
@@ -51,7 +44,7 @@ def plan_run(
             ThreadPoolExecutor(_imports_at_once()) as imports,
             closing(Attempt(notify)) as attempt,
         ):
-            read = Reader(request, files, describer, attempt, imports, notify, meanwhile, head_start, when_idle).read()
+            read = Reader(request, files, describer, attempt, imports, notify, meanwhile).read()
             plan = _expanded(read, overrides, files, notify)
             if request.start_from and not any(suite.search for suite in plan.suites):
                 raise read.matrix.place.error("it has no `search` to start from an earlier run; --reuse copies rows")

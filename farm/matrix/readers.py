@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,7 @@ from farm.matrix.from_script import (
     with_distinct_names,
 )
 from farm.matrix.limits import enforce_limits
+from farm.matrix.meanwhile import Meanwhile
 from farm.matrix.overrides import overridden
 from farm.matrix.plot_variants import plots_in_variants, variants_with_calls
 from farm.matrix.request import GivenFiles, Request
@@ -33,22 +34,10 @@ from farm.matrix.text import Place, find_matrices, read_mapping
 from farm.matrix.variants import against, freeze_variants
 from farm.matrix.weights import Weights, weights_of
 from farm.records import SCRIPT, Measure, Suite, Variant
-from farm.sources.bundle import Bundle
 from farm.sources.describe import Describer, Settings, circumstances
 from farm.sources.resolve import Code, as_script
 from farm.sources.scripts import defines_plots
 from farm.sources.setups.once import Attempt
-
-
-@dataclass(frozen=True)
-class Offered:
-    """A script that workers have been asked to import meanwhile."""
-
-    run_id: str
-    take_plots: Callable[[], bytes | None]
-
-
-HeadStart = Callable[[Suite, Bundle, str], Offered | None]  # takes the circumstances in which it is imported here
 
 
 @dataclass(frozen=True)
@@ -73,9 +62,7 @@ class Reader:
     attempt: Attempt  # at installing and building what they need
     imports: Executor
     notify: Notify
-    meanwhile: Callable[[], None]  # is called while the benchmarks are being imported
-    head_start: HeadStart | None
-    when_idle: Callable[[], None]  # is called after that, once nothing is left but to wait for them
+    meanwhile: Meanwhile
 
     def read(self) -> ReadMatrix:
         given = self.request.matrix
@@ -98,8 +85,7 @@ class Reader:
         benchmarks = freeze_benchmarks(matrix, self.files, self.notify)
         for code in (code for one in benchmarks for code in (one.code, *one.variants.values())):
             described(code)
-        self.meanwhile()
-        self.when_idle()
+        self.meanwhile.without_head_start()
         providers_are_set = any(one.sets_providers for one in overrides)
         descriptions = [
             description_of(bench, benchmark, described, providers_are_set, self.notify)
@@ -117,10 +103,10 @@ class Reader:
         options, device = self.request.script, device_settings(self.request.gpus)
         measure = Measure(timeout=options.timeout) if options.timeout else Measure()
         reading = self.imports.submit(self._begin_to_read, path, device)
-        self.meanwhile()
+        self.meanwhile.start_workers()
         found = reading.result()
         with self._head_start([one for one, read in found if not read.done()], measure, device) as run_id:
-            self.when_idle()
+            self.meanwhile.import_ahead()
             scripts = with_distinct_names([read.result() for _, read in found])
         place = Place(path, "" if path.is_dir() else path.read_text(errors="replace"))
         matrix = self._with_variants(Matrix(place, path.resolve().stem if path.is_dir() else path.stem, []))
@@ -159,12 +145,13 @@ class Reader:
         script = next(
             (one for one in scripts if (file := one.code.entry) and file.is_file() and defines_plots(file)), None
         )
-        if not (self.head_start and script and script.code.bundle) or self.request.against:
+        head_start = self.meanwhile.head_start
+        if not (head_start and script and script.code.bundle) or self.request.against:
             yield None
             return
         source, bundle = as_script(script.code, "main").source, script.code.bundle
         here = circumstances(has_gpu="CUDA_VISIBLE_DEVICES" in dict(device))
-        offered = self.head_start(Suite(script.name, attribute_for("main", 1), source, measure), bundle, here)
+        offered = head_start(Suite(script.name, attribute_for("main", 1), source, measure), bundle, here)
         with self.describer.also_asking(source, offered.take_plots) if offered else nullcontext():
             yield offered.run_id if offered else None
 

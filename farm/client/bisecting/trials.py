@@ -21,6 +21,7 @@ from farm.client.whole_run import NeededWorkers
 from farm.errors import BadInput, Unavailable
 from farm.ledger import submission
 from farm.ledger.roster import live_workers
+from farm.matrix.meanwhile import Meanwhile
 from farm.matrix.plan import Plan
 from farm.matrix.planning import plan_run
 from farm.matrix.request import Request
@@ -72,7 +73,7 @@ class Trials:
 
     def repository(self) -> Path:
         """That of the matrix's benchmarks."""
-        plan = plan_run(self._request, self._client.notify, self._workers.start_early, self._describer)
+        plan = plan_run(self._request, self._client.notify, Meanwhile(self._workers.start_early), self._describer)
         if plan.suites[0].variants:
             raise BadInput(f"{self._request.matrix} has [[variant]] tables, and bisect makes its own of commits")
         if any(suite.search for suite in plan.suites):

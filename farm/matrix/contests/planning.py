@@ -15,6 +15,7 @@ from farm.errors import BadInput, unknown
 from farm.matrix.contests.candidates import FoundCandidate, from_paths, from_texts
 from farm.matrix.contests.pairing import paired
 from farm.matrix.contests.problems import FoundProblem, find_problems, kernelbench_problem
+from farm.matrix.meanwhile import Meanwhile
 from farm.matrix.overrides import overrides_from
 from farm.matrix.plan import Plan
 from farm.matrix.planning import plan_run
@@ -46,7 +47,7 @@ class _Table:
     modes: Sequence[str]
 
 
-def plan_contest(request: ContestRequest, notify: Callable[[str], None], meanwhile: Callable[[], None]) -> Plan:
+def plan_contest(request: ContestRequest, notify: Callable[[str], None], meanwhile: Meanwhile) -> Plan:
     given, rules = request.candidates, request.rules
     paths = [given] if isinstance(given, str | os.PathLike) else given
     candidates = from_texts(given) if isinstance(given, Mapping) else from_paths(map(Path, paths))
@@ -84,7 +85,7 @@ def plan_contest(request: ContestRequest, notify: Callable[[str], None], meanwhi
 
 
 def _read_problems(
-    request: ContestRequest, notify: Callable[[str], None], meanwhile: Callable[[], None]
+    request: ContestRequest, notify: Callable[[str], None], meanwhile: Meanwhile
 ) -> tuple[Plan, list[_Table]]:
     given = request.problem
     try:
@@ -101,7 +102,7 @@ def _read_problems(
     problems = [kernelbench_problem(str(given), dtype)] if is_text else find_problems(Path(given), dtype)
     if request.rules.baseline not in (None, *(choices := [manifest.REFERENCE, manifest.COMPILED])):
         raise BadInput(unknown("baseline", request.rules.baseline, choices))
-    meanwhile()
+    meanwhile.without_head_start()
     suites = (Suite(one.name, "", Source(""), Measure(), baseline=manifest.REFERENCE) for one in problems)
     tables = [_Table(one, suite, ["inference"]) for one, suite in zip(problems, suites, strict=True)]
     return Plan("problem" if is_text else Path(given).absolute().stem, "", []), tables
