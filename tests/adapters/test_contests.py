@@ -10,6 +10,7 @@ from contests import CONTEST, HONEST, PROBLEM, UNCONFINED, judged
 from farm.adapters.candidates import confinement, manifest
 from farm.client.profiling import plan_profile
 from farm.errors import BadInput
+from farm.matrix.meanwhile import NOTHING
 from farm.sources.bundle import contents_of
 from sites import by_provider
 
@@ -47,8 +48,8 @@ def test_only_a_named_candidate_is_let_out_to_be_profiled(client, tmp_path):
     asked = [rows[name] | {"gpu_name": "NVIDIA H100"} for name in ("torch", "read")]
     if not UNCONFINED:
         with pytest.raises(BadInput, match=r"cannot profile read: .*--unconfined"):
-            plan_profile(client.server, tmp_path, asked, False, True, False, None, lambda: None)
-    (bundle,) = plan_profile(client.server, tmp_path, asked, False, True, True, None, lambda: None).bundles.values()
+            plan_profile(client.server, tmp_path, asked, False, True, False, None, NOTHING)
+    (bundle,) = plan_profile(client.server, tmp_path, asked, False, True, True, None, NOTHING).bundles.values()
     contest = manifest.Manifest.decode(contents_of(bundle)[manifest.FILE])
     assert not contest.rules.is_confined
     assert [list(problem.candidates) for problem in contest.problems.values()] == [["read"]]
