@@ -155,6 +155,15 @@ def test_heads_that_fill_half_the_card_run_their_outputs_in_two_spans(monkeypatc
     assert len(launched) == 2  # for o and dv, and not for the states
 
 
+def test_retentions_dk_and_dv_share_the_pass_that_finds_where_their_spans_start(monkeypatch):
+    large_card = dataclasses.replace(scans.card_of(torch.device(DEVICE)), multiprocessors=132)
+    monkeypatch.setattr(scans, "card_of", lambda device: large_card)
+    launched = []
+    monkeypatch.setattr(scans.carry_over_spans, "pre_run_hooks", [lambda *_, **__: launched.append(None)])
+    assert_right("chunk_retention", inputs("chunk_retention", b=1, t=600, h=1, k=80, v=24, states=1))
+    assert len(launched) == 3  # for o, for dq, and for those two
+
+
 def test_fused_chunk_never_splits(monkeypatch):
     monkeypatch.setattr(scans, "carry_over_spans", None)
     assert_right("fused_chunk_gla", inputs("fused_chunk_gla", b=1, t=600, h=1))

@@ -122,18 +122,52 @@ class _Retention(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(q, k, v, initial, bounds)
         ctx.scale, ctx.wants_final, ctx.schedule = scale, wants_final, schedule
-        return _retain(q, k, v, initial, bounds, scale, wants_final, schedule, False)
+        return _forward(q, k, v, initial, bounds, scale, wants_final, schedule)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, do: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, initial, bounds = ctx.saved_tensors
-        upstream = do, dfinal if ctx.wants_final else None
+        upstream = do.contiguous(), dfinal.contiguous() if ctx.wants_final else None
         dq, dk, dv, dinitial = _backward(q, k, v, initial, bounds, *upstream, ctx.scale, ctx.schedule)
         return dq, dk, dv, None if initial is None else dinitial, None, None, None, None
 
 
-@replayed
+@launcher(
+    "retention_forward",
+    lambda q, k, v, initial, bounds, scale, wants_final, schedule: (
+        torch.empty_like(v),
+        new_state(q, v, bounds, wants_final),
+    ),
+)
+def _forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    initial: Tensor | None,
+    bounds: Tensor | None,
+    scale: float,
+    wants_final: bool,
+    schedule: str,
+) -> tuple[Tensor, Tensor]:
+    sequences, final = Sequences.of(q, bounds), new_state(q, v, bounds, wants_final)
+    if has_no_state(q, v, sequences):
+        return torch.zeros_like(v), final
+    if schedule == "parallel":
+        return parallel.attend(q, k, v, scale, False), final
+    wanted_final = final if wants_final else None
+    if schedule == "fused_recurrent":
+        return recurrent.outputs((q, k, v, None), initial, wanted_final, sequences, scale), final
+    return scan_of((q, k, v, None), initial, sequences, scale, schedule == "chunk").outputs(wanted_final), final
+
+
+@launcher(
+    "retention_backward",
+    lambda q, k, v, initial, bounds, *_: (
+        *map(torch.empty_like, (q, k, v)),
+        new_state(q, v, bounds, initial is not None),
+    ),
+)
 def _backward(
     q: Tensor,
     k: Tensor,
@@ -145,39 +179,20 @@ def _backward(
     scale: float,
     schedule: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    do, flowing_in = do.contiguous(), None if dfinal is None else dfinal.contiguous()
-    dq, _ = _retain(do, v, k, transposed(initial), bounds, scale, False, schedule, False)
-    dk, _ = _retain(v, do, q, transposed(flowing_in), bounds, scale, False, schedule, True)
-    dv, dinitial = _retain(k, q, do, flowing_in, bounds, scale, initial is not None, schedule, True)
-    return dq, dk, dv, dinitial
-
-
-@launcher(
-    "retention",
-    lambda q, k, v, initial, bounds, scale, wants_final, *_: (
-        torch.empty_like(v),
-        new_state(q, v, bounds, wants_final),
-    ),
-)
-def _retain(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    initial: Tensor | None,
-    bounds: Tensor | None,
-    scale: float,
-    wants_final: bool,
-    schedule: str,
-    reverse: bool,
-) -> tuple[Tensor, Tensor]:
-    sequences, final = Sequences.of(q, bounds), new_state(q, v, bounds, wants_final)
+    sequences, dinitial = Sequences.of(q, bounds), new_state(q, v, bounds, initial is not None)
+    wanted_dinitial = None if initial is None else dinitial
     if has_no_state(q, v, sequences):
-        return torch.zeros_like(v), final
-    if schedule == "parallel":
-        return parallel.attend(q, k, v, scale, reverse), final
-    wanted_final = final if wants_final else None
-    if schedule == "fused_recurrent":
-        return recurrent.outputs((q, k, v, None), initial, wanted_final, sequences, scale, reverse), final
-    later, earlier = (k, q) if reverse else (q, k)
-    scan = scan_of((later, earlier, v, None), initial, sequences, scale, may_split=schedule == "chunk")
-    return (scan.flowing_back(v, initial) if reverse else scan).outputs(wanted_final), final
+        dq, dk, dv = map(torch.zeros_like, (q, k, v))
+    elif schedule == "parallel":
+        dq = parallel.attend(do, v, k, scale, False)
+        dk, dv = parallel.attend(v, do, q, scale, True), parallel.attend(k, q, do, scale, True)
+    elif schedule == "fused_recurrent":
+        dq = recurrent.outputs((do, v, k, None), transposed(initial), None, sequences, scale)
+        dk = recurrent.outputs((v, do, q, None), transposed(dfinal), None, sequences, scale, reverse=True)
+        dv = recurrent.outputs((k, q, do, None), dfinal, wanted_dinitial, sequences, scale, reverse=True)
+    else:
+        of_dq = scan_of((do, v, k, None), transposed(initial), sequences, scale, schedule == "chunk")
+        dq, of_dk = of_dq.outputs(), of_dq.flowing_back(q, None)
+        of_dv = scan_of((q, k, do, None), None, sequences, scale, schedule == "chunk").flowing_back(do, dfinal)
+        dv, dk = of_dv.outputs_with_transposed(of_dk, wanted_dinitial)
+    return dq, dk, dv, dinitial

@@ -5,6 +5,7 @@ what each span adds to the state, a small one carries the state over the spans, 
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
@@ -13,6 +14,7 @@ from farm_kernels.linear_attention.access import engine_serves, state_source, to
 from farm_kernels.linear_attention.chunk_scan import carry_over_spans, chunk_scan
 from farm_kernels.linear_attention.configs import Config, chunk_size, config_for, wide_config
 from farm_kernels.linear_attention.cuda_scan import Tensors, launch_scan
+from farm_kernels.linear_attention.inputs import transposed
 from farm_kernels.linear_attention.sequences import Sequences, sum_of_parts
 from farm_kernels.linear_attention.tiles import precision_of
 from farm_kernels.linear_attention.wide_operands import wide_operands
@@ -20,6 +22,12 @@ from farm_kernels.linear_attention.wide_scan import wide_scan
 from farm_kernels.replaying import is_aligned, launch
 
 _FEWEST_CHUNKS_IN_SPAN, _FEWEST_CHUNKS_IN_HALF = 4, 32
+
+
+class _Spans(NamedTuple):
+    length: int
+    starts: torch.Tensor | None  # the state on entering each
+    ends: torch.Tensor | None  # to be filled in
 
 
 @dataclass(frozen=True)
@@ -46,11 +54,14 @@ class Scan:
 
     def outputs(self, final: torch.Tensor | None = None, states: torch.Tensor | None = None) -> torch.Tensor:
         """Also fills in the final state, and the state on entering each chunk, if they are given."""
-        kernel = "retention" if self.g is None else "gated" if states is None else "gated with states"
-        config = self.wide or config_for(kernel, self.k, self.v, self.g)
-        o = self.sequences.new_output(self.v, parts=cdiv(self.k.shape[-1], config.tiles * config.keys))
-        self._run(config, final, q=self.q, o=o, states=states)
-        return sum_of_parts(o, self.v)
+        config = self._outputs_config(keeps_states=states is not None)
+        return self._outputs(config, self._spans(self._span(config, has_output=True), final), states)
+
+    def outputs_with_transposed(self, other: "Scan", final: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor]:
+        """And those of a scan whose states are the transposes of its own, so that one extra pass serves both."""
+        own, others = self._outputs_config(), other._outputs_config()
+        spans = self._spans(min(self._span(own, has_output=True), other._span(others, has_output=True)), final)
+        return self._outputs(own, spans), other._outputs(others, _Spans(spans.length, transposed(spans.starts), None))
 
     def new_states(self) -> torch.Tensor:
         """For each chunk and head, [panels, keys, a panel's values]. In panels of 64, a tile lies in one piece."""
@@ -61,7 +72,12 @@ class Scan:
         return self.k.new_empty((count, cdiv(value_size, width), key_size, width), dtype=dtype)
 
     def record_states(self, states: torch.Tensor) -> None:
-        self._run(self._states_config(), None, states=states)
+        config = self._states_config()
+        self._launch(config, self._spans(self._span(config, has_output=False), None), states=states)
+
+    def _outputs_config(self, keeps_states: bool = False) -> Config:
+        kernel = "retention" if self.g is None else "gated with states" if keeps_states else "gated"
+        return self.wide or config_for(kernel, self.k, self.v, self.g)
 
     def _states_config(self) -> Config:
         """With no outputs, a program need not see all keys."""
@@ -69,46 +85,49 @@ class Scan:
             return replace(self.wide, tiles=1)
         return config_for("retention" if self.g is None else "states", self.k, self.v, self.g)
 
-    def _run(self, config: Config, final: torch.Tensor | None, **tensors: torch.Tensor | None) -> None:
+    def _outputs(self, config: Config, spans: _Spans, states: torch.Tensor | None = None) -> torch.Tensor:
+        o = self.sequences.new_output(self.v, parts=cdiv(self.k.shape[-1], config.tiles * config.keys))
+        self._launch(config, spans, q=self.q, o=o, states=states)
+        return sum_of_parts(o, self.v)
+
+    def _span(self, config: Config, has_output: bool) -> int:
+        """In tokens. It is longer than the sequences if they are to stay whole."""
         chunk, length = chunk_size(self.k.dtype), self.sequences.length
         room = config.resident * card_of(self.k.device).multiprocessors
         spans_wanted = max(1, room // (self.sequences.count * self._programs_in_span(config)))
         span = max(cdiv(length, chunk * spans_wanted), _FEWEST_CHUNKS_IN_SPAN) * chunk
         # A step of the extra pass is shorter than one with outputs, so for those even two spans pay.
-        two_pay = "o" in tensors and span >= _FEWEST_CHUNKS_IN_HALF * chunk
-        if self.may_split and length > (span if two_pay else 2 * span):
-            self._launch(config, span, initial=self._span_starts(span, final), **tensors)
-        else:
-            self._launch(config, (length // chunk + 1) * chunk, initial=self.initial, final=final, **tensors)
+        two_pay = has_output and span >= _FEWEST_CHUNKS_IN_HALF * chunk
+        return span if self.may_split and length > (span if two_pay else 2 * span) else (length // chunk + 1) * chunk
 
     def _programs_in_span(self, config: Config) -> int:
         heads, key_size, value_size = *self.k.shape[2:], self.v.shape[3]
         return heads * cdiv(key_size, config.tiles * config.keys) * cdiv(value_size, config.values)
 
-    def _span_starts(self, span: int, final: torch.Tensor | None) -> torch.Tensor:
+    def _spans(self, span: int, final: torch.Tensor | None) -> _Spans:
+        if span > self.sequences.length:
+            return _Spans(span, self.initial, final)
         heads, key_size, value_size = shape = (*self.k.shape[2:], self.v.shape[3])
         states = self.k.new_empty((self.sequences.slots(span), *shape), dtype=torch.float32)
         decays = states.new_empty(states.shape[:-1])
-        self._launch(self._states_config(), span, final=states, decays=decays)
+        self._launch(self._states_config(), _Spans(span, None, states), decays=decays)
         launch(
             carry_over_spans,
             (self.sequences.count * heads * cdiv(key_size * value_size, 512),),
             *(states, decays, self.initial, final, *self.sequences.arguments, span, *shape, 512, self.reverse),
         )
-        return states
+        return _Spans(span, states, None)
 
     def _launch(
         self,
         config: Config,
-        span: int,
+        spans: _Spans,
         q: torch.Tensor | None = None,
         o: torch.Tensor | None = None,
-        initial: torch.Tensor | None = None,
-        final: torch.Tensor | None = None,
         states: torch.Tensor | None = None,
         decays: torch.Tensor | None = None,
     ) -> None:
-        batch, _, heads, key_size = self.k.shape
+        (batch, _, heads, key_size), (span, initial, final) = self.k.shape, spans
         chunk = chunk_size(self.k.dtype)
         programs = self.sequences.slots(span) * self._programs_in_span(config)
         if config.in_cuda:
