@@ -23,6 +23,8 @@ from farm.sources.discovery import (
 from farm.sources.resolve import Code, resolve
 
 _JOINERS = ("join", "joinpath", "Path")
+# A star in the name only. Any text may hold one, so it needs a folder, or else a word and an extension.
+_PATTERN = re.compile(r"[^*]+/[^/]*\*[^/]*|(?=.*\*)[^/]*[^\W_][^/]*\.\w+")
 _MOST_IN_A_FOLDER = 16 * 2**20
 
 
@@ -45,7 +47,8 @@ def freeze_scripts(
         starts = (directory, folder, *folder.parents[:2])  # as from `Path(__file__).parents[1]`
         paths |= {Path(os.path.normpath(start / text)) for text in joined for start in starts}
         paths |= {Path(os.path.normpath(directory / text)) for text in given if not Path(text).is_absolute()}
-        matched = {file for text in texts for start in (directory, folder) for file in _matching(start, text)}
+        patterns = {text for file in {*beside, *harness} for text in _patterns(file)}
+        matched = {file for text in patterns for start in (directory, folder) for file in _matching(start, text)}
         data = tuple(sorted({*filter(os.path.isfile, paths), *in_folders, *matched}))  # Path's raises for long texts
         shared = resolve(beside[0].name, folder, [*sources, *(glob.escape(str(file)) for file in data)], beside)
         folders = {str(one) for path in paths for one in (path, path.parent) if os.path.isdir(one)}  # noqa: PTH112
@@ -68,6 +71,29 @@ def _joined_paths(file: Path) -> set[str]:
     """Those that are made of several strings, as in `root / "src" / "a.py"` or `join(root, "src", "a.py")`."""
     ends = (list(itertools.takewhile(_is_string, reversed(_path_parts(node)))) for node in nodes_of(file))
     return set(filter(_is_relative_path, ("/".join(strings_of(end[::-1])) for end in ends if len(end) > 1)))
+
+
+def _patterns(file: Path) -> set[str]:
+    """Such as "shapes/*.json", or "tuned_*.json" for `f"tuned_{card}.json"`. A bare "*.json" would take too much."""
+    texts = ("/".join(map(_with_stars, _path_parts(node) or [node])) for node in nodes_of(file))
+    starred = {re.sub(r"^(\*/)+", "", re.sub(r"\*+", "*", text)) for text in texts if "*" in text}
+    return {text for text in starred if _is_relative_path(text) and _PATTERN.fullmatch(text)}
+
+
+def _with_stars(node: ast.AST) -> str:
+    """The text that it makes, with a star for each part that is computed."""
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.JoinedStr(parts):
+            return "".join(map(_with_stars, parts))
+        case ast.BinOp(left, ast.Add(), right):
+            return _with_stars(left) + _with_stars(right)
+        case ast.BinOp(ast.Constant(str(text)), ast.Mod()):
+            return re.sub(r"%[-\d.]*\w", "*", text)
+        case ast.Call(ast.Attribute(ast.Constant(str(text)), "format")):
+            return re.sub(r"\{.*?\}", "*", text)
+    return "*"
 
 
 def _path_parts(node: ast.AST) -> list[ast.AST]:
@@ -95,10 +121,6 @@ def _in_small_folder(directory: Path, argument: str) -> set[Path]:
 
 
 def _matching(start: Path, text: str) -> set[Path]:
-    """The files of a pattern such as "shapes/*.json". It must name a folder, since any text may hold a star."""
-    folder, _, name = text.rpartition("/")
-    if not folder or "*" in folder or "*" not in name:
-        return set()
     found = (Path(os.path.normpath(start / one)) for one in glob.iglob(text, root_dir=start))  # noqa: PTH207
     return _if_small(file for file in found if file.is_file())
 

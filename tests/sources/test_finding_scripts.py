@@ -87,3 +87,22 @@ def test_a_file_travels_whose_path_is_put_together(write, tmp_path):
         write(name, "{}")
     (code,) = freeze_scripts([script], tmp_path / "bench", [], [], [])
     assert set(contents_of(code.bundle)) == {"bench/bench.py", "src/ops/one.py", "data/shapes.json"}
+
+
+@pytest.mark.parametrize(
+    ("text", "travelling"),
+    [
+        ("HERE / f'tuned_{card}.json'", ["tuned_a.json"]),
+        ("f'{HERE}/tuned_{card}{mode}.json'", ["tuned_a.json"]),
+        ("'tuned_' + card + '.json'", ["tuned_a.json"]),
+        ("'tuned_%s.json' % card, '{}_b.json'.format(name)", ["tuned_a.json", "other_b.json"]),
+        ("os.path.join(HERE, 'configs', f'{card}.json')", ["configs/a.json"]),
+        ("f'{name}.json', f'{a}_{b}.json', f'tuned{rest}', f'{a}/{b}', '*'", []),
+    ],
+)
+def test_files_travel_whose_names_are_computed_in_part(write, tmp_path, text, travelling):
+    script = write("bench.py", f"{TIMES}\n{text}")
+    for name in ("tuned_a.json", "other_b.json", "configs/a.json", "credentials.json"):
+        write(name, "{}")
+    (code,) = freeze_scripts([script], tmp_path, [], [], [])
+    assert set(contents_of(code.bundle)) == {"bench.py", *travelling}

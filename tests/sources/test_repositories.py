@@ -172,3 +172,11 @@ b.reference("torch")(kernel)
     }
     done = site.call("compare", "out.parquet", *limits, "--accept-removed", expect=4)
     assert "should have been frozen" in " ".join(done.stdout.split())
+
+
+def test_a_script_that_misses_a_file_of_its_repository_names_it(site):
+    text = "import os, triton.testing\nos.path.exists('{}.json'.format('tuned'))\ntriton.testing.do_bench(int)"
+    commit(site.folder, {"bench.py": text, "tuned.json": "", "other.json": ""})
+    site.farm("run", "bench.py", "--cpus", "1", "-o", "out.parquet")
+    (row,) = site.rows("out.parquet")
+    assert (row["status"], row["unfrozen"], row["git_commit"]) == ("ok", ["tuned.json"], None)

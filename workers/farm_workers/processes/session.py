@@ -170,6 +170,8 @@ class Session:
     def run_script(self, compile_ahead: bool, **how: Any) -> Stop:
         assert self.device and self._compiling
         self._compiling.is_ahead, self._script_imports = compile_ahead, ScriptImports()
+        if self._unfrozen:
+            self._unfrozen.follow_copy(how["location"]["folder"])
         return ScriptRun(self.device, self.exchange, self._unfrozen_files).run(**how)
 
     def describe(self, location: dict[str, Any]) -> str:

@@ -25,8 +25,8 @@ class Unfrozen:
 
     def __init__(self, repository: str, frozen: str, left_out: Sequence[str]) -> None:
         self._top, self._found = Path(repository).resolve(), set[str]()
-        self._frozen = (frozen, os.path.realpath(frozen))
-        self._left_out = {os.path.normpath(Path(top, name)): name for top in self._frozen for name in left_out}
+        self._names_left_out = left_out
+        self.follow_copy(frozen)
         self._opened: list[str] = []  # since the last `files`
         self._missed: set[str] = set()
         folders = [frozen, sys.prefix, *filter(None, map(os.environ.get, _GENERATED))]
@@ -43,6 +43,11 @@ class Unfrozen:
 
         io.open_code = open_noted
         sys.meta_path.append(self)
+
+    def follow_copy(self, folder: str) -> None:
+        """In which the code runs. A script has one of its own."""
+        self._frozen = (folder, os.path.realpath(folder))
+        self._left_out = {os.path.normpath(Path(top, one)): one for top in self._frozen for one in self._names_left_out}
 
     def files(self) -> list[str]:
         opened, self._opened = self._opened, []

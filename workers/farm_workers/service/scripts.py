@@ -33,7 +33,7 @@ _MOST_STRAYS = 3
 _LAST_PRINTED = 1000
 _NO_REFERENCE = Loaded(None, [], {}, {}, None)
 _NOT_REACHED = Result("error", detail="the script ran again, and did not come to this call")
-_NOT_COPIED = ". If it exists, it is not in farm's copy; name it in the script by a relative path"
+_NOT_COPIED = ". If it exists, it is not in farm's copy; write its whole relative path as one string in the script"
 _STRAYS = Failure("error", "its calls differ each time that it runs, so it cannot go on after one that failed")
 
 log = logging.getLogger(__name__)
