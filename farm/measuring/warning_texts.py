@@ -15,6 +15,10 @@ SLOWER_FROM_OUTSIDE = (
 OTHER_PROCESS = "another process was using the card; find it with nvidia-smi, end it, and run this again"
 NOISY = "it is noisy, so its median is not known to the precision asked; a matrix can raise max_samples and max_time"
 NOISY_SCRIPT = "it is noisy, so its median is known only roughly; as a farm benchmark it could take more samples"
+OWN_CALLS = (
+    "the --timed-by function's calls take far longer or shorter than when they are simply repeated, as if it resets "
+    "something or never warms up; these are its own calls, by the host's clock"
+)
 SEVERAL_WAYS = (
     "the --timed-by function passes arguments of several sizes or values; this is the time with those that it passed "
     "most often, and calls_us has them all"

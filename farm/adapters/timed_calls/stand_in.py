@@ -4,8 +4,11 @@ import enum
 import functools
 import inspect
 import numbers
+import statistics
+import time
+from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,11 +18,14 @@ from farm.errors import BadInput
 from farm.measuring import warning_texts
 from farm.measuring.checking import trees
 from farm.measuring.compat import torch_internals
+from farm.measuring.protocol import Round
 
 if TYPE_CHECKING:
     from farm.adapters.timed_calls.measuring import CallTimer
 
 _DEVICE_TYPES = ("cuda", "cpu")
+_MOST_OWN_CALLS = 40  # whose times are kept
+_OTHER_WORK, _SLACK_US = 3, 200  # a cold cache, a profiler or a busy host explains less than this factor and margin
 
 
 class Interpreted(BaseException):
@@ -34,20 +40,35 @@ class _Way:
     bound: Callable[[], object]
     count: int = 0
     has_backward: bool = False  # that the timing function runs, and not the thing itself
+    host_us: deque[float] = field(default_factory=lambda: deque(maxlen=_MOST_OWN_CALLS))  # of the last calls
 
     def note_call(self) -> None:
         self.count += 1
         self._has_grad, self._is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         self._casts = {one: torch.get_autocast_dtype(one) for one in _DEVICE_TYPES if torch.is_autocast_enabled(one)}
 
-    def time(self, timer: "CallTimer", with_launches: bool) -> Timing:
+    def time(self, timer: "CallTimer", is_main: bool) -> Timing:
         forward = self.bound
         for kind, dtype in self._casts.items():
             forward = torch.autocast(kind, dtype)(forward)
         with torch.inference_mode(self._is_inference), torch.set_grad_enabled(self._has_grad):
             both = _with_backward(forward) if self.has_backward else None
-            timing = timer.time_function(both or forward, "cold", None, with_launches)
-        return _warned(timing, warning_texts.WITH_BACKWARD) if both else timing
+            timing = timer.time_function(both or forward, "cold", None, with_launches=is_main)
+        if both:
+            return _warned(timing, warning_texts.WITH_BACKWARD)
+        is_warm_up = self.count == 1 and not is_main
+        if timing.taken and not is_warm_up and self._did_other_work(timing.taken):
+            own = Round("wall", "warm", list(self.host_us), list(self.host_us), warnings=[warning_texts.OWN_CALLS])
+            return Timing(own, timing.first_call_s)
+        return timing
+
+    def _did_other_work(self, repeated: Round) -> bool:
+        """Than farm's calls, as when the timing function empties a cache before each of its own."""
+        if repeated.waits_for_gpu:  # so its own calls also waited for what it had queued before them
+            return False
+        repeated_us = max(map(statistics.median, (repeated.samples_us, repeated.host_us)))
+        has_grown = repeated.timer == "wall" and repeated_us > _OTHER_WORK * max(self.host_us) + _SLACK_US
+        return has_grown or min(self.host_us) > _OTHER_WORK * repeated_us + _SLACK_US
 
 
 class _Calls:
@@ -64,13 +85,20 @@ class _Calls:
             self.ways[form] = _Way(functools.partial(self._function, *args, **kwargs))
         self._last = way = self.ways[form]
         way.note_call()
-        self._is_inside = True
+        self._is_inside, started = True, time.perf_counter()
         try:
-            if is_first and self._timer.may_not_time and (first := self._timer.call_once(way.bound)).failure:
-                raise Interpreted(first)  # a thousand more calls would take hours
+            if is_first and self._timer.may_not_time:
+                return self._first_call(way)
             return self._function(*args, **kwargs)
         finally:
+            way.host_us.append(1e6 * (time.perf_counter() - started))
             self._is_inside = False
+
+    def _first_call(self, way: _Way) -> Any:
+        returned = []
+        if (first := self._timer.call_once(lambda: returned.append(way.bound()))).failure:
+            raise Interpreted(first)  # a thousand more calls would take hours
+        return returned[0]
 
     def note_backward(self) -> None:
         if self._last and not self._is_inside:
@@ -119,7 +147,7 @@ def run_and_time(timer: "CallTimer", run: Callable[[Any], Any], function: Callab
     if not (ways := list(calls.ways.values())):
         raise BadInput("--timed-by: the function never called its first argument")
     main = max(reversed(range(len(ways))), key=lambda at: ways[at].count)
-    timings = [way.time(timer, with_launches=at == main) for at, way in enumerate(ways)]
+    timings = [way.time(timer, is_main=at == main) for at, way in enumerate(ways)]
     timing = next((one for one in timings if one.failure), timings[main])
     if len(ways) > 1 and timing.taken:
         timing = replace(timing, calls_us=[one.outcome.samples_us for one in timings])

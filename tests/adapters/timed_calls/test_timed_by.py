@@ -85,3 +85,29 @@ def test_a_module_that_the_script_never_imports_is_named(site, client):
     site.write("misspelt.py", "import timing\ntiming.clock(print)")
     (row,) = client.submit("misspelt.py", timed_by=["timeing:clock"]).table().to_pylist()
     assert row["status"] == "error" and "Nor did it call timeing:clock" in row["detail"]
+
+
+def test_what_a_timing_function_does_between_its_calls_counts_where_it_changes_their_time(site, client):
+    text = """
+        def clock(function, reset):
+            for _ in range(5):
+                reset()
+                function()
+
+        def plan():
+            time.sleep(0 if state else 0.02)
+            state.append(None)
+
+        def append():
+            time.sleep(0.02 if state else 0)
+            state.append(None)
+
+        state = []
+        planning = clock(plan, state.clear)
+        appending = clock(append, state.clear)
+        planned = clock(plan, list)
+    """
+    site.write("own.py", script(text))
+    rows = client.submit("own.py", timed_by=["own:clock"]).table().to_pylist()
+    assert [row["median_us"] >= 20_000 for row in rows] == [True, False, False]
+    assert [warning_texts.OWN_CALLS in row["warnings"] for row in rows] == [True, True, False]
