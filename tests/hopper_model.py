@@ -23,6 +23,7 @@ def use_hopper_or_its_model(monkeypatch):
     if torch.cuda.is_available():
         if torch.cuda.get_device_capability() != (9, 0):
             pytest.skip("needs a Hopper card")
+        torch.empty(1, device="cuda")  # makes a context, which tests on meta tensors would lack
         return
     if not shutil.which("g++"):
         pytest.skip("needs a GPU or g++")
