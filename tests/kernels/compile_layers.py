@@ -51,4 +51,7 @@ for rows, i, h, dtype in [(17_000, 512, 64, torch.bfloat16), (64, 123, 431, torc
 swiglu.swiglu_packed(
     *[torch.empty(shape, dtype=torch.half) for shape in [(64, 512), (2, 9000, 512), (2, 9000), (8, 9000), 8]]
 )
+swiglu.swiglu_packed(
+    *[torch.empty(shape, dtype=torch.half) for shape in [(1, 2560), (2, 72, 2560), (2, 72), (8, 72), 8]]
+)
 print(json.dumps([vars(kernel) for kernel in launched]))

@@ -100,6 +100,24 @@ def test_inference_gives_the_training_output(dtype, function):
     assert torch.equal(y, function(*operands))
 
 
+@both_forms
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("shape", "bias"), [((4099, 7, 3), True), ((24, 16, 5), False), ((1, 1, 1), True)])
+def test_inference_on_one_token(shape, bias, dtype, function, monkeypatch):
+    monkeypatch.setattr(passes, "hidden_and_slopes", None)
+    operands = inputs(1, *shape, dtype, bias)
+    operands[:3] = (one if one is None else torch.stack((one, one), -1)[..., 1] for one in operands[:3])
+    with torch.no_grad():
+        for _ in range(3):  # the last is a replay
+            assert error(function(*operands), definition(*map(precise, operands))) <= ALLOWED[dtype]
+
+
+@pytest.mark.parametrize("shape", [(24, 40, 16), (0, 8, 8), (8, 0, 8), (8, 8, 0)])
+def test_one_token_may_train_the_last_layer_alone(shape):
+    operands = zip(NAMES, inputs(1, *shape), strict=True)
+    assert_right([one.requires_grad_(name in ("w3", "b3")) for name, one in operands])
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_preactivations_of_plus_and_minus_100(dtype):
     operands = inputs(9, 24, 40, 16, dtype)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from farm_kernels.replaying import once_differentiable, replayed
+from farm_kernels.swiglu import single_row
 from farm_kernels.swiglu.backward import preactivation_gradients
 from farm_kernels.swiglu.casting import pack_and_cast, product_as
 from farm_kernels.swiglu.forward import hidden_and_slopes
@@ -80,6 +81,9 @@ def _forward(operands: Operands, dtype: torch.dtype, keeps_slopes: bool) -> tupl
     if is_packed and b1 is not None:
         b1, b2 = b1.unbind()
     gate, up = w1.unbind() if w2 is None else (w1, w2)
+    if x.shape[0] == 1 and not keeps_slopes and x.numel() and w3.numel() and w3.is_contiguous():
+        y, hidden = single_row.output_and_hidden(x, gate, b1, up, b2, w3, b3)
+        return y, (x, w1, w2, w3, hidden, None)
     hidden, slopes = hidden_and_slopes(x, gate, b1, up, b2, keeps_slopes)
     return torch.nn.functional.linear(hidden, w3, b3), (x, w1, w2, w3, hidden, slopes)
 
