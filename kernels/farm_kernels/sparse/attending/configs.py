@@ -36,15 +36,22 @@ def for_tiles(work: Work, height: int) -> TileConfig:
     if widest > 128:
         config = TileConfig(height, 64, height // 16, 2) if work.side == "forward" else TileConfig(64, 32, 8, 2)
     else:
-        config = TileConfig(height, 64, height // 16, 3)
+        config = _for_narrow_heads(work.side, widest)
     while _shared_bytes(config, work) > work.card.shared_memory_bytes - _SPARE_SHARED_BYTES:
         config = _smaller(config)
     return config
 
 
+def _for_narrow_heads(side: str, widest: int) -> TileConfig:
+    """Small enough for two programs or more on a multiprocessor, so that one multiplies while another does not."""
+    if widest > 64 or (widest == 64 and side == "forward"):
+        return TileConfig(64, 64, 4, 2)
+    return TileConfig(64, 32 if side == "keys" else 64, 4, 3)
+
+
 def for_gathers(work: Work) -> GatherConfig:
     lanes = min(32, max(work.key_block, work.value_block) * work.element_bytes // _LANE_BYTES)
-    return GatherConfig(4 * 32 // lanes, 4 if work.side == "forward" else 2, 4)
+    return GatherConfig(4 * 32 // lanes, 4 if work.side == "forward" else 1, 4)
 
 
 def _shared_bytes(config: TileConfig, work: Work) -> int:
