@@ -31,7 +31,7 @@ _ROOMY = {
     "operands": Config(64, 64, 4, 3, by_engine=True),
     "gradients": Config(64, 64, 4, 2),
     "gradients of wide values": Config(64, 64, 4, 3),  # with two stages, no load overlaps a product
-    "retention": Config(128, 128, 8, 3, by_engine=True),
+    "retention": Config(128, 64, 4, 3, by_engine=True),  # it repeats little for each block, and two programs overlap
     "parallel": Config(128, 128, 8, 3),
 }
 _WIDE = Config(128, 128, 8, 3, by_engine=True, tiles=2)
@@ -91,6 +91,6 @@ def config_for(kernel: str, k: torch.Tensor, v: torch.Tensor, g: torch.Tensor | 
         min(max(next_power_of_2(tokens.shape[-1]), 16), most) for tokens, most in ((k, config.keys), (v, config.values))
     )
     stages = min(config.stages, 2) if g is not None and g.itemsize > 2 else config.stages
-    # A scan's warps share a tile by its values. With 128 of those, four would spill registers.
-    warps = config.warps if values >= config.values and keys >= (config.keys if kernel == "parallel" else 64) else 4
+    # On a smaller tile, two programs of four warps beat one of eight, even where they spill registers.
+    warps = config.warps if min(keys, values) >= min(config.keys, config.values) else 4
     return Config(keys, values, warps, stages, config.by_engine)
