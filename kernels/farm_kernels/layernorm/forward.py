@@ -70,7 +70,8 @@ def config_for(rows: int, width: int, element_bytes: int, card: Card) -> Config:
     vectors, are_few = cdiv(width, vector), rows <= 2 * card.multiprocessors  # so the time is that of one row
     threads = most_threads_to_a_row(vectors) if are_few else threads_to_a_row(vectors, _MOST_VECTORS)
     tile_rows = max(1, _FEWEST_THREADS // threads)
-    preloads = width <= (8192 if are_few or element_bytes == 4 else 512)
+    is_short = are_few or (rows <= 16 * card.multiprocessors and threads <= 128)  # so latency counts most
+    preloads = width <= (8192 if is_short or element_bytes == 4 else 512)
     return Config(tile_rows, threads * vector, tile_rows * threads // 32, preloads)
 
 

@@ -12,12 +12,14 @@ from farm_kernels.launching import cdiv, next_power_of_2
 
 WIDEST_RESIDENT_ROW = 16384  # a wider row does not fit in a multiprocessor's registers, and is streamed
 STREAMED_BLOCK = 4096
-_THREADS = (256, 128, 64, 32, 16, 8, 4)  # a tie goes to the first
+_THREADS = (256, 128, 64, 32, 16, 8, 4)
+_BEST_VECTORS = 4  # to a thread, where two counts pad a row alike
 
 
 def threads_to_a_row(vectors: int, most_to_a_thread: int) -> int:
     """The count that pads the row least. A thread gets two vectors or more, or too few loads would be under way."""
     fair = [threads for threads in _THREADS if 2 <= cdiv(vectors, threads) <= most_to_a_thread]
+    fair.sort(key=lambda threads: abs(cdiv(vectors, threads) - _BEST_VECTORS))
     return min(fair, key=lambda threads: cdiv(vectors, threads) * threads, default=most_threads_to_a_row(vectors))
 
 
