@@ -3,6 +3,7 @@ import weakref
 
 import pytest
 import torch
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 from farm_kernels import launching
@@ -320,6 +321,36 @@ def test_the_module_is_two_linear_layers(options, outputs):
     ours, theirs = ([y, *torch.autograd.grad(y, parameters, dy)] for y in (module(x), module.w3(a * a.sigmoid() * b)))
     assert len(parameters) == (2 if options else 4)
     assert max(map(error, ours, theirs)) < ALLOWED[torch.float32]
+
+
+class Doubling(torch.nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize("name", ["w12", "w3"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: setattr(layer, "__class__", Doubling),
+        lambda layer: layer.register_forward_hook(lambda _layer, _inputs, y: 2 * y),
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5).weight_orig.data.mul_(2),
+    ],
+    ids=["adapter", "hook", "pruning"],
+)
+def test_the_module_calls_a_layer_that_is_no_longer_plain(change, name):
+    module, x = SwiGLU(24, 40, device=DEVICE), randn(5, 24)
+    change(getattr(module, name))
+    y = module(x)
+    a, b = module.w12(x).chunk(2, -1)
+    assert error(y, module.w3(a * a.sigmoid() * b)) < ALLOWED[torch.float32]
+
+
+def test_a_plain_module_compiles_as_one_graph_of_our_kernels():
+    graphs, module = [], SwiGLU(24, 40, device=DEVICE)
+    with torch.no_grad():
+        torch.compile(module, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)(randn(5, 24))
+    assert "farm_kernels.swiglu_hidden" in graphs[0].code
 
 
 @both_forms

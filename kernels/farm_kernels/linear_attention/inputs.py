@@ -37,7 +37,7 @@ def checked_states(
     if cu_seqlens is not None:
         require_tensor("cu_seqlens", cu_seqlens, dtypes=[torch.int32, torch.int64], device=q.device)
         if cu_seqlens.ndim != 1 or cu_seqlens.shape[0] < 2:
-            raise ValueError(f"cu_seqlens has shape {list(cu_seqlens.shape)}; it must be [sequences + 1]")
+            raise ValueError(f"cu_seqlens has shape {list(cu_seqlens.shape)}; it must be [sequences + 1], at least [2]")
         if q.shape[0] != 1:
             raise ValueError(f"cu_seqlens needs a batch of 1, and q has {q.shape[0]}")
         cu_seqlens = cu_seqlens.contiguous()

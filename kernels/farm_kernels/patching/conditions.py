@@ -1,17 +1,15 @@
 """When our kernels compute just what a layer does. A model may be moved or wrapped later, so each call asks again."""
 
 import functools
-from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from farm_kernels.arguments import FLOAT_DTYPES, has_negative_bit
+from farm_kernels.bypassing import PLAIN_TENSORS
 from farm_kernels.launching import INTERPRETED
 from farm_kernels.replaying import is_exporting
 from farm_kernels.replaying.torch_internals import assume_constant_result
-
-PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 def kernels_take(first: torch.Tensor, *others: torch.Tensor | None) -> bool:
@@ -29,12 +27,6 @@ def kernels_run_on(device: torch.device) -> bool:
     if device.type == "cuda":
         return _is_ampere_or_later(device.index)
     return INTERPRETED and device.type == "cpu"
-
-
-@assume_constant_result
-def has_its_own_forward(own_class: Any) -> bool:
-    """As its module defines it, where no other has put a function in its place."""
-    return getattr(own_class.forward, "__globals__", {}).get("__name__") == own_class.__module__
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from farm_kernels.bypassing import PLAIN_TENSORS, has_its_own_forward
 from farm_kernels.layernorm import layer_norm
-from farm_kernels.patching.conditions import PLAIN_TENSORS, has_its_own_forward, kernels_take
+from farm_kernels.patching.conditions import kernels_take
 
 
 def resembles(module: torch.nn.Module) -> bool:

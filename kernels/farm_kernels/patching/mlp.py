@@ -7,15 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nn.modules import module as torch_module
 
 from farm_kernels.arguments import autocast_dtype
-from farm_kernels.patching.conditions import PLAIN_TENSORS, has_its_own_forward, kernels_take
+from farm_kernels.bypassing import objection_to_bypassing
+from farm_kernels.patching.conditions import kernels_take
 from farm_kernels.swiglu import swiglu
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _SILUS = {("torch.nn.modules.activation", "SiLU"), ("transformers.activations", "SiLUActivation")}
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def _returning(self: Any, x: Any) -> Any:
@@ -51,21 +50,7 @@ def _objection_to_parts(module: Any) -> str | None:
     activation = type(module.act_fn)
     if (activation.__module__, activation.__name__) not in _SILUS:
         return f"its activation is {getattr(module.act_fn, '__name__', activation.__name__)}, not SiLU"
-    for name in _PROJECTIONS:
-        part = getattr(module, name)
-        if type(part) is not torch.nn.Linear:
-            return f"its {name} is a {type(part).__module__}.{type(part).__name__}, not torch's own Linear"
-        if type(part.weight) not in PLAIN_TENSORS:
-            return f"the weight of its {name} is a {type(part.weight).__name__}"
-    for name in (*_PROJECTIONS, "act_fn"):
-        part = getattr(module, name)
-        if not has_its_own_forward(type(part)):
-            return f"something else has replaced the forward of its {name}"
-        if "forward" in part.__dict__ or any(getattr(part, hooks) for hooks in _HOOKS):
-            return f"its {name} has hooks, which would not be called"
-    if any(getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS):
-        return "every module has hooks, and those of its projections would not be called"
-    return None
+    return objection_to_bypassing(module, _PROJECTIONS, ["act_fn"])
 
 
 def new_forward(original: Any) -> Callable[..., torch.Tensor]:

@@ -1,5 +1,6 @@
 import torch
 
+from farm_kernels.bypassing import objection_to_bypassing
 from farm_kernels.swiglu.functional import swiglu_packed
 
 
@@ -25,6 +26,9 @@ class SwiGLU(torch.nn.Module):
         self.w3 = torch.nn.Linear(hidden_features, out_features, bias, device, dtype)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if objection_to_bypassing(self, ("w12", "w3")):
+            gate, up = self.w12(x).chunk(2, -1)
+            return self.w3(torch.nn.functional.silu(gate) * up)
         inputs, halves = self.w12.in_features, (2, self.w3.in_features)
         if isinstance(x, torch.Tensor) and x.shape[-1:] != (inputs,):
             raise ValueError(f"x has shape {list(x.shape)}; it must end in {inputs}")
