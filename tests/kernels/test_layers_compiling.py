@@ -8,7 +8,7 @@ from offline_compiler import fits, printed_by
 @pytest.mark.timeout(600)
 def test_every_kernel_compiles_and_fits_in_shared_memory():
     kernels = printed_by("compile_layers.py", "90")
-    assert len({kernel["name"] for kernel in kernels}) == 20
+    assert len({kernel["name"] for kernel in kernels}) == 21
     assert [kernel for kernel in kernels if not fits(kernel, 90)] == []
     assert [kernel for kernel in kernels if kernel["miscompiled_products"]] == []
     assert not any(one["spills_beside_products"] for one in kernels if one["name"] == "wide_scan")
