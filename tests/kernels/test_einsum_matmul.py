@@ -115,9 +115,15 @@ def test_other_contractions_are_left_to_triton(spec, shapes, dtype):
 
 @pytest.mark.parametrize(
     ("m", "n", "k", "is_in_cuda"),
-    [(4096, 1152, 4304, True), (16, 8192, 32768, False), (512, 512, 512, False), (256, 256, 2**18, False)],
+    [
+        (4096, 1152, 4304, True),
+        (16, 8192, 32768, False),
+        (512, 512, 512, False),
+        (256, 256, 2**18, False),  # few tiles, which need a split sum
+        (100_000, 320, 448, False),  # many waves, bound by memory
+    ],
 )
-def test_the_rule_takes_it_for_large_products_unless_their_few_tiles_need_a_split_sum(m, n, k, is_in_cuda, monkeypatch):
+def test_the_rule_takes_it_for_large_products_that_tritons_tiles_fit_badly(m, n, k, is_in_cuda, monkeypatch):
     def launches(card, forced=None):
         monkeypatch.setattr(running, "card_of", lambda _: card)
         a, b = (torch.empty(shape, dtype=torch.half, device="meta") for shape in ((m, k), (k, n)))

@@ -23,6 +23,7 @@ _OVERLAP = 4  # the power by which a step's limits add up
 # Below these it has not been timed against Triton.
 _LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 4e9, 256, 384
 _TRITONS_EXCESS = 1.25  # of its estimates over its times, on those shapes
+_FEW_WAVES = 3  # with more, Triton's last wave leaves little of the card idle
 
 
 @functools.lru_cache(maxsize=256)
@@ -38,16 +39,19 @@ def quickest(shape: Shape, card: Card, forced: Overrides) -> tuple[Shape, Config
 
 def beats_triton(shape: Shape, card: Card, tritons_ns: float) -> bool:
     """Triton can split a long sum into more parts than two."""
-    is_large = 2 * shape.rows * shape.columns * shape.depth >= _LEAST_FLOPS
-    if not is_large or min(shape.rows, shape.columns) < _LEAST_SIDE or shape.depth < _LEAST_DEPTH:
+    flops = 2 * shape.rows * shape.columns * shape.depth
+    if flops < _LEAST_FLOPS or min(shape.rows, shape.columns) < _LEAST_SIDE or shape.depth < _LEAST_DEPTH:
         return False
     shape, config = quickest(shape, card, Overrides())
+    # Triton's model has an H100's slower memory, so where memory is the limit the two estimates do not compare.
+    if _memory_ns(shape) > flops / (_FLOPS * card.multiprocessors) and _waves(shape, config, card) > _FEW_WAVES:
+        return False
     return estimate_ns(shape, config, card) < tritons_ns / _TRITONS_EXCESS
 
 
 def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
     area, places = config.rows * config.columns, math.prod(config.places(shape))
-    waves = cdiv(places, room_for(config.cluster, card))
+    waves = _waves(shape, config, card)
     step = _step_ns(config, busy_share=places * config.cluster.size / (waves * card.multiprocessors))
     further_chunks = 0 if shape.output_is_transposed else 64 / config.chunk_columns - 1
     store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * further_chunks)
@@ -55,8 +59,15 @@ def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
         tile = cdiv(shape.steps, 2) * step + area / _EXCHANGED_SUMS + store
     else:
         tile = shape.steps * step + store
-    moved_bytes = 2 * ((shape.rows + shape.columns) * shape.depth + shape.rows * shape.columns)
-    return _START_NS + _CLUSTER_NS * (config.cluster.size > 1) + math.hypot(waves * tile, moved_bytes / _MEMORY_BYTES)
+    return _START_NS + _CLUSTER_NS * (config.cluster.size > 1) + math.hypot(waves * tile, _memory_ns(shape))
+
+
+def _waves(shape: Shape, config: Config, card: Card) -> int:
+    return cdiv(math.prod(config.places(shape)), room_for(config.cluster, card))
+
+
+def _memory_ns(shape: Shape) -> float:
+    return 2 * ((shape.rows + shape.columns) * shape.depth + shape.rows * shape.columns) / _MEMORY_BYTES
 
 
 def _step_ns(config: Config, busy_share: float) -> float:
