@@ -25,6 +25,7 @@ from farm_kernels.replaying import launch
 
 _VECTOR_BYTES = 16
 _MOST_VECTORS = 6  # to a thread; with more, too few programs fit on a multiprocessor
+_MOST_VECTORS_OF_WIDE_ROWS = 8  # with more, a row of fp32 is quicker on twice the threads
 _FEWEST_THREADS = 64  # in a program
 
 
@@ -69,6 +70,8 @@ def config_for(rows: int, width: int, element_bytes: int, card: Card) -> Config:
     vector = _VECTOR_BYTES // element_bytes
     vectors, are_few = cdiv(width, vector), rows <= 2 * card.multiprocessors  # so the time is that of one row
     threads = most_threads_to_a_row(vectors) if are_few else threads_to_a_row(vectors, _MOST_VECTORS)
+    if vectors > _MOST_VECTORS_OF_WIDE_ROWS * threads:
+        threads *= 2
     tile_rows = max(1, _FEWEST_THREADS // threads)
     is_short = are_few or (rows <= 16 * card.multiprocessors and threads <= 128)  # so latency counts most
     preloads = width <= (8192 if is_short or element_bytes == 4 else 512)
