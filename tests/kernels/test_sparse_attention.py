@@ -170,12 +170,20 @@ def test_torch_compile_gives_the_same_bits():
     assert all(map(torch.equal, both_passes(compiled), both_passes(attention)))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("size", [32, 64, 128, 256])
-def test_large_inputs_are_right_and_the_same_every_time(size):
+@pytest.fixture(params=[32, 64, 128, 256])
+def large(request):
     mask = band(2000, 2100, 700, 30) | uniform(2000, 2100, 0.003)
-    pattern, inputs = Pattern.from_mask(mask), operands(mask, 2, 3, sizes=(size, size), dtype=torch.bfloat16)
-    assert_matches(inputs, mask, pattern=pattern)
+    return operands(mask, 2, 3, sizes=(request.param,) * 2, dtype=torch.bfloat16), mask
+
+
+@pytest.mark.gpu
+def test_large_inputs(large):
+    assert_matches(*large)
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_replays_the_same_bits(large):
+    inputs, pattern = large[0], Pattern.from_mask(large[1])
 
     def both_passes():
         leaves = [one.detach().requires_grad_() for one in inputs]
