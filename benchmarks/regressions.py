@@ -62,7 +62,8 @@ def speedup(suite: Suite, inputs: farm.Inputs, provider: str, mode: str) -> tupl
     before, _ = on_tensors(benchmark_in(BEFORE, suite.benchmark).providers[provider], inputs.args)
     now, tensors = on_tensors(benchmark_in(NOW, suite.benchmark).providers[provider], inputs.args)
     with torch.autocast(DEVICE, inputs.autocast, enabled=inputs.autocast is not None):
-        rows = farm.measure({"before": before, "now": now}, *tensors, mode=mode).to_pylist()
+        rivals = {"before": before, "now": now}
+        rows = farm.measure(rivals, *tensors, mode=mode, max_time=suite.measure.max_time).to_pylist()
     if failed := [row for row in rows if row["status"] != "ok"]:
         raise RuntimeError(f"{failed[0]['provider']} is {failed[0]['status']}: {failed[0]['detail']}")
     return rows[0]["median_us"] / rows[1]["median_us"], rows[1]["median_us"]
