@@ -106,7 +106,7 @@ def main(file: Path) -> None:
     rows = [row for row in pq.read_table(file).to_pylist() if row.get("param_model")]
     if not rows:
         sys.exit(f"{file} has no rows of the models matrix; make it with `farm run models -o {file}`")
-    for setup in {(row["gpu_name"], row["torch_version"], row["triton_version"]) for row in rows}:
+    for setup in {(row["gpu_name"], row["torch_version"], row["triton_version"]) for row in rows if row["gpu_name"]}:
         print("{}, torch {}, Triton {}".format(*setup))
     print_checks(rows)
     for heading, is_kept_out in (("Kept out of tuning", True), ("Open to tuning", False)):
