@@ -8,7 +8,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from ratios import TORCH_SPARSE, Row, duels, measured, print_checks, speedup
+from ratios import TORCH_SPARSE, Row, duels, measured, print_checks, speedup, table
 
 CONTESTS = [  # a title, a benchmark, ours and the peers
     ("LayerNorm", "layernorm", ["triton"], ["torch", "compile", "liger", "fla"]),
@@ -35,15 +35,10 @@ def share_of_limit(row: Row) -> float:
     return max(row["bandwidth_share"] or 0, row["flops_share"] or 0)
 
 
-def table_line(*cells: object) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
-
-
 rows = measured("all", Path(sys.argv[1]), "--gpus", "0")
 print_checks(rows)
 titles = "", "Mode", "Points", "Over the best peer", "Worst", "Points lost", "Of the card's limit, median and best"
-print("", table_line(*titles), table_line(*["---"] * len(titles)), sep="\n")
-losses = []
+lines, losses = [], []
 for title, benchmark, ours, peers in CONTESTS:
     own_rows = [row for row in rows if row["benchmark"] == benchmark]
     for mode in dict.fromkeys(row["mode"] for row in own_rows):
@@ -53,7 +48,8 @@ for title, benchmark, ours, peers in CONTESTS:
         losses += [(title, pair) for pair in lost]
         figures = f"{statistics.geometric_mean(ratios):.2f}×", f"{min(ratios):.2f}×", len(lost)
         limit = f"{statistics.median(shares):.0%}, {max(shares):.0%}"
-        print(table_line(title, f"`{mode}`", len(pairs), *figures, limit))
+        lines.append([title, f"`{mode}`", len(pairs), *figures, limit])
+print("", table(titles, lines), sep="\n")
 
 print("\nWhere we lose, worst first:")
 for title, (own, peer) in sorted(losses, key=lambda loss: speedup(loss[1])):

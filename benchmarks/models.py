@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow.parquet as pq
 
-from ratios import OURS, Row, is_timed, print_checks, speedup
+from ratios import OURS, Row, is_timed, print_checks, print_setups, speedup, table
 
 Duel = tuple[Row, Row]
 PASSES = {"forward": ("fwd", "inference"), "`fwd_bwd`": ("fwd_bwd",)}
@@ -82,12 +82,12 @@ def figures(points: Sequence[Sequence[Row]], ours: str, target: tuple[float, flo
 
 def print_table(heading: str, rows: Sequence[Row]) -> None:
     titles = ["", "Pass", "Points timed", "Over the best peer", "Worst", "Targets", "Met", "The worst point"]
-    lines = [titles, ["---"] * len(titles)]
+    lines = []
     for contest in CONTESTS:
         for (name, modes), target in zip(PASSES.items(), contest.targets, strict=False):
             if points := points_of(rows, contest, modes):
                 lines.append([contest.title, name, *figures(points, contest.ours, target)])
-    print(f"\n{heading}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n")
+    print(f"\n{heading}\n", table(titles, lines), sep="\n")
 
 
 def print_gaps(rows: Sequence[Row]) -> None:
@@ -106,8 +106,7 @@ def main(file: Path) -> None:
     rows = [row for row in pq.read_table(file).to_pylist() if row.get("param_model")]
     if not rows:
         sys.exit(f"{file} has no rows of the models matrix; make it with `farm run models -o {file}`")
-    for setup in {(row["gpu_name"], row["torch_version"], row["triton_version"]) for row in rows if row["gpu_name"]}:
-        print("{}, torch {}, Triton {}".format(*setup))
+    print_setups(rows)
     print_checks(rows)
     for heading, is_kept_out in (("Kept out of tuning", True), ("Open to tuning", False)):
         if part := [row for row in rows if bool(row.get("param_kept_out")) == is_kept_out]:

@@ -24,13 +24,23 @@ def measured(matrix: str, file: Path, *options: str) -> list[Row]:
         subprocess.run([sys.executable, "-m", "farm", "run", matrix, "-o", file, *options], stdout=sys.stderr)
     rows = pq.read_table(file).to_pylist()
     rows = [row for row in rows if row["source"].startswith(f"farm_kernels.{matrix}.")] or rows
-    for setup in {(row["gpu_name"], row["torch_version"], row["triton_version"]) for row in rows}:
-        print("{}, torch {}, Triton {}".format(*setup))
+    print_setups(rows)
     for row in rows:
         if row["status"] != "ok":
             cause = (row["detail"] or "").partition("\n")[0]
             print(f"not timed: {row['provider']} {row['mode']} {row['params']}: {row['status']}: {cause}")
     return rows
+
+
+def print_setups(rows: Iterable[Row]) -> None:
+    """A row that never ran has none."""
+    for setup in {(row["gpu_name"], row["torch_version"], row["triton_version"]) for row in rows} - {(None,) * 3}:
+        print("{}, torch {}, Triton {}".format(*setup))
+
+
+def table(titles: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+    """In Markdown."""
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (titles, ["---"] * len(titles), *lines))
 
 
 def is_timed(row: Row) -> bool:

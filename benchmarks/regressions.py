@@ -25,7 +25,7 @@ from farm.matrix.request import Request
 from farm.measuring.keywords import arguments_for
 from farm.records import Group, Suite
 from farm.sources.builtins import builtin_benchmarks
-from ratios import OURS
+from ratios import OURS, table
 
 NOW, BEFORE = "farm_kernels", "earlier_kernels"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -97,11 +97,12 @@ def main(matrices: Sequence[str]) -> None:
     for suite, group in groups_of(matrices):
         for title, ratio in ratios_in(suite, group):
             found[title].append(ratio)
-    print(f"\n| Benchmark | Provider | Mode | Points | Geometric mean | Worst | Under {LEAST}× |")
-    print("| --- " * 7 + "|")
+    lines = []
     for title, ratios in found.items():
         mean, lost = statistics.geometric_mean(ratios), sum(one < LEAST for one in ratios)
-        print(f"| {title} | {len(ratios)} | {mean:.3f}× | {min(ratios):.3f}× | {lost} |")
+        lines.append([*title.split(" | "), len(ratios), f"{mean:.3f}×", f"{min(ratios):.3f}×", lost])
+    titles = "Benchmark", "Provider", "Mode", "Points", "Geometric mean", "Worst", f"Under {LEAST}×"
+    print("", table(titles, lines), sep="\n")
 
 
 if __name__ == "__main__":
