@@ -10,6 +10,7 @@ from farm_kernels import launching
 from farm_kernels.einsum import running
 from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.matmul import configs
+from farm_kernels.einsum.matmul.estimates import quickest
 from farm_kernels.einsum.matmul.launching import MatmulLaunch, source_of
 from farm_kernels.replaying import cache, replayed
 from hopper_model import machine_code_of, needs_nvrtc, use_hopper_or_its_model
@@ -120,7 +121,7 @@ def test_other_contractions_are_left_to_triton(spec, shapes, dtype):
         (16, 8192, 32768, False),
         (512, 512, 512, False),
         (256, 256, 2**18, False),  # few tiles, which need a split sum
-        (100_000, 320, 448, False),  # many waves, bound by memory
+        (100_000, 320, 448, True),  # Triton's tiles would pad it by a fifth
     ],
 )
 def test_the_rule_takes_it_for_large_products_that_tritons_tiles_fit_badly(m, n, k, is_in_cuda, monkeypatch):
@@ -133,6 +134,11 @@ def test_the_rule_takes_it_for_large_products_that_tritons_tiles_fit_badly(m, n,
     assert isinstance(launches(able), MatmulLaunch) == is_in_cuda
     others = [launches(HOPPER), launches(able, Overrides(cuda=False)), launches(able, Overrides(rows=128))]
     assert all(isinstance(one, running.Launches) for one in others)
+
+
+@pytest.mark.parametrize("sizes", [(65536, 1536, 384), (4096, 28672, 512), (16384, 4864, 896)])
+def test_short_sums_avoid_tiles_that_are_stored_in_narrow_chunks(sizes):
+    assert quickest(configs.Shape(*sizes, False, False), HOPPER, Overrides())[1].chunk_columns == 64
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from farm_kernels.einsum.extents import find_extents
 from farm_kernels.einsum.generation import product_kernel, repack_kernel, stored_block
 from farm_kernels.einsum.loading import load
 from farm_kernels.einsum.matmul.estimates import beats_triton
-from farm_kernels.einsum.matmul.launching import MatmulLaunch, shape_of
+from farm_kernels.einsum.matmul.launching import MatmulLaunch, matrices_of, shape_of
 from farm_kernels.einsum.planning import Plan, plan_contraction
 from farm_kernels.einsum.reduction import add_partials
 from farm_kernels.einsum.repacking import Repack
@@ -85,7 +85,7 @@ def _prepare(
     may_choose = card.runs_hopper_cuda and forced == _BY_RULE
     plain = shape_of(plan, itemsize, card) if forced.cuda or may_choose else None
     if plain and (forced.cuda or beats_triton(plain, card, plan.estimate_ns)):
-        return shape, MatmulLaunch(plan, plain, card, forced)
+        return shape, MatmulLaunch(plain, matrices_of(plan), plan.swaps, card, forced)
     return shape, Launches(plan, is_fp32=itemsize == 4)
 
 

@@ -50,15 +50,16 @@ class Shape:
     left_is_transposed: bool  # its memory runs along the rows, and not along the depth
     right_is_transposed: bool  # along the columns
     output_is_transposed: bool = False  # along the rows
+    terms: int = 1  # products of this shape that are added up
 
     def transposed(self) -> "Shape":
         """Of the same product, with the operands swapped."""
         layouts = self.right_is_transposed, self.left_is_transposed, not self.output_is_transposed
-        return Shape(self.columns, self.rows, self.depth, *layouts)
+        return Shape(self.columns, self.rows, self.depth, *layouts, self.terms)
 
     @property
     def steps(self) -> int:
-        return cdiv(self.depth, DEPTH)
+        return self.terms * cdiv(self.depth, DEPTH)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A model of matmul.cu's time, fitted to an H200's times for about 700 configs on 39 layers' shapes."""
+"""A model of matmul.cu's time, fitted to an H200's times for about 1,200 configs on 79 layers' shapes."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from farm_kernels.einsum.matmul.configs import DEPTH, Config, Shape, configs_for
 from farm_kernels.launching import Card, cdiv
 
 # For one multiprocessor, in a nanosecond.
-_FLOPS, _SHARED_MEMORY_BYTES, _STORED_BYTES, _EXCHANGED_SUMS = 8100, 347, 43, 11
+_FLOPS, _SHARED_MEMORY_BYTES, _STORED_BYTES, _EXCHANGED_SUMS = 8100, 347, 50, 11
 # What the L2 cache gives when all load at once, by a sum's parts. It serves loads of the same lines together.
 _CROWDED_BYTES = {1: 150, 2: 110}
 # For the card.
@@ -17,16 +17,15 @@ _MEMORY_BYTES = 4400
 
 _START_NS, _CLUSTER_NS = 1970, 525
 _BUSY_SLOWDOWN = 0.18  # of products, when every multiprocessor has one
-_NARROW_SLOWDOWN = 0.14  # of stores, for each further chunk in 64 columns
-_OVERLAP = 4  # the power by which a step's limits add up
+_NARROW_SLOWDOWN = 0.25  # of stores, for each further chunk in 64 columns
+_STEP_OVERLAP, _MEMORY_OVERLAP = 4, 2.7  # the powers by which a step's limits add up, and all steps with memory
 
 # Below these it has not been timed against Triton.
-_LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 4e9, 256, 384
-_TRITONS_EXCESS = 1.25  # of its estimates over its times, on those shapes
-_FEW_WAVES = 3  # with more, Triton's last wave leaves little of the card idle
+_LEAST_FLOPS, _LEAST_SIDE, _LEAST_DEPTH = 4e9, 192, 320
+_TRITONS_EXCESS = 1.25  # of its estimates over its times; more where memory is the limit, but it seldom wins there
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def quickest(shape: Shape, card: Card, forced: Overrides) -> tuple[Shape, Config]:
     """Of the product or its transpose."""
     shapes = [one for one in (shape, shape.transposed()) if forced.transposed in (None, one.output_is_transposed)]
@@ -42,40 +41,38 @@ def beats_triton(shape: Shape, card: Card, tritons_ns: float) -> bool:
     flops = 2 * shape.rows * shape.columns * shape.depth
     if flops < _LEAST_FLOPS or min(shape.rows, shape.columns) < _LEAST_SIDE or shape.depth < _LEAST_DEPTH:
         return False
-    shape, config = quickest(shape, card, Overrides())
-    # Triton's model has an H100's slower memory, so where memory is the limit the two estimates do not compare.
-    if _memory_ns(shape) > flops / (_FLOPS * card.multiprocessors) and _waves(shape, config, card) > _FEW_WAVES:
-        return False
-    return estimate_ns(shape, config, card) < tritons_ns / _TRITONS_EXCESS
+    return estimate_ns(*quickest(shape, card, Overrides()), card) < tritons_ns / _TRITONS_EXCESS
 
 
 def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
     area, places = config.rows * config.columns, math.prod(config.places(shape))
-    waves = _waves(shape, config, card)
-    step = _step_ns(config, busy_share=places * config.cluster.size / (waves * card.multiprocessors))
-    further_chunks = 0 if shape.output_is_transposed else 64 / config.chunk_columns - 1
-    store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * further_chunks)
+    waves = cdiv(places, room_for(config.cluster, card))
+    step = _step_ns(shape, config, busy_share=places * config.cluster.size / (waves * card.multiprocessors))
+    store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * (64 / config.chunk_columns - 1))
     if config.cluster.parts > 1:
         tile = cdiv(shape.steps, 2) * step + area / _EXCHANGED_SUMS + store
     else:
         tile = shape.steps * step + store
-    return _START_NS + _CLUSTER_NS * (config.cluster.size > 1) + math.hypot(waves * tile, _memory_ns(shape))
-
-
-def _waves(shape: Shape, config: Config, card: Card) -> int:
-    return cdiv(math.prod(config.places(shape)), room_for(config.cluster, card))
+    start = _START_NS + _CLUSTER_NS * (config.cluster.size > 1)
+    return start + _overlapped((waves * tile, _memory_ns(shape)), _MEMORY_OVERLAP)
 
 
 def _memory_ns(shape: Shape) -> float:
-    return 2 * ((shape.rows + shape.columns) * shape.depth + shape.rows * shape.columns) / _MEMORY_BYTES
+    loaded = (shape.rows + shape.columns) * shape.depth * shape.terms
+    return 2 * (loaded + shape.rows * shape.columns) / _MEMORY_BYTES
 
 
-def _step_ns(config: Config, busy_share: float) -> float:
-    fetched_bytes = (config.rows / config.cluster.across + config.columns / config.cluster.down) * LINE_BYTES
+def _step_ns(shape: Shape, config: Config, busy_share: float) -> float:
+    right_lines = config.columns * DEPTH / config.chunk_columns if shape.right_is_transposed else config.columns
+    lines = config.rows / config.cluster.across + right_lines / config.cluster.down  # a short one takes as long
     multiplied_bytes = config.rows // 64 * (64 + config.columns) * LINE_BYTES  # each band reads all of the right
     limits = (
         2 * config.rows * config.columns * DEPTH / _FLOPS * (1 + _BUSY_SLOWDOWN * busy_share),
         (config.stage_bytes + multiplied_bytes) / _SHARED_MEMORY_BYTES,
-        fetched_bytes * busy_share / _CROWDED_BYTES[config.cluster.parts],
+        lines * LINE_BYTES * busy_share / _CROWDED_BYTES[config.cluster.parts],
     )
-    return sum(one**_OVERLAP for one in limits) ** (1 / _OVERLAP)
+    return _overlapped(limits, _STEP_OVERLAP)
+
+
+def _overlapped(times: tuple[float, ...], power: float) -> float:
+    return sum(one**power for one in times) ** (1 / power)

@@ -1,11 +1,12 @@
 // output[rows, columns] = left[rows, depth] · right[depth, columns], for 16-bit numbers, with sums in fp32.
+// With two TERMS, it is the sum of two such products.
 //
 // One thread has the copy engine fill a ring of stages, and the warpgroups multiply what is in them. A block takes
 // many tiles, so the stages of the next are filled while the last is stored. The engine reads zeros past an edge and
 // writes nothing there. launching.py defines the other names in capitals, and configs.py explains them.
 
 struct Arguments {
-    TensorMap left, right, output;
+    TensorMap left[TERMS], right[TERMS], output;
     int down, across;  // places of a cluster's tiles
     int steps;         // of the whole sum
     int group;         // rows of places that are taken together, to share operands in the L2 cache
@@ -27,6 +28,7 @@ constexpr int CHUNKS_START = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_START = CHUNKS_START + WARPS * CHUNKS * CHUNK_BYTES;
 static_assert(BARRIERS_START + 16 * STAGES == SHARED_BYTES);
 static_assert(!SPLITS_SUM || ROWS * COLUMNS * 2 <= CHUNKS_START, "half of the partial sums must fit in the stages");
+static_assert(TERMS == 1 || TERMS == 2);
 static_assert(PARTS == 1 || (SPLITS_SUM && !SHARES));
 static_assert(!SPLITS_SUM || !OUTPUT_IS_TRANSPOSED, "half of a warpgroup's warps would have no sums to store");
 
@@ -78,11 +80,12 @@ __device__ __forceinline__ void fill_stages(const Arguments& given) {
         int row, column;
         tiles.find(row, column);
         for (int step = tiles.first_step(); step < tiles.end_step(); ++step, stage.advance()) {
+            const int term = TERMS == 2 && step >= given.steps / 2, within = step - term * (given.steps / 2);
             stage.begin_filling(STAGE_BYTES);
             load_operand<LEFT_BYTES, LINE_BYTES, LEFT_IS_TRANSPOSED, CLUSTER_ACROSS, CLUSTER_DOWN>(
-                stage.start(), given.left, row, step, stage.filled(), tiles.own_across);
+                stage.start(), given.left[term], row, within, stage.filled(), tiles.own_across);
             load_operand<RIGHT_BYTES, RIGHT_LINE_BYTES, RIGHT_IS_TRANSPOSED, CLUSTER_DOWN, 1>(
-                stage.start() + LEFT_BYTES, given.right, column, step, stage.filled(), tiles.own_down);
+                stage.start() + LEFT_BYTES, given.right[term], column, within, stage.filled(), tiles.own_down);
         }
     }
     // The block must not end while others still arrive at its barriers.
@@ -220,8 +223,8 @@ __cluster_dims__(CLUSTER, 1, 1)
 __launch_bounds__(32 * WARPS + 128, 1) einsum_matmul(const __grid_constant__ Arguments given) {
     const int warp = of_first_lane(threadIdx.x / 32), lane = threadIdx.x % 32;
     if (warp == WARPS && lane == 0) {
-        prefetch_map(given.left);
-        prefetch_map(given.right);
+        for (const TensorMap& map : given.left) prefetch_map(map);
+        for (const TensorMap& map : given.right) prefetch_map(map);
         prefetch_map(given.output);
     }
     Stage::make_barriers(SHARERS * WARPS);
