@@ -9,6 +9,7 @@ from farm_kernels.replaying import forget_replays
 from farm_kernels.swiglu import benchmark, configs, swiglu_packed
 
 CHOSEN = dict(configs.BY_ENGINE)
+configs._LEAST_FILL = 0  # or some shapes would not take the backward kernel at all
 
 swiglu = copy_of(benchmark.swiglu, ["liger"])
 

@@ -10,6 +10,7 @@ from farm_kernels import layernorm, linear_attention, swiglu
 
 capability = int(sys.argv[1])
 launched = offline_compiler.pretend_card(capability, locates_spills_in=("swiglu", "wide_scan"))
+swiglu.configs._LEAST_FILL = 0  # so that small shapes take the fused backward kernel
 
 
 def both_passes(function, *shapes_and_dtypes, **options):

@@ -7,7 +7,7 @@ from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 from farm_kernels import launching
-from farm_kernels.swiglu import SwiGLU, benchmark, configs, forward, passes, product, swiglu, swiglu_packed
+from farm_kernels.swiglu import SwiGLU, backward, benchmark, configs, forward, passes, product, swiglu, swiglu_packed
 from farm_kernels.swiglu.reference import decomposed_swiglu, eager_swiglu
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
 
@@ -206,9 +206,10 @@ def small_hopper(monkeypatch):
     card = launching.Card(4, 227 * 1024, is_hopper_or_later=True)
     if DEVICE == "cuda" and not launching.card_of(torch.device(DEVICE, 0)).is_hopper_or_later:
         pytest.skip("needs Hopper, or the interpreter")
-    for module in (launching, forward, product):
+    for module in (launching, forward, backward, product):
         monkeypatch.setattr(module, "card_of", lambda device: card)
     monkeypatch.setattr(configs, "IS_NEW_COMPILER", False)
+    monkeypatch.setattr(configs, "_LEAST_FILL", 0)
     tilings = []
     monkeypatch.setattr(
         product, "Tiling", lambda *fields, new=product.Tiling: tilings.append(new(*fields)) or tilings[-1]
@@ -242,6 +243,22 @@ def test_hoppers_tiles_are_deferred_and_its_last_wave_is_cut_up(small_hopper, sh
 def test_few_rows_get_tiles_enough_for_every_multiprocessor(small_hopper, shape, tile):
     assert_right(inputs(*shape, torch.float16))
     assert (small_hopper[0].rows, small_hopper[0].columns) == tile
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_tiles_that_would_leave_the_card_idle_give_way_to_a_plain_product(small_hopper, monkeypatch, dtype):
+    monkeypatch.setattr(configs, "_LEAST_FILL", 0.5)
+    assert_right(inputs(133, 24, 72, 40, dtype))
+    assert [tiling.bands for tiling in small_hopper] == [2]
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "is_fused"),
+    [(132 * 128, 256, True), (66 * 128, 256, True), (67 * 128, 256, False), (2**20, 384, False), (64, 2**15, False)],
+)
+def test_the_backward_kernel_is_fused_where_its_waves_are_nearly_full(rows, width, is_fused):
+    card = launching.Card(132, 227 * 1024, is_hopper_or_later=True)
+    assert configs.backward_config(rows, width, torch.half, True, False, card).fused == is_fused
 
 
 def test_newer_compilers_sum_the_biases_in_narrower_chunks(small_hopper, monkeypatch):

@@ -8,9 +8,9 @@ import torch
 import triton
 import triton.language as tl
 
-from farm_kernels.launching import cdiv, launcher
+from farm_kernels.launching import card_of, cdiv, launcher
 from farm_kernels.replaying import launch
-from farm_kernels.swiglu.configs import config_for
+from farm_kernels.swiglu.configs import backward_config
 from farm_kernels.swiglu.product import engine_loads, launch_product, multiply, patch_at
 
 _DY_ROWS, _DY_COLUMNS = 128, 128
@@ -38,7 +38,7 @@ def preactivation_gradients(
     if dy.numel() == 0:
         return gradients.zero_(), sums.zero_()
     by_engine = engine_loads(dy, [w3], width)
-    config = config_for("backward", dy.dtype, by_engine, sums_biases=sums_dtype is not None)
+    config = backward_config(rows, width, dy.dtype, by_engine, sums_dtype is not None, card_of(dy.device))
     bands = cdiv(rows, config.rows)
     partial = dy.new_empty((bands, 2 * width), dtype=torch.float32) if sums_dtype else None
     if sums_dtype:  # first, while dy may still be in the L2 cache

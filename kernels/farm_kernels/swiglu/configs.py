@@ -34,6 +34,8 @@ _BY_POINTERS = Config(128, 128, 32, warps=8, stages=4, chunks=4, resident=2, gro
 _FP32 = Config(64, 64, 32, warps=4, stages=3, chunks=1, resident=2, group=8)
 _UNFUSED = Config(128, 64, 0, warps=8, stages=1, chunks=1, fused=False)
 _FEW_ROWS = 64
+_LEAST_FILL = 0.84  # of the card, by the fused backward kernel's tiles; under it, cuBLAS and one more pass are quicker
+_WIDEST_SUMMED, _FEWEST_ROWS_SUMMED = 8192, 256  # for dx as one product; a wider H gains under 2%
 _MOST_STAGES = 8
 _SPARE_SHARED_BYTES = 10 * 1024  # of each program, for its epilogue and barriers
 
@@ -61,6 +63,19 @@ def _for_few_rows(rows: int, width: int, card: Card) -> Config:
     return Config(height, columns, depth, warps=4, stages=stages, chunks=1, resident=resident)
 
 
+def backward_config(
+    rows: int, width: int, dtype: torch.dtype, by_engine: bool, sums_biases: bool, card: Card
+) -> Config:
+    config = config_for("backward", dtype, by_engine, sums_biases)
+    return _UNFUSED if by_engine and _fill(rows, width, config, card) < _LEAST_FILL else config
+
+
+def _fill(rows: int, width: int, config: Config, card: Card) -> float:
+    """A last wave that is cut into pieces takes half a wave's time, however narrow they are."""
+    half_waves = cdiv(2 * cdiv(rows, config.rows) * cdiv(width, config.columns), card.multiprocessors)
+    return 2 * rows * width / (half_waves * card.multiprocessors * config.rows * config.columns)
+
+
 def config_for(kernel: str, dtype: torch.dtype, by_engine: bool, sums_biases: bool = False) -> Config:
     if by_engine and sums_biases and IS_NEW_COMPILER:  # which would spill dozens of registers for each chunk's sums
         return replace(BY_ENGINE[kernel], chunks=2 * BY_ENGINE[kernel].chunks)
@@ -70,3 +85,9 @@ def config_for(kernel: str, dtype: torch.dtype, by_engine: bool, sums_biases: bo
         # Three TF32 products cost more than the pass over memory that fusing would save.
         return _UNFUSED if kernel == "backward" else _FP32
     return _BY_POINTERS
+
+
+def sums_in_one_product(rows: int, inputs: int, width: int, dtype: torch.dtype, card: Card) -> bool:
+    """For dx. cuBLAS splits a long sum over few tiles better."""
+    fills_card = rows >= _FEWEST_ROWS_SUMMED and rows * inputs >= 128 * 64 * card.multiprocessors
+    return card.runs_hopper_cuda and dtype.itemsize == 2 and fills_card and width <= _WIDEST_SUMMED

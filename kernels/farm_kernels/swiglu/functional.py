@@ -26,7 +26,7 @@ def swiglu(
 def swiglu_packed(
     x: torch.Tensor, w12: torch.Tensor, b12: torch.Tensor | None, w3: torch.Tensor, b3: torch.Tensor | None
 ) -> torch.Tensor:
-    """`swiglu` with w12 [2, H, I] and b12 [2, H]. Its backward pass takes one product fewer."""
+    """`swiglu` with w12 [2, H, I] and b12 [2, H]. The gradient of x is then always a single product."""
     return _packed(x, w12, b12, w3, b3)
 
 

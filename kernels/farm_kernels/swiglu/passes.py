@@ -1,4 +1,4 @@
-"""The two passes: our kernels, with cuBLAS for the products that have nothing to fuse.
+"""The two passes: our kernels, with cuBLAS for most products that have nothing to fuse.
 
 x is [rows, I] here. Where w2 is None, w1 and b1 are packed: they hold both halves.
 """
@@ -12,6 +12,7 @@ from farm_kernels.swiglu import single_row
 from farm_kernels.swiglu.backward import preactivation_gradients
 from farm_kernels.swiglu.casting import pack_and_cast, product_as
 from farm_kernels.swiglu.forward import hidden_and_slopes
+from farm_kernels.swiglu.input_gradient import input_gradient
 
 Operands = tuple[Any, ...]  # x, w1, b1, w2, b2, w3, b3
 
@@ -65,7 +66,7 @@ class SwiGLUFunction(torch.autograd.Function):
         if dx_dtype and w2 is None:
             dx = product_as(dab, w1.flatten(0, 1), dx_dtype)
         elif dx_dtype:
-            dx = product_as(dab[:, :width], w1, dab.dtype).addmm_(dab[:, width:], w2)
+            dx = input_gradient(dab, w1, w2)
         if db1_dtype or db2_dtype:
             db12 = sums[: 2 * width].view(2, width)
             db1, db2 = (db12, None) if is_packed else db12.unbind()
