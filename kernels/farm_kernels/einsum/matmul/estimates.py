@@ -1,4 +1,4 @@
-"""A model of matmul.cu's time, fitted to an H200's times for about 1,200 configs on 79 layers' shapes."""
+"""A model of matmul.cu's time, fitted to an H200's times for about 1,300 configs on 100 layers' shapes."""
 
 import functools
 import math
@@ -11,13 +11,14 @@ from farm_kernels.launching import Card, cdiv
 # For one multiprocessor, in a nanosecond.
 _FLOPS, _SHARED_MEMORY_BYTES, _STORED_BYTES, _EXCHANGED_SUMS = 8100, 347, 50, 11
 # What the L2 cache gives when all load at once, by a sum's parts. It serves loads of the same lines together.
-_CROWDED_BYTES = {1: 150, 2: 110}
+_CROWDED_BYTES = {1: 150, 2: 95}
 # For the card.
 _MEMORY_BYTES = 4400
 
 _START_NS, _CLUSTER_NS = 1970, 525
 _BUSY_SLOWDOWN = 0.18  # of products, when every multiprocessor has one
 _NARROW_SLOWDOWN = 0.25  # of stores, for each further chunk in 64 columns
+_TRANSPOSED_GAIN = 1.08  # of stores between tiles, since a warpgroup's boxes are larger than a warp's
 _STEP_OVERLAP, _MEMORY_OVERLAP = 4, 2.7  # the powers by which a step's limits add up, and all steps with memory
 
 # Below these it has not been timed against Triton.
@@ -49,6 +50,8 @@ def estimate_ns(shape: Shape, config: Config, card: Card) -> float:
     waves = cdiv(places, room_for(config.cluster, card))
     step = _step_ns(shape, config, busy_share=places * config.cluster.size / (waves * card.multiprocessors))
     store = area * 2 / _STORED_BYTES * (1 + _NARROW_SLOWDOWN * (64 / config.chunk_columns - 1))
+    if shape.output_is_transposed and waves > 1:
+        store /= _TRANSPOSED_GAIN
     if config.cluster.parts > 1:
         tile = cdiv(shape.steps, 2) * step + area / _EXCHANGED_SUMS + store
     else:
