@@ -48,7 +48,8 @@ def cancel(run_id: str | None, force: bool, url: str | None) -> None:
     """Stop a run, by default your latest. Its results so far are kept."""
     with options.open_client(url) as client:
         run = client.get_run(run_id)
-        notify(f"Cancelled {counted(run.cancel(force=force), 'case')} of run {run.id}.")
+        cases = run.cancel(force=force)
+        notify(f"Cancelled {counted(cases, 'case')} of run {run.id}." if cases else f"Run {run.id} had already ended.")
 
 
 @click.command()

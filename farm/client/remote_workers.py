@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from farm.client.server_connection import ServerConnection
-from farm.errors import BadInput, FarmError, Unavailable, unknown
+from farm.errors import BadInput, FarmError, Unavailable
 from farm.host.home import host_name
 from farm.ledger import requests, roster
 from farm.ledger.roster import live_workers
@@ -61,7 +61,8 @@ def stop_workers(server: ServerConnection, names: Sequence[str], drain: bool) ->
 
 def _only_those_meant(live: Sequence[Worker], name: str) -> list[Worker]:
     if not (found := named(live, name)):
-        raise BadInput(unknown("worker or host", name, [*(one.host for one in live), *(one.name for one in live)]))
+        names = ", ".join(sorted({part for one in live for part in (one.host, one.name)})) or "none"
+        raise BadInput(f"no worker or host named {name!r} is running; those that are: {names}")
     if len(found) > 1 and any(worker.host != name for worker in found):
         ids = ", ".join(f"{worker.id} (pid {worker.pid})" for worker in found)
         raise BadInput(f"{len(found)} workers are named {name}; give one's id instead: {ids}")

@@ -197,6 +197,6 @@ class GroupRunner:
 
     def _log_if_failed(self, case: Case, result: Result) -> None:
         if result.status in RETRIED:
-            names = self._suite.benchmark, case.provider, self._group.params
+            names = self._suite.benchmark, case.provider, case.mode, self._group.params
             cause = output_without_secrets(result.detail or "", self._suite.variant(case.variant)).partition("\n")[0]
-            log.info("%s %s %s %s: %s", result.status, *names, cause)
+            log.info("%s %s %s %s %s: %s", result.status, *names, cause)

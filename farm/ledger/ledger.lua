@@ -12,6 +12,13 @@ local FIRST_FORMAT_TO_GROW = 3
 local function holds(ref, token) return call('HGET', keys.holders(), ref) == token end
 local function format_of(run) return tonumber(call('HGET', keys.run(run), 'format')) end
 
+-- For the time left. A holder reports well within a lease, so in a longer gap the run was waiting.
+local function count_work(run)
+  local last = call('HMGET', keys.run(run), 'busy_at', 'busy_s')
+  local gap = now - (last[1] or now)
+  call('HSET', keys.run(run), 'busy_at', now, 'busy_s', (last[2] or 0) + ((gap > 0 and gap < LEASE_S) and gap or 0))
+end
+
 local function end_lease(ref)
   local run, _, batch = split(ref)
   call('ZREM', keys.leases(), ref)
@@ -84,6 +91,7 @@ function operations.renew(ref, token)
   if not holds(ref, token) then return false end
   call('ZREM', keys.leases(), ref)
   call('ZADD', keys.leases(), now + LEASE_S, ref)
+  count_work((split(ref)))
   return true
 end
 
@@ -92,6 +100,7 @@ function operations.begin(ref, token, case)
   local run, _, batch = split(ref)
   call('HSET', keys.progress(run, batch), 'running', case)
   call('HSETNX', keys.run(run), 'started_at', now)
+  count_work(run)
   return true
 end
 
@@ -152,6 +161,7 @@ function operations.record(ref, token, case, generation, status, result, environ
   if parts and is_last_missing(run, batch, case, parts) then return 'last' end
   store(run, batch, case, generation, status, result, environment_key, environment)
   call('HDEL', keys.progress(run, batch), 'running')
+  count_work(run)
   return true
 end
 

@@ -11,7 +11,8 @@ from farm import routing
 from farm.ledger import keys
 from farm.records import ENDED, FAILED, FORMAT, STATUSES
 
-PROGRESS_FIELDS = ("state", "started_at", "batches", "cases", "calls", *(f"count:{one}" for one in (ENDED, *STATUSES)))
+_COUNT_FIELDS = tuple(f"count:{one}" for one in (ENDED, *STATUSES))
+PROGRESS_FIELDS = ("state", "started_at", "busy_s", "batches", "cases", "calls", *_COUNT_FIELDS)
 _SUMMARY_FIELDS = ("format", "heading", "priority", "worked_at", "on_gpus", *PROGRESS_FIELDS)
 _FILES = ("roster", "schedule", "summaries", "ledger")  # each may use what the earlier ones define
 

@@ -1,6 +1,5 @@
 """What listings say of runs. They are read a page at a time, so no call holds the server for long."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -24,6 +23,7 @@ class Progress:
     counts: dict[str, int]  # by status, without zeros; they add up to the run's cases
     cancelled: bool
     started_at: float | None
+    busy_s: float  # since then, without its waits
     batches: int
 
     @classmethod
@@ -34,7 +34,8 @@ class Progress:
         rows = int(fields.get("cases", planned_cases)) + int(fields.get("calls", 0))
         if unfinished := rows - int(fields.get(f"count:{ENDED}", 0)) - sum(counts.values()):
             counts["cancelled" if cancelled else "pending"] = unfinished
-        return cls(counts, cancelled, float(started_at) if started_at else None, int(fields["batches"]))
+        busy_s, batches = float(fields.get("busy_s", 0)), int(fields["batches"])
+        return cls(counts, cancelled, float(started_at) if started_at else None, busy_s, batches)
 
     @property
     def pending(self) -> int:
@@ -57,9 +58,7 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
-        if not (self.pending and self.done and self.started_at):
-            return None
-        return max(0.0, time.time() - self.started_at) * self.pending / self.done
+        return self.busy_s * self.pending / self.done if self.pending and self.done and self.busy_s else None
 
 
 class Heading(msgspec.Struct, frozen=True):

@@ -231,3 +231,21 @@ def test_users_get_equal_time_however_long_their_cases_and_however_many_their_ru
             used[user] += seconds
     assert abs(used["slow"] - used["quick"]) <= 7 + SLICE_S
     assert not turns.must_wait("slow", set())
+
+
+def test_the_time_left_counts_work_and_short_turns_but_no_long_wait(ledger):
+    run = submit(ledger, 4)
+    lease = leases.take_lease(ledger, take_task(ledger), "worker/0", is_gpu=False)
+    first, second = unrecorded(lease)[:2]
+
+    def left_after(seconds, step):
+        with ledger.redis() as client:
+            for field in ("started_at", "busy_at"):
+                client.hincrbyfloat(keys.RUN.format(run.id), field, -seconds)
+        step()
+        return runs.read_progress(ledger, run).seconds_left
+
+    lease.begin(first)
+    assert left_after(5, lambda: ledger.call("renew", lease.ref, lease.token)) is None
+    assert 7 * 10 <= left_after(5, lambda: lease.record(first, Result("ok"), ENVIRONMENT)) < 7 * 14
+    assert 7 * 10 <= left_after(600, lambda: lease.begin(second)) < 7 * 14

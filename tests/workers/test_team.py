@@ -104,7 +104,7 @@ def test_a_keeper_watches_and_stops_the_workers_of_another_host(site, laptop, mo
     with Client(address.url) as client, monkeypatch.context() as patch:  # as after it is stopped and started again
         patch.setattr("farm.client.logs.requests.ask", functools.partial(ask_briefly, requests.ask))
         assert "ready on" in next(read_logs(client.server, [Log(h100, worker="earlier")], 40, follow=True))[1]
-    assert "Did you mean" in laptop.call("workers", "stop", a100, f"{HOST}-gpu1", expect=2).stderr
+    assert f"'{HOST}-gpu1' is running" in laptop.call("workers", "stop", a100, f"{HOST}-gpu1", expect=2).stderr
     assert laptop.call("workers", "stop", a100).stderr == f"Stopped {a100}.\n"
     assert "as alice@" in laptop.call("workers", "logs", f"{HOST}-supervisor").stdout
     assert [worker["name"] for worker in laptop.workers()] == [h100]
