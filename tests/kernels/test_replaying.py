@@ -19,7 +19,7 @@ from farm_kernels.replaying import bytes_between, cache, forget_replays, is_alig
 from farm_kernels.replaying.torch_internals import assume_constant_result
 from farm_kernels.swiglu import swiglu
 from kernel_checks import DEVICE, randn
-from launch_cases import misaligned, strided, with_gradients
+from launch_cases import CASES, misaligned, strided, with_gradients
 from offline_compiler import printed_by
 
 pytestmark = pytest.mark.usefixtures("direct_launches")
@@ -232,3 +232,15 @@ def test_importing_the_kernels_does_not_import_dynamo():
 
 def test_a_constant_function_is_marked_as_torch_marks_it():
     assert vars(assume_constant_result(lambda: 1)) == vars(torch.compiler.assume_constant_result(lambda: 1))
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "swiglu", "gla", "retention", "sparse_attention", "fused_attention"])
+def test_a_backward_pass_keeps_its_precision_in_a_region_of_autocast(name):
+    compute, inputs = CASES[name](torch.float32, 16)
+
+    def gradients(is_enabled):
+        outputs = compute(*[one.requires_grad_() for one in inputs])
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=is_enabled):
+            return torch.autograd.grad(outputs, inputs, [torch.ones_like(one) for one in outputs])
+
+    assert all(map(torch.equal, gradients(True), gradients(False)))

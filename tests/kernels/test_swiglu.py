@@ -381,6 +381,16 @@ def test_it_compiles_as_one_graph(function, autocasts):
         assert_right(operands, compiled)
 
 
+def test_a_compiled_backward_pass_keeps_its_precision_in_a_region_of_autocast():
+    compiled = torch.compile(swiglu, fullgraph=True, backend="inductor" if DEVICE == "cuda" else "aot_eager")
+    operands = inputs(9, 24, 40, 16)
+    y, dy = compiled(*operands), upstream(operands)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        gradients = torch.autograd.grad(y, operands, dy)
+    truths = results(definition, [precise(one) for one in operands], dy)[1:]
+    assert max(map(error, gradients, truths)) <= ALLOWED[torch.float32]
+
+
 @pytest.mark.parametrize("function", [eager_swiglu, decomposed_swiglu])
 @pytest.mark.parametrize("bias", [False, True])
 def test_the_torch_providers_match_the_definition(function, bias):

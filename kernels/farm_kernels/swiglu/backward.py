@@ -10,6 +10,7 @@ import triton.language as tl
 
 from farm_kernels.launching import card_of, cdiv, launcher
 from farm_kernels.replaying import launch
+from farm_kernels.swiglu.casting import own_dtype_product
 from farm_kernels.swiglu.configs import backward_config
 from farm_kernels.swiglu.product import engine_loads, launch_product, multiply, patch_at
 
@@ -51,7 +52,7 @@ def preactivation_gradients(
         launch(
             swiglu_backward_unfused,
             (bands * cdiv(width, config.columns),),
-            *(dy @ w3, rows, slopes, gradients, partial, width, config.rows, config.columns),
+            *(own_dtype_product(dy, w3), rows, slopes, gradients, partial, width, config.rows, config.columns),
             num_warps=config.warps,
         )
     if sums_dtype:

@@ -29,6 +29,11 @@ def pack_and_cast(
     return casts
 
 
+def own_dtype_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """A backward pass may run in a region of autocast, which leaves a call with `out` alone."""
+    return torch.mm(left, right, out=_empty_product(left, right, left.dtype))
+
+
 def _empty_product(left: torch.Tensor, right: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return left.new_empty((left.shape[0], right.shape[1]), dtype=dtype)
 
@@ -37,7 +42,7 @@ def _empty_product(left: torch.Tensor, right: torch.Tensor, dtype: torch.dtype) 
 def product_as(left: torch.Tensor, right: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     if dtype == torch.float32 != left.dtype and left.is_cuda and left.numel() and right.numel():
         return torch.mm(left, right, out_dtype=dtype)
-    return torch.mm(left, right).to(dtype)
+    return own_dtype_product(left, right).to(dtype)
 
 
 @triton.jit

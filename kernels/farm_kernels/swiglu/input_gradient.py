@@ -11,6 +11,7 @@ from farm_kernels.einsum.configs import Overrides
 from farm_kernels.einsum.matmul.configs import Shape
 from farm_kernels.einsum.matmul.launching import MatmulLaunch
 from farm_kernels.launching import Card, card_of, cdiv, copy_engine_serves, launcher
+from farm_kernels.swiglu.casting import own_dtype_product
 from farm_kernels.swiglu.configs import sums_in_one_product
 
 
@@ -27,7 +28,7 @@ def input_gradient(dab: torch.Tensor, w1: torch.Tensor, w2: torch.Tensor) -> tor
         dx = _empty_gradient(dab, w1, w2)
         _product_for(rows, inputs, width, card).run_terms((da, db), (w1, w2), dx)
         return dx
-    return torch.mm(da, w1).addmm_(db, w2)
+    return own_dtype_product(da, w1).addmm_(db, w2)
 
 
 @functools.lru_cache(maxsize=4096)
