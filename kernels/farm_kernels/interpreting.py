@@ -1,16 +1,17 @@
-"""Two faults of Triton's interpreter, which our launches avoid with or without a farm worker.
+"""Three faults of Triton's interpreter, which our launches avoid with or without a farm worker.
 
-It holds bf16 as integers, and so computes it wrongly, with no error. And it makes `vector & (scalar < n)` a mask of
-integers, which Triton 3.9 then refuses.
+It holds bf16 as integers, and so computes it wrongly, with no error. It makes `vector & (scalar < n)` a mask of
+integers, which Triton 3.9 then refuses. And in Triton 3.6, a scalar cannot bound a loop from numpy 2.4 on.
 """
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 import torch
+import triton
 import triton.language as tl
 
 
@@ -19,7 +20,7 @@ def for_interpreter(launch: Callable[..., Any], outputs_like: Callable[..., Any]
 
     @functools.wraps(launch)
     def interpreted_launch(*args: Any) -> Any:
-        with boolean_masks():
+        with corrected_interpreter():
             outputs = launch(*map(_widened, args))
         if not any(map(_has_bf16, args)):
             return outputs
@@ -31,7 +32,27 @@ def for_interpreter(launch: Callable[..., Any], outputs_like: Callable[..., Any]
     return interpreted_launch
 
 
-def boolean_masks() -> AbstractContextManager[Any]:
+@contextmanager
+def corrected_interpreter() -> Iterator[None]:
+    with _boolean_masks(), _scalars_as_indices():
+        yield
+
+
+def _scalars_as_indices() -> AbstractContextManager[Any]:
+    if not triton.__version__.startswith("3.6."):
+        return nullcontext()
+    from triton.runtime import interpreter
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_with_index(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+    return mock.patch.object(interpreter, "_patch_lang_tensor", patch_with_index)
+
+
+def _boolean_masks() -> AbstractContextManager[Any]:
     try:
         from triton.runtime.interpreter import interpreter_builder
 

@@ -1,7 +1,7 @@
 import pytest
 import triton
 
-from farm_kernels.interpreting import boolean_masks
+from farm_kernels.interpreting import corrected_interpreter
 from farm_kernels.replaying import forget_replays
 from quick_types import remember_types
 
@@ -20,6 +20,6 @@ def no_earlier_replays():
 
 @pytest.fixture
 def direct_launches():
-    """For tests that bypass a family's launcher, which would keep the interpreter's masks boolean."""
-    with boolean_masks():
+    """For tests that bypass a family's launcher, which would correct the interpreter's faults."""
+    with corrected_interpreter():
         yield
