@@ -45,10 +45,12 @@ def suits_engine(dtype: torch.dtype, card: Card) -> bool:
 
 
 def forward_config(rows: int, width: int, dtype: torch.dtype, by_engine: bool, trains: bool, card: Card) -> Config:
-    config = config_for("forward" if trains else "inference", dtype, by_engine)
+    if not by_engine:
+        return _FP32 if dtype == torch.float32 else _BY_POINTERS
+    config = BY_ENGINE["forward" if trains else "inference"]
     tiles = cdiv(rows, config.rows) * cdiv(2 * width, config.columns)
     is_small = rows <= _FEW_ROWS or 2 * tiles < card.multiprocessors
-    return _for_few_rows(rows, width, card) if by_engine and is_small else config
+    return _for_few_rows(rows, width, card) if is_small else config
 
 
 def _for_few_rows(rows: int, width: int, card: Card) -> Config:
@@ -66,25 +68,21 @@ def _for_few_rows(rows: int, width: int, card: Card) -> Config:
 def backward_config(
     rows: int, width: int, dtype: torch.dtype, by_engine: bool, sums_biases: bool, card: Card
 ) -> Config:
-    config = config_for("backward", dtype, by_engine, sums_biases)
-    return _UNFUSED if by_engine and _fill(rows, width, config, card) < _LEAST_FILL else config
+    if not by_engine:
+        # Three TF32 products cost more than the pass over memory that fusing would save.
+        return _UNFUSED if dtype == torch.float32 else _BY_POINTERS
+    config = BY_ENGINE["backward"]
+    if _fill(rows, width, config, card) < _LEAST_FILL:
+        return _UNFUSED
+    if sums_biases and IS_NEW_COMPILER:  # which would spill dozens of registers for each chunk's sums
+        return replace(config, chunks=2 * config.chunks)
+    return config
 
 
 def _fill(rows: int, width: int, config: Config, card: Card) -> float:
     """A last wave that is cut into pieces takes half a wave's time, however narrow they are."""
     half_waves = cdiv(2 * cdiv(rows, config.rows) * cdiv(width, config.columns), card.multiprocessors)
     return 2 * rows * width / (half_waves * card.multiprocessors * config.rows * config.columns)
-
-
-def config_for(kernel: str, dtype: torch.dtype, by_engine: bool, sums_biases: bool = False) -> Config:
-    if by_engine and sums_biases and IS_NEW_COMPILER:  # which would spill dozens of registers for each chunk's sums
-        return replace(BY_ENGINE[kernel], chunks=2 * BY_ENGINE[kernel].chunks)
-    if by_engine:
-        return BY_ENGINE[kernel]
-    if dtype == torch.float32:
-        # Three TF32 products cost more than the pass over memory that fusing would save.
-        return _UNFUSED if kernel == "backward" else _FP32
-    return _BY_POINTERS
 
 
 def sums_in_one_product(rows: int, inputs: int, width: int, dtype: torch.dtype, card: Card) -> bool:
