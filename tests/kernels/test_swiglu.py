@@ -1,4 +1,3 @@
-import dataclasses
 import weakref
 
 import pytest
@@ -6,13 +5,11 @@ import torch
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
-from farm_kernels import launching
-from farm_kernels.swiglu import SwiGLU, backward, benchmark, configs, forward, passes, product, swiglu, swiglu_packed
+from farm_kernels.swiglu import SwiGLU, benchmark, passes, swiglu, swiglu_packed
 from farm_kernels.swiglu.reference import decomposed_swiglu, eager_swiglu
 from kernel_checks import DEVICE, DTYPES, assert_replays_the_same_bits, error, precise, randn
+from swiglu_cases import ALLOWED, HALVES, assert_right, definition, inputs, results, upstream
 
-ALLOWED = {torch.float32: 3e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
-HALVES = DTYPES[1:]
 NAMES = ["x", "w1", "b1", "w2", "b2", "w3", "b3"]
 
 
@@ -26,42 +23,6 @@ def packed(x, w1, b1, w2, b2, w3, b3):
 
 
 both_forms = pytest.mark.parametrize("function", [swiglu, packed])
-
-
-def inputs(rows, i, h, o, dtype=torch.float32, bias=True):
-    made = [randn(*(rows if isinstance(rows, tuple) else (rows,)), i)]
-    for outputs, width in ((h, i), (h, i), (o, h)):
-        made += [randn(outputs, width) / max(width, 1) ** 0.5, randn(outputs) if bias else None]
-    return [None if one is None else one.to(dtype).requires_grad_() for one in made]
-
-
-def upstream(operands, dtype=None):
-    return randn(*operands[0].shape[:-1], len(operands[5]), dtype=dtype or operands[0].dtype)
-
-
-def trained(operands):
-    return [one for one in operands if one is not None and one.requires_grad]
-
-
-def results(function, operands, dy):
-    y = function(*operands)
-    return y, *torch.autograd.grad(y, trained(operands), dy.to(y))
-
-
-def definition(x, w1, b1, w2, b2, w3, b3):
-    a, b = x @ w1.T + (0 if b1 is None else b1), x @ w2.T + (0 if b2 is None else b2)
-    return (a / (1 + torch.exp(-a)) * b) @ w3.T + (0 if b3 is None else b3)
-
-
-def assert_right(operands, function=swiglu, dy=None):
-    dy = upstream(operands) if dy is None else dy
-    given = [one for one in (*operands, dy) if one is not None]
-    before = [one.clone() for one in given]
-    ours, truths = results(function, operands, dy), results(definition, [precise(one) for one in operands], dy)
-    assert [one.dtype for one in ours] == [one.dtype for one in (dy, *trained(operands))]
-    for actual, truth in zip(ours, truths, strict=True):
-        assert error(actual, truth) <= ALLOWED[dy.dtype]
-    assert all(map(torch.equal, before, given))
 
 
 def under_autocast(function, dtype):
@@ -198,98 +159,6 @@ def test_backward_frees_the_hidden_layer_and_reuses_the_slopes(monkeypatch):
 
 def test_it_works_under_checkpointing_and_its_output_may_be_changed_in_place():
     assert_right(inputs((2, 5), 24, 40, 16), lambda *given: checkpoint(swiglu, *given, use_reentrant=False).mul_(1))
-
-
-@pytest.fixture
-def small_hopper(monkeypatch):
-    """Hopper's schedule on four multiprocessors, so that small sizes give each several tiles."""
-    card = launching.Card(4, 227 * 1024, is_hopper_or_later=True)
-    if DEVICE == "cuda" and not launching.card_of(torch.device(DEVICE, 0)).is_hopper_or_later:
-        pytest.skip("needs Hopper, or the interpreter")
-    for module in (launching, forward, backward, product):
-        monkeypatch.setattr(module, "card_of", lambda device: card)
-    monkeypatch.setattr(configs, "IS_NEW_COMPILER", False)
-    monkeypatch.setattr(configs, "_LEAST_FILL", 0)
-    tilings = []
-    monkeypatch.setattr(
-        product, "Tiling", lambda *fields, new=product.Tiling: tilings.append(new(*fields)) or tilings[-1]
-    )
-    return tilings
-
-
-@pytest.mark.parametrize(
-    ("shape", "bias", "schedules"),
-    [
-        ((600, 520, 88, 520), True, [(True, 4), (True, 4)]),
-        ((300, 584, 264, 520), False, [(True, 4), (True, 2)]),
-        ((100, 64, 840, 64), True, [(False, 1), (False, 1)]),
-        ((65, 520, 136, 520), True, [(True, 2), (True, 4)]),
-    ],
-)
-def test_hoppers_tiles_are_deferred_and_its_last_wave_is_cut_up(small_hopper, shape, bias, schedules):
-    assert_right(inputs(*shape, torch.float16, bias))
-    assert [(tiling.deferred, tiling.pieces) for tiling in small_hopper] == schedules
-
-
-@pytest.mark.parametrize(
-    ("shape", "tile"),
-    [
-        ((1, 520, 40, 24), (16, 16)),
-        ((30, 136, 104, 24), (32, 32)),
-        ((64, 72, 776, 24), (64, 64)),
-        ((100, 72, 8, 24), (64, 16)),
-    ],
-)
-def test_few_rows_get_tiles_enough_for_every_multiprocessor(small_hopper, shape, tile):
-    assert_right(inputs(*shape, torch.float16))
-    assert (small_hopper[0].rows, small_hopper[0].columns) == tile
-
-
-@pytest.mark.parametrize("dtype", HALVES)
-def test_tiles_that_would_leave_the_card_idle_give_way_to_a_plain_product(small_hopper, monkeypatch, dtype):
-    monkeypatch.setattr(configs, "_LEAST_FILL", 0.5)
-    assert_right(inputs(133, 24, 72, 40, dtype))
-    assert [tiling.bands for tiling in small_hopper] == [2]
-
-
-@pytest.mark.parametrize(
-    ("rows", "width", "is_fused"),
-    [(132 * 128, 256, True), (66 * 128, 256, True), (67 * 128, 256, False), (2**20, 384, False), (64, 2**15, False)],
-)
-def test_the_backward_kernel_is_fused_where_its_waves_are_nearly_full(rows, width, is_fused):
-    card = launching.Card(132, 227 * 1024, is_hopper_or_later=True)
-    assert configs.backward_config(rows, width, torch.half, True, False, card).fused == is_fused
-
-
-def test_newer_compilers_sum_the_biases_in_narrower_chunks(small_hopper, monkeypatch):
-    monkeypatch.setattr(configs, "IS_NEW_COMPILER", True)
-    assert_right(inputs(600, 8, 88, 520, torch.float16))
-    assert (small_hopper[1].chunks, small_hopper[1].deferred, small_hopper[1].pieces) == (8, True, 4)
-
-
-@pytest.mark.parametrize("shape", [(1100, 264, 88, 264), (1100, 64, 88, 64)])
-def test_a_long_product_is_split_into_launches(small_hopper, monkeypatch, shape):
-    for kernel, config in configs.BY_ENGINE.items():
-        monkeypatch.setitem(configs.BY_ENGINE, kernel, dataclasses.replace(config, most_steps=1))
-    assert_right(inputs(*shape, torch.float16, True))
-    assert [(tiling.deferred, tiling.pieces) for tiling in small_hopper] == [(shape[1] > 64, 4)] * 2
-
-
-@pytest.mark.parametrize(
-    ("tiles", "steps", "ends"), [(0, 5, [0]), (8, 5, [8]), (9, 5, [8, 9]), (20, 5, [8, 16, 20]), (9, 99, [4, 8, 9])]
-)
-def test_launches_hold_whole_waves_and_every_tile_once(tiles, steps, ends):
-    assert product._stretches(tiles, 4, steps, 10) == list(zip([0, *ends], ends, strict=False))
-
-
-@pytest.mark.skipif(DEVICE == "cuda", reason="these tiles are too small for the card")
-@pytest.mark.parametrize("steps", [2, 3, 7])
-def test_every_chunk_gets_its_turn_whatever_the_length_of_the_sum(small_hopper, monkeypatch, steps):
-    for kernel in configs.BY_ENGINE:
-        small = dataclasses.replace(configs.BY_ENGINE[kernel], rows=16, columns=64, depth=16, chunks=2, group=2)
-        monkeypatch.setitem(configs.BY_ENGINE, kernel, dataclasses.replace(small, most_pieces=1))
-    assert_right(inputs(70, 16 * steps, 72, 16 * steps, torch.float16))
-    assert [tiling.deferred for tiling in small_hopper] == [True, True]
 
 
 @pytest.mark.parametrize(
