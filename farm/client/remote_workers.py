@@ -12,6 +12,7 @@ from farm.ledger.roster import live_workers
 from farm.ledger.submission import current_user
 from farm.records import Worker
 from farm.server import managed
+from farm.text.words import some_of
 
 _PATIENCE_S = 5
 _ASK_EVERY_S = 0.2
@@ -61,7 +62,7 @@ def stop_workers(server: ServerConnection, names: Sequence[str], drain: bool) ->
 
 def _only_those_meant(live: Sequence[Worker], name: str) -> list[Worker]:
     if not (found := named(live, name)):
-        names = ", ".join(sorted({part for one in live for part in (one.host, one.name)})) or "none"
+        names = some_of(sorted({part for one in live for part in (one.host, one.name)}), most=20) or "none"
         raise BadInput(f"no worker or host named {name!r} is running; those that are: {names}")
     if len(found) > 1 and any(worker.host != name for worker in found):
         ids = ", ".join(f"{worker.id} (pid {worker.pid})" for worker in found)

@@ -148,6 +148,12 @@ def test_a_waiting_run_takes_over_from_workers_that_leave_and_fails_if_it_is_can
     assert [row["status"] for row in laptop.rows("out.parquet")[:2]] == ["ok", "cancelled"]
 
 
+def test_a_wrong_name_does_not_list_a_whole_fleet(site, laptop):
+    for number in range(30):
+        roster.announce(site.ledger(), worker_record(Slot(f"id{number}", f"card{number}", None, -1), 1, "idle"))
+    assert laptop.call("workers", "stop", "absent", expect=2).stderr.rstrip().endswith(" and 11 more")
+
+
 def test_a_worker_whose_host_does_not_answer_is_reported(site, laptop, monkeypatch):
     monkeypatch.setattr("farm.client.remote_workers._PATIENCE_S", 0.1)
     for number in range(2):
