@@ -116,7 +116,8 @@ def test_the_gradients_on_a_whole_card_with_strong_gates_here_and_there(k, v):
         (128, 128, True, None, None),
         (128, 256, True, "cuda", "triton"),
         (128, 256, False, None, None),
-        (96, 192, False, "cuda", None),
+        (96, 192, False, None, None),
+        (192, 96, False, "cuda", "triton"),
         (512, 256, False, "cuda", "triton"),
     ],
 )

@@ -45,10 +45,7 @@ def wide_config(k: torch.Tensor, v: torch.Tensor, is_gated: bool) -> Config | No
         return None
     if 2 * key_size <= _WIDE.keys or 2 * value_size <= _WIDE.values:  # its tiles would be half empty
         return None
-    # The plain scan's time goes by its tiles, and that of the one in CUDA by the bytes.
-    filled = key_size * value_size / (_WIDE.keys * _WIDE.values * cdiv(value_size, _WIDE.values))
-    pays_for_values = is_gated or (card.runs_hopper_cuda and filled <= 0.75)
-    if key_size <= _WIDE.keys and not (pays_for_values and value_size > _WIDE.values):
+    if key_size <= _WIDE.keys and not (is_gated and value_size > _WIDE.values):
         return None
     if card.runs_hopper_cuda:
         return in_cuda(key_size)
